@@ -1,0 +1,127 @@
+"""Output that appears whole or not at all: written beside its target, then renamed."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from bundlekit._core.errors import UsageError
+
+STAGING_NAME = re.compile(r"\.bundlekit-[0-9a-f]{16}\.tmp")
+
+
+def _beside(target: Path) -> Path:
+    return target.with_name(f".bundlekit-{os.urandom(8).hex()}.tmp")
+
+
+class Staging:
+    """Files that replace their targets together on `commit`. Leaving the block without it changes nothing."""
+
+    def __init__(self) -> None:
+        self._cleanup = ExitStack()
+        self._staged: list[tuple[Path, Path, IO[bytes]]] = []
+
+    def __enter__(self) -> "Staging":
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, OSError) and error.filename is None and self._staged:
+            error.filename = self._staged[-1][0]
+        # Closing flushes, which fails again on a full disk.
+        with suppress(OSError):
+            self._cleanup.close()
+
+    def create(self, target: Path, mode: int = 0o666) -> IO[bytes]:
+        if not target.parent.is_dir():
+            raise UsageError(f"{target.parent}: there is no such folder. Create it first.")
+        if target.is_dir():
+            raise UsageError(f"{target}: this is a folder. Give the name of a file.")
+        staged = _beside(target)
+        self._cleanup.callback(staged.unlink, missing_ok=True)
+        with _blaming(target):
+            file = self._cleanup.enter_context(os.fdopen(_open_unseen(staged, mode), "w+b"))
+        self._staged.append((target, staged, file))
+        return file
+
+    def commit(self) -> None:
+        for _, _, file in self._staged:
+            file.flush()
+            os.fsync(file.fileno())
+        with _uninterrupted(), ExitStack() as undo:
+            for target, staged, file in self._staged:
+                with _blaming(target):
+                    _give_name(file, staged)
+                    self._prepare_undo(target, undo)
+                    os.replace(staged, target)
+            undo.pop_all()
+
+    def _prepare_undo(self, target: Path, undo: ExitStack) -> None:
+        if not os.path.lexists(target):
+            undo.callback(target.unlink, missing_ok=True)
+        elif len(self._staged) > 1:
+            previous = _beside(target)
+            self._cleanup.callback(previous.unlink, missing_ok=True)
+            os.replace(target, previous)
+            undo.callback(os.replace, previous, target)
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    with Staging() as staging:
+        for target, content in contents.items():
+            staging.create(target).write(content)
+        staging.commit()
+
+
+@contextmanager
+def staged_folder(target: Path) -> Iterator[Path]:
+    """A new folder that becomes `target`, which is absent or empty, if the block ends without an exception."""
+    staged = _beside(target)
+    try:
+        with _blaming(target):
+            staged.mkdir()
+        yield staged
+        os.rename(staged, target)
+    finally:
+        with _uninterrupted():
+            shutil.rmtree(staged, ignore_errors=True)
+
+
+def _open_unseen(staged: Path, mode: int) -> int:
+    # A file with no name leaves nothing behind even after SIGKILL. Not every file system has them.
+    if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            return os.open(staged.parent, os.O_TMPFILE | os.O_RDWR, mode)
+    return os.open(staged, os.O_CREAT | os.O_EXCL | os.O_RDWR | getattr(os, "O_BINARY", 0), mode)
+
+
+def _give_name(file: IO[bytes], staged: Path) -> None:
+    if not staged.exists():
+        # Only with a folder descriptor does Python call linkat, which can follow the /proc link.
+        os.link(f"/proc/self/fd/{file.fileno()}", staged, src_dir_fd=file.fileno(), follow_symlinks=True)
+    file.close()
+
+
+@contextmanager
+def _blaming(target: Path) -> Iterator[None]:
+    """Make an error name the file that the user asked for, not its stand-in."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(target)) from error
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

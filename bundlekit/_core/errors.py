@@ -1,0 +1,44 @@
+"""Exceptions. A bad bundle is a report; an exception means that the request could not run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from errno import EACCES, EDQUOT, ENOSPC, EPERM, EROFS
+
+from bundlekit._core.findings import Finding
+
+_REMEDIES = {
+    ENOSPC: "Free some space and try again.",
+    EDQUOT: "Free some space and try again.",
+    EACCES: "Check its permissions, or run as a user who has access.",
+    EPERM: "Check its permissions, or run as a user who has access.",
+    EROFS: "Choose a place that can be written to.",
+}
+
+
+class BundlekitError(Exception):
+    """The request could not run: a full disk, an unreadable folder, a wrong passphrase."""
+
+
+class UsageError(BundlekitError):
+    """The request itself is wrong, such as a path that does not exist."""
+
+
+class Refusal(Exception):
+    """Input that cannot be read any further. It never leaves the library: an operation reports its finding."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """Turn the operating system's errors into ours. Every operation is decorated with this."""
+    try:
+        yield
+    except OSError as error:
+        name = error.filename2 or error.filename
+        where = f"{os.fsdecode(name)}: " if isinstance(name, str | bytes | os.PathLike) else ""
+        remedy = _REMEDIES.get(error.errno or 0, "")
+        raise BundlekitError(f"{where}{error.strerror or error}. {remedy}".strip()) from error

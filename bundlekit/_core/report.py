@@ -1,0 +1,105 @@
+"""The one shape in which every operation answers."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from bundlekit._core.codes import CODES
+from bundlekit._core.findings import Code, Finding
+from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary
+
+Verdict = Literal["pass", "fail", "incomplete"]
+Status = Literal["pass", "fail", "skipped"]
+
+_SEVERITY_ORDER = {"error": 0, "warning": 1, "note": 2}
+
+
+class Check(msgspec.Struct, frozen=True):
+    """One thing that was, or was not, checked. A skipped check's `detail` says why, and what would check it."""
+
+    name: str
+    status: Status
+    detail: str = ""
+
+
+class BundleInfo(msgspec.Struct, frozen=True):
+    """Which bundle a report is about. `format` and `id` are null where they could not be read."""
+
+    name: str
+    format: str | None = None
+    id: str | None = None
+
+
+class Signer(msgspec.Struct, frozen=True):
+    """A key that signed. `name` comes from your own trust or key file, never from the bundle."""
+
+    keyid: str
+    name: str
+
+
+class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The result of an operation. It is true only for a pass."""
+
+    schema: Literal["bundlekit.report/1"]
+    command: str
+    verdict: Verdict
+    headline: str
+    bundle: BundleInfo | None
+    checks: list[Check]
+    findings: list[Finding]
+    signers: list[Signer] | None = None
+    attested: dict[str, str] | None = None
+    written: list[str] | None = None
+    content_root: str | None = None
+    tree_hash: str | None = None
+    codes: list[Code] | None = None
+    backend: str | None = None
+    corpus: CorpusSummary | None = None
+    overlap: OverlapSummary | None = None
+    matches: list[Match] | None = None
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def to_json(self) -> str:
+        """The text that `--json` prints."""
+        return msgspec.json.format(msgspec.json.encode(self), indent=2).decode()
+
+
+def conclude(
+    command: str,
+    bundle: BundleInfo | None,
+    checks: Iterable[Check] = (),
+    findings: Iterable[Finding] = (),
+    *,
+    strict: bool = False,
+    caveat: str = "",
+    **sections: Any,
+) -> Report:
+    """Build a report whose verdict follows from its findings. `caveat` qualifies a verdict that is no failure."""
+    ordered = sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITY_ORDER[finding.severity])
+    verdict = verdict_of(ordered, strict=strict)
+    return Report(
+        schema="bundlekit.report/1",
+        command=command,
+        verdict=verdict,
+        headline=f"{verdict}, {caveat}" if caveat and verdict != "fail" else verdict,
+        bundle=bundle,
+        checks=list(checks),
+        findings=ordered,
+        **sections,
+    )
+
+
+def verdict_of(findings: list[Finding], *, strict: bool = False) -> Verdict:
+    failing = ("error", "warning") if strict else ("error",)
+    if any(finding.severity in failing and not CODES[finding.code].incomplete for finding in findings):
+        return "fail"
+    return "incomplete" if any(CODES[finding.code].incomplete for finding in findings) else "pass"
+
+
+def judged(name: str, findings: list[Finding], detail: str = "") -> Check:
+    """The check that `findings` decide. `detail` describes a pass."""
+    errors = sum(finding.severity == "error" for finding in findings)
+    return Check(name, "fail", f"{errors:,} error{'s' * (errors > 1)}") if errors else Check(name, "pass", detail)

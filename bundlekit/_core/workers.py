@@ -1,0 +1,106 @@
+"""Spreading work over the cores, from any caller."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+from bundlekit._core.errors import BundlekitError, UsageError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def job_count(jobs: int | None) -> int:
+    if jobs is None:
+        return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if jobs < 1:
+        raise UsageError(f"jobs must be 1 or more, not {jobs}.")
+    return jobs
+
+
+def parallel_map(work: Callable[[T], R], items: Iterable[T], jobs: int, *, processes: bool = False) -> Iterator[R]:
+    """Like `map`, with only a few items in flight. Ask for `processes` when the work holds the GIL."""
+    if jobs == 1:
+        yield from map(work, items)
+        return
+    from concurrent.futures import BrokenExecutor
+
+    pool = _pool(jobs, processes)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 4 * jobs:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenExecutor as error:
+        raise BundlekitError("A worker process died, perhaps for lack of memory. Try fewer --jobs.") from error
+    finally:
+        pool.shutdown(wait=not pending, cancel_futures=True)
+
+
+def _pool(jobs: int, processes: bool) -> "Executor":
+    import concurrent.futures
+
+    # Spawning would rerun a script that has no __main__ guard, and forking is safe only with one thread.
+    if processes and sys.platform == "linux" and threading.active_count() == 1:
+        import multiprocessing
+
+        if not multiprocessing.current_process().daemon:
+            context = multiprocessing.get_context("fork")
+            return concurrent.futures.ProcessPoolExecutor(jobs, context, _serve_parent, (os.getpid(),))
+    return concurrent.futures.ThreadPoolExecutor(jobs)
+
+
+def _serve_parent(parent: int) -> None:
+    """Die quietly on Ctrl-C, and do not outlive the parent."""
+    import signal
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def read_ahead(items: Iterator[T], depth: int = 4) -> Iterator[T]:
+    """Yield `items`, which another thread produces while the caller works on the last one."""
+    import queue
+
+    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        try:
+            for item in items:
+                ready.put((item,))
+                if abandoned.is_set():
+                    return
+            ready.put(None)
+        except BaseException as error:
+            ready.put(error)
+
+    producer = threading.Thread(target=produce, daemon=True)
+    producer.start()
+    try:
+        while (message := ready.get()) is not None:
+            if isinstance(message, BaseException):
+                raise message
+            yield message[0]
+    finally:
+        abandoned.set()
+        while not ready.empty():
+            ready.get_nowait()
+        # Not for ever: the producer may be waiting on a pipe.
+        producer.join(1)

@@ -1,0 +1,23 @@
+"""What each part of a task is for."""
+
+from typing import Literal
+
+from bundlekit._core.names import REPO
+
+Role = Literal["repo", "instruction", "solution", "tests", "trajectory", "other"]
+
+
+def role_of(path: str) -> Role:
+    """The role of `path` in a predev-task. In any other folder every file is `repo`."""
+    if path.startswith(REPO + "/"):
+        return "repo"
+    match path.split("/"):
+        case ["env", "instruction.md"] | ["env", "steps", _, "instruction.md"]:
+            return "instruction"
+        case ["env", "solution", _, *_] | ["env", "steps", _, "solution", _, *_]:
+            return "solution"
+        case ["env", "tests", _, *_] | ["env", "steps", _, "tests", _, *_]:
+            return "tests"
+        case ["trajectories", _, *_]:
+            return "trajectory"
+    return "other"
