@@ -1,0 +1,56 @@
+# Each target installs what it needs into $(VENV), which is made if it is absent and never deleted.
+PYTHON ?= python3
+VENV ?= .venv
+# Extra arguments for pytest or the benchmarks: make bench ARGS="--quick verify"
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+BUILD_INPUTS := pyproject.toml $(wildcard setup.py) $(shell find bundlekit -name '*.[ch]')
+
+.PHONY: help demo test test-interop lint generate bench
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV)/.has-bundlekit ## Install, then sign, pack, verify and scan an example
+	$(BIN)/bundlekit demo
+
+test: $(VENV)/.has-dev ## Run the tests that need only Python
+	$(BIN)/python -m pytest -n auto --ignore=tests/interop $(ARGS)
+
+test-interop: $(VENV)/.has-interop ## Run the tests that need outside programs; with CI set, a skip fails
+	$(BIN)/python -m pytest -n auto --dist loadfile -rfEs tests/interop $(ARGS)
+
+lint: $(VENV)/.has-dev ## Check style, types and the layering of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy benchmarks $(wildcard tools)
+	$(BIN)/lint-imports
+
+generate: $(VENV)/.has-dev ## Rewrite the generated schemas and reference pages
+	$(BIN)/python -m tools.generate
+
+bench: $(VENV)/.has-peers ## Measure bundlekit beside its peers (docs/benchmarks.md)
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-bundlekit: $(BUILD_INPUTS) | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.has-dev: $(BUILD_INPUTS) | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch $(VENV)/.has-bundlekit $@
+
+$(VENV)/.has-interop: tests/interop/requirements.txt | $(VENV)/.has-dev
+	$(INSTALL) --requirement $<
+	@touch $@
+
+$(VENV)/.has-peers: benchmarks/requirements.txt | $(VENV)/.has-bundlekit
+	$(INSTALL) --requirement $<
+	@touch $@

@@ -1,0 +1,1 @@
+"""Measurements of bundlekit beside its peers. docs/benchmarks.md gives the method."""

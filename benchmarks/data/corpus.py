@@ -1,0 +1,80 @@
+"""One set of real text files, as a source folder, as Parquet shards and as `.jsonl.zst` shards."""
+
+import json
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zstandard
+
+from benchmarks.data.cache import cache_root, cached, files_under
+from benchmarks.data.packages import CORPUS, CORPUS_EXTENSION, Package, unpack_all
+
+# What training corpora of code filter out: very large files, source maps, translations, drawings, minified code.
+LARGEST_DOCUMENT = 1 << 20
+DROPPED_ENDINGS = (".map", ".po", ".svg", ".min.js", ".min.css")
+ROWS_PER_GROUP = 1000
+
+Rows = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    packages: Sequence[Package]
+    shards: int
+
+    def folder(self) -> Path:
+        return cached(f"corpus/{self.name}-folder", self._write_files)
+
+    def parquet(self) -> Path:
+        return cached(f"corpus/{self.name}-parquet", lambda folder: self._write_shards(folder, _write_parquet))
+
+    def jsonl_zst(self) -> Path:
+        return cached(f"corpus/{self.name}-jsonl", lambda folder: self._write_shards(folder, _write_jsonl_zst))
+
+    def rows(self) -> Iterator[dict[str, str]]:
+        for package in unpack_all(self.packages):
+            for path in files_under(package):
+                if text := _text_of(path):
+                    yield {"id": path.relative_to(cache_root() / "packages").as_posix(), "text": text}
+
+    def _write_files(self, folder: Path) -> None:
+        for row in self.rows():
+            path = folder / row["id"]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(row["text"].encode())
+
+    def _write_shards(self, folder: Path, write: Callable[[Rows, Path], None]) -> None:
+        # Shuffled, so that any one shard is a fair sample for the slow peers.
+        rows = list(self.rows())
+        random.Random(0).shuffle(rows)
+        for number in range(self.shards):
+            write(rows[number :: self.shards], folder / f"shard-{number:02}")
+
+
+def _text_of(path: Path) -> str:
+    if path.name.endswith(DROPPED_ENDINGS) or path.stat().st_size > LARGEST_DOCUMENT:
+        return ""
+    try:
+        text = path.read_bytes().decode()
+    except UnicodeDecodeError:
+        return ""
+    return "" if "\0" in text else text
+
+
+def _write_parquet(rows: Rows, stem: Path) -> None:
+    # Everything but the size of a row group is pyarrow's default, Snappy included.
+    pq.write_table(pa.Table.from_pylist(rows), stem.with_suffix(".parquet"), row_group_size=ROWS_PER_GROUP)
+
+
+def _write_jsonl_zst(rows: Rows, stem: Path) -> None:
+    lines = "".join(json.dumps(row) + "\n" for row in rows)
+    stem.with_suffix(".jsonl.zst").write_bytes(zstandard.compress(lines.encode()))
+
+
+SMALL = Corpus("small", CORPUS, shards=8)
+LARGE = Corpus("large", CORPUS + CORPUS_EXTENSION, shards=24)

@@ -1,0 +1,1 @@
+"""Small programs around the libraries that bundlekit is measured against."""

@@ -1,0 +1,109 @@
+"""Scanning a corpus for one repository, beside MinHash libraries and beside decoding alone."""
+
+import json
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from benchmarks.data.cache import PROJECT, files_under
+from benchmarks.data.corpus import LARGE, SMALL, Corpus
+from benchmarks.data.packages import Npm
+from benchmarks.race import BUNDLEKIT, Contender, Settings, race
+from benchmarks.results import MB, Section, peak_memory, speedup
+
+PEERS = PROJECT / "benchmarks" / "peers"
+REPO = Npm("@refinedev/antd", "5.44.0")
+COPIED_FROM, COPIED_FILE = Npm("rxjs", "7.8.1"), "src/internal/Observable.ts"
+PLANTED = "src/planted.ts"
+
+
+@dataclass(frozen=True)
+class Text:
+    documents: int
+    size: int
+
+
+def parquet(settings: Settings) -> Section:
+    corpus = SMALL if settings.quick else LARGE
+    shards = files_under(corpus.parquet())
+    text, query = _text_in(shards), _query(settings.scratch)
+    sample = shards[: 1 if settings.quick else len(shards) // 4]
+    figures = ours, datasketch, rensa, decode = race(
+        [
+            _scan(query, corpus.parquet(), text),
+            _peer("datasketch", ["minhash.py", "datasketch"], sample, _text_in(sample)),
+            _peer("rensa", ["minhash.py", "rensa"], shards, text),
+            _peer("decoding alone", ["decode.py"], shards, text),
+        ],
+        settings.rounds,
+    )
+    results = [
+        speedup(ours, datasketch, "cpu", at_least=30),
+        speedup(ours, rensa, "cpu", at_least=7),
+        speedup(ours, decode, "cpu"),
+        peak_memory(ours, under_mb=300),
+    ]
+    inputs = f"{_describe(query, corpus, text)} datasketch reads {len(sample)} of the shards."
+    return Section("Dedup on Parquet", inputs, results, figures)
+
+
+def jsonl(settings: Settings) -> Section:
+    corpus = SMALL if settings.quick else LARGE
+    text, query = _text_in(files_under(corpus.parquet())), _query(settings.scratch)
+    figures = ours, decode = race(
+        [
+            _scan(query, corpus.jsonl_zst(), text),
+            _peer("decoding alone", ["decode.py"], files_under(corpus.jsonl_zst()), text),
+        ],
+        settings.rounds,
+    )
+    results = [speedup(ours, decode, "cpu"), peak_memory(ours, under_mb=300)]
+    return Section("Dedup on `.jsonl.zst`", _describe(query, corpus, text), results, figures)
+
+
+def _query(scratch: Path) -> Path:
+    """A repository that is not in the corpus, but for one reformatted file that every run must find."""
+    folder = scratch / "repo"
+    shutil.copytree(REPO.unpacked(), folder)
+    original = (COPIED_FROM.unpacked() / COPIED_FILE).read_bytes()
+    (folder / PLANTED).write_bytes(original.replace(b"  ", b"\t").replace(b"\n", b"\r\n"))
+    return folder
+
+
+def _scan(query: Path, corpus: Path, text: Text) -> Contender:
+    def found_the_copy_and_read_everything(printed: str) -> bool:
+        report = json.loads(printed)
+        found = {(match["path"], match["document"].get("id")) for match in report["matches"]}
+        whole = report["corpus"]["documents"] == text.documents and not report["corpus"]["unread"]
+        return whole and (PLANTED, f"{COPIED_FROM.slug}/{COPIED_FILE}") in found
+
+    return Contender(
+        "`dedup`",
+        [BUNDLEKIT, "dedup", query, "--against", corpus, "--json"],
+        text.size,
+        found_the_copy_and_read_everything,
+        exit_code=1,
+    )
+
+
+def _peer(name: str, script: Sequence[str], shards: Sequence[Path], text: Text) -> Contender:
+    # Idle BLAS and Rayon threads spin, which would be charged to the peer as CPU time.
+    command = ["env", "OPENBLAS_NUM_THREADS=1", "RAYON_NUM_THREADS=1", sys.executable, *script, *map(str, shards)]
+    return Contender(name, command, text.size, lambda printed: int(printed) == text.documents, cwd=PEERS)
+
+
+def _text_in(shards: Sequence[Path]) -> Text:
+    lengths = [pc.binary_length(pq.read_table(shard, columns=["text"])["text"]) for shard in shards]
+    return Text(sum(map(len, lengths)), sum(pc.sum(column).as_py() for column in lengths))
+
+
+def _describe(query: Path, corpus: Corpus, text: Text) -> str:
+    return (
+        f"A repository of {len(files_under(query)):,} files against {text.documents:,} documents, "
+        f"{text.size / MB:.0f} MB of text in {corpus.shards} shards."
+    )
