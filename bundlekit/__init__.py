@@ -1,0 +1,61 @@
+"""Sign, pack, verify and deduplicate deliveries of RL coding tasks.
+
+Every function returns a `Report`, which is true only for a pass. A bad bundle is a report; a `BundlekitError`
+means that the request could not run. Only the names in this module are public.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from bundlekit._core.version import VERSION
+
+if TYPE_CHECKING:
+    from bundlekit._core.errors import BundlekitError, UsageError
+    from bundlekit._core.findings import Finding
+    from bundlekit._core.limits import Limits
+    from bundlekit._core.report import Report
+    from bundlekit._ops.dedup import dedup
+    from bundlekit._ops.explain import explain
+    from bundlekit._ops.hash import hash
+    from bundlekit._ops.keygen import keygen
+    from bundlekit._ops.pack import pack
+    from bundlekit._ops.sign import sign
+    from bundlekit._ops.unpack import unpack
+    from bundlekit._ops.verify import verify
+
+__version__ = VERSION
+__all__ = [
+    "BundlekitError",
+    "Finding",
+    "Limits",
+    "Report",
+    "UsageError",
+    "dedup",
+    "explain",
+    "hash",
+    "keygen",
+    "pack",
+    "sign",
+    "unpack",
+    "verify",
+]
+
+# Each function lives in the `_ops` module of its name, and nothing is imported until it is asked for.
+_HOMES = {
+    "BundlekitError": "_core.errors",
+    "Finding": "_core.findings",
+    "Limits": "_core.limits",
+    "Report": "_core.report",
+    "UsageError": "_core.errors",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'bundlekit' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"bundlekit.{_HOMES.get(name, f'_ops.{name}')}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -13,6 +13,8 @@ Verdict = Literal["pass", "fail", "incomplete"]
 Status = Literal["pass", "fail", "skipped"]
 
 _SEVERITY_ORDER = {"error": 0, "warning": 1, "note": 2}
+_STATUS_ORDER = ("fail", "skipped", "pass")
+_VERDICT_ORDER = ("fail", "incomplete", "pass")
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -38,6 +40,16 @@ class Signer(msgspec.Struct, frozen=True):
     name: str
 
 
+class Delivered(msgspec.Struct, frozen=True):
+    """One of several bundles that were given together."""
+
+    path: str
+    verdict: Verdict
+    headline: str
+    bundle: BundleInfo | None
+    signers: list[Signer]
+
+
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The result of an operation. It is true only for a pass."""
 
@@ -50,6 +62,7 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     findings: list[Finding]
     signers: list[Signer] | None = None
     attested: dict[str, str] | None = None
+    deliveries: list[Delivered] | None = None
     written: list[str] | None = None
     content_root: str | None = None
     tree_hash: str | None = None
@@ -89,6 +102,36 @@ def conclude(
         checks=list(checks),
         findings=ordered,
         **sections,
+    )
+
+
+def combined(reports: dict[str, Report]) -> Report:
+    """One report for several bundles, by the paths that were given. Each verdict and check is the worst of them."""
+    findings = [
+        msgspec.structs.replace(finding, path=f"{path}/{finding.path}".removesuffix("/"))
+        for path, report in reports.items()
+        for finding in report.findings
+    ]
+    statuses: dict[str, list[Status]] = {}
+    for check in (check for report in reports.values() for check in report.checks):
+        statuses.setdefault(check.name, []).append(check.status)
+    checks = [
+        Check(name, min(each, key=_STATUS_ORDER.index), f"{each.count('pass')} of {len(each)} passed")
+        for name, each in statuses.items()
+    ]
+    worst = min(reports.values(), key=lambda report: (_VERDICT_ORDER.index(report.verdict), -len(report.headline)))
+    deliveries = [
+        Delivered(path, each.verdict, each.headline, each.bundle, each.signers or []) for path, each in reports.items()
+    ]
+    report = conclude(worst.command, None, checks, findings, deliveries=deliveries)
+    return msgspec.structs.replace(report, verdict=worst.verdict, headline=worst.headline)
+
+
+def revised(report: Report, checks: list[Check], findings: list[Finding]) -> Report:
+    """`report` with other checks and findings, and the verdict that follows from those."""
+    fresh = conclude(report.command, report.bundle, checks, findings, caveat=report.headline.partition(", ")[2])
+    return msgspec.structs.replace(
+        report, verdict=fresh.verdict, headline=fresh.headline, checks=fresh.checks, findings=fresh.findings
     )
 
 

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from bundlekit._core.errors import BundlekitError, UsageError
@@ -74,7 +74,7 @@ def _serve_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def read_ahead(items: Iterator[T], depth: int = 4) -> Iterator[T]:
+def read_ahead(items: Iterator[T], depth: int = 4) -> Generator[T, None, None]:
     """Yield `items`, which another thread produces while the caller works on the last one."""
     import queue
 

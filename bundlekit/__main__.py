@@ -1,0 +1,3 @@
+from bundlekit._cli.main import main
+
+main()

@@ -1,0 +1,71 @@
+"""What was received, against what was signed."""
+
+from collections.abc import Iterator
+from unicodedata import normalize
+
+import msgspec
+
+from bundlekit._bundle.differences import explain_changes, explain_strays
+from bundlekit._bundle.received import Received
+from bundlekit._core.codes import envelope as codes
+from bundlekit._core.findings import Finding
+from bundlekit._core.links import link_faults
+from bundlekit._core.listing import FILE_KINDS, Entry, Listing
+from bundlekit._core.names import WITHHELD_FOLDER, folders_of
+from bundlekit._core.snapshot import link_targets
+
+
+class Comparison:
+    """`matched` has each signed entry that arrived, in its signed form. `arrived_as` has those now spelt otherwise."""
+
+    def __init__(self, listing: Listing, received: Received) -> None:
+        self.matched: Listing = {}
+        self.arrived_as: dict[str, str] = {}
+        self.findings: list[Finding] = []
+        self._changed: list[tuple[Entry, Entry]] = []
+        self._missing: list[Entry] = []
+        self._folders = {normalize("NFC", folder) for folder in received.folders}
+
+        extras = {path: entry for path, entry in received.entries.items() if path not in listing}
+        respelt = {normalize("NFC", path): path for path in extras}
+        for path, signed in listing.items():
+            seen = received.entries.get(path)
+            if seen is None and (spelling := respelt.get(normalize("NFC", path))) in extras:
+                seen = extras.pop(spelling)
+                self.arrived_as[path] = spelling
+                self.findings.append(codes.TREE_NAME_NORMALIZED.at(path, "The name arrived in another Unicode form."))
+            if seen and seen.sha256 == signed.sha256 and seen.kind == signed.kind and seen.size == signed.size:
+                self.matched[path] = seen if seen.path == path else msgspec.structs.replace(seen, path=path)
+            else:
+                self._differs(signed, seen)
+
+        if self.arrived_as:
+            # `unpack` writes the signed spellings, under which a link may lead elsewhere.
+            self.findings += link_faults(link_targets(self.matched))
+        self.findings += explain_changes(self._changed, received)
+        self.findings += explain_strays(self._missing, list(self._unexpected(extras, listing)))
+
+    def _differs(self, signed: Entry, seen: Entry | None) -> None:
+        path = signed.path
+        if signed.kind == "w" and seen is None:
+            self.findings.append(codes.TREE_WITHHELD.at(path, "This part is withheld."))
+        elif signed.kind == "d" and seen is None:
+            self.matched[path] = signed
+            if normalize("NFC", path) not in self._folders:
+                self.findings.append(codes.TREE_FOLDER_LOST.at(path, "The empty folder was lost."))
+        elif seen is None:
+            self._missing.append(signed)
+        elif (seen.sha256, seen.size) == (signed.sha256, signed.size) and {seen.kind, signed.kind} == set(FILE_KINDS):
+            self.matched[path] = msgspec.structs.replace(seen, path=path, kind=signed.kind)
+            change = "lost" if signed.kind == "x" else "gained"
+            self.findings.append(codes.TREE_MODE_CHANGED.at(path, f"It has {change} its executable bit."))
+        else:
+            self._changed.append((signed, seen))
+
+    def _unexpected(self, extras: Listing, listing: Listing) -> Iterator[Entry]:
+        signed_folders = {normalize("NFC", folder) for folder in folders_of(listing)} if extras else set()
+        for path, entry in extras.items():
+            if entry.litter:
+                self.findings.append(codes.TREE_LITTER.at(path, "Operating-system litter, which was not signed."))
+            elif entry.kind != "d" or not (normalize("NFC", path) in signed_folders or path == WITHHELD_FOLDER):
+                yield entry

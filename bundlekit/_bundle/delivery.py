@@ -1,0 +1,120 @@
+"""Are these the signed bytes? The one path that `verify`, `unpack` and `pack` all take."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from bundlekit._bundle.compare import Comparison
+from bundlekit._bundle.predicate import statement_mismatches
+from bundlekit._bundle.receive import receive
+from bundlekit._bundle.received import Received, Request
+from bundlekit._core.errors import Refusal
+from bundlekit._core.findings import Finding, has_error
+from bundlekit._core.listing import Listing, bundle_id, totals
+from bundlekit._core.names import LISTING, MANIFEST
+from bundlekit._core.report import BundleInfo, Check, Signer, judged
+from bundlekit._core.units import counted, size_text
+from bundlekit._layout.manifest import Manifest, manifest_fields, parse_manifest
+from bundlekit._provenance.envelope import Envelope, Signed, Trust, open_envelope
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A bundle that is, to the last byte, what its envelope lists. Who signed it is for `Delivery` to say."""
+
+    manifest: Manifest
+    fields: dict[str, Any]
+    listing: Listing
+    documents: dict[str, bytes]
+    signed_at: str
+    arrived_as: dict[str, str]
+
+
+@dataclass
+class Delivery:
+    info: BundleInfo
+    signers: list[Signer]
+    checks: list[Check] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    contents: Contents | None = None
+    """Present only if no finding is an error."""
+
+    def judge(self, name: str, findings: list[Finding], detail: str) -> None:
+        self.findings += findings
+        self.checks.append(judged(name, findings, detail))
+
+    def skip(self, name: str, reason: str) -> None:
+        self.checks.append(Check(name, "skipped", reason))
+
+
+def check_delivery(path: Path, trust: Trust, request: Request) -> Delivery:
+    request = replace(request, open_envelope=lambda documents: open_envelope(documents, trust, request.limits))
+    received = receive(path, request)
+    envelope = received.envelope or Envelope()
+    delivery = Delivery(_info(received, envelope.signed), envelope.signers)
+
+    container = [finding for finding in received.findings if not finding.code.startswith("tree.")]
+    strays = [finding for finding in received.findings if finding.code.startswith("tree.")]
+    if received.whole or container:
+        delivery.judge("container", container, "read to its end; every name and link is safe")
+    else:
+        delivery.skip("container", "reading stopped early")
+    _judge_envelope(delivery, received.envelope)
+
+    if received.whole and envelope.signed:
+        _judge_contents(delivery, received, envelope.signed, strays, request)
+        return delivery
+    if has_error(strays):
+        delivery.judge("tree", strays, "")
+    else:
+        delivery.skip("tree", "the archive could not be read" if envelope.signed else "there is no listing to trust")
+    if not any(check.name == "provenance" for check in delivery.checks):
+        delivery.skip("provenance", "it needs the signature and the tree to hold")
+    return delivery
+
+
+def _info(received: Received, signed: Signed | None) -> BundleInfo:
+    if signed is None:
+        return BundleInfo(received.name)
+    statement = signed.statement
+    return BundleInfo(statement.subject[0].name, statement.predicate.format, bundle_id(received.documents[LISTING]))
+
+
+def _judge_envelope(delivery: Delivery, envelope: Envelope | None) -> None:
+    if envelope is None:
+        delivery.skip("signature", "the envelope could not be read")
+        return
+    signature = [finding for finding in envelope.findings if finding.code.startswith("signature.")]
+    if has_error(signature):
+        delivery.signers = []
+    if delivery.signers or has_error(signature):
+        delivery.judge("signature", signature, f"made by {counted(len(delivery.signers), 'key')} that you trust")
+    else:
+        delivery.findings += signature
+        delivery.skip("signature", "no trusted key was given: use --trust" if signature else "the envelope is unsound")
+    if provenance := [finding for finding in envelope.findings if finding not in signature]:
+        delivery.judge("provenance", provenance, "")
+
+
+def _judge_contents(
+    delivery: Delivery, received: Received, signed: Signed, strays: list[Finding], request: Request
+) -> None:
+    comparison = Comparison(signed.listing, received)
+    files, size = totals(signed.listing)
+    delivery.judge("tree", strays + comparison.findings, f"{counted(files, 'file')}, {size_text(size)}, all as signed")
+    if has_error(delivery.findings):
+        delivery.skip("provenance", "it needs the tree to hold")
+        return
+    try:
+        manifest = parse_manifest(received.documents.get(MANIFEST), request.limits)
+    except Refusal as refusal:
+        delivery.judge("provenance", [refusal.finding], "")
+        return
+    mismatches = list(statement_mismatches(signed.statement, manifest, comparison.matched))
+    delivery.judge("provenance", mismatches, "the signed statement agrees with the manifest and the files")
+    if not mismatches:
+        fields = manifest_fields(received.documents[MANIFEST], request.limits)
+        signed_at = signed.statement.predicate.signed_at
+        delivery.contents = Contents(
+            manifest, fields, comparison.matched, received.documents, signed_at, comparison.arrived_as
+        )

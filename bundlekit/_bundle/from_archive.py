@@ -1,0 +1,231 @@
+"""Receiving a bundle that is an archive, in one pass, whatever the order of its members."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+
+from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, Received, Request, Tally, size_limit_of, special_file
+from bundlekit._container.archive import archive_members
+from bundlekit._container.member import Member, chunks_of, digest, member_name
+from bundlekit._core.codes import envelope as codes
+from bundlekit._core.errors import Refusal
+from bundlekit._core.findings import Finding
+from bundlekit._core.limits import enforce
+from bundlekit._core.listing import FILE_KINDS, Entry, totals
+from bundlekit._core.litter import MAC_FOLDER, is_litter
+from bundlekit._core.names import ENVELOPE, MAX_PATH_BYTES, folders_of, path_fault
+from bundlekit._core.store import Store
+
+# Past the signed size, this much more is read, so that the changed and extra files can be named.
+_SLACK = 64 << 20
+_MAX_NAME = 2 * MAX_PATH_BYTES
+
+
+class _Enough(Exception):
+    """The envelope has failed, so the rest of the archive cannot matter."""
+
+
+def receive_archive(path: Path, request: Request) -> Received:
+    with closing(_Reading(path, request, eager=True)) as reading:
+        received = reading.read()
+    if reading.misled and path.is_file():
+        with closing(_Reading(path, request, eager=False)) as reading:
+            return reading.read()
+    return received
+
+
+class _Reading:
+    """With `eager`, the first envelope at the top of the archive is taken for the bundle's and acted on."""
+
+    def __init__(self, path: Path, request: Request, *, eager: bool) -> None:
+        self._path, self._request = path, request
+        self._received = Received(path.name, reread=self._reread)
+        self._entries: dict[str, Entry] = {}
+        self._folders: set[str] = set()
+        self._origins: dict[str, str] = {}
+        self._faults: list[Finding] = []
+        self._documents = Store()
+        self._kept: set[str] = set()
+        self._tally = Tally(request.limits)
+        self._store, self._tree_hashing = request.needs(None)
+        self._eager = eager and request.open_envelope is not None
+        self._root: str | None = None  # with a final slash, unless empty
+        self._allowance = 0
+        self.misled = False
+
+    def close(self) -> None:
+        self._documents.close()
+
+    def read(self) -> Received:
+        try:
+            with closing(archive_members(self._path, self._request.limits, self._request.progress)) as members:
+                for member in members:
+                    self._add(member)
+            self._finish()
+        except Refusal as refusal:
+            self._faults.append(refusal.finding)
+        except _Enough:
+            pass
+        root = self._root or ""
+        self._received.findings += [
+            msgspec.structs.replace(fault, path=fault.path.removeprefix(root)) for fault in self._faults
+        ]
+        return self._received
+
+    def _add(self, member: Member) -> None:
+        name = member.name
+        if len(name) > _MAX_NAME and (fault := path_fault(name[: _MAX_NAME + 1])):
+            raise Refusal(fault)
+        if member.kind == "d":
+            self._tally.count_folder()
+            self._folders.add(name)
+            return
+        is_document = name.endswith(DOCUMENTS) and _document_name(name)
+        if name in self._entries:
+            self._faults.append(codes.ARCHIVE_DUPLICATE_ENTRY.at(name, "The archive holds this path twice."))
+        if not (is_document in ENVELOPE and name not in self._entries and len(self._kept) < 2 * len(DOCUMENTS)):
+            self._tally.count_file(name, member.size)
+        if self._root is not None and name.startswith(self._root):
+            self._spend(member)
+
+        if member.kind == "special":
+            self._faults.append(special_file(name))
+        elif member.kind == "hard link":
+            self._add_hard_link(name, member_name(b"".join(chunks_of(member.content))))
+        elif is_document and member.kind != "l":
+            self._add_document(member, is_document)
+        else:
+            self._entries[name] = digest(member.kind, name, member.content, self._tree_hashing, self._store)
+
+    def _add_hard_link(self, name: str, target: str) -> None:
+        if (original := self._entries.get(target)) is None:
+            message = f"It is a hard link to {target}, which is not an earlier member of the archive."
+            self._faults.append(codes.ARCHIVE_UNSAFE_PATH.at(name, message))
+            return
+        same_name = name.rpartition("/")[2] == target.rpartition("/")[2]
+        litter = (original.litter and same_name) or (not original.size and is_litter(name, b""))
+        self._entries[name] = msgspec.structs.replace(original, path=name, litter=litter)
+        self._origins[name] = self._origins.get(target, target)
+
+    def _add_document(self, member: Member, document: str) -> None:
+        limits, name, content = self._request.limits, member.name, member.content
+        folder = name.removesuffix(document)
+        if folder == self._root or (document in ENVELOPE and self._root is None and folder.count("/") <= 1):
+            enforce(limits, size_limit_of(document), member.size, document)
+        if member.size <= getattr(limits, size_limit_of(document)):
+            content = b"".join(chunks_of(content))
+            self._kept.add(sha256 := hashlib.sha256(content).hexdigest())
+            self._documents.put(sha256, content)
+        self._entries[name] = digest(member.kind, name, content, self._tree_hashing, self._store)
+        if self._eager and folder.count("/") <= 1 and all(folder + each in self._entries for each in ENVELOPE):
+            self._eager = False
+            self._open(folder)
+
+    def _open(self, root: str) -> None:
+        self._root = root
+        self._received.name = root.rstrip("/").rpartition("/")[2] or self._path.name
+        self._received.documents = self._documents_in(root)
+        if self._request.open_envelope:
+            self._received.envelope = self._request.open_envelope(self._received.documents)
+            signed = self._received.envelope.signed
+            self._store, self._tree_hashing = self._request.needs(signed)
+            size = totals(signed.listing)[1] if signed else 0
+            self._allowance = size + size // 8 + _SLACK
+
+    def _spend(self, member: Member) -> None:
+        self._allowance -= member.size
+        if self._allowance >= 0:
+            return
+        if not (self._received.envelope and (signed := self._received.envelope.signed)):
+            raise _Enough
+        entry = signed.listing.get(member.name.removeprefix(self._root or ""))
+        if entry and entry.size == member.size:
+            return
+        stopped = "The archive holds far more than was signed, so the rest was not read."
+        if entry:
+            message = f"It has {member.size:,} bytes, where {entry.size:,} were signed. {stopped}"
+            raise Refusal(codes.TREE_FILE_MODIFIED.at(member.name, message))
+        raise Refusal(codes.TREE_FILE_UNEXPECTED.at(member.name, f"It was not signed. {stopped}"))
+
+    def _finish(self) -> None:
+        root = self._find_root()
+        if root != self._root:
+            if self._root is not None:
+                self.misled = True
+                message = "Another bundle's envelope comes before this one's."
+                raise Refusal(codes.ARCHIVE_UNRECOGNIZED.at("", message, "Verify it from a file, not a pipe."))
+            self._open(root)
+        self._received.documents = self._documents_in(root)
+        self._folders -= {"", root.rstrip("/")}
+        if root:
+            self._faults += self._beside(root)
+        inside = [entry for name, entry in self._entries.items() if name.startswith(root)]
+        for entry in inside:
+            entry.path = entry.path[len(root) :]
+        self._received.complete(inside, {name[len(root) :] for name in self._folders if name.startswith(root)})
+
+    def _find_root(self) -> str:
+        marked = {
+            name.removesuffix(document) for name in self._entries if (document := _document_name(name)) in ENVELOPE
+        }
+        if marked:
+            return min(marked, key=lambda folder: (folder.count("/"), folder))
+        tops = {"".join(name.partition("/")[:2]) for name, entry in self._entries.items() if not entry.litter}
+        return top if len(tops) == 1 and (top := tops.pop()).endswith("/") else ""
+
+    def _beside(self, root: str) -> Iterator[Finding]:
+        """Findings for the root's own name, and for whatever lies outside it."""
+        if fault := path_fault(root.removesuffix("/")):
+            yield fault
+        above = folders_of([root])
+        for name in sorted(name for name in (*self._entries, *self._folders - above) if not name.startswith(root)):
+            litter = name in self._entries and self._entries[name].litter
+            if fault := path_fault(name.removesuffix("\r") if litter else name):
+                yield fault
+            elif name in above:
+                yield codes.ARCHIVE_UNSAFE_PATH.at(name, "It is no folder, yet the bundle lies below it.")
+            elif litter:
+                yield codes.TREE_LITTER.at(name, "Operating-system litter, which was not signed.")
+            elif name in self._entries or MAC_FOLDER not in name.split("/"):
+                yield codes.TREE_FILE_UNEXPECTED.at(name, f"It lies outside the bundle's folder, {root}")
+
+    def _documents_in(self, root: str) -> dict[str, bytes]:
+        documents = {}
+        for name in DOCUMENTS:
+            if (entry := self._entries.get(root + name)) and entry.kind in FILE_KINDS:
+                enforce(self._request.limits, size_limit_of(name), entry.size, name)
+                if entry.sha256 in self._kept:
+                    documents[name] = self._documents.read(entry.sha256)
+                else:
+                    documents.update(self._reread([name]))
+        return documents
+
+    def _reread(self, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        wanted: dict[str, list[str]] = {}
+        for path in paths:
+            name = (self._root or "") + path
+            wanted.setdefault(self._origins.get(name, name), []).append(path)
+        if not (wanted and self._path.is_file()):
+            return
+        with suppress(Refusal), closing(archive_members(self._path, self._request.limits)) as members:
+            for member in members:
+                if member.name in wanted and member.size == self._entries[member.name].size:
+                    content = b"".join(chunks_of(member.content))
+                    if hashlib.sha256(content).hexdigest() == self._entries[member.name].sha256:
+                        yield from ((path, content) for path in wanted.pop(member.name))
+                if not wanted:
+                    return
+
+
+def _document_name(name: str) -> str:
+    """The document that `name` would be if the bundle's root were its folder, or nothing."""
+    if (
+        name.endswith(DOCUMENTS)
+        and name.count("/") <= MAX_ROOT_DEPTH
+        and (last := name.rpartition("/")[2]) in DOCUMENTS
+    ):
+        return last
+    return ""

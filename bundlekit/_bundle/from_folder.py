@@ -1,0 +1,139 @@
+"""Receiving a bundle that is a folder."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, Received, Request, Tally, size_limit_of, special_file
+from bundlekit._container.folder import Excluded, content_of, described, digest_files, walk
+from bundlekit._container.member import SMALL, Member, chunks_of, digest
+from bundlekit._core.atomic import STAGING_NAME
+from bundlekit._core.errors import Refusal
+from bundlekit._core.limits import Limits, enforce
+from bundlekit._core.listing import FILE_KINDS, Entry, Listing
+from bundlekit._core.litter import MAC_FOLDER, is_litter
+from bundlekit._core.names import ENVELOPE, MANIFEST, WITHHELD_FOLDER
+from bundlekit._core.progress import Meter
+from bundlekit._layout.manifest import Manifest, parse_manifest
+from bundlekit._layout.patterns import matcher
+
+
+def receive_folder(root: Path, request: Request) -> Received:
+    received = Received(root.resolve().name, reread=partial(_reread, root))
+    try:
+        received.documents = read_documents(root, request.limits)
+        if request.open_envelope:
+            received.envelope = request.open_envelope(received.documents)
+            if not received.envelope.signed:
+                return received
+        _read_tree(root, request, received)
+    except Refusal as refusal:
+        received.findings.append(refusal.finding)
+    return received
+
+
+def unwrapped(folder: Path) -> Path:
+    """The signed bundle that is all there is in `folder`, as after extracting an archive there; else `folder`."""
+    inner = folder
+    for _ in range(MAX_ROOT_DEPTH + 1):
+        if any(os.path.lexists(inner / name) for name in ENVELOPE):
+            return inner
+        children = [child for child in inner.iterdir() if not _is_clutter(child)]
+        if len(children) != 1 or children[0].is_symlink() or not children[0].is_dir():
+            break
+        inner = children[0]
+    return folder
+
+
+def read_documents(root: Path, limits: Limits) -> dict[str, bytes]:
+    documents = {}
+    for name in DOCUMENTS:
+        with suppress(FileNotFoundError):
+            member = described(name, os.lstat(root / name))
+            if member.kind in FILE_KINDS:
+                enforce(limits, size_limit_of(name), member.size, name)
+                documents[name] = _whole(root, member)
+    return documents
+
+
+def _read_tree(root: Path, request: Request, received: Received) -> None:
+    signed = received.envelope.signed if received.envelope else None
+    manifest = _manifest_if_any(received.documents, request.limits) if request.excluding else None
+    store, tree_hashing = request.needs(signed)
+    if manifest and not signed:
+        store = request.store_for(manifest.format)
+
+    entries, members, folders, tally = [], [], set(), Tally(request.limits)
+    for member in walk(root, _vendor_exclusions(manifest) if request.excluding else None):
+        if member.kind == "d":
+            tally.count_folder()
+            folders.add(member.name)
+        elif member.kind == "special":
+            received.findings.append(special_file(member.name))
+        else:
+            if member.name not in ENVELOPE:
+                tally.count_file(member.name, member.size)
+            if member.name in received.documents:
+                # The bytes that were parsed are the bytes that are hashed.
+                entries.append(digest(member.kind, member.name, received.documents[member.name], tree_hashing, store))
+            else:
+                members.append(member)
+    if signed:
+        members = _worth_hashing(members, signed.listing, request.hash_later and not tree_hashing, entries)
+    meter = Meter(request.progress, "Hashing", sum(member.size for member in members))
+    entries += digest_files(root, members, tree_hashing, store, request.jobs, meter)
+    received.complete(entries, folders)
+
+
+def _worth_hashing(members: list[Member], listing: Listing, hash_later: bool, entries: list[Entry]) -> list[Member]:
+    """The members that must be read. The others are added to `entries`."""
+    wanted, signed_sizes = [], {entry.size for entry in listing.values()}
+    for member in members:
+        if member.size > _NEVER_LITTER and member.size not in signed_sizes:
+            entries.append(Entry(member.kind, member.size, "", member.name))
+        elif hash_later and member.kind != "l" and (same := listing.get(member.name)) and same.size == member.size:
+            entries.append(Entry(member.kind, member.size, same.sha256, member.name))
+        else:
+            wanted.append(member)
+    return wanted
+
+
+_NEVER_LITTER = 16 * SMALL
+
+
+def _manifest_if_any(documents: dict[str, bytes], limits: Limits) -> Manifest | None:
+    try:
+        return parse_manifest(documents.get(MANIFEST), limits)
+    except Refusal:
+        return None
+
+
+def _vendor_exclusions(manifest: Manifest | None) -> Excluded:
+    matches = matcher(manifest.exclude, "exclude") if manifest and manifest.exclude else None
+
+    def excluded(path: str) -> bool:
+        # A staging name is what a killed `sign` can leave behind.
+        if path == WITHHELD_FOLDER + "/" or (path.startswith(".bundlekit-") and STAGING_NAME.fullmatch(path)):
+            return True
+        return matches is not None and path not in DOCUMENTS and matches(path)
+
+    return excluded
+
+
+def _is_clutter(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return path.name == MAC_FOLDER
+    with path.open("rb") as file:
+        return is_litter(path.name, file.read(16))
+
+
+def _whole(root: Path, member: Member) -> bytes:
+    return b"".join(chunks_of(content_of(f"{root}/{member.name}", member.kind, member.size)))
+
+
+def _reread(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    for path in paths:
+        with suppress(OSError):
+            yield path, _whole(root, described(path, os.lstat(root / path)))

@@ -1,0 +1,119 @@
+"""What was found in a folder or archive, before any of it is believed."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bundlekit._core.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, ARCHIVE_UNSAFE_PATH
+from bundlekit._core.findings import Finding
+from bundlekit._core.limits import Limits, enforce, past
+from bundlekit._core.links import link_faults
+from bundlekit._core.listing import Entry, Listing, empty_folder, in_listing_order
+from bundlekit._core.litter import MAC_FOLDER
+from bundlekit._core.names import ENVELOPE, LISTING, MANIFEST, folders_of, name_faults
+from bundlekit._core.progress import Progress
+from bundlekit._core.snapshot import link_targets
+from bundlekit._core.store import Store
+from bundlekit._layout.manifest import FILES_FORMAT
+
+if TYPE_CHECKING:
+    from bundlekit._provenance.envelope import Envelope, Signed
+
+DOCUMENTS = (*ENVELOPE, MANIFEST)
+MAX_ROOT_DEPTH = 2
+"""A bundle lies at the top, in its own folder, or in one wrapper around that."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """How to read a bundle."""
+
+    limits: Limits
+    jobs: int = 1
+    progress: Progress | None = None
+    open_envelope: "Callable[[Mapping[str, bytes]], Envelope] | None" = None
+    store: Store | None = None
+    store_plain: bool = True
+    """Whether to keep the contents of a files/1 bundle too, which no check reads."""
+    excluding: bool = False
+    """Whether a folder is read as its vendor does, without what the manifest excludes."""
+    hash_later: bool = False
+    """Whether the caller will itself hash each file that has its signed size, if nothing else needs its bytes."""
+
+    def store_for(self, declared_format: str | None) -> Store | None:
+        return self.store if self.store_plain or declared_format != FILES_FORMAT else None
+
+    def needs(self, signed: "Signed | None") -> tuple[Store | None, bool]:
+        """Where contents go, and whether their BLAKE3 digests are wanted."""
+        if signed is None:
+            return self.store, True
+        store = self.store_for(signed.statement.predicate.format)
+        return store, bool(store or signed.statement.predicate.repo_tree_hash)
+
+
+@dataclass
+class Received:
+    """Paths are relative to the bundle's root. `entries` has litter and empty folders, but no envelope files."""
+
+    name: str
+    entries: Listing = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)
+    documents: dict[str, bytes] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    envelope: "Envelope | None" = None
+    whole: bool = False
+    """Whether it was read to its end."""
+    reread: Callable[[Iterable[str]], Iterator[tuple[str, bytes]]] = lambda paths: iter(())
+    """Reads some files again, if that can be done. It serves to explain a failure, never to judge."""
+
+    def complete(self, entries: list[Entry], folders: set[str]) -> None:
+        """Take in everything that was read, and judge its names."""
+        listed = [entry for entry in entries if entry.path not in ENVELOPE]
+        paths = [entry.path for entry in entries]
+        self.folders = folders | folders_of([*paths, *folders])
+        occupied = folders_of([*(entry.path for entry in entries if not entry.litter), *self.folders])
+        empty = [folder for folder in self.folders - occupied if MAC_FOLDER not in folder.split("/")]
+        self.entries = in_listing_order([*map(empty_folder, empty), *listed])
+        for path in folders.intersection(paths):
+            self.findings.append(
+                ARCHIVE_DUPLICATE_ENTRY.at(path, "It is there both as a folder and as a file or link.")
+            )
+        # Finder's icon file is the one name that may hold a control character.
+        names = {entry.path.removesuffix("\r") + "?" if entry.litter else entry.path for entry in entries}
+        self.findings += name_faults(names.union(self.folders - occupied - folders_of(names)))
+        self.findings += link_faults(link_targets(self.entries))
+        self.whole = True
+
+
+class Tally:
+    """Holds a stream of members to the limits."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._files = self._folders = self._size = 0
+
+    def count_folder(self) -> None:
+        # A listing has no line for a folder with something in it, so a low limit does not count them.
+        self._folders += 1
+        if self._folders > max(self._limits.max_entries, _DEFAULTS.max_entries):
+            raise past(self._limits, "max_entries")
+
+    def count_file(self, path: str, size: int) -> None:
+        limits = self._limits
+        self._files += 1
+        self._size += size
+        if size > limits.max_file_size or self._size > limits.max_total_size or self._files > limits.max_entries:
+            enforce(limits, "max_file_size", size, path)
+            enforce(limits, "max_total_size", self._size)
+            enforce(limits, "max_entries", self._files)
+
+
+_DEFAULTS = Limits()
+
+
+def size_limit_of(document: str) -> str:
+    return "max_listing_size" if document == LISTING else "max_document_size"
+
+
+def special_file(path: str) -> Finding:
+    return ARCHIVE_UNSAFE_PATH.at(path, "It is a device, FIFO or socket, which a bundle may not hold.")

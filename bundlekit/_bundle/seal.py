@@ -1,0 +1,91 @@
+"""Making the envelope for a folder that has been read."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from bundlekit._bundle.predicate import predicate_for
+from bundlekit._bundle.received import Received, size_limit_of
+from bundlekit._core.codes import envelope as codes
+from bundlekit._core.errors import Refusal
+from bundlekit._core.findings import Finding
+from bundlekit._core.limits import Limits, enforce
+from bundlekit._core.listing import Listing, content_root, encode_listing
+from bundlekit._core.names import ENVELOPE, LISTING, SIGNATURE, STATEMENT, WITHHELD_FOLDER, portability_warnings
+from bundlekit._layout.manifest import Manifest
+from bundlekit._provenance.dsse import MAX_SIGNATURES, Dsse, indented
+from bundlekit._provenance.envelope import read_signatures
+from bundlekit._provenance.keys import PrivateKey
+from bundlekit._provenance.statement import PREDICATE_FAMILY, parse_statement, statement_about
+
+
+@dataclass(frozen=True)
+class Seal:
+    documents: dict[str, bytes]
+    findings: list[Finding]
+
+
+def signing_findings(received: Received, listing: Listing) -> Iterator[Finding]:
+    """What a vendor should know before signing, or must mend."""
+    for path, entry in received.entries.items():
+        if entry.litter:
+            yield codes.TREE_LITTER.at(path, "Operating-system litter, left out.", severity="note")
+        elif entry.lfs_pointer:
+            yield codes.TREE_LFS_POINTER.at(path, "It is a Git LFS pointer, so the real content would not ship.")
+    for name in {
+        *(received.folders & set(ENVELOPE)),
+        *({WITHHELD_FOLDER} & received.entries.keys() - received.folders),
+    }:
+        yield codes.ARCHIVE_UNSAFE_PATH.at(name, "The envelope needs this name.", "Rename it.")
+    if not _is_ours(received.documents.get(STATEMENT)):
+        message = "This file is not a bundlekit statement, and signing would overwrite it."
+        yield codes.PROVENANCE_MALFORMED.at(STATEMENT, message, "Rename or remove it, then sign again.")
+    if not received.findings:
+        yield from portability_warnings(listing)
+
+
+def seal(
+    manifest: Manifest, listing: Listing, present: Mapping[str, bytes], key: PrivateKey, now: str, limits: Limits
+) -> Seal:
+    """The envelope with `key`'s signature. If the `present` one still fits, it only gains that signature."""
+    document = encode_listing(listing)
+
+    def statement(signed_at: str) -> bytes:
+        predicate = predicate_for(manifest, listing, signed_at)
+        return indented(statement_about(manifest.id, content_root(document), predicate))
+
+    earlier = _earlier(present, limits)
+    findings = []
+    if earlier and _same_meaning(earlier.payload, statement, limits):
+        dsse = earlier.signed_with(key)
+    else:
+        dsse = Dsse(statement(now)).signed_with(key)
+        for keyid in set(earlier.keyids() if earlier else ()) - {key.public.keyid}:
+            findings.append(codes.SIGNATURE_DROPPED.at(SIGNATURE, f"The signature of {keyid} was for other content."))
+    if len(dsse.signatures) > MAX_SIGNATURES:
+        message = f"It already holds {MAX_SIGNATURES} signatures, the most that the format allows."
+        raise Refusal(codes.LIMIT_EXCEEDED.at(SIGNATURE, message, f"Remove {SIGNATURE} and have fewer keys sign."))
+    signature = present[SIGNATURE] if dsse is earlier else dsse.encode()
+    documents = {SIGNATURE: signature, STATEMENT: dsse.payload, LISTING: document}
+    enforce(limits, "max_entries", len(listing))
+    for name, content in documents.items():
+        enforce(limits, size_limit_of(name), len(content), name)
+    return Seal(documents, findings)
+
+
+def _is_ours(statement: bytes | None) -> bool:
+    return not statement or PREDICATE_FAMILY.encode() in statement
+
+
+def _earlier(present: Mapping[str, bytes], limits: Limits) -> Dsse | None:
+    try:
+        return read_signatures(present.get(SIGNATURE, b""), limits, SIGNATURE)
+    except Refusal:
+        return None
+
+
+def _same_meaning(payload: bytes, statement: Callable[[str], bytes], limits: Limits) -> bool:
+    try:
+        stated = parse_statement(payload, limits)
+    except Refusal:
+        return False
+    return indented(stated) == statement(stated.predicate.signed_at)

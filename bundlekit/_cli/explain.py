@@ -1,0 +1,19 @@
+import click
+
+import bundlekit
+from bundlekit._cli.options import output_options, show
+
+
+@click.command("explain")
+@click.argument("code", required=False)
+@output_options
+def command(code: str | None, as_json: bool, quiet: bool) -> int:
+    """Say what a finding means and what to do.
+
+    CODE is a finding code or a family such as `tree`. Without it, every code is listed.
+
+    \b
+    Example:
+      bundlekit explain tree.file-modified
+    """
+    return show(bundlekit.explain(code), as_json=as_json, quiet=quiet)

@@ -1,0 +1,90 @@
+"""The `bundlekit` command: finds the subcommand, and turns every way of ending into its exit code."""
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from bundlekit._core.errors import BundlekitError, UsageError
+from bundlekit._core.version import VERSION
+from bundlekit._render.text import printable
+
+COMMANDS = ("demo", "keygen", "hash", "sign", "pack", "verify", "unpack", "dedup", "explain")
+WRONG_USAGE, COULD_NOT_RUN, INTERRUPTED = 2, 4, 130
+
+
+class _Commands(click.Group):
+    """Each subcommand is the `command` of the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"bundlekit._cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> object:
+        # Left to click, these two would exit 1, which means that a bundle failed.
+        try:
+            return super().invoke(ctx)
+        except (BrokenPipeError, EOFError) as error:
+            raise BundlekitError(f"Input or output was closed early ({error}).") from error
+
+
+def _print_version(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from bundlekit._fingerprint.backend import backend_name
+
+        click.echo(f"bundlekit {VERSION} (dedup backend: {backend_name()})")
+        ctx.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option(
+    "--version", is_flag=True, is_eager=True, expose_value=False, callback=_print_version, help="Show the version."
+)
+def cli() -> None:
+    """Sign, pack, verify and deduplicate deliveries of RL coding tasks.
+
+    \b
+    Example:
+      bundlekit demo
+
+    \b
+    Exit codes: 0 pass, 1 fail, 2 wrong usage, 3 incomplete, 4 could not run.
+    """
+
+
+def run(arguments: list[str] | None = None) -> int:
+    try:
+        return int(cli.main(arguments, "bundlekit", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return WRONG_USAGE
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
+        return INTERRUPTED
+    except BundlekitError as error:
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        return WRONG_USAGE if isinstance(error, UsageError) else COULD_NOT_RUN
+    except MemoryError:
+        click.echo("Error: out of memory. Try fewer --jobs, or a larger machine.", err=True)
+        return COULD_NOT_RUN
+    except Exception as error:
+        if os.environ.get("BUNDLEKIT_DEBUG"):
+            raise
+        remedy = "This is a bug in bundlekit: please report it, with the output of BUNDLEKIT_DEBUG=1."
+        click.echo(f"Error: {printable(repr(error))}. {remedy}", err=True)
+        return COULD_NOT_RUN
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Unwinding on SIGTERM removes staged output, as it does on Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    sys.exit(run())

@@ -1,0 +1,124 @@
+"""What the commands share: options, the passphrase prompt, and printing a report."""
+
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import click
+
+from bundlekit._core.errors import explaining_os_errors
+from bundlekit._core.limits import SUBJECTS, Limits, option_for
+from bundlekit._core.report import Report
+from bundlekit._core.units import parse_size
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
+BUNDLE_LIMITS = tuple(name for name in SUBJECTS if name != "max_line_size")
+PATH = click.Path(readable=False)
+
+trust_option = click.option(
+    "--trust",
+    multiple=True,
+    type=PATH,
+    envvar="BUNDLEKIT_TRUST",
+    show_envvar=True,
+    metavar="FILE",
+    help="A public key or an allowed_signers file. May repeat.",
+)
+jobs_option = click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Cores to use. [default: all]")
+lint_option = click.option("--no-lint", "lint", flag_value=False, default=True, help="Leave out the content checks.")
+strict_option = click.option("--strict", is_flag=True, help="Make warnings fail.")
+integrity_option = click.option("--integrity-only", is_flag=True, help="Check the signature and the bytes, no more.")
+
+
+def key_option(*, required: bool) -> Decorator:
+    return click.option(
+        "--key",
+        type=PATH,
+        required=required,
+        envvar="BUNDLEKIT_KEY",
+        show_envvar=True,
+        metavar="KEY",
+        help="The private key to sign with. Its passphrase is asked for, or read from BUNDLEKIT_PASSPHRASE.",
+    )
+
+
+def limit_options(names: tuple[str, ...] = BUNDLE_LIMITS) -> Decorator:
+    """Add an option for each limit, and hand the command their values as `limits`."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def command(**options: Any) -> Any:
+            given = {name: value for name in names if (value := options.pop(name)) is not None}
+            return function(limits=Limits(**given), **options)
+
+        for name in reversed(names):
+            is_size, default = name.endswith("_size"), getattr(Limits(), name)
+            click.option(
+                option_for(name),
+                type=parse_size if is_size else click.IntRange(0),
+                metavar="SIZE" if is_size else "N",
+                help=f"Most {SUBJECTS[name]}. [default: {_binary_size(default) if is_size else default}]",
+            )(command)
+        return command
+
+    return decorate
+
+
+def output_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    function = click.option("--quiet", "-q", is_flag=True, help="Print nothing unless it fails or is incomplete.")(
+        function
+    )
+    return click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")(function)
+
+
+def reporting(function: Callable[..., Report]) -> Callable[..., int]:
+    """Make a command of a function that takes `progress` and returns a report: print it, and exit by its verdict."""
+
+    @output_options
+    @functools.wraps(function)
+    def command(*, as_json: bool, quiet: bool, **options: Any) -> int:
+        from bundlekit._cli.progress_bar import ProgressBar
+
+        with ProgressBar() if sys.stderr.isatty() and not quiet else nullcontext() as progress:
+            report = function(progress=progress, **options)
+        return show(report, as_json=as_json, quiet=quiet)
+
+    return command
+
+
+def show(report: Report, *, as_json: bool = False, quiet: bool = False) -> int:
+    if as_json:
+        echo(report.to_json().encode())
+    elif not (quiet and report):
+        from bundlekit._render.terminal import render
+
+        text = render(report, min(shutil.get_terminal_size((120, 24)).columns, 120))
+        # With --quiet, standard output stays empty even then.
+        echo(text, err=quiet)
+    return EXIT_CODES[report.verdict]
+
+
+def echo(message: str | bytes, *, err: bool = False) -> None:
+    with explaining_os_errors():
+        try:
+            click.echo(message, err=err, color=False if os.environ.get("NO_COLOR") else None)
+        except BrokenPipeError:
+            # The reader has seen enough, as `head` does. The exit code still gives the verdict.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def ask_passphrase() -> str:
+    if (passphrase := os.environ.get("BUNDLEKIT_PASSPHRASE")) is not None or not sys.stdin.isatty():
+        return passphrase or ""
+    return str(click.prompt("Passphrase for the key", hide_input=True, err=True))
+
+
+def _binary_size(size: int) -> str:
+    power = (size.bit_length() - 1) // 10
+    return f"{size >> 10 * power}{' KMGT'[power]}iB"

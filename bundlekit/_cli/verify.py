@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+import bundlekit
+from bundlekit._cli import options
+
+
+@click.command("verify")
+@click.argument("path", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
+@options.trust_option
+@options.integrity_option
+@options.strict_option
+@options.jobs_option
+@options.reporting
+@options.limit_options()
+def command(**given: Any) -> "bundlekit.Report":
+    """Check a delivery: the signer, every byte, and the content.
+
+    PATH is a bundle's folder, a .tar.zst, a stock tar or a .zip. It is read once, and none of it is run.
+
+    \b
+    Example:
+      bundlekit verify task.tar.zst --trust vendor.pub
+    """
+    return bundlekit.verify(**given)

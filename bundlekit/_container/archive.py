@@ -1,0 +1,97 @@
+"""Reading an archive of any kind, known by its bytes and never by its name."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from bundlekit._container.decompress import (
+    CHUNK,
+    GZIP_MAGIC,
+    ZSTD_MAGIC,
+    gzip_chunks,
+    is_zstd,
+    plain_chunks,
+    zstd_chunks,
+)
+from bundlekit._container.member import Member
+from bundlekit._container.tar_reader import BLOCK, looks_like_tar, tar_members
+from bundlekit._core.causes import LFS_POINTER
+from bundlekit._core.codes.envelope import ARCHIVE_TRUNCATED, ARCHIVE_UNRECOGNIZED
+from bundlekit._core.errors import Refusal, UsageError
+from bundlekit._core.limits import Limits
+from bundlekit._core.progress import Meter, Progress
+from bundlekit._core.workers import read_ahead
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_OTHER_FILES = {
+    LFS_POINTER: "a Git LFS pointer; run `git lfs pull`",
+    b"\xfd7zXZ\0": "compressed with xz; decompress it first",
+    b"BZh": "compressed with bzip2; decompress it first",
+    b"7z\xbc\xaf": "a 7-Zip archive; extract it first",
+    b"<": "a web page or XML, as when a download link has expired or needs a login",
+}
+
+
+class _Counted:
+    """A file whose first bytes were already taken, which counts what is read."""
+
+    def __init__(self, head: bytes, file: IO[bytes]) -> None:
+        self._head, self._file, self.position = head, file, 0
+
+    def read(self, size: int) -> bytes:
+        if self._head:
+            data, self._head = self._head[:size], self._head[size:]
+            data += self._file.read(size - len(data))
+        else:
+            data = self._file.read(size)
+        self.position += len(data)
+        return data
+
+
+def archive_members(path: Path, limits: Limits, progress: Progress | None = None) -> Generator[Member, None, None]:
+    """Raises a Refusal where the archive cannot be read any further. A tar may come through a pipe."""
+    with path.open("rb", CHUNK) as file:
+        meter = Meter(progress, "Reading", path.stat().st_size or None)
+        head = file.read(BLOCK)
+        if head.startswith(_ZIP_MAGIC) and not looks_like_tar(head):
+            from bundlekit._container.zip_reader import zip_members
+
+            if not file.seekable():
+                raise UsageError(f"{path}: a zip cannot be read from a pipe. Save it to a file first.")
+            yield from zip_members(file, meter)
+            return
+        stream = _Counted(head, file)
+        with closing(read_ahead(_decompressed(head, stream, limits))) as chunks:
+            yield from tar_members(_as_tar(_metered(chunks, stream, meter)))
+
+
+def _decompressed(head: bytes, stream: _Counted, limits: Limits) -> Iterator[bytes]:
+    if is_zstd(head):
+        return zstd_chunks(stream, limits)
+    if head.startswith(GZIP_MAGIC):
+        return gzip_chunks(stream)
+    if any(magic.startswith(head) for magic in (ZSTD_MAGIC, GZIP_MAGIC, _ZIP_MAGIC)):
+        raise Refusal(ARCHIVE_TRUNCATED.at("", "The file is empty, or all but, as after a failed download."))
+    return plain_chunks(stream)
+
+
+def _metered(chunks: Iterator[bytes], stream: _Counted, meter: Meter) -> Iterator[bytes]:
+    reported = 0
+    for chunk in chunks:
+        meter.advance((position := stream.position) - reported)
+        reported = position
+        yield chunk
+
+
+def _as_tar(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    head = b""
+    while len(head) < BLOCK and (chunk := next(chunks, b"")):
+        head += chunk
+    if not looks_like_tar(head):
+        known = (kind for magic, kind in _OTHER_FILES.items() if head.startswith(magic))
+        raise Refusal(
+            ARCHIVE_UNRECOGNIZED.at("", f"The file is {next(known, 'not a tar or zip archive of any files')}.")
+        )
+    return chain([head], chunks)

@@ -1,0 +1,74 @@
+"""What an archive holds, and how it becomes a listing entry."""
+
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+from blake3 import blake3
+
+from bundlekit._core.causes import LFS_POINTER
+from bundlekit._core.listing import Entry
+from bundlekit._core.litter import LITTER_HEADS, is_litter
+from bundlekit._core.store import Store
+
+SMALL = 4 << 20
+"""Content up to this size travels as one `bytes`; beyond it, as chunks."""
+
+Content = bytes | Iterator[bytes]
+MemberKind = Literal["f", "x", "l", "d", "hard link", "special"]
+
+_TELLING_HEADS = (LFS_POINTER, *LITTER_HEADS)
+_MAX_POINTER_SIZE = 1024
+
+
+class Member(msgspec.Struct, gc=False):
+    """A link's content is its target. Chunked content is valid only until the next member is asked for."""
+
+    kind: MemberKind
+    name: str
+    size: int = 0
+    content: Content = b""
+
+
+def member_name(raw: bytes) -> str:
+    """The name without `./` and trailing slashes. Whatever makes it unsafe stays, to be refused later."""
+    name = raw.decode("utf-8", "surrogateescape")
+    if "./" in name or "//" in name or name.endswith(("/", ".")):
+        return "/" * name.startswith("/") + "/".join(part for part in name.split("/") if part not in ("", "."))
+    return name
+
+
+def chunks_of(content: Content) -> Iterable[bytes]:
+    return (content,) if isinstance(content, bytes) else content
+
+
+def digest(kind: str, path: str, content: Content, tree_hashing: bool, store: Store | None) -> Entry:
+    """Read `content` once: hash it, and keep it in `store`."""
+    if not isinstance(content, bytes):
+        return _digest_chunks(kind, path, content, tree_hashing, store)
+    entry = Entry(kind, len(content), sha256(content).hexdigest(), path)
+    if tree_hashing:
+        entry.blake3 = blake3(content).digest()
+    if store:
+        store.put(entry.sha256, content)
+    if kind == "l":
+        entry.target = content.decode("utf-8", "surrogateescape")
+    elif not content or content.startswith(_TELLING_HEADS):
+        entry.litter = is_litter(path, content)
+        entry.lfs_pointer = content.startswith(LFS_POINTER) and len(content) <= _MAX_POINTER_SIZE
+    return entry
+
+
+def _digest_chunks(kind: str, path: str, chunks: Iterator[bytes], tree_hashing: bool, store: Store | None) -> Entry:
+    sha, blake, size, head = sha256(), blake3(), 0, b""
+    for chunk in store.tee(chunks) if store else chunks:
+        sha.update(chunk)
+        if tree_hashing:
+            blake.update(chunk)
+        head += chunk[: 16 - len(head)]
+        size += len(chunk)
+    if store:
+        store.name_last(sha.hexdigest(), size)
+    blake_digest = blake.digest() if tree_hashing else None
+    return Entry(kind, size, sha.hexdigest(), path, blake_digest, litter=is_litter(path, head))

@@ -1,0 +1,84 @@
+"""Writing members as the canonical .tar.zst or as a zip. The same members always give the same bytes."""
+
+import stat
+import struct
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from bundlekit._container.decompress import CHUNK
+from bundlekit._container.member import Member, chunks_of
+from bundlekit._container.tar_reader import BLOCK, header_checksum
+
+_MODES = {"f": 0o644, "x": 0o755, "l": 0o777, "d": 0o755}
+_TAR_TYPES = {"f": b"0", "x": b"0", "l": b"2", "d": b"5"}
+_ZIP_TYPES = {"f": stat.S_IFREG, "x": stat.S_IFREG, "l": stat.S_IFLNK, "d": stat.S_IFDIR}
+_HEADER = struct.Struct("100s8s8s8s12s12s8sc100s8s247x")
+_FIELD_SIZE = 100
+_MAX_OCTAL_SIZE = 8**11 - 1
+_ZSTD_LEVEL = 3
+
+
+def write_tar_zst(members: Iterable[Member], file: IO[bytes], jobs: int) -> None:
+    import zstandard
+
+    # Any number of threads from 1 up gives the same bytes; 0 gives others.
+    compressor = zstandard.ZstdCompressor(level=_ZSTD_LEVEL, write_checksum=True, threads=jobs).compressobj()
+    pending = bytearray()
+    for piece in _tar_pieces(members):
+        pending += piece
+        if len(pending) >= CHUNK:
+            file.write(compressor.compress(pending))
+            pending.clear()
+    file.write(compressor.compress(pending) + compressor.flush())
+
+
+def write_zip(members: Iterable[Member], file: IO[bytes]) -> None:
+    import zipfile
+
+    with zipfile.ZipFile(file, "w") as archive:
+        for member in members:
+            info = zipfile.ZipInfo(member.name + "/" * (member.kind == "d"))
+            info.create_system = 3  # Unix: without it unzip ignores the mode.
+            info.external_attr = (_ZIP_TYPES[member.kind] | _MODES[member.kind]) << 16
+            info.compress_type = zipfile.ZIP_DEFLATED if member.kind in "fx" else zipfile.ZIP_STORED
+            info.file_size = member.size
+            with archive.open(info, "w") as entry:
+                entry.writelines(chunks_of(member.content))
+
+
+def _tar_pieces(members: Iterable[Member]) -> Iterator[bytes]:
+    for member in members:
+        name = member.name.encode() + b"/" * (member.kind == "d")
+        if member.kind in "fx":
+            yield _headers(member.kind, name, member.size, b"")
+            yield from chunks_of(member.content)
+            yield bytes(-member.size % BLOCK)
+        else:
+            yield _headers(member.kind, name, 0, b"".join(chunks_of(member.content)))
+    yield bytes(2 * BLOCK)
+
+
+def _headers(kind: str, name: bytes, size: int, link: bytes) -> bytes:
+    records = b""
+    if len(name) > _FIELD_SIZE or not name.isascii():
+        records += _pax_record(b"path", name)
+    if len(link) > _FIELD_SIZE or not link.isascii():
+        records += _pax_record(b"linkpath", link)
+    if size > _MAX_OCTAL_SIZE:
+        records, size = records + _pax_record(b"size", b"%d" % size), 0
+    header = _header(name, _MODES[kind], size, _TAR_TYPES[kind], link)
+    if not records:
+        return header
+    return _header(b"PaxHeader", 0o644, len(records), b"x", b"") + records + bytes(-len(records) % BLOCK) + header
+
+
+def _header(name: bytes, mode: int, size: int, flag: bytes, link: bytes) -> bytes:
+    nobody, epoch = b"0" * 7, b"0" * 11
+    block = _HEADER.pack(name, b"%07o" % mode, nobody, nobody, b"%011o" % size, epoch, b"", flag, link, b"ustar\x0000")
+    return b"%b%06o\0 %b" % (block[:148], header_checksum(block), block[156:])
+
+
+def _pax_record(key: bytes, value: bytes) -> bytes:
+    body = b" %b=%b\n" % (key, value)
+    digits = len(str(len(body) + len(str(len(body)))))
+    return b"%d%b" % (len(body) + digits, body)

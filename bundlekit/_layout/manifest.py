@@ -1,0 +1,97 @@
+"""manifest.json: the fields that every format has."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from bundlekit._core.codes.envelope import PROVENANCE_UNSUPPORTED_VERSION
+from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._core.errors import Refusal
+from bundlekit._core.limits import Limits
+from bundlekit._core.names import MANIFEST
+from bundlekit._core.strict_json import parse_strictly
+
+FILES_FORMAT = "files/1"
+TASK_FORMAT = "predev-task/1"
+FORMATS = (FILES_FORMAT, TASK_FORMAT)
+
+# `$` alone would let a final newline through.
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$(?!\n)", max_length=200)]
+BundleId = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$(?!\n)")]
+Text = Annotated[str, Meta(pattern=r"\S")]
+
+T = TypeVar("T")
+
+_SMALLEST = (
+    '{"format": "files/1", "id": "my-bundle", "version": "1.0.0", "producer": "My Company", '
+    '"source": {"license": "LicenseRef-Proprietary"}}'
+)
+_PLAINER = {
+    r"`str` matching regex '\^\[A-Za-z0-9\].*?'": "letters, digits, `.`, `_` and `-`, starting with a letter or digit",
+    r"`str` matching regex '\^sha256.*?'": "a bundle id, `sha256:` and 64 hex digits",
+    r"`str` matching regex '\\+S'": "text that is not blank",
+    r"Expected `str`, got `(?:int|float)`": "Expected text, got a number: put it in quotes",
+    r" - at `(?:\$\.?)?": ", at `",
+}
+
+
+class Source(msgspec.Struct, frozen=True, kw_only=True):
+    license: Text
+    name: str | None = None
+    commit: str | None = None
+    visibility: str | None = None
+
+
+class Rights(msgspec.Struct, frozen=True, kw_only=True):
+    uses: list[str] | None = None
+    exclusive: bool | None = None
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """What the vendor claims about a bundle of any format. Unknown fields are allowed."""
+
+    format: str
+    id: Name
+    version: Text
+    producer: Text
+    source: Source
+    title: str | None = None
+    review_policy: str | None = None
+    contamination: str | None = None
+    rights: Rights | None = None
+    exclude: list[str] = []
+    withheld: list[str] = []
+    supersedes: BundleId | None = None
+
+
+def parse_manifest(document: bytes | None, limits: Limits) -> Manifest:
+    """Raises a Refusal."""
+    if document is None:
+        hint = f"Write one in the bundle's top folder. The least that it needs is {_SMALLEST}"
+        raise Refusal(LAYOUT_MISSING.at(MANIFEST, "There is no manifest.", hint))
+    fields = manifest_fields(document, limits)
+    declared = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(declared, str) and declared not in FORMATS:
+        message = f"The manifest's format is {declared!r}; this bundlekit knows {', '.join(FORMATS)}."
+        raise Refusal(PROVENANCE_UNSUPPORTED_VERSION.at(MANIFEST, message, "Check the spelling, or upgrade bundlekit."))
+    return typed(fields, Manifest, MANIFEST)
+
+
+def manifest_fields(document: bytes, limits: Limits) -> Any:
+    try:
+        return parse_strictly(document, limits, MANIFEST)
+    except ValueError as error:
+        raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"{error}.")) from None
+
+
+def typed(fields: Any, shape: type[T], path: str) -> T:
+    """`fields`, the parsed document at `path`, as a `shape`. Raises a Refusal that names the field at fault."""
+    try:
+        return msgspec.convert(fields, shape)
+    except msgspec.ValidationError as error:
+        message = str(error)
+        for jargon, plain in _PLAINER.items():
+            message = re.sub(jargon, plain, message)
+        raise Refusal(LAYOUT_INVALID.at(path, f"{message}.")) from None

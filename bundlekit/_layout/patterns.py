@@ -1,0 +1,17 @@
+"""The manifest's globs, which are written as in .gitignore."""
+
+from collections.abc import Callable
+
+from bundlekit._core.codes.task import LAYOUT_INVALID
+from bundlekit._core.errors import Refusal
+from bundlekit._core.names import MANIFEST
+
+
+def matcher(patterns: list[str], field: str) -> Callable[[str], bool]:
+    """Whether a path, with a final slash if it is a folder, matches. Raises a Refusal for a bad pattern."""
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(patterns).match_file
+    except ValueError as error:
+        raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"A pattern in `{field}` is invalid: {error}")) from None

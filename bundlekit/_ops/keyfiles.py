@@ -1,0 +1,58 @@
+"""Reading the key and trust files that a caller names."""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from bundlekit._core.arguments import StrPath, existing, one_or_many
+from bundlekit._core.errors import BundlekitError, UsageError
+from bundlekit._provenance.envelope import Trust
+from bundlekit._provenance.keys import PassphraseNeeded, PrivateKey, WrongPassphrase, load_private_key
+from bundlekit._provenance.trust import parse_trust
+
+Passphrase = str | Callable[[], str] | None
+"""A function is called only if the key turns out to be protected."""
+TrustFiles = StrPath | Iterable[StrPath] | None
+
+_MAX_SIZE = 32 << 20
+
+
+def read_private_key(key: StrPath, passphrase: Passphrase) -> PrivateKey:
+    if "PRIVATE KEY" in str(key):
+        raise UsageError("The key was given as text. Save it to a file, and give that file's path.")
+    path = existing(key, "key file")
+    document = _read(path)
+    try:
+        try:
+            return load_private_key(document, None)
+        except PassphraseNeeded:
+            secret = passphrase() if callable(passphrase) else passphrase
+            return load_private_key(document, secret.encode(errors="surrogateescape") if secret else None)
+    except PassphraseNeeded:
+        remedy = "Set BUNDLEKIT_PASSPHRASE, run in a terminal, or pass `passphrase` to the library."
+        raise BundlekitError(f"{path}: the key needs a passphrase. {remedy}") from None
+    except WrongPassphrase:
+        raise BundlekitError(f"{path}: wrong passphrase. Try again, or check BUNDLEKIT_PASSPHRASE.") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: cannot sign with it: {error}. `bundlekit keygen NAME` makes a key.") from None
+
+
+def read_trust(files: TrustFiles) -> Trust:
+    keys = []
+    for file in one_or_many(files):
+        path = existing(file, "trust file")
+        try:
+            keys += parse_trust(_read(path).decode("utf-8-sig", "replace"), path.stem)
+        except ValueError as error:
+            raise UsageError(f"{path}: cannot take trust from it: {error}.") from None
+    return Trust(keys, datetime.now(UTC))
+
+
+def _read(path: Path) -> bytes:
+    if path.is_dir():
+        raise UsageError(f"{path}: this is a folder. Give the key file itself.")
+    with path.open("rb") as file:
+        document = file.read(_MAX_SIZE + 1)
+    if len(document) > _MAX_SIZE:
+        raise UsageError(f"{path}: far too large to be a key file. Check the path.")
+    return document

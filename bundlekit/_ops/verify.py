@@ -1,0 +1,111 @@
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bundlekit._bundle.delivery import Contents, check_delivery
+from bundlekit._bundle.received import Request
+from bundlekit._checks.audit import audit, not_audited
+from bundlekit._core.arguments import StrPath, existing, one_or_many
+from bundlekit._core.errors import UsageError, explaining_os_errors
+from bundlekit._core.findings import encodable
+from bundlekit._core.limits import Limits
+from bundlekit._core.progress import Progress
+from bundlekit._core.report import Report, combined, conclude
+from bundlekit._core.snapshot import Snapshot
+from bundlekit._core.store import Store
+from bundlekit._core.workers import job_count
+from bundlekit._ops.keyfiles import TrustFiles, read_trust
+from bundlekit._provenance.envelope import Trust
+
+INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
+
+
+@explaining_os_errors()
+def verify(
+    path: StrPath | Iterable[StrPath],
+    *,
+    trust: TrustFiles = None,
+    integrity_only: bool = False,
+    strict: bool = False,
+    jobs: int | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Check a bundle, a folder or an archive, against the public keys or allowed_signers files in `trust`.
+
+    It is read once; nothing is written into it and none of it is run. Without `trust` the best verdict is
+    `incomplete`. `integrity_only` leaves out the content checks, and `strict` makes warnings fail.
+    Given several bundles, the report has the worst verdict, and each one's own in `deliveries`.
+    """
+    request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, store_plain=False)
+    unaudited = INTEGRITY_ONLY if integrity_only else None
+    paths, keys = [existing(each) for each in one_or_many(path)], read_trust(trust)
+    if not paths:
+        raise UsageError("There is nothing to verify. Give at least one bundle.")
+    reports = {}
+    for each in paths:
+        with verified("verify", each, keys, request, unaudited=unaudited, strict=strict) as result:
+            reports[encodable(str(each))] = result.report
+    return result.report if len(reports) == 1 else combined(reports)
+
+
+@dataclass(frozen=True)
+class Verified:
+    report: Report
+    contents: Contents | None = None
+    snapshot: Snapshot | None = None
+    """The bytes that were checked. Like `contents`, it is absent after a failure."""
+
+
+@contextmanager
+def verified(
+    command: str,
+    path: Path,
+    trust: Trust,
+    request: Request,
+    *,
+    unaudited: str | None = None,
+    strict: bool = False,
+    scratch: Path | None = None,
+) -> Iterator[Verified]:
+    """Verify `path`. `unaudited` is the reason to leave out the content checks; large contents wait in `scratch`."""
+    with closing(Store(scratch)) as store:
+        keeping = request.store_plain or not unaudited
+        delivery = check_delivery(path, trust, replace(request, store=store if keeping else None))
+        contents = delivery.contents
+        snapshot = Snapshot(contents.listing, store) if contents else None
+        if contents and snapshot:
+            content = not_audited(unaudited) if unaudited else audit(snapshot, contents.manifest, contents.fields)
+        else:
+            content = not_audited("it needs the signature and the tree to hold")
+        report = conclude(
+            command,
+            delivery.info,
+            delivery.checks + content.checks,
+            delivery.findings + content.findings,
+            strict=strict,
+            caveat=content.caveat,
+            signers=delivery.signers,
+            attested=_attested(contents) if contents and delivery.signers else None,
+        )
+        yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
+
+
+def _attested(contents: Contents) -> dict[str, str]:
+    """What the signer says, and no bytes can show."""
+    manifest, source, rights = contents.manifest, contents.manifest.source, contents.manifest.rights
+    terms = [*(rights.uses or ())] if rights else []
+    if rights and rights.exclusive is not None:
+        terms.append("exclusive" if rights.exclusive else "not exclusive")
+    claims = {
+        "producer": manifest.producer,
+        "version": manifest.version,
+        "signed_at": contents.signed_at,
+        "source": ", ".join(filter(None, (source.name, source.commit, source.visibility))),
+        "license": source.license,
+        "rights": ", ".join(terms),
+        "review_policy": manifest.review_policy,
+        "contamination": manifest.contamination,
+    }
+    return {name: claim for name, claim in claims.items() if claim}

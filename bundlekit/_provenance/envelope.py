@@ -1,0 +1,124 @@
+"""Every decision about trust, with no I/O and no clock.
+
+Invariants:
+- Nothing is parsed as a statement until its signatures have been judged, and nothing as a listing until its
+  hash has matched the statement.
+- A key counts only if the caller supplied it. Nothing in a bundle, the signing time included, adds to trust.
+- An `Envelope` has `signed` only if no finding is an error.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from bundlekit._core.causes import text_change
+from bundlekit._core.codes import envelope as codes
+from bundlekit._core.errors import Refusal
+from bundlekit._core.findings import Finding, has_error
+from bundlekit._core.limits import Limits
+from bundlekit._core.listing import Listing, content_root, parse_listing
+from bundlekit._core.names import LISTING, SIGNATURE, STATEMENT
+from bundlekit._core.report import Signer
+from bundlekit._provenance.dsse import Dsse, parse_dsse
+from bundlekit._provenance.statement import Statement, parse_statement
+from bundlekit._provenance.trust import TrustedKey
+
+
+@dataclass(frozen=True)
+class Trust:
+    """With no keys, an envelope is checked for consistency alone, and says so."""
+
+    keys: Sequence[TrustedKey]
+    now: datetime
+
+
+@dataclass(frozen=True)
+class Signed:
+    statement: Statement
+    listing: Listing
+
+
+@dataclass
+class Envelope:
+    findings: list[Finding] = field(default_factory=list)
+    signers: list[Signer] = field(default_factory=list)
+    signed: Signed | None = None
+
+
+def open_envelope(documents: Mapping[str, bytes], trust: Trust, limits: Limits) -> Envelope:
+    envelope = Envelope(_absences(documents))
+    if envelope.findings:
+        return envelope
+    try:
+        dsse = read_signatures(documents[SIGNATURE], limits, SIGNATURE)
+        envelope.signers, envelope.findings = judge_signers(dsse, trust, SIGNATURE)
+        if dsse.payload != documents[STATEMENT]:
+            change = text_change(documents[STATEMENT], hashlib.sha256(dsse.payload).hexdigest())
+            raise Refusal(codes.SIGNATURE_INVALID.at(STATEMENT, change or "It is not the statement that was signed."))
+        if not has_error(envelope.findings):
+            statement = parse_statement(dsse.payload, limits)
+            envelope.signed = Signed(statement, _listing_of(statement, documents[LISTING], limits))
+    except Refusal as refusal:
+        envelope.findings.append(refusal.finding)
+    return envelope
+
+
+def read_signatures(document: bytes, limits: Limits, path: str) -> Dsse:
+    try:
+        dsse = parse_dsse(document, limits, path)
+    except ValueError as error:
+        raise Refusal(codes.SIGNATURE_INVALID.at(path, f"It is not a DSSE envelope. {error}.")) from None
+    if not dsse.signatures:
+        raise Refusal(codes.SIGNATURE_MISSING.at(path, "It holds no signature."))
+    return dsse
+
+
+def judge_signers(dsse: Dsse, trust: Trust, path: str) -> tuple[list[Signer], list[Finding]]:
+    """The trusted keys that signed. There is an error if there are none."""
+    claimed = ", ".join(keyid[:80] or "a key with no id" for keyid in dsse.keyids())
+    if not trust.keys:
+        return [], [codes.SIGNATURE_UNCHECKED.at(path, f"No trusted key was given. It claims to be from {claimed}.")]
+    signers: dict[str, Signer] = {}
+    problems = {}
+    for trusted in trust.keys:
+        keyid = trusted.key.keyid
+        who = f"{trusted.name} ({keyid})"
+        if not dsse.is_signed_by(trusted.key):
+            if keyid in dsse.keyids():
+                problems[keyid] = codes.SIGNATURE_INVALID, f"The signature in the name of {who} does not verify."
+        elif lapse := trusted.lapse(trust.now):
+            problems[keyid] = codes.SIGNATURE_EXPIRED, f"The key of {who} {lapse}."
+        else:
+            signers.setdefault(keyid, Signer(keyid, trusted.name))
+    if not signers and not problems:
+        return [], [codes.SIGNATURE_UNTRUSTED.at(path, f"It is signed by {claimed}, which you do not trust.")]
+    findings = [
+        code.at(path, message, severity="warning" if signers else "error")
+        for keyid, (code, message) in problems.items()
+        if keyid not in signers
+    ]
+    return list(signers.values()), findings
+
+
+def _absences(documents: Mapping[str, bytes]) -> list[Finding]:
+    if not {LISTING, STATEMENT, SIGNATURE} & documents.keys():
+        return [
+            codes.PROVENANCE_MISSING.at("", f"It is not signed: there is no {LISTING}, {STATEMENT} or {SIGNATURE}.")
+        ]
+    needed = {
+        LISTING: codes.PROVENANCE_MISSING,
+        STATEMENT: codes.PROVENANCE_MISSING,
+        SIGNATURE: codes.SIGNATURE_MISSING,
+    }
+    return [
+        code.at(name, "It is absent, or is not a plain file.") for name, code in needed.items() if name not in documents
+    ]
+
+
+def _listing_of(statement: Statement, document: bytes, limits: Limits) -> Listing:
+    signed_root = statement.subject[0].digest.sha256
+    if content_root(document) != signed_root:
+        change = text_change(document, signed_root)
+        raise Refusal(codes.PROVENANCE_MISMATCH.at(LISTING, change or "It is not the listing that was signed."))
+    return parse_listing(document, limits)

@@ -1,0 +1,136 @@
+"""A report as people read it: the verdict, the signer, what was checked, what was not, then the findings."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from click import style
+
+from bundlekit._core.findings import Code, Finding
+from bundlekit._core.report import Check, Report
+from bundlekit._core.units import counted
+from bundlekit._render.text import printable
+
+COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "error": "red", "warning": "yellow", "note": "cyan"}
+
+_MARKS = {
+    "pass": style("ok  ", fg="green"),
+    "fail": style("FAIL", fg="red", bold=True),
+    "skipped": style("--  ", dim=True),
+}
+_INDENT = " " * 9
+_MAX_MINOR_PATHS = 8
+_MAX_CLAIM = 160
+
+
+def render(report: Report, width: int = 100) -> str:
+    """Text with colour codes, which `click.echo` drops where they do not belong."""
+    sections = [_codes(report.codes, width)] if report.codes is not None else _sections(report, width)
+    return "\n\n".join(text for section in sections if (text := "\n".join(section)))
+
+
+def wrapped(text: str, indent: str, width: int) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
+    yield _heading(report)
+    done = [check for check in report.checks if check.status != "skipped"]
+    yield _checks("Checked", done)
+    yield _checks("Not checked", [check for check in report.checks if check.status == "skipped"])
+    yield _attested(report.attested or {})
+    if report.overlap is not None:
+        from bundlekit._render.overlap import overlap_lines
+
+        yield overlap_lines(report, width)
+    yield from _findings(report.findings, width)
+    if len(report.findings) > 3:
+        yield [_verdict(report) + "  " + _tally(report.findings)]
+
+
+def _verdict(report: Report) -> str:
+    caveat = report.headline.removeprefix(report.verdict)
+    return style(report.verdict.upper(), fg=COLOURS[report.verdict], bold=True) + style(printable(caveat), bold=True)
+
+
+def _heading(report: Report) -> Iterator[str]:
+    bundle = report.bundle
+    about = " ".join(filter(None, (bundle.name, bundle.format and f"({bundle.format})"))) if bundle else ""
+    yield f"{_verdict(report)}  {printable(about)}".rstrip()
+    rows = [("signer" if bundle else "key", f"{signer.name}  {signer.keyid}") for signer in report.signers or ()]
+    if report.content_root and report.tree_hash:
+        rows += [("content root", report.content_root), ("tree hash", report.tree_hash)]
+    elif bundle and bundle.id:
+        rows.append(("id", bundle.id))
+    rows += [("wrote", path) for path in report.written or ()]
+    for each in report.deliveries or ():
+        signed_by = "".join(f"; signed by {signer.name}" for signer in each.signers)
+        rows.append((printable(each.path), each.headline + signed_by))
+    yield from _table(rows)
+    if report.verdict != "pass" and report.command in ("sign", "pack", "unpack") and not report.written:
+        yield "  Nothing was written."
+
+
+def _checks(title: str, checks: list[Check]) -> Iterator[str]:
+    if checks:
+        yield style(title, bold=True)
+    for check in checks:
+        yield f"  {_MARKS[check.status]} {printable(check.name):<11} {printable(check.detail)}".rstrip()
+
+
+def _attested(claims: dict[str, str]) -> Iterator[str]:
+    if claims:
+        yield style("Attested", bold=True) + " (the signer's word; the bytes cannot show it)"
+    rows = [
+        (name.replace("_", " "), textwrap.shorten(claim, _MAX_CLAIM, placeholder="..."))
+        for name, claim in claims.items()
+    ]
+    yield from _table(rows)
+
+
+def _table(rows: list[tuple[str, str]]) -> Iterator[str]:
+    column = max((len(label) for label, _ in rows), default=0)
+    return (f"  {style(label.ljust(column), dim=True)}  {printable(value)}" for label, value in rows)
+
+
+def _findings(findings: list[Finding], width: int) -> Iterator[list[str]]:
+    """A block for each kind of finding and remedy. Every error's path is named; lesser ones are cut short."""
+    blocks: dict[tuple[str, str, str], dict[str, list[str]]] = {}
+    for finding in findings:
+        block = blocks.setdefault((finding.severity, finding.code, finding.hint), {})
+        block.setdefault(finding.message, []).append(finding.path)
+    for (severity, code, hint), messages in blocks.items():
+        label = f"{style(severity.ljust(8), fg=COLOURS[severity], bold=True)} {code}"
+        room = total = sum(map(len, messages.values()))
+        if severity != "error":
+            room = min(room, _MAX_MINOR_PATHS)
+        lines, hidden = [], total - room
+        for message, paths in messages.items():
+            if room > 0:
+                lines += [f"{label}  {style(printable(path), bold=True)}" for path in paths[:room]]
+                lines += wrapped(message, _INDENT, width)
+            room -= len(paths)
+        if hidden:
+            lines.append(f"{_INDENT}And {hidden:,} more, which --json lists.")
+        yield lines + [style(line, dim=True) for line in wrapped(hint, _INDENT, width)]
+
+
+def _tally(findings: list[Finding]) -> str:
+    severities = [finding.severity for finding in findings]
+    return ", ".join(counted(severities.count(severity), severity) for severity in dict.fromkeys(severities))
+
+
+def _codes(codes: list[Code], width: int) -> Iterator[str]:
+    for number, code in enumerate(codes):
+        if number:
+            yield ""
+        effect = ", and the verdict is at best incomplete" * code.incomplete
+        yield f"{style(code.code, bold=True)}  ({style(code.severity, fg=COLOURS[code.severity])}{effect})"
+        yield from wrapped(code.meaning, "  ", width)
+        yield from wrapped(f"What to do: {code.remedy}", "  ", width)
