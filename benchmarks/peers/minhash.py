@@ -1,10 +1,12 @@
-"""MinHash signatures of Parquet shards: `minhash.py datasketch|rensa SHARD...`. Prints how many it made.
+"""MinHash signatures of Parquet shards: `minhash.py PEER SHARD...`. Prints how many it made.
 
 Only the signatures are made. Indexing and querying them, which a real scan also needs, cost the peers nothing here.
 """
 
 import sys
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pyarrow.parquet as pq
 
@@ -24,11 +26,11 @@ def shingles(text: str) -> Iterator[bytes]:
     return map(b" ".join, zip(*(words[start:] for start in range(SHINGLE_WORDS)), strict=False))
 
 
-def with_datasketch(shards: list[str]) -> int:
+def with_datasketch(shards: list[str], hashfunc: Callable[[bytes], int] | None = None) -> int:
     from datasketch import MinHash
 
     documents = (set(shingles(text)) for batch in batches(shards) for text in batch)
-    return sum(1 for _ in MinHash.generator(documents, num_perm=PERMUTATIONS))
+    return sum(1 for _ in MinHash.generator(documents, num_perm=PERMUTATIONS, hashfunc=hashfunc))
 
 
 def with_rensa(shards: list[str]) -> int:
@@ -40,5 +42,11 @@ def with_rensa(shards: list[str]) -> int:
     )
 
 
+PEERS: dict[str, Callable[[list[str]], int]] = {
+    "datasketch": with_datasketch,
+    "datasketch-crc32": partial(with_datasketch, hashfunc=zlib.crc32),
+    "rensa": with_rensa,
+}
+
 if __name__ == "__main__":
-    print({"datasketch": with_datasketch, "rensa": with_rensa}[sys.argv[1]](sys.argv[2:]))
+    print(PEERS[sys.argv[1]](sys.argv[2:]))

@@ -32,11 +32,12 @@ def parquet(settings: Settings) -> Section:
     corpus = SMALL if settings.quick else LARGE
     shards = files_under(corpus.parquet())
     text, query = _text_in(shards), _query(settings.scratch)
-    sample = shards[: 1 if settings.quick else len(shards) // 4]
-    figures = ours, datasketch, rensa, decode = race(
+    sample = shards[: 1 if settings.quick else len(shards) // 6]
+    figures = ours, datasketch, tuned, rensa, decode = race(
         [
             _scan(query, corpus.parquet(), text),
             _peer("datasketch", ["minhash.py", "datasketch"], sample, _text_in(sample)),
+            _peer("datasketch with CRC-32", ["minhash.py", "datasketch-crc32"], sample, _text_in(sample)),
             _peer("rensa", ["minhash.py", "rensa"], shards, text),
             _peer("decoding alone", ["decode.py"], shards, text),
         ],
@@ -44,6 +45,7 @@ def parquet(settings: Settings) -> Section:
     )
     results = [
         speedup(ours, datasketch, "cpu", at_least=30),
+        speedup(ours, tuned, "cpu", at_least=30),
         speedup(ours, rensa, "cpu", at_least=7),
         speedup(ours, decode, "cpu"),
         peak_memory(ours, under_mb=300),

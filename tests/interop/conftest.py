@@ -1,0 +1,38 @@
+import os
+import shutil
+
+import pytest
+
+from tests.interop.support import bundlekit, write_example
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failing_on_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failing_on_a_skip_in_ci((yield))
+
+
+def _failing_on_a_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"CI is set, so this may not be skipped. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def signed_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("signed")
+    write_example(folder / "example")
+    bundlekit("keygen", "vendor", "--no-passphrase", cwd=folder)
+    bundlekit("sign", "example", "--key", "vendor", cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def desk(signed_once, tmp_path):
+    """A folder to work in, holding the signed `example/` and the key `vendor`."""
+    return shutil.copytree(signed_once, tmp_path / "desk", symlinks=True)
