@@ -26,7 +26,8 @@ def tiny_tree() -> Path:
 
 def _write_bundle(folder: Path, packages: Sequence[Package]) -> None:
     for package in unpack_all(packages):
-        shutil.copytree(package, folder / package.name)
+        # Signing leaves Finder's litter out, and the peers must check the same files.
+        shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns(".DS_Store"))
     manifest = {
         "format": "files/1",
         "id": folder.name,
