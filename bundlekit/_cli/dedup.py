@@ -1,0 +1,55 @@
+import os
+from typing import Any
+
+import click
+
+import bundlekit
+from bundlekit._cli import options
+from bundlekit._core.limits import SUBJECTS
+
+
+class _Command(click.Command):
+    """Lets one `--against` take every path that follows it, as a shell's `shards/*.parquet` needs."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        among_corpora = False
+        for argument in args:
+            if argument.startswith("-"):
+                among_corpora = argument.partition("=")[0] == "--against"
+            elif among_corpora and spread[-1] != "--against":
+                spread.append("--against")
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+@click.command("dedup", cls=_Command, options_metavar="")
+@click.argument("paths", metavar="PATH... --against CORPUS... [OPTIONS]", nargs=-1, type=options.PATH)
+@click.option(
+    "--against",
+    multiple=True,
+    required=True,
+    type=options.PATH,
+    metavar="CORPUS...",
+    help="Source folders, JSONL (plain, gzip, zstd) or Parquet files, or folders of them.",
+)
+@click.option("--text-field", metavar="NAME", help="Scan this field alone. [default: every string field]")
+@click.option("--id-field", metavar="NAME", help="The field that names a row. [default: id, path or the like]")
+@options.jobs_option
+@options.reporting
+@options.limit_options(tuple(SUBJECTS))
+def command(**given: Any) -> "bundlekit.Report":
+    """Look for a bundle's files in a training corpus.
+
+    PATH is a bundle or any folder. Exact copies, near copies and parts are found, also inside larger documents.
+    A corpus that cannot be read in full is incomplete, never a pass.
+
+    \b
+    Example:
+      bundlekit dedup task.tar.zst --against corpus/
+    """
+    if not given["paths"]:
+        raise click.UsageError("Give the bundle or folder to check, before --against.")
+    # NumPy's BLAS is never used, but its idle threads spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    return bundlekit.dedup(**given)

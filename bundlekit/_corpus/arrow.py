@@ -1,0 +1,91 @@
+"""Arrow record batches to batches of documents. Plain string columns are scanned where they lie."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from bundlekit._corpus import fields
+from bundlekit._corpus.model import Batch, Origin, Reading, Table
+
+_NARROW = (pa.string(), pa.binary())
+_WIDE = (pa.large_string(), pa.large_binary())
+_VIEWS = (pa.string_view(), pa.binary_view())
+
+
+def leaf_types(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+    """The dotted name and the type of each innermost field."""
+    if isinstance(kind, pa.BaseExtensionType):
+        yield from leaf_types(name, kind.storage_type)
+    elif pa.types.is_struct(kind):
+        for field in kind:
+            yield from leaf_types(f"{name}.{field.name}", field.type)
+    elif pa.types.is_map(kind):
+        yield from leaf_types(f"{name}.key", kind.key_type)
+        yield from leaf_types(f"{name}.value", kind.item_type)
+    elif hasattr(kind, "value_type"):
+        yield from leaf_types(name, kind.value_type)
+    else:
+        yield name, kind
+
+
+def holds_strings(kind: pa.DataType) -> bool:
+    return kind in (*_NARROW, *_WIDE, *_VIEWS)
+
+
+def arrow_batches(records: pa.RecordBatch, first_row: int, table: Table, reading: Reading) -> Iterator[Batch]:
+    for column_name, column in zip(records.schema.names, records.columns, strict=True):
+        for name, strings in _string_leaves(column_name, column):
+            _, offsets, data = strings.buffers()
+            if data and fields.is_scanned(name, reading):
+                bounds = np.frombuffer(
+                    offsets, np.int64 if strings.type in _WIDE else np.int32, strings.offset + len(strings) + 1
+                )
+                origin = partial(_origin, records, first_row, name, table, reading)
+                yield Batch(memoryview(data), bounds[strings.offset :].astype(np.int64), origin, table, name)
+
+
+def _string_leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    """For each string field inside `array`, an array as long as it. The strings of a list are joined."""
+    if array.type in _NARROW or array.type in _WIDE:
+        yield name, array
+    elif not any(holds_strings(kind) for _, kind in leaf_types(name, array.type)):
+        return
+    elif array.type in _VIEWS:
+        yield name, array.cast(pa.large_binary())
+    elif isinstance(array, pa.ExtensionArray):
+        yield from _string_leaves(name, array.storage)
+    elif isinstance(array, pa.DictionaryArray):
+        yield from _string_leaves(name, array.dictionary_decode())
+    elif isinstance(array, pa.StructArray):
+        for field, child in zip(array.type, array.flatten(), strict=True):
+            yield from _string_leaves(f"{name}.{field.name}", child)
+    else:
+        yield from _joined_leaves(name, array)
+
+
+def _joined_leaves(name: str, lists: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    import pyarrow.compute as pc
+
+    if isinstance(lists, pa.ListArray | pa.LargeListArray):
+        offsets, items = lists.offsets, lists.values
+    else:
+        offsets, items = np.cumsum([0, *lists.value_lengths().fill_null(0).to_numpy()]), lists.flatten()
+    for leaf_name, strings in _string_leaves(name, items):
+        # One null would make the whole list's text null.
+        filled = strings.cast(pa.large_binary()).fill_null(b"")
+        yield leaf_name, pc.binary_join(pa.LargeListArray.from_arrays(offsets, filled), pa.scalar(b"\n", filled.type))
+
+
+def _origin(records: pa.RecordBatch, first_row: int, field: str, table: Table, reading: Reading, row: int) -> Origin:
+    names = records.schema.names
+    wanted = fields.id_field(names, reading) or ""
+    identity = None
+    if (name := next((name for name in names if fields.within(wanted, name)), None)) is not None:
+        cell = records.column(names.index(name))[row]
+        try:
+            identity = fields.id_in({name: cell.as_py()}, wanted.split("."))
+        except UnicodeDecodeError as error:
+            identity = fields.id_in(error.object, [])
+    return Origin(table.source, first_row + row, field, identity)

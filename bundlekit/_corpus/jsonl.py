@@ -1,0 +1,91 @@
+"""JSON lines. A row is a line that is not blank, and a bad one never costs the others."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import IO
+
+import numpy as np
+
+from bundlekit._container.decompress import CHUNK
+from bundlekit._core.limits import Limits, enforce
+from bundlekit._corpus import fields, json_rows
+from bundlekit._corpus.model import BAD_ROWS_NAMED, Batch, Origin, Reading, Table
+from bundlekit._fingerprint import backend
+from bundlekit._fingerprint.reference import Indexes
+
+_MAX_NAME = 1024
+
+
+def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
+    for lines in _whole_lines(chunks, reading.limits):
+        columns, packed_starts, packed_bad_rows = _split(lines)
+        starts, bad_rows = _numbers(packed_starts), _numbers(packed_bad_rows)
+        first_row = table.rows
+        table.rows += len(starts)
+        table.bad_rows += len(bad_rows)
+        table.first_bad_rows += (first_row + bad_rows[: BAD_ROWS_NAMED - len(table.first_bad_rows)]).tolist()
+        names = _names(columns)
+        fields.record_names(table.names, names[1:], reading)
+        for name, (_, _, data, offsets, rows) in zip(names, columns, strict=True):
+            if data and fields.is_scanned(name, reading):
+                origin = partial(_origin, Origin(table.source, first_row, name), lines, starts, rows, reading)
+                yield Batch(memoryview(data), _numbers(offsets), origin, table, name)
+
+
+def lines_starting_in(file: IO[bytes], span: range) -> Iterator[bytes]:
+    """The bytes of every line that starts within `span`."""
+    file.seek(max(0, span.start - 1))
+    while span.start and file.tell() < span.stop and file.readline(CHUNK)[-1:] not in (b"\n", b""):
+        pass
+    chunk = b"\n"
+    while (left := span.stop - file.tell()) > 0 or not chunk.endswith(b"\n"):
+        if not (chunk := file.read(min(left, CHUNK)) if left > 0 else file.readline(CHUNK)):
+            return
+        yield chunk
+
+
+def _whole_lines(chunks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
+    pending: list[bytes | memoryview] = []
+    size = 0
+    for chunk in chunks:
+        end = chunk.rfind(b"\n") + 1
+        enforce(limits, "max_line_size", size + (chunk.find(b"\n") if end else len(chunk)))
+        if len(chunk) > limits.max_line_size:
+            enforce(limits, "max_line_size", max(map(len, chunk.split(b"\n"))))
+        if end:
+            lines = b"".join([*pending, memoryview(chunk)[:end]])
+            pending, size = [], 0
+            yield lines
+        pending.append(chunk[end:])
+        size += len(chunk) - end
+    lines, pending = b"".join(pending), []
+    yield lines
+
+
+def _split(lines: bytes) -> json_rows.Split:
+    if backend.backend_name() != "c":
+        return json_rows.split(lines)
+    from bundlekit._corpus import _columns
+
+    return _columns.split(lines)
+
+
+def _names(columns: list[json_rows.Column]) -> list[str]:
+    names = [fields.WHOLE_ROW]
+    for parent, key, *_ in columns[1:]:
+        name = key.decode(errors="backslashreplace")
+        names.append((f"{names[parent]}.{name}" if parent else name)[:_MAX_NAME])
+    return names
+
+
+def _origin(first: Origin, lines: bytes, starts: Indexes, rows: bytes, reading: Reading, document: int) -> Origin:
+    row = int(_numbers(rows)[document])
+    end = starts[row + 1] if row + 1 < len(starts) else len(lines)
+    value = json_rows.first_value(lines[starts[row] : end])
+    name = fields.id_field(value if isinstance(value, dict) else (), reading)
+    identity = fields.id_in(value, name.split(".")) if name else None
+    return Origin(first.source, (first.row or 0) + row, first.field, identity)
+
+
+def _numbers(packed: bytes) -> Indexes:
+    return np.frombuffer(packed, np.int64)

@@ -1,0 +1,117 @@
+"""Finding a corpus's files, and cutting the work into shards. The cuts never depend on the number of jobs."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from bundlekit._core.litter import is_litter
+from bundlekit._corpus import formats
+from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
+
+SHARD_SIZE = 16 << 20
+_SHARD_FILES = 2000
+_MAX_PARTS = 256
+_LITTER_STARTS = ("._", ".DS_Store", "Thumbs.db", "Icon\r")
+
+
+class Corpus(msgspec.Struct):
+    """One file or folder that was given. `links` has the target of each symbolic link, by name."""
+
+    path: str
+    is_folder: bool
+    sources: list[Source] = []
+    links: dict[str, str] = {}
+    unread: list[Unread] = []
+
+
+def find_corpus(path: str) -> Corpus:
+    corpus = Corpus(path, os.path.isdir(path))
+    if corpus.is_folder:
+        _walk(corpus)
+    else:
+        _add_file(corpus, os.path.basename(path), path)
+    return corpus
+
+
+def shards_of(corpus: Corpus) -> Iterator[Shard]:
+    group: list[Source] = []
+    size = 0
+    for source in corpus.sources:
+        parts = _parts(source) if source.size > SHARD_SIZE // 4 else []
+        if group and (parts or size + source.size > SHARD_SIZE or len(group) == _SHARD_FILES):
+            yield Shard(tuple(group), size)
+            group, size = [], 0
+        yield from parts
+        if not parts:
+            group.append(source)
+            size += source.size
+    if group:
+        yield Shard(tuple(group), size)
+
+
+def _parts(source: Source) -> list[Shard]:
+    # Whatever is wrong with the file is met again, and reported, when it is read whole.
+    with suppress(OSError, Unreadable), open(source.path, "rb") as file:
+        head = file.read(4)
+        if head == formats.PARQUET_MAGIC:
+            from bundlekit._corpus.parquet import parquet_parts
+
+            return parquet_parts(source, SHARD_SIZE, _MAX_PARTS)
+        if formats.is_jsonl_name(source.name) and head.startswith((b'{"', b"\xef\xbb\xbf{")):
+            step = max(SHARD_SIZE, source.size // _MAX_PARTS)
+            spans = [range(start, min(start + step, source.size)) for start in range(0, source.size, step)]
+            return [Shard((source,), len(span), span, None) for span in spans]
+    return []
+
+
+def _walk(corpus: Corpus) -> None:
+    """Links are followed, since download caches are made of them, but no folder is read twice."""
+    visited: set[tuple[int, int]] = set()
+    folders, linked = [("", corpus.path)], list[tuple[str, str]]()
+    while folders or linked:
+        prefix, path = (folders or linked).pop()
+        try:
+            status = os.stat(path)
+            if (status.st_dev, status.st_ino) in visited:
+                continue
+            visited.add((status.st_dev, status.st_ino))
+            with os.scandir(path) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            _skip(corpus, prefix.rstrip("/") or ".", path, f"The folder cannot be listed: {error.strerror}.")
+            continue
+        for entry in entries:
+            name, is_link = prefix + entry.name, entry.is_symlink()
+            if is_link:
+                corpus.links[name] = os.readlink(entry.path)
+            if not (os.path.isdir(entry.path) if is_link else entry.is_dir()):
+                _add_file(corpus, name, entry.path)
+            elif entry.name != ".git":
+                (linked if is_link else folders).append((name + "/", entry.path))
+    corpus.sources.sort(key=lambda source: source.name)
+
+
+def _add_file(corpus: Corpus, name: str, path: str) -> None:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            _skip(corpus, name, path, "It is a pipe, a socket or a device, and only regular files are read.")
+        elif not _is_litter(name, path):
+            corpus.sources.append(Source(corpus.path, name, path, status.st_size))
+    except OSError as error:
+        what = "The link leads nowhere" if name in corpus.links else "It cannot be opened"
+        _skip(corpus, name, path, f"{what}: {error.strerror}.")
+
+
+def _is_litter(name: str, path: str) -> bool:
+    if not name.rpartition("/")[2].startswith(_LITTER_STARTS):
+        return False
+    with open(path, "rb") as file:
+        return is_litter(name, file.read(16))
+
+
+def _skip(corpus: Corpus, name: str, path: str, reason: str) -> None:
+    corpus.unread.append(Unread(Source(corpus.path, name, path, 0), reason))

@@ -1,0 +1,102 @@
+"""Scanning one shard: a pure function, whose arguments and small result can be pickled."""
+
+from collections import Counter
+from itertools import groupby
+from operator import itemgetter
+
+import msgspec
+import numpy as np
+from blake3 import blake3
+
+from bundlekit._corpus.fields import record_scan
+from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard
+from bundlekit._corpus.reader import ShardReader
+from bundlekit._dedup.query import Query
+from bundlekit._dedup.rules import DOCUMENTS_KEPT
+from bundlekit._fingerprint.postings import Numbers
+from bundlekit._fingerprint.reference import Indexes
+from bundlekit._fingerprint.scoring import fingerprint, new_scorer
+
+
+class Sighting(msgspec.Struct, frozen=True):
+    """A document that matches a target.
+
+    `shared` has the places, in the query's postings, of all its fingerprints that are there. An exact copy has None.
+    """
+
+    origin: Origin
+    hits: int = 0
+    shared: Numbers | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.shared is None
+
+
+class Sightings(msgspec.Struct):
+    """For each target, its best documents; how many had enough hits; and how many were exact copies."""
+
+    best: dict[int, list[Sighting]] = {}
+    similar: Counter[int] = msgspec.field(default_factory=Counter)
+    exact: Counter[int] = msgspec.field(default_factory=Counter)
+
+    def add(self, target: int, sighting: Sighting) -> None:
+        best = self.best.setdefault(target, [])
+        if len(best) == DOCUMENTS_KEPT and _rank(sighting) >= _rank(best[-1]):
+            return
+        # The sort is stable, so of equal documents the earlier stays. A document is listed once, at its best.
+        distinct: dict[Origin, Sighting] = {}
+        for candidate in sorted([*best, sighting], key=_rank):
+            distinct.setdefault(candidate.origin, candidate)
+        best[:] = list(distinct.values())[:DOCUMENTS_KEPT]
+
+
+class ShardResult(msgspec.Struct, frozen=True):
+    ledger: Ledger
+    sightings: Sightings
+
+
+def scan(query: Query, shard: Shard, reading: Reading, advance: Advance = lambda _: None) -> ShardResult:
+    reader, found = ShardReader(shard, reading, advance), Sightings()
+    scorer = new_scorer(query.postings, DOCUMENTS_KEPT)
+    sizes = np.array([*sorted(query.target_sizes), np.iinfo(np.int64).max])
+    for batch in reader.batches():
+        ranked, most_words = scorer.score(batch.data, batch.offsets)
+        record_scan(batch, most_words, reading)
+        if batch.table:
+            _add_exact_rows(found, query, batch, sizes)
+        _add_similar(found, query, batch, ranked)
+    ledger = reader.ledger
+    ledger.digests = [(source, digest) for source, digest in ledger.digests if digest in query.by_digest]
+    for source, digest in ledger.digests:
+        if (target := query.by_digest[digest]) is not None:
+            found.exact[target] += 1
+            found.add(target, Sighting(Origin(source)))
+    counts = scorer.document_counts()
+    found.similar.update({target: int(counts[target]) for target in np.flatnonzero(counts).tolist()})
+    return ShardResult(ledger, found)
+
+
+def _add_exact_rows(found: Sightings, query: Query, batch: Batch, sizes: Indexes) -> None:
+    """Only a document as long as some target is hashed."""
+    lengths = batch.offsets[1:] - batch.offsets[:-1]
+    for document in np.flatnonzero(sizes[sizes.searchsorted(lengths)] == lengths).tolist():
+        if (target := query.by_digest.get(blake3(_text(batch, document)).digest())) is not None:
+            found.exact[target] += 1
+            if found.exact[target] <= DOCUMENTS_KEPT:
+                found.add(target, Sighting(batch.origin(document)))
+
+
+def _add_similar(found: Sightings, query: Query, batch: Batch, ranked: Indexes) -> None:
+    for document, entries in groupby(ranked.tolist(), itemgetter(0)):
+        origin, shared = batch.origin(document), query.postings.find(fingerprint(_text(batch, document))[0])
+        for _, target, hits in entries:
+            found.add(target, Sighting(origin, hits, shared))
+
+
+def _text(batch: Batch, document: int) -> memoryview:
+    return batch.data[batch.offsets[document] : batch.offsets[document + 1]].cast("B")
+
+
+def _rank(sighting: Sighting) -> tuple[bool, int]:
+    return not sighting.is_exact, -sighting.hits

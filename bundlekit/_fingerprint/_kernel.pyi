@@ -1,0 +1,16 @@
+from typing_extensions import Buffer
+
+def fingerprint(text: Buffer, /) -> tuple[bytes, int]:
+    """The fingerprints as uint64, in order and with repeats, and the number of words."""
+
+def new_table(values: Buffer, group_of: Buffer, group_starts: Buffer, members: Buffer, needed: Buffer, /) -> object:
+    """A copy of the arrays of `Postings`, made ready for probing. Threads may share it."""
+
+def new_scorer(table: object, keep: int, /) -> object:
+    """The state of one scan, for one thread."""
+
+def score(scorer: object, data: Buffer, offsets: Buffer, /) -> tuple[bytes, int]:
+    """uint64 triples of document, target and hits, and the most words in a document. `offsets` are int64."""
+
+def document_counts(scorer: object, /) -> bytes:
+    """For each target, as uint64, how many documents had enough hits."""

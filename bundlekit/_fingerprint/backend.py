@@ -1,0 +1,15 @@
+"""Which implementation does the scanning. Cheap to import."""
+
+from functools import cache
+from importlib import import_module
+
+
+@cache
+def backend_name() -> str:
+    """Either "c", or "numpy" where the extensions were not built."""
+    try:
+        import_module("bundlekit._fingerprint._kernel")
+        import_module("bundlekit._corpus._columns")
+    except ImportError:
+        return "numpy"
+    return "c"

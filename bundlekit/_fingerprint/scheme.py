@@ -1,0 +1,24 @@
+"""The constants of formats/fingerprints-1.md. Stored files depend on every one, and fold.h and winnow.h repeat them."""
+
+SCHEME = "bundlekit-fingerprints/1"
+
+SHINGLE = 6
+WINDOW = 8
+SURE_RUN = SHINGLE + WINDOW - 1
+"""Two texts that share this many words in a row share a fingerprint."""
+
+MAX_WORD_LENGTH = 255
+WORD_MULTIPLIERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+SHINGLE_BASE = 0xD1342543DE82EF95
+
+PUNCTUATION = (
+    (0x0080, 0x00BF),
+    (0x2000, 0x2BFF),
+    (0x3000, 0x303F),
+    (0xFE00, 0xFE6F),
+    (0xFEFF, 0xFF65),
+    (0xFFE0, 0xFFFF),
+)
+IDEOGRAPHS = ((0x2E80, 0x2FFF), (0x3100, 0xA4CF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF))
+UNSPACED_LETTERS = ((0x0E00, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0xFF66, 0xFF9F))
+UNSPACED_STRIDE = 3

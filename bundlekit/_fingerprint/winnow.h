@@ -1,0 +1,173 @@
+/* Folded bytes to fingerprints (FP-8 to FP-13), in blocks that stay in the cache, with no branch per word. */
+
+#include "fold.h"
+
+enum { SHINGLE = 6, WINDOW = 8, SURE_RUN = SHINGLE + WINDOW - 1, MAX_WORD_LENGTH = 255 };
+enum { BLOCK = 8192, BLOCK_ROOM = BLOCK + 192, BLOCK_WORDS = BLOCK_ROOM / 2 + SURE_RUN };
+#define SHINGLE_BASE 0xD1342543DE82EF95ull
+
+typedef struct {
+    uint8_t folded[8 + BLOCK_ROOM]; /* The first 8 let a word's last 8 bytes be loaded whatever its length. */
+    uint32_t edges[BLOCK_ROOM + 64];
+    uint64_t words[BLOCK_WORDS], hashes[BLOCK_WORDS];
+} Scratch;
+
+/* Takes a text's fingerprints a block at a time. They may repeat, and the sink may overwrite them. */
+typedef void (*Sink)(void *context, uint64_t *fingerprints, size_t count);
+
+INLINE uint64_t load_eight(const uint8_t *at) {
+    uint64_t value;
+    memcpy(&value, at, 8);
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+    value = __builtin_bswap64(value);
+#endif
+    return value;
+}
+
+/* A bit for each of 64 folded bytes that is part of a word. */
+INLINE uint64_t word_bits(const uint8_t *at) {
+    uint64_t bits = 0;
+#ifdef HAVE_SSE2
+    for (int i = 0; i < 64; i += 16) {
+        __m128i gaps = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)(at + i)), _mm_setzero_si128());
+        bits |= (uint64_t)_mm_movemask_epi8(gaps) << i;
+    }
+    return ~bits;
+#else
+    for (int i = 0; i < 64; i += 8) {
+        uint64_t bytes = load_eight(at + i), low = 0x7F7F7F7F7F7F7F7Full;
+        bits |= (((((bytes & low) + low) | bytes) & ~low) * 0x0002040810204081ull >> 56) << i;
+    }
+    return bits;
+#endif
+}
+
+/* Where words start and end, in turn. 64 zeros must follow the text. */
+INLINE size_t find_edges(const uint8_t *folded, size_t size, uint32_t *edges) {
+    uint32_t *next = edges;
+    uint64_t carry = 0;
+    for (uint32_t base = 0; base <= size; base += 64) {
+        uint64_t bits = word_bits(folded + base), changes = bits ^ (bits << 1 | carry);
+        carry = bits >> 63;
+        uint32_t *out = next;
+        next += count_bits(changes);
+        /* Writing past the last edge is cheaper than a loop whose length cannot be predicted. */
+#define TAKE_EDGES(count) \
+    for (int i = 0; i < (count); i++, changes &= changes - 1) *out++ = base + lowest_bit(changes | 1ull << 63)
+        TAKE_EDGES(16);
+        while (changes) TAKE_EDGES(8);
+    }
+    return (size_t)(next - edges);
+}
+
+INLINE uint64_t stir(uint64_t value, uint64_t multiplier) {
+    value *= multiplier;
+    return value ^ value >> 32;
+}
+
+INLINE size_t hash_words(const uint8_t *folded, const uint32_t *edges, size_t edge_count, uint64_t *words) {
+    static const uint64_t HEAD[10] = {
+        0, 0xFF, 0xFFFF, 0xFFFFFF, 0xFFFFFFFF, 0xFFFFFFFFFF, 0xFFFFFFFFFFFF, 0xFFFFFFFFFFFFFF, ~0ull, ~0ull};
+    static const uint64_t TAIL[10] = {0, 0, 0, 0, 0, 0, 0, 0, 0, ~0ull};
+    size_t count = 0;
+    for (size_t i = 0; i < edge_count; i += 2) {
+        size_t start = edges[i], end = edges[i + 1], length = end - start, form = length < 9 ? length : 9;
+        uint64_t head = load_eight(folded + start);
+        uint64_t hash = stir(head & HEAD[form], 0x9E3779B97F4A7C15ull);
+        hash = stir(hash + (load_eight(folded + end - 8) & TAIL[form]), 0xBF58476D1CE4E5B9ull);
+        words[count] = stir(hash + (length < MAX_WORD_LENGTH ? length : MAX_WORD_LENGTH), 0x94D049BB133111EBull);
+        count += (uint8_t)head > '9';
+    }
+    return count;
+}
+
+/* Hashes are kept with the top bit flipped, since vector units compare signed numbers. */
+#define FLIP (1ull << 63)
+INLINE uint64_t lesser(uint64_t a, uint64_t b) { return (int64_t)a < (int64_t)b ? a : b; }
+
+INLINE size_t hash_shingles(const uint64_t *words, size_t count, uint64_t *hashes) {
+    uint64_t hash = 0, oldest = 1;
+    for (int i = 0; i < SHINGLE - 1; i++) hash = hash * SHINGLE_BASE + words[i], oldest *= SHINGLE_BASE;
+    oldest *= SHINGLE_BASE;
+    uint64_t leaving = 0;
+    for (size_t i = 0; i + SHINGLE <= count; i++) {
+        hash = hash * SHINGLE_BASE + (words[i + SHINGLE - 1] - leaving);
+        hashes[i] = hash ^ FLIP;
+        leaving = words[i] * oldest;
+    }
+    return count - SHINGLE + 1;
+}
+
+/* Replaces `hashes` by the least of each window, once for each run of windows that agree. */
+INLINE size_t keep_minima(uint64_t *hashes, size_t count, uint64_t *spare) {
+    for (size_t i = 0; i + 4 <= count; i++)
+        spare[i] = lesser(lesser(hashes[i], hashes[i + 1]), lesser(hashes[i + 2], hashes[i + 3]));
+    uint64_t previous = ~lesser(spare[0], spare[4]);
+    size_t kept = 0;
+    for (size_t i = 0; i + WINDOW <= count; i++) {
+        uint64_t least = lesser(spare[i], spare[i + 4]);
+        hashes[kept] = least ^ FLIP;
+        kept += least != previous;
+        previous = least;
+    }
+    return kept;
+}
+
+/* Moves a word that the block cut to the front. Only its two ends and its capped length matter. */
+INLINE size_t carry_word(uint8_t *folded, size_t start, size_t end) {
+    size_t length = end - start;
+    if (length <= MAX_WORD_LENGTH) {
+        memmove(folded, folded + start, length);
+        return length;
+    }
+    memmove(folded, folded + start, MAX_WORD_LENGTH - 8);
+    memmove(folded + MAX_WORD_LENGTH - 8, folded + end - 8, 8);
+    return MAX_WORD_LENGTH;
+}
+
+INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context) {
+    const uint8_t *end = text + size;
+    uint8_t *folded = scratch->folded + 8;
+    uint64_t *words = scratch->words, *hashes = scratch->hashes;
+    size_t total = 0, held = 0, carried = 0;
+    while (text < end) {
+        size_t filled = (size_t)(fold(&text, end, folded + carried, folded + BLOCK) - folded);
+        memset(folded + filled, 0, 64);
+        size_t edge_count = find_edges(folded, filled, scratch->edges);
+        int cut = text < end && folded[filled - 1];
+        edge_count -= 2 * cut;
+        size_t added = hash_words(folded, scratch->edges, edge_count, words + held);
+        carried = cut ? carry_word(folded, scratch->edges[edge_count], filled) : 0;
+        total += added, held += added;
+        if (held >= SURE_RUN) {
+            uint64_t last[SURE_RUN - 1];
+            memcpy(last, words + held - (SURE_RUN - 1), sizeof last);
+            sink(context, hashes, keep_minima(hashes, hash_shingles(words, held, hashes), words));
+            memcpy(words, last, sizeof last);
+            held = SURE_RUN - 1;
+        }
+    }
+    if (total >= SHINGLE && total < SURE_RUN) {
+        for (size_t i = hash_shingles(words, held, hashes); --i;) hashes[0] = lesser(hashes[0], hashes[i]);
+        hashes[0] ^= FLIP;
+        sink(context, hashes, 1);
+    }
+    return total;
+}
+
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(_MSC_VER) && !defined(BUNDLEKIT_PORTABLE)
+#define HAVE_AVX2
+__attribute__((target("avx2,bmi,bmi2,popcnt")))
+static size_t winnow_avx2(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context) {
+    return winnow_body(scratch, text, size, sink, context);
+}
+#endif
+
+/* Hands the fingerprints of a text to `sink`, and returns its number of words. */
+static size_t winnow(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context) {
+#ifdef HAVE_AVX2
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+        return winnow_avx2(scratch, text, size, sink, context);
+#endif
+    return winnow_body(scratch, text, size, sink, context);
+}

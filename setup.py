@@ -1,0 +1,31 @@
+"""The C extensions. They are optional: without a compiler, slower Python code gives the same results."""
+
+import sys
+from glob import glob
+
+from setuptools import Extension, setup
+
+
+def extension(name: str, source: str, headers: list[str]) -> Extension:
+    return Extension(
+        name,
+        [source],
+        depends=headers,
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        extra_compile_args=[] if sys.platform == "win32" else ["-O3"],
+        py_limited_api=True,
+        optional=True,
+    )
+
+
+setup(
+    ext_modules=[
+        extension(
+            "bundlekit._fingerprint._kernel",
+            "bundlekit/_fingerprint/kernel.c",
+            sorted(glob("bundlekit/_fingerprint/*.h")),
+        ),
+        extension("bundlekit._corpus._columns", "bundlekit/_corpus/columns.c", []),
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
