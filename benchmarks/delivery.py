@@ -29,7 +29,7 @@ class Delivery:
 
     def describe(self) -> str:
         return (
-            f"{self.files:,} files, {self.size / MB:.0f} MB; the archive is {self.archive.stat().st_size / MB:.0f} MB."
+            f"{self.files:,} files, {self.size / MB:.0f} MB; the archive is {self.archive.stat().st_size / MB:.1f} MB."
         )
 
 

@@ -70,6 +70,13 @@ class Figures:
     def memory(self) -> int:
         return max(run.memory for run in self.runs)
 
+    def scaled_to(self, size: int, start_up: "Figures") -> "Figures":
+        """What `size` bytes would cost at this sample's rate, with the start-up paid only once."""
+        factor = size / self.size
+        wall = start_up.wall + (self.wall - start_up.wall) * factor
+        cpu = start_up.cpu + (self.cpu - start_up.cpu) * factor
+        return Figures(self.name, size, [Cost(wall, cpu, self.memory)])
+
 
 def race(contenders: Sequence[Contender], rounds: int) -> list[Figures]:
     """Return each contender's figures, in the order given."""

@@ -37,7 +37,7 @@ class Section:
 
 
 def speedup(ours: Figures, peer: Figures, clock: Literal["wall", "cpu"], at_least: float | None = None) -> Result:
-    """How many times the peer's rate ours is. Rates let a slow peer run on a sample."""
+    """How many times the peer's rate ours is."""
     ratio = (ours.size / getattr(ours, clock)) / (peer.size / getattr(peer, clock))
     measure = f"Speed of {ours.name} over {peer.name}, {'per CPU-second' if clock == 'cpu' else 'wall time'}"
     if at_least is None:

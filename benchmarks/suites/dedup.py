@@ -33,24 +33,27 @@ def parquet(settings: Settings) -> Section:
     shards = files_under(corpus.parquet())
     text, query = _text_in(shards), _query(settings.scratch)
     sample = shards[: 1 if settings.quick else len(shards) // 6]
-    figures = ours, datasketch, tuned, rensa, decode = race(
+    figures = ours, datasketch, tuned, idle, rensa, decode = race(
         [
             _scan(query, corpus.parquet(), text),
             _peer("datasketch", ["minhash.py", "datasketch"], sample, _text_in(sample)),
             _peer("datasketch with CRC-32", ["minhash.py", "datasketch-crc32"], sample, _text_in(sample)),
+            _peer("datasketch's start-up", ["minhash.py", "datasketch"], [], Text(0, 0)),
             _peer("rensa", ["minhash.py", "rensa"], shards, text),
             _peer("decoding alone", ["decode.py"], shards, text),
         ],
         settings.rounds,
     )
     results = [
-        speedup(ours, datasketch, "cpu", at_least=30),
-        speedup(ours, tuned, "cpu", at_least=30),
+        speedup(ours, datasketch.scaled_to(text.size, idle), "cpu", at_least=30),
+        speedup(ours, tuned.scaled_to(text.size, idle), "cpu", at_least=30),
         speedup(ours, rensa, "cpu", at_least=7),
         speedup(ours, decode, "cpu"),
         peak_memory(ours, under_mb=300),
     ]
-    inputs = f"{_describe(query, corpus, text)} datasketch reads {len(sample)} of the shards."
+    inputs = (
+        f"{_describe(query, corpus, text)} datasketch reads {len(sample)} of the shards, and its time is scaled up."
+    )
     return Section("Dedup on Parquet", inputs, results, figures)
 
 
