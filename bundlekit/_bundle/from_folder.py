@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, Received, Request, Tally, size_limit_of, special_file
 from bundlekit._container.folder import Excluded, content_of, described, digest_files, walk
-from bundlekit._container.member import SMALL, Member, chunks_of, digest
+from bundlekit._container.member import Member, chunks_of, digest
 from bundlekit._core.atomic import STAGING_NAME
 from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import Limits, enforce
@@ -18,6 +18,8 @@ from bundlekit._core.names import ENVELOPE, MANIFEST, WITHHELD_FOLDER
 from bundlekit._core.progress import Meter
 from bundlekit._layout.manifest import Manifest, parse_manifest
 from bundlekit._layout.patterns import matcher
+
+_NEVER_LITTER = 64 << 20
 
 
 def receive_folder(root: Path, request: Request) -> Received:
@@ -65,42 +67,54 @@ def _read_tree(root: Path, request: Request, received: Received) -> None:
     if manifest and not signed:
         store = request.store_for(manifest.format)
 
-    entries, members, folders, tally = [], [], set(), Tally(request.limits)
-    for member in walk(root, _vendor_exclusions(manifest) if request.excluding else None):
-        if member.kind == "d":
-            tally.count_folder()
-            folders.add(member.name)
-        elif member.kind == "special":
-            received.findings.append(special_file(member.name))
-        else:
-            if member.name not in ENVELOPE:
-                tally.count_file(member.name, member.size)
-            if member.name in received.documents:
-                # The bytes that were parsed are the bytes that are hashed.
-                entries.append(digest(member.kind, member.name, received.documents[member.name], tree_hashing, store))
+    entries: list[Entry] = []
+    folders: set[str] = set()
+    excluded = _vendor_exclusions(manifest) if request.excluding else None
+
+    def files() -> Iterator[Member]:
+        tally = Tally(request.limits)
+        for member in walk(root, excluded):
+            name = member.name
+            if member.kind == "d":
+                tally.count_folder()
+                folders.add(name)
+            elif member.kind == "special":
+                received.findings.append(special_file(name))
             else:
-                members.append(member)
+                if name not in ENVELOPE:
+                    tally.count_file(name, member.size)
+                if name in received.documents:
+                    # The bytes that were parsed are the bytes that are hashed.
+                    entries.append(digest(member.kind, name, received.documents[name], tree_hashing, store))
+                else:
+                    yield member
+
+    members: Iterable[Member]
     if signed:
-        members = _worth_hashing(members, signed.listing, request.hash_later and not tree_hashing, entries)
-    meter = Meter(request.progress, "Hashing", sum(member.size for member in members))
-    entries += digest_files(root, members, tree_hashing, store, request.jobs, meter)
-    received.complete(entries, folders)
+        # The total is known, so hashing starts while the walk goes on.
+        members = _worth_hashing(files(), signed.listing, request.hash_later and not tree_hashing, entries)
+        total = signed.statement.predicate.bytes - len(received.documents.get(MANIFEST, b""))
+    else:
+        members = list(files())
+        total = sum(member.size for member in members)
+    hashed = list(
+        digest_files(root, members, tree_hashing, store, request.jobs, Meter(request.progress, "Hashing", total))
+    )
+    received.complete(entries + hashed, folders)
 
 
-def _worth_hashing(members: list[Member], listing: Listing, hash_later: bool, entries: list[Entry]) -> list[Member]:
+def _worth_hashing(
+    members: Iterable[Member], listing: Listing, hash_later: bool, entries: list[Entry]
+) -> Iterator[Member]:
     """The members that must be read. The others are added to `entries`."""
-    wanted, signed_sizes = [], {entry.size for entry in listing.values()}
+    signed_sizes = {entry.size for entry in listing.values() if entry.size > _NEVER_LITTER}
     for member in members:
         if member.size > _NEVER_LITTER and member.size not in signed_sizes:
             entries.append(Entry(member.kind, member.size, "", member.name))
         elif hash_later and member.kind != "l" and (same := listing.get(member.name)) and same.size == member.size:
             entries.append(Entry(member.kind, member.size, same.sha256, member.name))
         else:
-            wanted.append(member)
-    return wanted
-
-
-_NEVER_LITTER = 16 * SMALL
+            yield member
 
 
 def _manifest_if_any(documents: dict[str, bytes], limits: Limits) -> Manifest | None:

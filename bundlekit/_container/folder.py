@@ -2,12 +2,14 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
+from bundlekit._container.batch import BATCH_BYTES, COMPILED, FILE_COST, read_each
 from bundlekit._container.decompress import CHUNK
-from bundlekit._container.member import SMALL, Content, Member, MemberKind, digest
+from bundlekit._container.member import SMALL, Content, Member, MemberKind, digest, hash_together
 from bundlekit._core.listing import Entry
 from bundlekit._core.progress import Meter
 from bundlekit._core.store import Store
@@ -17,9 +19,7 @@ Excluded = Callable[[str], bool]
 """Given a path, with a final slash for a folder."""
 
 _FLAGS = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
-_FILE_COST = 8 << 10  # Opening a file takes about as long as hashing this much.
-_BATCH_COST = 4 << 20
-_WORTH_PROCESSES = 8  # batches
+_MOST_READERS = 2  # More would only hold more in memory: the thread that takes the contents is the limit.
 
 
 def walk(root: Path, excluded: Excluded | None = None) -> Iterator[Member]:
@@ -64,16 +64,21 @@ def content_of(location: str, kind: str, size: int) -> Content:
         os.close(descriptor)
 
 
+def with_contents(root: Path, members: Iterable[Member], jobs: int) -> Iterator[Member]:
+    """The members with what they now hold. Small ones are read and hashed ahead, by other threads."""
+    readers = min(jobs, _MOST_READERS) if COMPILED else 1
+    return chain.from_iterable(parallel_map(partial(_read_batch, str(root)), _batches(members), readers))
+
+
 def digest_files(
-    root: Path, members: list[Member], tree_hashing: bool, store: Store | None, jobs: int, meter: Meter
+    root: Path, members: Iterable[Member], tree_hashing: bool, store: Store | None, jobs: int, meter: Meter
 ) -> Iterator[Entry]:
-    batches = list(_batches(members))
-    if store or jobs == 1 or len(batches) < _WORTH_PROCESSES:
-        for member in members:
-            content = content_of(f"{root}/{member.name}", member.kind, member.size)
-            yield digest(member.kind, member.name, metered(content, meter), tree_hashing, store)
+    if store or jobs == 1:
+        for member in with_contents(root, members, jobs):
+            yield digest(member.kind, member.name, metered(member.content, meter), tree_hashing, store, member.sha256)
         return
-    for entries in parallel_map(partial(_digest_batch, str(root), tree_hashing), batches, jobs, processes=True):
+    work = partial(_digest_batch, str(root), tree_hashing)
+    for entries in parallel_map(work, _batches(members), jobs, processes=not COMPILED):
         meter.advance(sum(entry.size for entry in entries))
         yield from entries
 
@@ -92,19 +97,33 @@ def _chunks(location: str, limit: int) -> Iterator[bytes]:
             yield chunk
 
 
-def _batches(members: list[Member]) -> Iterator[list[tuple[str, str, int]]]:
-    batch: list[tuple[str, str, int]] = []
+def _batches(members: Iterable[Member]) -> Iterator[list[Member]]:
+    batch: list[Member] = []
     cost = 0
     for member in members:
-        batch.append((member.kind, member.name, member.size))
-        cost += member.size + _FILE_COST
-        if cost >= _BATCH_COST:
+        batch.append(member)
+        cost += member.size + FILE_COST
+        if cost >= BATCH_BYTES:
             yield batch
             batch, cost = [], 0
     yield batch
 
 
-def _digest_batch(root: str, tree_hashing: bool, batch: list[tuple[str, str, int]]) -> list[Entry]:
+def _read_batch(root: str, batch: list[Member]) -> list[Member]:
+    locations = [f"{root}/{member.name}" for member in batch]
+    contents = read_each(locations, [member.size if member.size <= SMALL else 0 for member in batch])
+    filled = []
+    for member, location, content in zip(batch, locations, contents, strict=True):
+        if member.kind == "d":
+            filled.append(member)
+        elif content is None or member.kind == "l":
+            filled.append(Member(member.kind, member.name, member.size, content_of(location, member.kind, member.size)))
+        else:
+            filled.append(Member(member.kind, member.name, member.size, content))
+    return hash_together(filled)
+
+
+def _digest_batch(root: str, tree_hashing: bool, batch: list[Member]) -> list[Entry]:
     return [
-        digest(kind, path, content_of(f"{root}/{path}", kind, size), tree_hashing, None) for kind, path, size in batch
+        digest(each.kind, each.name, each.content, tree_hashing, None, each.sha256) for each in _read_batch(root, batch)
     ]

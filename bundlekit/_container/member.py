@@ -7,7 +7,9 @@ from typing import Literal
 import msgspec
 from blake3 import blake3
 
+from bundlekit._container.batch import BATCH_BYTES, FILE_COST, sha256_each
 from bundlekit._core.causes import LFS_POINTER
+from bundlekit._core.errors import Refusal
 from bundlekit._core.listing import Entry
 from bundlekit._core.litter import LITTER_HEADS, is_litter
 from bundlekit._core.store import Store
@@ -29,6 +31,8 @@ class Member(msgspec.Struct, gc=False):
     name: str
     size: int = 0
     content: Content = b""
+    sha256: str = ""
+    """Of the content, if that has been hashed already."""
 
 
 def member_name(raw: bytes) -> str:
@@ -43,11 +47,36 @@ def chunks_of(content: Content) -> Iterable[bytes]:
     return (content,) if isinstance(content, bytes) else content
 
 
-def digest(kind: str, path: str, content: Content, tree_hashing: bool, store: Store | None) -> Entry:
-    """Read `content` once: hash it, and keep it in `store`."""
+def prehashed(members: Iterable[Member]) -> Iterator[Member]:
+    """The same members, a batch behind, with `sha256` set on the small ones. An error comes in its turn."""
+    batch: list[Member] = []
+    cost = 0
+    try:
+        for member in members:
+            batch.append(member)
+            cost += member.size + FILE_COST
+            if cost >= BATCH_BYTES or not isinstance(member.content, bytes):
+                ready, batch, cost = batch, [], 0
+                yield from hash_together(ready)
+    except Refusal:
+        yield from hash_together(batch)
+        raise
+    yield from hash_together(batch)
+
+
+def hash_together(members: list[Member]) -> list[Member]:
+    contents = [member.content if isinstance(member.content, bytes) else b"" for member in members]
+    for member, content, hexdigest in zip(members, contents, sha256_each(contents), strict=True):
+        if content is member.content:
+            member.sha256 = hexdigest
+    return members
+
+
+def digest(kind: str, path: str, content: Content, tree_hashing: bool, store: Store | None, known: str = "") -> Entry:
+    """Read `content` once: hash it, unless its SHA-256 is `known`, and keep it in `store`."""
     if not isinstance(content, bytes):
         return _digest_chunks(kind, path, content, tree_hashing, store)
-    entry = Entry(kind, len(content), sha256(content).hexdigest(), path)
+    entry = Entry(kind, len(content), known or sha256(content).hexdigest(), path)
     if tree_hashing:
         entry.blake3 = blake3(content).digest()
     if store:

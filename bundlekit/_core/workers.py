@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeVar
 
 from bundlekit._core.errors import BundlekitError, UsageError
@@ -27,15 +28,17 @@ def job_count(jobs: int | None) -> int:
 
 def parallel_map(work: Callable[[T], R], items: Iterable[T], jobs: int, *, processes: bool = False) -> Iterator[R]:
     """Like `map`, with only a few items in flight. Ask for `processes` when the work holds the GIL."""
-    if jobs == 1:
-        yield from map(work, items)
+    items = iter(items)
+    first = list(islice(items, 2))
+    if jobs == 1 or len(first) < 2:
+        yield from map(work, chain(first, items))
         return
     from concurrent.futures import BrokenExecutor
 
     pool = _pool(jobs, processes)
     pending: deque[Future[R]] = deque()
     try:
-        for item in items:
+        for item in chain(first, items):
             pending.append(pool.submit(work, item))
             if len(pending) > 4 * jobs:
                 yield pending.popleft().result()

@@ -1,0 +1,54 @@
+import hashlib
+import os
+import random
+
+import pytest
+
+from bundlekit._container import batch
+from bundlekit._container.folder import walk, with_contents
+from bundlekit._container.member import SMALL, Member, chunks_of, prehashed
+from bundlekit._core.codes.envelope import ARCHIVE_TRUNCATED
+from bundlekit._core.errors import Refusal
+
+
+@pytest.mark.parametrize("instructions", [None, *batch.INSTRUCTIONS])
+def test_every_length_hashes_as_hashlib_does(monkeypatch, instructions):
+    monkeypatch.setattr(batch, "INSTRUCTIONS", [instructions] if instructions else [])
+    chance = random.Random(1)
+    contents = [chance.randbytes(size) for size in [*range(300), *chance.sample(range(70_000), 40), 3 << 20]]
+    chance.shuffle(contents)
+    for count in (0, 1, 7, 16, 17, len(contents)):
+        some = contents[:count]
+        assert batch.sha256_each(some) == [hashlib.sha256(content).hexdigest() for content in some]
+
+
+@pytest.mark.skipif(not batch.COMPILED, reason="needs the C extension")
+def test_anything_irregular_is_left_to_the_caller(tmp_path):
+    (tmp_path / "file").write_bytes(b"abc")
+    (tmp_path / "link").symlink_to("file")
+    os.mkfifo(tmp_path / "fifo")
+    asked = [("file", 3), ("file", 2), ("file", 4), ("file", 0), ("link", 3), ("fifo", 3), ("absent", 0)]
+    contents = batch.read_each([str(tmp_path / name) for name, _ in asked], [size for _, size in asked])
+    assert list(contents) == [b"abc", *[None] * 6]
+
+
+@pytest.mark.parametrize("compiled", [False, batch.COMPILED])
+def test_a_folder_reads_the_same_with_and_without_the_extension(tmp_path, monkeypatch, compiled):
+    monkeypatch.setattr(batch, "COMPILED", compiled)
+    files = {"empty": b"", "small": b"abc", "large": bytes(SMALL + 1)}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "link").symlink_to("small")
+    read = {each.name: b"".join(chunks_of(each.content)) for each in with_contents(tmp_path, walk(tmp_path), 2)}
+    assert read == {**files, "link": b"small"}
+
+
+def test_members_before_a_refusal_still_arrive():
+    def members():
+        yield Member("f", "a", 1, b"a")
+        raise Refusal(ARCHIVE_TRUNCATED.at("", "cut"))
+
+    stream = prehashed(members())
+    assert next(stream).sha256 == hashlib.sha256(b"a").hexdigest()
+    with pytest.raises(Refusal):
+        next(stream)
