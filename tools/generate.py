@@ -9,6 +9,7 @@ import msgspec
 
 from bundlekit._cli.main import COMMANDS, cli
 from bundlekit._core.codes import CODES
+from bundlekit._core.findings import Code
 from bundlekit._core.report import Report
 from bundlekit._layout.manifest import Manifest
 from bundlekit._layout.task_manifest import TaskManifest
@@ -48,7 +49,7 @@ def findings_page() -> str:
     return "\n".join(lines) + "\n"
 
 
-def family_of(code) -> str:
+def family_of(code: Code) -> str:
     return code.code.partition(".")[0]
 
 
@@ -56,7 +57,7 @@ def cli_page() -> str:
     top = click.Context(cli, info_name="bundlekit", terminal_width=110, max_content_width=110)
     lines = [NOTICE, "# Commands", "", "```text", cli.get_help(top), "```"]
     for name in COMMANDS:
-        command = cli.get_command(top, name)
+        command = cli.get_command(top, name) or cli
         lines += ["", f"## {name}", "", "```text", command.get_help(click.Context(command, top, name)), "```"]
     return "\n".join(lines) + "\n"
 
