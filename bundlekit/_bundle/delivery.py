@@ -9,7 +9,7 @@ from bundlekit._bundle.predicate import statement_mismatches
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request
 from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding, has_error
+from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.listing import Listing, bundle_id, totals
 from bundlekit._core.names import LISTING, MANIFEST
 from bundlekit._core.report import BundleInfo, Check, Signer, judged
@@ -75,7 +75,7 @@ def check_delivery(path: Path, trust: Trust, request: Request) -> Delivery:
 
 def _info(received: Received, signed: Signed | None) -> BundleInfo:
     if signed is None:
-        return BundleInfo(received.name)
+        return BundleInfo(encodable(received.name))
     statement = signed.statement
     return BundleInfo(statement.subject[0].name, statement.predicate.format, bundle_id(received.documents[LISTING]))
 

@@ -9,7 +9,7 @@ from typing import Any
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request
 from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding, has_error
+from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.limits import Limits
 from bundlekit._core.listing import Listing, bundle_id, encode_listing
 from bundlekit._core.names import MANIFEST, is_envelope
@@ -53,7 +53,8 @@ def loaded_from(received: Received, store: Store, limits: Limits) -> Loaded:
         fields = manifest_fields(received.documents[MANIFEST], limits)
     except Refusal as refusal:
         fault = refusal.finding
-    info = BundleInfo(manifest.id, manifest.format, identity) if manifest else BundleInfo(received.name, None, identity)
+    name, declared = (manifest.id, manifest.format) if manifest else (encodable(received.name), None)
+    info = BundleInfo(name, declared, identity)
     return Loaded(info, Snapshot(listing, store), received.whole, received.findings, manifest, fault, fields)
 
 

@@ -1,7 +1,10 @@
 """Making the envelope for a folder that has been read."""
 
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from bundlekit._bundle.predicate import predicate_for
 from bundlekit._bundle.received import Received, size_limit_of
@@ -9,13 +12,15 @@ from bundlekit._core.codes import envelope as codes
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._core.limits import Limits, enforce
-from bundlekit._core.listing import Listing, content_root, encode_listing
+from bundlekit._core.listing import HEADER, Listing, content_root, encode_listing
 from bundlekit._core.names import ENVELOPE, LISTING, SIGNATURE, STATEMENT, WITHHELD_FOLDER, portability_warnings
 from bundlekit._layout.manifest import Manifest
 from bundlekit._provenance.dsse import MAX_SIGNATURES, Dsse, indented
 from bundlekit._provenance.envelope import read_signatures
 from bundlekit._provenance.keys import PrivateKey
 from bundlekit._provenance.statement import PREDICATE_FAMILY, parse_statement, statement_about
+
+_OUR_STATEMENT = re.compile(rb'"predicateType"\s*:\s*"' + PREDICATE_FAMILY.encode())
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Seal:
     findings: list[Finding]
 
 
-def signing_findings(received: Received, listing: Listing) -> Iterator[Finding]:
+def signing_findings(root: Path, received: Received, listing: Listing) -> Iterator[Finding]:
     """What a vendor should know before signing, or must mend."""
     for path, entry in received.entries.items():
         if entry.litter:
@@ -36,9 +41,9 @@ def signing_findings(received: Received, listing: Listing) -> Iterator[Finding]:
         *({WITHHELD_FOLDER} & received.entries.keys() - received.folders),
     }:
         yield codes.ARCHIVE_UNSAFE_PATH.at(name, "The envelope needs this name.", "Rename it.")
-    if not _is_ours(received.documents.get(STATEMENT)):
-        message = "This file is not a bundlekit statement, and signing would overwrite it."
-        yield codes.PROVENANCE_MALFORMED.at(STATEMENT, message, "Rename or remove it, then sign again.")
+    for name in (*_foreign(received.documents), *(name for name in ENVELOPE if (root / name).is_symlink())):
+        message = "bundlekit did not write this, and signing would overwrite it."
+        yield codes.PROVENANCE_MALFORMED.at(name, message, "Rename or remove it, then sign again.")
     if not received.findings:
         yield from portability_warnings(listing)
 
@@ -72,8 +77,16 @@ def seal(
     return Seal(documents, findings)
 
 
-def _is_ours(statement: bytes | None) -> bool:
-    return not statement or PREDICATE_FAMILY.encode() in statement
+def _foreign(present: Mapping[str, bytes]) -> list[str]:
+    """The files with the envelope's names that are someone else's. Beside our statement, they are ours but damaged."""
+    if _OUR_STATEMENT.search(present.get(STATEMENT, b"")):
+        return []
+    earlier = _earlier(present, Limits())
+    ours = {
+        SIGNATURE: earlier and _OUR_STATEMENT.search(earlier.payload),
+        LISTING: present.get(LISTING, b"").startswith(HEADER.strip().encode()),
+    }
+    return [name for name in ENVELOPE if present.get(name) and not ours.get(name)]
 
 
 def _earlier(present: Mapping[str, bytes], limits: Limits) -> Dsse | None:
@@ -88,4 +101,5 @@ def _same_meaning(payload: bytes, statement: Callable[[str], bytes], limits: Lim
         stated = parse_statement(payload, limits)
     except Refusal:
         return False
-    return indented(stated) == statement(stated.predicate.signed_at)
+    # Field by field, unknown ones too: a second signer must not lend their key to words that someone slipped in.
+    return bool(json.loads(payload) == json.loads(statement(stated.predicate.signed_at)))

@@ -1,5 +1,4 @@
 import os
-import sys
 
 import click
 
@@ -28,7 +27,7 @@ def command(name: str, no_passphrase: bool, as_json: bool, quiet: bool) -> int:
 def _new_passphrase() -> str:
     if passphrase := os.environ.get("BUNDLEKIT_PASSPHRASE"):
         return passphrase
-    if not sys.stdin.isatty():
+    if not os.isatty(0):
         raise bundlekit.UsageError(
             "No terminal to ask for a passphrase. Set BUNDLEKIT_PASSPHRASE, or use --no-passphrase."
         )

@@ -4,12 +4,13 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from bundlekit._core.errors import BundlekitError, UsageError
+from bundlekit._core.errors import BundlekitError, UsageError, explaining_os_errors
 from bundlekit._core.version import VERSION
 from bundlekit._render.text import printable
 
@@ -60,31 +61,45 @@ def cli() -> None:
 
 def run(arguments: list[str] | None = None) -> int:
     try:
-        return int(cli.main(arguments, "bundlekit", standalone_mode=False) or 0)
+        with explaining_os_errors():
+            return int(cli.main(arguments, "bundlekit", standalone_mode=False) or 0)
     except click.ClickException as error:
-        error.show()
-        return WRONG_USAGE
+        error.show(shown := io.StringIO())
+        return _complain(WRONG_USAGE, *shown.getvalue().rstrip().split("\n"))
     except (click.Abort, KeyboardInterrupt):
-        click.echo("Interrupted.", err=True)
-        return INTERRUPTED
+        return _complain(INTERRUPTED, "Interrupted.")
     except BundlekitError as error:
-        click.echo(f"Error: {printable(str(error))}", err=True)
-        return WRONG_USAGE if isinstance(error, UsageError) else COULD_NOT_RUN
+        return _complain(WRONG_USAGE if isinstance(error, UsageError) else COULD_NOT_RUN, f"Error: {error}")
     except MemoryError:
-        click.echo("Error: out of memory. Try fewer --jobs, or a larger machine.", err=True)
-        return COULD_NOT_RUN
+        return _complain(COULD_NOT_RUN, "Error: out of memory. Try fewer --jobs, or a larger machine.")
     except Exception as error:
-        if os.environ.get("BUNDLEKIT_DEBUG"):
-            raise
+        import traceback
+
+        details = traceback.format_exc().splitlines() if os.environ.get("BUNDLEKIT_DEBUG") else []
         remedy = "This is a bug in bundlekit: please report it, with the output of BUNDLEKIT_DEBUG=1."
-        click.echo(f"Error: {printable(repr(error))}. {remedy}", err=True)
-        return COULD_NOT_RUN
+        return _complain(COULD_NOT_RUN, *details, f"Error: {error!r}. {remedy}")
+
+
+def _complain(exit_code: int, *lines: str) -> int:
+    with suppress(OSError):
+        click.echo("\n".join(map(printable, lines)), err=True)
+    return exit_code
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    # Unwinding on SIGTERM removes staged output, as it does on Ctrl-C.
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    sys.exit(run())
+    if isinstance(raw := getattr(sys.stdout, "buffer", None), io.FileIO):
+        # Under PYTHONUNBUFFERED a short write raises nothing, so a full disk would cut a report off unnoticed.
+        sys.stdout = open(raw.fileno(), "w", encoding=sys.stdout.encoding, closefd=False)  # noqa: SIM115
+    streams = [stream for stream in (sys.stdout, sys.stderr) if isinstance(stream, io.TextIOWrapper)]
+    for stream in streams:
+        stream.reconfigure(errors="backslashreplace")
+    # Unwinding removes staged output, as it does on Ctrl-C. Under nohup, a hang-up stays ignored.
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+    exit_code = run()
+    for stream in streams:
+        # Output that is stuck in a buffer would make Python exit with 120 instead.
+        with suppress(OSError):
+            stream.close()
+    sys.exit(exit_code)

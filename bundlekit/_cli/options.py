@@ -3,14 +3,12 @@
 import functools
 import os
 import shutil
-import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
 
-from bundlekit._core.errors import explaining_os_errors
 from bundlekit._core.limits import SUBJECTS, Limits, option_for
 from bundlekit._core.report import Report
 from bundlekit._core.units import parse_size
@@ -85,7 +83,7 @@ def reporting(function: Callable[..., Report]) -> Callable[..., int]:
     def command(*, as_json: bool, quiet: bool, **options: Any) -> int:
         from bundlekit._cli.progress_bar import ProgressBar
 
-        with ProgressBar() if sys.stderr.isatty() and not quiet else nullcontext() as progress:
+        with ProgressBar() if os.isatty(2) and not quiet else nullcontext() as progress:
             report = function(progress=progress, **options)
         return show(report, as_json=as_json, quiet=quiet)
 
@@ -105,16 +103,13 @@ def show(report: Report, *, as_json: bool = False, quiet: bool = False) -> int:
 
 
 def echo(message: str | bytes, *, err: bool = False) -> None:
-    with explaining_os_errors():
-        try:
-            click.echo(message, err=err, color=False if os.environ.get("NO_COLOR") else None)
-        except BrokenPipeError:
-            # The reader has seen enough, as `head` does. The exit code still gives the verdict.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    # A reader that closes the pipe has seen enough, as `head` has. The exit code still gives the verdict.
+    with suppress(BrokenPipeError):
+        click.echo(message, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def ask_passphrase() -> str:
-    if (passphrase := os.environ.get("BUNDLEKIT_PASSPHRASE")) is not None or not sys.stdin.isatty():
+    if (passphrase := os.environ.get("BUNDLEKIT_PASSPHRASE")) is not None or not os.isatty(0):
         return passphrase or ""
     return str(click.prompt("Passphrase for the key", hide_input=True, err=True))
 

@@ -49,9 +49,10 @@ class Staging:
         return file
 
     def commit(self) -> None:
-        for _, _, file in self._staged:
-            file.flush()
-            os.fsync(file.fileno())
+        for target, _, file in self._staged:
+            with _blaming(target):
+                file.flush()
+                os.fsync(file.fileno())
         with _uninterrupted(), ExitStack() as undo:
             for target, staged, file in self._staged:
                 with _blaming(target):
@@ -81,14 +82,21 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 def staged_folder(target: Path) -> Iterator[Path]:
     """A new folder that becomes `target`, which is absent or empty, if the block ends without an exception."""
     staged = _beside(target)
+    new_parents = [parent for parent in target.parents if not parent.exists()]
     try:
         with _blaming(target):
-            staged.mkdir()
-        yield staged
-        os.rename(staged, target)
+            staged.mkdir(parents=True)
+            if target.is_dir():
+                # Whoever made the folder private meant that for its contents too.
+                shutil.copymode(target, staged)
+            yield staged
+            os.rename(staged, target)
+        new_parents = []
     finally:
-        with _uninterrupted():
+        with _uninterrupted(), suppress(OSError):
             shutil.rmtree(staged, ignore_errors=True)
+            for parent in new_parents:
+                parent.rmdir()
 
 
 def _open_unseen(staged: Path, mode: int) -> int:
@@ -112,7 +120,7 @@ def _blaming(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(target)) from error
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(target)) from error
 
 
 @contextmanager

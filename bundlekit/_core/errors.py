@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from errno import EACCES, EDQUOT, ENOSPC, EPERM, EROFS
+from errno import EACCES, EDQUOT, EFBIG, ENAMETOOLONG, ENOSPC, EPERM, EROFS
 
 from bundlekit._core.findings import Finding
 
 _REMEDIES = {
     ENOSPC: "Free some space and try again.",
     EDQUOT: "Free some space and try again.",
+    EFBIG: "Raise the limit on file size (ulimit -f), or write to another file system.",
+    ENAMETOOLONG: "A name or path is longer than this file system allows.",
     EACCES: "Check its permissions, or run as a user who has access.",
     EPERM: "Check its permissions, or run as a user who has access.",
     EROFS: "Choose a place that can be written to.",

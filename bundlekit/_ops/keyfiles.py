@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bundlekit._core.arguments import StrPath, existing, one_or_many
 from bundlekit._core.errors import BundlekitError, UsageError
+from bundlekit._core.findings import encodable
 from bundlekit._provenance.envelope import Trust
 from bundlekit._provenance.keys import PassphraseNeeded, PrivateKey, WrongPassphrase, load_private_key
 from bundlekit._provenance.trust import parse_trust
@@ -42,7 +43,7 @@ def read_trust(files: TrustFiles) -> Trust:
     for file in one_or_many(files):
         path = existing(file, "trust file")
         try:
-            keys += parse_trust(_read(path).decode("utf-8-sig", "replace"), path.stem)
+            keys += parse_trust(_read(path).decode("utf-8-sig", "replace"), encodable(path.stem))
         except ValueError as error:
             raise UsageError(f"{path}: cannot take trust from it: {error}.") from None
     return Trust(keys, datetime.now(UTC))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+from bundlekit._bundle.from_folder import unwrapped
 from bundlekit._bundle.received import Request
 from bundlekit._container.decompress import plain_chunks
 from bundlekit._container.folder import content_of, metered
@@ -17,7 +18,7 @@ from bundlekit._core.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.listing import Entry, totals
-from bundlekit._core.names import ENVELOPE, MANIFEST
+from bundlekit._core.names import ENVELOPE, MANIFEST, character_fault
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.report import Check, Report, revised
 from bundlekit._core.workers import job_count
@@ -45,8 +46,12 @@ def pack(
     With a `key` it is signed first; without one it must be signed and unchanged. On an error nothing is written.
     """
     root, archive = existing_folder(folder), Path(output)
-    if not archive.name.lower().endswith(_SUFFIXES) or not archive.name.isprintable():
+    if key is None:
+        root = unwrapped(root)
+    if not archive.name.lower().endswith(_SUFFIXES):
         raise UsageError(f"{archive}: the archive's name must end in .tar.zst or .zip.")
+    if character_fault(archive.name):
+        raise UsageError(f"{archive}: a .sha256 file cannot hold this name. Use plain UTF-8, with no backslash.")
     if archive.parent.resolve().is_relative_to(root.resolve()):
         raise UsageError(f"{archive}: the archive would lie inside the bundle. Write it somewhere else.")
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True)

@@ -1,3 +1,4 @@
+import hashlib
 import os
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -5,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bundlekit._bundle.from_folder import receive_folder
-from bundlekit._bundle.load import Loaded, loaded_from
+from bundlekit._bundle.load import loaded_from
 from bundlekit._bundle.received import Request
 from bundlekit._bundle.seal import seal, signing_findings
 from bundlekit._checks.audit import audit, not_audited
@@ -68,8 +69,8 @@ def prepare_signing(
         received = receive_folder(folder, replace(request, store=store if lint else None, store_plain=False))
         loaded = loaded_from(received, store, request.limits)
         listing, manifest = loaded.snapshot.entries, loaded.manifest
-        _refuse_to_ship(Path(key), folder, loaded)
-        findings = [*loaded.findings, *signing_findings(received, listing)]
+        _refuse_to_ship(Path(key), folder, listing)
+        findings = [*loaded.findings, *signing_findings(folder, received, listing)]
         files, size = totals(listing)
         checks = [
             judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")
@@ -95,10 +96,12 @@ def prepare_signing(
     return Prepared(report, listing, sealed.documents, changed)
 
 
-def _refuse_to_ship(key: Path, folder: Path, loaded: Loaded) -> None:
-    key, folder = key.resolve(), folder.resolve()
-    if key.is_relative_to(folder) and key.relative_to(folder).as_posix() in loaded.snapshot.entries:
-        raise UsageError(f"{key}: the private key is inside the bundle, and would ship with it. Move it out.")
+def _refuse_to_ship(key: Path, folder: Path, listing: Listing) -> None:
+    """By content, so that a copy is caught too. A key that came through a pipe cannot be read again."""
+    secret = hashlib.sha256(key.read_bytes()).hexdigest() if key.is_file() else None
+    for entry in listing.values():
+        if entry.sha256 == secret:
+            raise UsageError(f"{folder / entry.path}: the private key would ship inside the bundle. Move it out.")
 
 
 def _signing_time() -> str:

@@ -32,20 +32,21 @@ def unpack(
 
     `dest` must be absent or empty. It gets the signed names, modes and bytes and nothing else: whole, or not at all.
     """
-    source, target = existing(path), Path(dest).resolve()
+    source, target = existing(path), Path(os.path.realpath(dest))
     if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
         raise UsageError(f"{os.fspath(dest)} already exists and is not an empty folder. Choose a new name.")
-    if target == Path.cwd():
-        raise UsageError("The current folder cannot be replaced. Give the name of a new folder.")
+    if target == Path.cwd() or os.path.ismount(target):
+        raise UsageError(f"{target}: the current folder or a mount point cannot be replaced. Name a new folder in it.")
     if target.is_relative_to(source.resolve()):
         raise UsageError(f"{os.fspath(dest)} is inside the bundle. Choose a place outside it.")
     scratch = next(parent for parent in target.parents if parent.exists())
+    if not scratch.is_dir():
+        raise UsageError(f"{scratch} is not a folder, so nothing can be unpacked below it. Choose another place.")
     request = Request(limits=limits or Limits(), progress=progress)
     unaudited = INTEGRITY_ONLY if integrity_only else None
     keys = read_trust(trust)
     with verified("unpack", source, keys, request, unaudited=unaudited, strict=strict, scratch=scratch) as result:
         if result.report and result.contents and result.snapshot:
-            target.parent.mkdir(parents=True, exist_ok=True)
             with staged_folder(target) as staged:
                 for name in ENVELOPE:
                     (staged / name).write_bytes(result.contents.documents[name])

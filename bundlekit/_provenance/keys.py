@@ -3,7 +3,7 @@
 import base64
 import hashlib
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, InvalidTag, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -97,8 +97,9 @@ def load_private_key(document: bytes, passphrase: bytes | None) -> PrivateKey:
     try:
         key = load(document, passphrase)
     except UnsupportedAlgorithm as error:
-        raise ValueError(f"{_UNSUPPORTED} that can be read here ({error})") from None
-    except (TypeError, ValueError) as error:
+        remedy = "If its cipher is at fault, change that with `ssh-keygen -p -Z aes256-ctr -f KEY`"
+        raise ValueError(f"its type or cipher is not supported ({error}). {remedy}") from None
+    except (TypeError, ValueError, InvalidTag) as error:
         if passphrase:
             raise WrongPassphrase from None
         if "password" in str(error).lower():

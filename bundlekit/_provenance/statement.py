@@ -1,5 +1,6 @@
 """PROVENANCE.json: an in-toto Statement about one content root."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -55,6 +56,12 @@ class Predicate(_Closed, frozen=True, kw_only=True):
     files: Count
     bytes: Count
     repo_tree_hash: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            datetime.fromisoformat(self.signed_at)
+        except ValueError:
+            raise ValueError(f"`signed_at` is {self.signed_at}, which is on no calendar") from None
 
 
 class Statement(msgspec.Struct, frozen=True, rename={"type": "_type", "predicate_type": "predicateType"}):

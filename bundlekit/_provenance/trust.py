@@ -12,6 +12,7 @@ NAMESPACE = "bundlekit"
 _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 _FIELD = re.compile(r'(?:"[^"]*"|[^\s"])+')
 _OPTION = re.compile(r'(?:"[^"]*"|[^,"])+')
+_MISPLACED_OPTION = re.compile(r"(?i)\b(valid-after|valid-before|namespaces)\s*=")
 _ANY_KEY_TYPE = re.compile(r"(sk-)?(ssh-(ed25519|rsa|dss)|ecdsa-sha2-nistp\d+)(-cert-v01)?(@openssh\.com)?")
 
 
@@ -40,8 +41,8 @@ def parse_trust(text: str, default_name: str) -> list[TrustedKey]:
     if "PRIVATE KEY-----" in text:
         raise ValueError("it is a private key. Give the public one (.pub), and keep this one secret")
     if "\0" in text:
-        raise ValueError("it is not UTF-8 text")
-    uncommented = re.sub(r"(?m)^[ \t]*#.*", "", text)
+        raise ValueError("it is not UTF-8 text. If it was saved as UTF-16, as by PowerShell, save it as UTF-8")
+    uncommented = re.sub(r"(?m)^[ \t]*#.*", "", re.sub(r"\r\n?", "\n", text))
     keys = [TrustedKey(load_public_key(block), default_name) for block in _PEM.findall(uncommented)]
     passed_over = []
     lines = _PEM.sub(lambda block: "\n" * block[0].count("\n"), uncommented).split("\n")
@@ -62,16 +63,19 @@ def _parse_line(line: str, default_name: str) -> TrustedKey:
     fields = list(_FIELD.finditer(line))
     position = next((index for index, field in enumerate(fields[:3]) if _ANY_KEY_TYPE.fullmatch(field[0])), len(fields))
     if position + 1 >= len(fields) or line[: fields[position].start()].count('"') % 2:
-        raise ValueError("expected `ssh-ed25519 AAAA…`, or `principal [options] ssh-ed25519 AAAA…`, on one line")
+        raise ValueError("expected `ssh-ed25519 AAAA...` or `name [option,option] ssh-ed25519 AAAA...`, on one line")
     leading = [field[0] for field in fields[:position]]
     if leading and (leading[0].startswith("@") or leading[0].lower() == "cert-authority" or "=" in leading[0]):
         # Taken for a name, an option would limit nothing.
         raise ValueError(f"the line starts with {leading[0]}, where the signer's name belongs")
+    comment = line[fields[position + 1].end() :].strip()
+    if misplaced := _MISPLACED_OPTION.search(comment):
+        raise ValueError(f"{misplaced[1]} comes after the key, where it would limit nothing. Put it before the key")
     options = _options(leading[1]) if position == 2 else {}
     if fields[position][0] not in KEY_TYPES:
         raise _NotForBundles(f"has a key of type {fields[position][0]}, not Ed25519 or ECDSA P-256")
     key = load_public_key(f"{fields[position][0]} {fields[position + 1][0]}")
-    name = leading[0].strip('"') if leading else line[fields[1].end() :].strip()
+    name = leading[0].strip('"') if leading else comment
     after, before = (_time(options[bound]) if bound in options else None for bound in ("valid-after", "valid-before"))
     return TrustedKey(key, name or default_name, after, before)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from click import style
 
-from bundlekit._core.findings import Code, Finding
+from bundlekit._core.findings import Code, Finding, has_error
 from bundlekit._core.report import Check, Report
 from bundlekit._core.units import counted
 from bundlekit._render.text import printable
@@ -73,6 +73,8 @@ def _heading(report: Report) -> Iterator[str]:
         signed_by = "".join(f"; signed by {signer.name}" for signer in each.signers)
         rows.append((printable(each.path), each.headline + signed_by))
     yield from _table(rows)
+    if report.verdict == "fail" and not has_error(report.findings):
+        yield "  There is no error, but --strict makes warnings fail."
     if report.verdict != "pass" and report.command in ("sign", "pack", "unpack") and not report.written:
         yield "  Nothing was written."
 
@@ -87,11 +89,13 @@ def _checks(title: str, checks: list[Check]) -> Iterator[str]:
 def _attested(claims: dict[str, str]) -> Iterator[str]:
     if claims:
         yield style("Attested", bold=True) + " (the signer's word; the bytes cannot show it)"
-    rows = [
-        (name.replace("_", " "), textwrap.shorten(claim, _MAX_CLAIM, placeholder="..."))
-        for name, claim in claims.items()
-    ]
-    yield from _table(rows)
+    yield from _table([(name.replace("_", " "), _shortened(claim)) for name, claim in claims.items()])
+
+
+def _shortened(claim: str) -> str:
+    # Not textwrap.shorten, which keeps nothing of a text that has no spaces, such as Chinese.
+    line = " ".join(claim.split())
+    return line if len(line) <= _MAX_CLAIM else line[:_MAX_CLAIM] + "..."
 
 
 def _table(rows: list[tuple[str, str]]) -> Iterator[str]:
