@@ -14,12 +14,12 @@ else:
 INSTRUCTIONS = [name for name in ("avx512", "avx2") if COMPILED and _batch.supports(name)]
 """The vector instructions that can hash here, best first."""
 
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 16 << 20
 FILE_COST = 4 << 10
 """What a file adds to a batch, beside its size."""
 
 # A lone lane is slower than hashlib, so a content goes in only if the rest can keep this many lanes busy.
-_BUSY_LANES = 6
+_BUSY_LANES = 4
 
 
 def sha256_each(contents: Sequence[bytes]) -> list[str]:

@@ -67,7 +67,7 @@ def content_of(location: str, kind: str, size: int) -> Content:
 def with_contents(root: Path, members: Iterable[Member], jobs: int) -> Iterator[Member]:
     """The members with what they now hold. Small ones are read and hashed ahead, by other threads."""
     readers = min(jobs, _MOST_READERS) if COMPILED else 1
-    return chain.from_iterable(parallel_map(partial(_read_batch, str(root)), _batches(members), readers))
+    return chain.from_iterable(parallel_map(partial(_read_batch, str(root)), _batches(members), readers, ahead=1))
 
 
 def digest_files(

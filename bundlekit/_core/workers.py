@@ -26,8 +26,10 @@ def job_count(jobs: int | None) -> int:
     return jobs
 
 
-def parallel_map(work: Callable[[T], R], items: Iterable[T], jobs: int, *, processes: bool = False) -> Iterator[R]:
-    """Like `map`, with only a few items in flight. Ask for `processes` when the work holds the GIL."""
+def parallel_map(
+    work: Callable[[T], R], items: Iterable[T], jobs: int, *, processes: bool = False, ahead: int = 4
+) -> Iterator[R]:
+    """Like `map`, with `ahead` items a job in flight. Ask for `processes` when the work holds the GIL."""
     items = iter(items)
     first = list(islice(items, 2))
     if jobs == 1 or len(first) < 2:
@@ -40,7 +42,7 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T], jobs: int, *, proce
     try:
         for item in chain(first, items):
             pending.append(pool.submit(work, item))
-            if len(pending) > 4 * jobs:
+            if len(pending) > ahead * jobs:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
