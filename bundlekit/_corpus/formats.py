@@ -9,6 +9,8 @@ PARQUET_MAGIC = b"PAR1"
 _JSONL_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.(gz|gzip|zst|zstd))?$", re.IGNORECASE)
 _TWO_ROWS = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{[^\n]*\}[ \t\r]*+\n\s*+\{")
 _ONE_ROW = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{[^\n]{2,}+\s*+\Z")
+_OTHER_TABLE_NAME = re.compile(r"\.(csv|tsv|json)(\.(gz|gzip|zst|zstd))?$", re.IGNORECASE)
+_HASH_LINE = re.compile(rb"(\w+:)?[0-9a-fA-F]{32}")
 _POINTERS = {
     b"version https://git-lfs.github.com/spec/": ("a Git LFS pointer", "git lfs pull"),
     b"/annex/objects/": ("a git-annex pointer", "git annex get"),
@@ -41,6 +43,16 @@ def is_parquet_name(name: str) -> bool:
 
 def is_jsonl_name(name: str) -> bool:
     return bool(_JSONL_NAME.search(name))
+
+
+def is_other_table_name(name: str) -> bool:
+    return bool(_OTHER_TABLE_NAME.search(name))
+
+
+def is_hash_list(head: bytes) -> bool:
+    """Whether the lines start with digests, but for a title."""
+    lines = head[:1024].split(b"\n", 4)[:4]
+    return all(map(_HASH_LINE.match, lines[1:-1] or lines[:1]))
 
 
 def holds_json_rows(head: bytes, *, one_is_enough: bool) -> bool:

@@ -12,6 +12,8 @@ from bundlekit._corpus import fields
 from bundlekit._corpus.arrow import arrow_batches, holds_strings, leaf_types
 from bundlekit._corpus.model import Batch, Reading, Shard, Source, Table, Unreadable
 
+_BATCH_SIZE = 3 * MIB // 4  # Still in the cache when the kernel reads it.
+
 
 def parquet_parts(source: Source, part_size: int, max_parts: int) -> list[Shard]:
     """Runs of row groups that hold about `part_size` bytes of data."""
@@ -77,4 +79,4 @@ def _columns(schema: pa.Schema, table: Table, reading: Reading) -> list[str]:
 def _batch_rows(rows: int, size: int, groups: int) -> int:
     # A small row group may be a dictionary of long texts, each used many times.
     most = 1024 if size > 4 * MIB * groups else 256
-    return max(1, min(most, 2 * MIB * rows // max(size, 1)))
+    return max(1, min(most, _BATCH_SIZE * rows // max(size, 1)))

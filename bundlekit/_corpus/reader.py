@@ -92,7 +92,7 @@ class ShardReader:
             return jsonl_batches(chunks, self._new_table(source), self._reading)
         if not compressed:
             formats.refuse_packed_name(source.name)
-        return self._read_plain(source, chunks, is_text=not is_binary(head))
+        return self._read_plain(source, chunks, is_text=not (is_binary(head) or formats.is_hash_list(head)))
 
     def _read_plain(self, source: Source, chunks: Iterator[bytes], *, is_text: bool) -> Iterator[Batch]:
         """A file is one document. A huge one is scanned in slices that overlap."""

@@ -10,10 +10,12 @@ from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.overlap import CorpusSummary
 from bundlekit._core.units import counted
 from bundlekit._corpus.fields import within
+from bundlekit._corpus.formats import is_other_table_name
 from bundlekit._corpus.model import Ledger, Reading, Source, Table
 from bundlekit._corpus.shards import Corpus
 
 _NAMES_LISTED = 20
+_TABLES_SHARE = 0.8
 
 
 def require_fields(ledgers: Mapping[str, Ledger], reading: Reading) -> None:
@@ -61,12 +63,24 @@ def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool) -> Iterator[Find
         elif not table.text_fields:
             known = f" Its fields are: {_listed(table.names)}." if table.names else ""
             yield CORPUS_NO_TEXT.at(shown(table.source), f"No field that was scanned holds text.{known}")
+    for source in _unparsed_tables(corpus, rows_read.keys() | unread.keys()):
+        message = "It was scanned as one plain text, so a cut row, or rows that hold no text, would not be noticed."
+        yield CORPUS_UNREADABLE.at(shown(source), message, "Convert it to JSONL or Parquet, and scan that.")
     if not (unread or ledger.tables or ledger.text_size):
         name = corpus.path if is_one_of_many or corpus.is_folder else os.path.basename(corpus.path)
         if any(source.size for source in corpus.sources):
-            yield CORPUS_NO_TEXT.at(name, "The corpus holds only binary files.", "Give the corpus that has the text.")
+            yield CORPUS_NO_TEXT.at(
+                name, "The corpus holds only binary files or hashes.", "Give the corpus that has the text."
+            )
         else:
             yield CORPUS_EMPTY.at(name, "The corpus holds no documents.")
+
+
+def _unparsed_tables(corpus: Corpus, accounted: set[Source]) -> list[Source]:
+    """CSV and JSON files are mere files in a source tree. Where they are nearly all of the corpus, they are shards."""
+    tables = [source for source in corpus.sources if is_other_table_name(source.name) and source not in accounted]
+    share = sum(source.size for source in tables) / max(1, sum(source.size for source in corpus.sources))
+    return tables if share > _TABLES_SHARE else []
 
 
 def _bad_rows(table: Table) -> str:

@@ -20,7 +20,7 @@ from bundlekit._dedup.folders import identical_folders
 from bundlekit._dedup.matches import matches_of, overlap_findings
 from bundlekit._dedup.query import MAX_TEXT_SIZE, Subject, Target, build_query
 from bundlekit._dedup.sweep import sweep
-from bundlekit._fingerprint.backend import backend_name
+from bundlekit._fingerprint import backend
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -60,7 +60,7 @@ def search(
         folders=list(identical_folders(subjects, targets, corpora, swept.ledgers)),
     )
     findings = [*overlap_findings(matches, overlap.folders), *gaps, *_unjudged(subjects, targets)]
-    if backend_name() != "c":
+    if backend.backend_name() != "c":
         findings.append(DEDUP_SLOW_BACKEND.at("", "The C kernel is not built, so the scan ran many times slower."))
     checks = list(_checks(corpus, overlap, matches, gaps))
     return Outcome(checks, findings, _caveat(overlap, gaps), corpus, overlap, matches)

@@ -2,6 +2,10 @@
 
 #include "fold.h"
 
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(_MSC_VER) && !defined(BUNDLEKIT_PORTABLE)
+#define HAVE_AVX2
+#endif
+
 enum { SHINGLE = 6, WINDOW = 8, SURE_RUN = SHINGLE + WINDOW - 1, MAX_WORD_LENGTH = 255 };
 enum { BLOCK = 8192, BLOCK_ROOM = BLOCK + 192, BLOCK_WORDS = BLOCK_ROOM / 2 + SURE_RUN };
 #define SHINGLE_BASE 0xD1342543DE82EF95ull
@@ -42,8 +46,18 @@ INLINE uint64_t word_bits(const uint8_t *at) {
 #endif
 }
 
+INLINE uint32_t lowest_bit_or_any(uint64_t bits, int has_bmi) {
+#ifdef HAVE_AVX2
+    if (has_bmi) {
+        __asm__("tzcnt %0, %0" : "+r"(bits) : : "cc");
+        return (uint32_t)bits;
+    }
+#endif
+    return (uint32_t)lowest_bit(bits | 1ull << 63);
+}
+
 /* Where words start and end, in turn. 64 zeros must follow the text. */
-INLINE size_t find_edges(const uint8_t *folded, size_t size, uint32_t *edges) {
+INLINE size_t find_edges(const uint8_t *folded, size_t size, uint32_t *edges, int has_bmi) {
     uint32_t *next = edges;
     uint64_t carry = 0;
     for (uint32_t base = 0; base <= size; base += 64) {
@@ -53,7 +67,7 @@ INLINE size_t find_edges(const uint8_t *folded, size_t size, uint32_t *edges) {
         next += count_bits(changes);
         /* Writing past the last edge is cheaper than a loop whose length cannot be predicted. */
 #define TAKE_EDGES(count) \
-    for (int i = 0; i < (count); i++, changes &= changes - 1) *out++ = base + lowest_bit(changes | 1ull << 63)
+    for (int i = 0; i < (count); i++, changes &= changes - 1) *out++ = base + lowest_bit_or_any(changes, has_bmi)
         TAKE_EDGES(16);
         while (changes) TAKE_EDGES(8);
     }
@@ -85,15 +99,17 @@ INLINE size_t hash_words(const uint8_t *folded, const uint32_t *edges, size_t ed
 #define FLIP (1ull << 63)
 INLINE uint64_t lesser(uint64_t a, uint64_t b) { return (int64_t)a < (int64_t)b ? a : b; }
 
-INLINE size_t hash_shingles(const uint64_t *words, size_t count, uint64_t *hashes) {
+/* Overwrites `words`. */
+INLINE size_t hash_shingles(uint64_t *words, size_t count, uint64_t *hashes) {
     uint64_t hash = 0, oldest = 1;
-    for (int i = 0; i < SHINGLE - 1; i++) hash = hash * SHINGLE_BASE + words[i], oldest *= SHINGLE_BASE;
-    oldest *= SHINGLE_BASE;
-    uint64_t leaving = 0;
-    for (size_t i = 0; i + SHINGLE <= count; i++) {
-        hash = hash * SHINGLE_BASE + (words[i + SHINGLE - 1] - leaving);
-        hashes[i] = hash ^ FLIP;
-        leaving = words[i] * oldest;
+    for (int i = 0; i < SHINGLE; i++) oldest *= SHINGLE_BASE;
+    for (int i = 0; i < SHINGLE - 1; i++) words[i] = hash = hash * SHINGLE_BASE + words[i];
+    /* Rolling the hash of the whole prefix keeps the subtraction out of the chain that each step waits for. */
+    uint64_t *prefixes = words;
+    for (size_t i = SHINGLE - 1; i < count; i++) {
+        hash = hash * SHINGLE_BASE + words[i];
+        hashes[i - (SHINGLE - 1)] = (hash - (i < SHINGLE ? 0 : prefixes[i - SHINGLE] * oldest)) ^ FLIP;
+        prefixes[i] = hash;
     }
     return count - SHINGLE + 1;
 }
@@ -125,7 +141,7 @@ INLINE size_t carry_word(uint8_t *folded, size_t start, size_t end) {
     return MAX_WORD_LENGTH;
 }
 
-INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context) {
+INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int has_bmi) {
     const uint8_t *end = text + size;
     uint8_t *folded = scratch->folded + 8;
     uint64_t *words = scratch->words, *hashes = scratch->hashes;
@@ -133,7 +149,7 @@ INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Si
     while (text < end) {
         size_t filled = (size_t)(fold(&text, end, folded + carried, folded + BLOCK) - folded);
         memset(folded + filled, 0, 64);
-        size_t edge_count = find_edges(folded, filled, scratch->edges);
+        size_t edge_count = find_edges(folded, filled, scratch->edges, has_bmi);
         int cut = text < end && folded[filled - 1];
         edge_count -= 2 * cut;
         size_t added = hash_words(folded, scratch->edges, edge_count, words + held);
@@ -155,11 +171,10 @@ INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Si
     return total;
 }
 
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(_MSC_VER) && !defined(BUNDLEKIT_PORTABLE)
-#define HAVE_AVX2
+#ifdef HAVE_AVX2
 __attribute__((target("avx2,bmi,bmi2,popcnt")))
 static size_t winnow_avx2(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context) {
-    return winnow_body(scratch, text, size, sink, context);
+    return winnow_body(scratch, text, size, sink, context, 1);
 }
 #endif
 
@@ -169,5 +184,5 @@ static size_t winnow(Scratch *scratch, const uint8_t *text, size_t size, Sink si
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
         return winnow_avx2(scratch, text, size, sink, context);
 #endif
-    return winnow_body(scratch, text, size, sink, context);
+    return winnow_body(scratch, text, size, sink, context, 0);
 }

@@ -13,7 +13,7 @@ from bundlekit._core.names import MANIFEST, REPO
 from bundlekit._core.progress import Progress
 from bundlekit._core.report import Check, Report, conclude, judged
 from bundlekit._core.workers import job_count
-from bundlekit._fingerprint.backend import backend_name
+from bundlekit._fingerprint import backend
 from bundlekit._layout.manifest import TASK_FORMAT
 from bundlekit._layout.roles import role_of
 
@@ -50,7 +50,7 @@ def dedup(
         subjects = [_subject(label, bundle) for label, bundle in zip(labels, bundles, strict=True) if bundle.whole]
         if not subjects:
             checks.append(Check("overlap", "skipped", "the bundle could not be read"))
-            return conclude("dedup", info, checks, faults, backend=backend_name(), matches=[])
+            return conclude("dedup", info, checks, faults, backend=backend.backend_name(), matches=[])
         found = search(subjects, corpora, text_field, id_field, jobs=jobs, limits=limits, progress=progress)
     if any(bundle.manifest and bundle.manifest.exclude for bundle in bundles):
         found.checks.append(Check("excluded", "skipped", "files that the manifest's `exclude` leaves out"))
@@ -60,7 +60,7 @@ def dedup(
         checks + found.checks,
         faults + found.findings,
         caveat=found.caveat,
-        backend=backend_name(),
+        backend=backend.backend_name(),
         corpus=found.corpus,
         overlap=found.overlap,
         matches=found.matches,

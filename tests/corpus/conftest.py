@@ -1,0 +1,1 @@
+from tests.dedup.conftest import scan  # noqa: F401

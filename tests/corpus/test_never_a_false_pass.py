@@ -1,0 +1,140 @@
+import bz2
+import gzip
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+
+import pyarrow as pa
+import pytest
+import zstandard
+
+import bundlekit
+from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of
+
+GOOD = {"good.jsonl": jsonl(rows_of(code(1)))}
+ROWS = jsonl(rows_of(code(2), code(3)))
+TABLE = parquet({"text": [code(2), code(3)]})
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12\n"
+
+
+def made(fill):
+    fill(sink := io.BytesIO())
+    return sink.getvalue()
+
+
+def zipped(sink):
+    with zipfile.ZipFile(sink, "w") as archive:
+        archive.writestr("a", "b")
+
+
+def tarred(sink):
+    with tarfile.open(fileobj=sink, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("a"))
+
+
+def arrow_stream(sink):
+    with pa.ipc.new_stream(sink, (table := pa.table({"text": [SECRET]})).schema) as stream:
+        stream.write(table)
+
+
+def flipped():
+    data = bytearray(parquet({"text": [code(2)]}, write_page_checksum=True, compression="none"))
+    data[100] ^= 1
+    return bytes(data)
+
+
+UNREADABLE = {
+    "cut.parquet": TABLE[:-9],
+    "flipped.parquet": flipped(),
+    "error-page.parquet": "<html>Not found</html>",
+    "cut.jsonl": ROWS[:-20],
+    "cut-character.jsonl": ROWS + '{"text": "é'.encode()[:-1],
+    "indented.jsonl": '{\n "text": "a"\n}',
+    "cut.jsonl.gz": gzip.compress(ROWS)[:-4],
+    "cut.jsonl.zst": zstandard.compress(ROWS)[:-4],
+    "trailing.jsonl.zst": zstandard.compress(ROWS) + b"more",
+    "twice.gz": gzip.compress(gzip.compress(ROWS)),
+    "pointer.parquet": POINTER,
+    "pointer.jsonl.gz": POINTER,
+    "pointer.py": POINTER,
+    "a.jsonl.xz": lzma.compress(ROWS),
+    "a.jsonl.br": b"\x1b\x03\x00\xf8",
+    "bzip2": bz2.compress(ROWS),
+    "zip": made(zipped),
+    "tar": made(tarred),
+    "a.tgz": gzip.compress(made(tarred)),
+    "arrow": made(arrow_stream),
+}
+EMPTY = {
+    "a.jsonl": "",
+    "blank.jsonl": "\n\n",
+    "a.jsonl.zst": "",
+    "a.jsonl.gz": gzip.compress(b""),
+    "zero.parquet": "",
+    "a.parquet": parquet({"text": pa.array([], pa.string())}),
+}
+NO_TEXT = {
+    "attributes.jsonl": jsonl([{"id": "a", "source": "web", "attributes": {"score": [[0, 9, 0.5]]}}]),
+    "nulls.jsonl": jsonl(rows_of(None, "")),
+    "hashes.parquet": parquet({"blob_id": ["a" * 40], "path": ["/".join("abcdefghijklmnop")], "size": [1]}),
+    "tokens.parquet": parquet({"input_ids": [[1, 2, 3]]}),
+    "nulls.parquet": parquet({"text": pa.array([None], pa.string())}),
+}
+CASES = {"corpus.unreadable": UNREADABLE, "corpus.empty": EMPTY, "corpus.no-text": NO_TEXT}
+
+
+@pytest.mark.parametrize(("finding", "name"), [(finding, name) for finding in CASES for name in CASES[finding]])
+def test_one_bad_shard_among_good_ones_is_named(scan, finding, name):
+    report = scan({**GOOD, name: CASES[finding][name]})
+    assert (report.verdict, gaps(report)) == ("incomplete", {(finding, name)})
+    assert report.corpus.unread == ([name] if finding == "corpus.unreadable" else [])
+
+
+def test_a_pointer_says_what_to_run(scan):
+    assert "git lfs pull" in scan({"a.parquet": POINTER}).findings[0].hint
+
+
+@pytest.mark.parametrize("files", [{}, {"_SUCCESS": ""}, {"a.png": bytes(600)}, {"a.txt": f"{'a' * 64}\n" * 9}])
+def test_a_folder_without_text(scan, files):
+    assert scan(files).verdict == "incomplete"
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json"])
+def test_csv_and_json_arrays_are_shards_only_where_they_make_up_the_corpus(scan, name):
+    assert scan({name: f"[{code(1)!r}", "README.md": "A corpus."}).corpus.unread == [name]
+    assert scan({"main.py": code(2)}).verdict == "pass"
+
+
+def test_bad_rows_are_named_and_the_scan_goes_on(scan):
+    report = scan({"a.jsonl": ROWS + b"oops\n" + b"[" * 5000 + b"\n" + jsonl(rows_of(SECRET))})
+    assert (report.verdict, found(report)) == ("fail", [("a.py", "exact", "a.jsonl", 4)])
+    assert any("row 2, row 3 " in finding.message for finding in report.findings)
+
+
+def test_a_line_past_the_limit_names_the_option(scan):
+    report = scan({"a.jsonl": b'{"text": "a"}\n' + ROWS}, limits=bundlekit.Limits(max_line_size=1000))
+    assert report.verdict == "incomplete"
+    assert "--max-line-size" in report.findings[0].hint
+
+
+def test_a_shard_without_the_chosen_field(scan):
+    report = scan({**GOOD, "b.parquet": parquet({"content": [SECRET]})}, text_field="text")
+    assert gaps(report) == {("corpus.no-text", "b.parquet")}
+
+
+def test_pipes_broken_links_and_locked_folders(scan, tmp_path, monkeypatch):
+    (tmp_path / "corpus/locked").mkdir(parents=True)
+    os.mkfifo(tmp_path / "corpus/pipe")
+    (tmp_path / "corpus/link").symlink_to("gone")
+    scandir = os.scandir
+
+    # Root may list any folder, so permissions alone would not show this.
+    def refusing(path):
+        if str(path).endswith("corpus/locked"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert scan(GOOD).corpus.unread == ["link", "locked", "pipe"]

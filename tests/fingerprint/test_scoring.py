@@ -1,0 +1,47 @@
+import pickle
+import random
+from itertools import accumulate
+
+import numpy as np
+import pytest
+
+from bundlekit._fingerprint.backend import backend_name
+from bundlekit._fingerprint.postings import build_postings
+from bundlekit._fingerprint.scoring import KernelScorer, NumpyScorer, fingerprint
+
+SCORERS = [NumpyScorer, *[KernelScorer] * (backend_name() == "c")]
+KEEP = 3
+
+
+def passage(chance, length):
+    return " ".join(f"w{chance.randrange(10**9)}" for _ in range(length)) + " "
+
+
+@pytest.mark.parametrize("scorer_type", SCORERS)
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_equal_those_of_plain_sets_even_with_headers_that_many_files_share(scorer_type, seed):
+    chance = random.Random(seed)
+    headers = [passage(chance, length) for length in (30, 45, 90)]
+    bodies = [passage(chance, chance.randrange(10, 80)) for _ in range(300)]
+    targets = [fingerprint(("".join(chance.sample(headers, 2)) + body).encode())[0] for body in bodies]
+    documents = [
+        "".join(chance.sample(headers, chance.randrange(3)) + chance.sample(bodies, chance.randrange(3))).encode()
+        for _ in range(400)
+    ]
+    scorer = scorer_type(pickle.loads(pickle.dumps(build_postings(targets, [12] * len(targets)))), KEEP)
+    ranked, _ = scorer.score(memoryview(b"".join(documents)), np.array([0, *accumulate(map(len, documents))]))
+
+    held = [set(fingerprint(document)[0].tolist()) for document in documents]
+    counts = scorer.document_counts()
+    for target, values in enumerate(set(each.tolist()) for each in targets):
+        expected = sorted((-hits, row) for row, other in enumerate(held) if (hits := len(values & other)) >= 12)
+        assert counts[target] == len(expected)
+        found = sorted((-hits, row) for row, _, hits in ranked[ranked[:, 1] == target].tolist())
+        assert found[:KEEP] == expected[:KEEP]
+
+
+@pytest.mark.skipif(backend_name() != "c", reason="the C kernel is not built")
+@pytest.mark.parametrize("offsets", [[0, 4], [-1, 2], [2, 1, 3], []])
+def test_kernel_refuses_offsets_outside_the_data(offsets):
+    with pytest.raises(ValueError, match="offsets"):
+        KernelScorer(build_postings([], []), KEEP).score(memoryview(b"abc"), np.array(offsets, np.int64))
