@@ -21,7 +21,9 @@ from bundlekit._core.store import Store
 
 # Past the signed size, this much more is read, so that the changed and extra files can be named.
 _SLACK = 64 << 20
+_MEMBER_COST = 512  # Without it a flood of empty members would be free.
 _MAX_NAME = 2 * MAX_PATH_BYTES
+_MAX_UNCOUNTED = 2 * len(ENVELOPE)
 
 
 class _Enough(Exception):
@@ -29,18 +31,18 @@ class _Enough(Exception):
 
 
 def receive_archive(path: Path, request: Request) -> Received:
-    with closing(_Reading(path, request, eager=True)) as reading:
+    with closing(_Reading(path, request, eager_depth=1)) as reading:
         received = reading.read()
     if reading.misled and path.is_file():
-        with closing(_Reading(path, request, eager=False)) as reading:
+        with closing(_Reading(path, request, eager_depth=0)) as reading:
             return reading.read()
     return received
 
 
 class _Reading:
-    """With `eager`, the first envelope at the top of the archive is taken for the bundle's and acted on."""
+    """The first whole envelope within `eager_depth` folders of the top is taken for the bundle's, and acted on."""
 
-    def __init__(self, path: Path, request: Request, *, eager: bool) -> None:
+    def __init__(self, path: Path, request: Request, *, eager_depth: int) -> None:
         self._path, self._request = path, request
         self._received = Received(path.name, reread=self._reread)
         self._entries: dict[str, Entry] = {}
@@ -51,7 +53,8 @@ class _Reading:
         self._kept: set[str] = set()
         self._tally = Tally(request.limits)
         self._store, self._tree_hashing = request.needs(None)
-        self._eager = eager and request.open_envelope is not None
+        self._eager_depth = eager_depth if request.open_envelope else -1
+        self._uncounted = _MAX_UNCOUNTED
         self._root: str | None = None  # with a final slash, unless empty
         self._allowance = 0
         self.misled = False
@@ -79,17 +82,23 @@ class _Reading:
         name = member.name
         if len(name) > _MAX_NAME and (fault := path_fault(name[: _MAX_NAME + 1])):
             raise Refusal(fault)
+        if member.kind in ("l", "hard link") and isinstance(member.content, bytes) and len(member.content) > _MAX_NAME:
+            raise Refusal(codes.ARCHIVE_UNSAFE_PATH.at(name, f"The link's target is over {MAX_PATH_BYTES:,} bytes."))
+        is_document = name.endswith(DOCUMENTS) and _document_name(name)
+        if self._root and name in ENVELOPE and member.kind != "d":
+            raise self._misled()
         if member.kind == "d":
+            self._spend(member)
             self._tally.count_folder()
             self._folders.add(name)
             return
-        is_document = name.endswith(DOCUMENTS) and _document_name(name)
         if name in self._entries:
             self._faults.append(codes.ARCHIVE_DUPLICATE_ENTRY.at(name, "The archive holds this path twice."))
-        if not (is_document in ENVELOPE and name not in self._entries and len(self._kept) < 2 * len(DOCUMENTS)):
+        if is_document in ENVELOPE and self._uncounted and member.size <= self._request.limits.max_listing_size:
+            self._uncounted -= 1  # The envelope is no entry, but which one is the bundle's may not be known yet.
+        else:
             self._tally.count_file(name, member.size)
-        if self._root is not None and name.startswith(self._root):
-            self._spend(member)
+        self._spend(member)
 
         if member.kind == "special":
             self._faults.append(special_file(name))
@@ -120,8 +129,8 @@ class _Reading:
             self._kept.add(sha256 := hashlib.sha256(content).hexdigest())
             self._documents.put(sha256, content)
         self._entries[name] = digest(member.kind, name, content, self._tree_hashing, self._store)
-        if self._eager and folder.count("/") <= 1 and all(folder + each in self._entries for each in ENVELOPE):
-            self._eager = False
+        if folder.count("/") <= self._eager_depth and all(folder + each in self._entries for each in ENVELOPE):
+            self._eager_depth = -1
             self._open(folder)
 
     def _open(self, root: str) -> None:
@@ -132,19 +141,25 @@ class _Reading:
             self._received.envelope = self._request.open_envelope(self._received.documents)
             signed = self._received.envelope.signed
             self._store, self._tree_hashing = self._request.needs(signed)
-            size = totals(signed.listing)[1] if signed else 0
-            self._allowance = size + size // 8 + _SLACK
+            listing = signed.listing if signed else {}
+            size = totals(listing)[1]
+            # Each entry may come with folders, and from a Mac with a `._` file of a few kilobytes.
+            self._allowance = size + size // 8 + 16 * _MEMBER_COST * len(listing) + _SLACK
 
     def _spend(self, member: Member) -> None:
-        self._allowance -= member.size
+        if self._root is None:
+            return
+        self._allowance -= member.size + _MEMBER_COST
         if self._allowance >= 0:
             return
         if not (self._received.envelope and (signed := self._received.envelope.signed)):
             raise _Enough
-        entry = signed.listing.get(member.name.removeprefix(self._root or ""))
-        if entry and entry.size == member.size:
-            return
+        entry = signed.listing.get(member.name[len(self._root) :]) if member.name.startswith(self._root) else None
         stopped = "The archive holds far more than was signed, so the rest was not read."
+        if member.name in self._entries or member.name in self._folders:
+            raise Refusal(codes.ARCHIVE_DUPLICATE_ENTRY.at(member.name, f"It is there twice. {stopped}"))
+        if entry and (entry.size == member.size or member.kind in ("l", "hard link")):
+            return
         if entry:
             message = f"It has {member.size:,} bytes, where {entry.size:,} were signed. {stopped}"
             raise Refusal(codes.TREE_FILE_MODIFIED.at(member.name, message))
@@ -154,9 +169,7 @@ class _Reading:
         root = self._find_root()
         if root != self._root:
             if self._root is not None:
-                self.misled = True
-                message = "Another bundle's envelope comes before this one's."
-                raise Refusal(codes.ARCHIVE_UNRECOGNIZED.at("", message, "Verify it from a file, not a pipe."))
+                raise self._misled()
             self._open(root)
         self._received.documents = self._documents_in(root)
         self._folders -= {"", root.rstrip("/")}
@@ -166,6 +179,11 @@ class _Reading:
         for entry in inside:
             entry.path = entry.path[len(root) :]
         self._received.complete(inside, {name[len(root) :] for name in self._folders if name.startswith(root)})
+
+    def _misled(self) -> Refusal:
+        self.misled = True
+        message = "Another bundle's envelope comes before this one's."
+        return Refusal(codes.ARCHIVE_UNRECOGNIZED.at("", message, "Verify it from a file, not a pipe."))
 
     def _find_root(self) -> str:
         marked = {

@@ -1,5 +1,6 @@
 """What was found in a folder or archive, before any of it is believed."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -71,16 +72,16 @@ class Received:
         listed = [entry for entry in entries if entry.path not in ENVELOPE]
         paths = [entry.path for entry in entries]
         self.folders = folders | folders_of([*paths, *folders])
-        occupied = folders_of([*(entry.path for entry in entries if not entry.litter), *self.folders])
-        empty = [folder for folder in self.folders - occupied if MAC_FOLDER not in folder.split("/")]
-        self.entries = in_listing_order([*map(empty_folder, empty), *listed])
+        proper = {folder for folder in self.folders if MAC_FOLDER not in folder.split("/")}
+        occupied = folders_of([*(entry.path for entry in entries if not entry.litter), *proper])
+        self.entries = in_listing_order([*map(empty_folder, proper - occupied), *listed])
         for path in folders.intersection(paths):
             self.findings.append(
                 ARCHIVE_DUPLICATE_ENTRY.at(path, "It is there both as a folder and as a file or link.")
             )
         # Finder's icon file is the one name that may hold a control character.
-        names = {entry.path.removesuffix("\r") + "?" if entry.litter else entry.path for entry in entries}
-        self.findings += name_faults(names.union(self.folders - occupied - folders_of(names)))
+        names = {re.sub(r"\r\Z", "?", entry.path) if entry.litter else entry.path for entry in entries}
+        self.findings += name_faults(names.union(self.folders - folders_of([*paths, *self.folders])))
         self.findings += link_faults(link_targets(self.entries))
         self.whole = True
 

@@ -1,5 +1,6 @@
 """Reading an archive of any kind, known by its bytes and never by its name."""
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain
@@ -18,13 +19,17 @@ from bundlekit._container.decompress import (
 from bundlekit._container.member import Member
 from bundlekit._container.tar_reader import BLOCK, looks_like_tar, tar_members
 from bundlekit._core.causes import LFS_POINTER
-from bundlekit._core.codes.envelope import ARCHIVE_TRUNCATED, ARCHIVE_UNRECOGNIZED
+from bundlekit._core.codes.envelope import ARCHIVE_CORRUPT, ARCHIVE_TRUNCATED, ARCHIVE_UNRECOGNIZED
 from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.workers import read_ahead
 
 _ZIP_MAGIC = b"PK\x03\x04"
+# gzip, compress, zstd, a skippable frame, zip, xz, bzip2, lz4 and lzip
+_ANY_MAGIC = re.compile(
+    rb"\x1f[\x8b\x9d]|\x28\xb5\x2f\xfd|[P-_]\*M\x18|PK\x03\x04|\xfd7zXZ|BZh[1-9]1AY&SY|\x04\x22M\x18|LZIP[\0\1]"
+)
 _OTHER_FILES = {
     LFS_POINTER: "a Git LFS pointer; run `git lfs pull`",
     b"\xfd7zXZ\0": "compressed with xz; decompress it first",
@@ -55,7 +60,8 @@ def archive_members(path: Path, limits: Limits, progress: Progress | None = None
     with path.open("rb", CHUNK) as file:
         meter = Meter(progress, "Reading", path.stat().st_size or None)
         head = file.read(BLOCK)
-        if head.startswith(_ZIP_MAGIC) and not looks_like_tar(head):
+        _require_one_reading(head)
+        if head.startswith(_ZIP_MAGIC):
             from bundlekit._container.zip_reader import zip_members
 
             if not file.seekable():
@@ -65,6 +71,12 @@ def archive_members(path: Path, limits: Limits, progress: Progress | None = None
         stream = _Counted(head, file)
         with closing(read_ahead(_decompressed(head, stream, limits))) as chunks:
             yield from tar_members(_as_tar(_metered(chunks, stream, meter)))
+
+
+def _require_one_reading(head: bytes) -> None:
+    # GNU tar tries a file as a plain tar first, and bsdtar last, so each would extract other members.
+    if _ANY_MAGIC.match(head) and looks_like_tar(head):
+        raise Refusal(ARCHIVE_CORRUPT.at("", "The file starts both as a plain tar and as another format."))
 
 
 def _decompressed(head: bytes, stream: _Counted, limits: Limits) -> Iterator[bytes]:
@@ -94,4 +106,5 @@ def _as_tar(chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise Refusal(
             ARCHIVE_UNRECOGNIZED.at("", f"The file is {next(known, 'not a tar or zip archive of any files')}.")
         )
+    _require_one_reading(head)
     return chain([head], chunks)

@@ -16,6 +16,7 @@ from bundlekit._core.codes.envelope import (
     ARCHIVE_TRAILING_DATA,
     ARCHIVE_TRUNCATED,
     ARCHIVE_UNRECOGNIZED,
+    ARCHIVE_UNSAFE_PATH,
 )
 from bundlekit._core.errors import Refusal
 
@@ -35,10 +36,12 @@ _OTHER_TYPES: dict[bytes, MemberKind] = {
     b"6": "special",
 }
 _EXTENSION_TYPES = (b"x", b"g", b"L", b"K")
+_EXTENSION_RUN = re.compile(rb"g{0,16}(x|L|K|LK|KL)?")
 _OVERRIDES = (b"path", b"linkpath", b"size")
-_PAX_RECORD = re.compile(rb"([1-9][0-9]{0,7}) ([^=\0]+)=")
+_SPARSE_KEYS = (b"GNU.sparse.", b"SCHILY.realsize", b"SUN.holesdata")
+# GNU tar skips blanks before a key and other tools do not, so no key may start with one.
+_PAX_RECORD = re.compile(rb"([1-9][0-9]{0,7}) ([^=\0\s][^=\0]*)=")
 _MAX_EXTENSION_SIZE = 1 << 20
-_MAX_GLOBAL_HEADERS = 16
 _MAX_PADDING = 64 << 20
 
 
@@ -80,6 +83,14 @@ def looks_like_tar(head: bytes) -> bool:
     return head[257:262] == b"ustar" or (len(head) >= BLOCK and _checksum_holds(head[:BLOCK], head[148:156]))
 
 
+def leaf_name(raw: bytes) -> str:
+    """The name of a member that is no folder. No tool can write `name/.` as the file `name`."""
+    if raw.endswith((b"/.", b"/")):
+        message = "It is no folder, yet it is named like one."
+        raise Refusal(ARCHIVE_UNSAFE_PATH.at(raw.decode("utf-8", "surrogateescape"), message))
+    return member_name(raw)
+
+
 def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
     """The members of the tar in `chunks`, none of which is empty. Raises a Refusal."""
     source, last = _Bytes(chunks), ""
@@ -89,8 +100,7 @@ def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
             yield member
             if not isinstance(content, bytes):
                 deque(content, 0)
-            if size % BLOCK and not _ZEROS.startswith(source.take(-size % BLOCK)):
-                raise _Damage("the padding is not zeros")
+            _skip_padding(source, size)
         _require_end(source)
     except _Damage as damage:
         # If the compressed stream is what is damaged, its own complaint is the more exact one.
@@ -101,30 +111,35 @@ def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
 
 def _next_member(source: _Bytes) -> Member | None:
     overrides: dict[bytes, bytes] = {}
-    extensions: list[bytes] = []
+    extensions = b""
     while (header := source.take(BLOCK)) != _ZEROS:
         name, mode, size_field, checksum, flag, link, magic, prefix = _HEADER.unpack(header)
         if magic not in _MAGICS or not _checksum_holds(header, checksum):
             raise _Damage("a header fails its checksum")
         size = _number(size_field)
         if flag in _EXTENSION_TYPES:
-            if size > _MAX_EXTENSION_SIZE or extensions.count(flag) >= (_MAX_GLOBAL_HEADERS if flag == b"g" else 1):
-                raise _Damage("its extended headers are too large or too many")
-            extensions.append(flag)
-            _extend(overrides, flag, source.take(size + -size % BLOCK)[:size])
+            extensions += flag
+            if size > _MAX_EXTENSION_SIZE or not _EXTENSION_RUN.fullmatch(extensions):
+                raise _Damage("its extended headers are too large, too many or of mixed kinds")
+            _extend(overrides, flag, source.take(size))
+            _skip_padding(source, size)  # GNU tar reads a long name on into it.
             continue
 
         name = name.partition(b"\0")[0]
-        if prefix[0] and magic == _POSIX_MAGIC:
+        if flag == b"\0" and name.endswith(b"/") and not overrides.get(b"path", name).endswith(b"/"):
+            raise _Damage("a member is a file to some tools, and a folder to others")
+        if prefix[0]:
+            if magic != _POSIX_MAGIC:
+                raise _Damage("a header has a name prefix that only some tools would use")
             name = prefix.partition(b"\0")[0] + b"/" + name
         if overrides:
             name = overrides.get(b"path", name)
             size = int(overrides.get(b"size", size))
         if flag in _FILE_TYPES and not name.endswith(b"/"):
             content = source.take(size) if size <= SMALL else source.pieces(size)
-            return Member("x" if _number(mode) & 0o100 else "f", member_name(name), size, content)
+            return Member("x" if _number(mode) & 0o100 else "f", leaf_name(name), size, content)
         return _other_member(flag, name, size, overrides.get(b"linkpath", link.partition(b"\0")[0]))
-    if set(extensions) - {b"g"}:
+    if extensions.strip(b"g"):
         raise _Damage("an extended header describes no member")
     return None
 
@@ -135,7 +150,14 @@ def _other_member(flag: bytes, name: bytes, size: int, link: bytes) -> Member:
         raise _unsupported("sparse files" if flag == b"S" else f"members of type {flag.decode('latin-1')!a}")
     if size:
         raise _Damage("a member that is no file claims to have content")
-    return Member(kind, member_name(name), 0, link)
+    if kind == "hard link":
+        leaf_name(link)
+    return Member(kind, member_name(name) if kind == "d" else leaf_name(name), 0, link)
+
+
+def _skip_padding(source: _Bytes, size: int) -> None:
+    if size % BLOCK and not _ZEROS.startswith(source.take(-size % BLOCK)):
+        raise _Damage("the padding is not zeros")
 
 
 def _extend(overrides: dict[bytes, bytes], flag: bytes, data: bytes) -> None:
@@ -144,7 +166,7 @@ def _extend(overrides: dict[bytes, bytes], flag: bytes, data: bytes) -> None:
     else:
         records = list(_pax_records(data))
     for key, value in records:
-        if key.startswith(b"GNU.sparse.") or key == b"SCHILY.realsize":
+        if key.startswith(_SPARSE_KEYS):
             raise _unsupported("sparse files")
         if key in _OVERRIDES:
             if key in overrides or flag == b"g":
@@ -167,7 +189,7 @@ def _pax_records(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def _number(field: bytes) -> int:
     digits = field.rstrip(b"\0 ").lstrip(b" ")
-    if not digits.strip(b"01234567"):
+    if not digits.strip(b"01234567") and (digits or not field[0]):
         return int(digits or b"0", 8)
     if field[0] == 0x80:
         return int.from_bytes(field[1:], "big")
@@ -180,7 +202,7 @@ def header_checksum(header: bytes) -> int:
 
 
 def _checksum_holds(header: bytes, field: bytes) -> bool:
-    return field.rstrip(b"\0 ").lstrip(b" 0") == b"%o" % header_checksum(header)
+    return field.rstrip(b"\0 ").lstrip(b" ").lstrip(b"0") == b"%o" % header_checksum(header)
 
 
 def _require_end(source: _Bytes) -> None:

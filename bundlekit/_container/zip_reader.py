@@ -1,13 +1,12 @@
 """A strict zip reader.
 
-zipfile lists the central directory. The members are read here, because it drops modes and links, garbles names
-that lack the UTF-8 flag, and overlooks bytes that only another tool would extract.
+A zip says most things twice, and tools differ in which they believe. zipfile also drops modes and links, and garbles
+names that lack the UTF-8 flag. Here every byte belongs to a member or the directory, and both accounts must agree.
 """
 
-import os
+import re
 import stat
 import struct
-import zipfile
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -15,140 +14,145 @@ from typing import IO
 
 from bundlekit._container.decompress import CHUNK
 from bundlekit._container.member import SMALL, Member, MemberKind, member_name
-from bundlekit._core.codes.envelope import (
-    ARCHIVE_CORRUPT,
-    ARCHIVE_TRAILING_DATA,
-    ARCHIVE_TRUNCATED,
-    ARCHIVE_UNRECOGNIZED,
+from bundlekit._container.tar_reader import leaf_name
+from bundlekit._container.zip_directory import (
+    UNICODE_PATH,
+    Record,
+    corrupt,
+    extra_fields,
+    hidden_bytes,
+    read_directory,
+    widened,
 )
+from bundlekit._core.codes.envelope import ARCHIVE_UNRECOGNIZED
 from bundlekit._core.errors import Refusal
+from bundlekit._core.names import ENVELOPE
 from bundlekit._core.progress import Meter
 
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
-_END_RECORD = b"PK\x05\x06"
-_END_RECORD_SIZE = 22
-_ENCRYPTED, _HAS_DESCRIPTOR, _UTF8_NAME = 0x1, 0x8, 0x800
-_DESCRIPTOR_SIZES = (12, 16, 20, 24)
-_IN_ZIP64 = 0xFFFFFFFF
-_UNICODE_PATH = 0x7075
-_UNIX_SYSTEMS = (3, 19)
+_STORED, _DEFLATED = 0, 8
+_ENCRYPTED, _HAS_DESCRIPTOR, _UTF8_NAME = 0x41, 0x8, 0x800
+_DESCRIPTOR_MAGIC = b"PK\x07\x08"
+_DESCRIPTORS = {12: "<III", 16: "<4sIII", 20: "<IQQ", 24: "<4sIQQ"}
+_NEWEST_VERSION = 45  # unzip skips a member that needs a later one, or VMS.
+_VMS, _UNIX, _MACOS = 2, 3, 19
+_CODE_PAGE_SYSTEMS = (0, 6, 11)
+_DOS_LABEL_OR_FOLDER = 0x18
+_SECOND_MODES = frozenset({0x756E, 0x6C78})  # Extra fields from which unzip or bsdtar can take another file type.
 _KINDS: dict[int, MemberKind] = {stat.S_IFLNK: "l", stat.S_IFREG: "f", 0: "f"}
+_ENVELOPE = tuple(name.encode() for name in ENVELOPE)
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]+")
 
 
 def zip_members(file: IO[bytes], meter: Meter) -> Iterator[Member]:
-    """The members of the zip in `file`, in the order in which they are stored. Raises a Refusal."""
-    infos, directory_start = _directory(file)
-    starts = [info.header_offset for info in infos] + [directory_start]
-    if starts[0] != 0:
-        raise _hidden_bytes() if starts[0] > 0 else _corrupt("a member starts before the file does")
-    for info, next_start in zip(infos, starts[1:], strict=True):
-        raw_name = _seek_content(file, info, next_start)
-        kind, chunks = _kind(info, raw_name), _content(file, info, meter)
-        if kind not in ("f", "x") and info.file_size > (SMALL if kind == "l" else 0):
-            raise _corrupt(f"{info.filename} is no file but has content")
-        content = b"".join(chunks) if info.file_size <= SMALL else chunks
-        yield Member(kind, member_name(_true_name(info, raw_name)), info.file_size, content)
+    """The members of the zip in `file`. Raises a Refusal."""
+    records, directory_start = read_directory(file)
+    starts = [record.offset for record in records] + [directory_start]
+    if starts[0]:
+        raise hidden_bytes()
+    for record, end in sorted(zip(records, starts[1:], strict=True), key=lambda pair: _turn(pair[0])):
+        if not record.offset < end <= directory_start:
+            raise corrupt(f"{record} is not where the directory says")
+        local_extras = _seek_content(file, record, end)
+        _require_plain(record, local_extras)
+        kind, name, chunks = _kind(record), _true_name(record, local_extras), _content(file, record, meter)
+        if kind not in ("f", "x") and record.size > (SMALL if kind == "l" else 0):
+            raise corrupt(f"{record} is no file but has content")
+        content = b"".join(chunks) if record.size <= SMALL else chunks
+        yield Member(kind, member_name(name) if kind == "d" else leaf_name(name), record.size, content)
         deque(chunks, 0)
 
 
-def _directory(file: IO[bytes]) -> tuple[list[zipfile.ZipInfo], int]:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - (1 << 16) - _END_RECORD_SIZE))
-    tail = file.read()
-    end = tail.rfind(_END_RECORD)
-    if end < 0 or end + _END_RECORD_SIZE > len(tail):
-        raise Refusal(ARCHIVE_TRUNCATED.at("", "The zip has no end record, as after an interrupted download."))
-    count, comment_size = struct.unpack_from("<10xH8xH", tail, end)
-    if any(tail[end + _END_RECORD_SIZE + comment_size :]):
-        raise _hidden_bytes()
-    try:
-        with zipfile.ZipFile(file) as archive:
-            infos, start = archive.infolist(), archive.start_dir
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error) as error:
-        raise _corrupt(str(error)) from None
-    if count not in (len(infos) & 0xFFFF, 0xFFFF):
-        raise _corrupt("its directory has another number of members than it says")
-    return sorted(infos, key=lambda info: info.header_offset), start
+def _turn(record: Record) -> tuple[int, int]:
+    """The topmost envelope goes first, so that the signed sizes are known before anything else is inflated."""
+    return (0, record.name.count(b"/")) if record.name.endswith(_ENVELOPE) else (1, 0)
 
 
-def _seek_content(file: IO[bytes], info: zipfile.ZipInfo, next_start: int) -> bytes:
-    """Check that the member's own header agrees with the directory, and return the bytes of its name."""
-    if info.flag_bits & _ENCRYPTED or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        message = f"{info.filename} is encrypted, or compressed by another method than deflate."
-        raise Refusal(
-            ARCHIVE_UNRECOGNIZED.at("", message, "Archive it again with `bundlekit pack` or plain `zip -ry`.")
-        )
-    if not info.header_offset < next_start <= file.seek(0, os.SEEK_END):
-        raise _corrupt(f"{info.filename} is not where the directory says")
-    file.seek(info.header_offset)
+def _seek_content(file: IO[bytes], record: Record, end: int) -> dict[int, bytes]:
+    """Check that the member's own header agrees with the directory, and return its extra fields."""
+    file.seek(record.offset)
     header = file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
     magic, flags, method, crc, stored_size, size, name_size, extra_size = _LOCAL_HEADER.unpack(header)
-    raw_name = info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_NAME else "cp437")
+    name, extras = file.read(name_size), extra_fields(file.read(extra_size))
     deferred = flags & _HAS_DESCRIPTOR
-    unstated = (_IN_ZIP64, 0) if deferred else (_IN_ZIP64,)
-    if not (
-        (magic, method, flags & _ENCRYPTED) == (b"PK\x03\x04", info.compress_type, 0)
-        and file.read(name_size) == raw_name
-        and _unicode_path(file.read(extra_size)) in (None, _unicode_path(info.extra), raw_name)
-        and (deferred or crc == info.CRC)
-        and stored_size in (info.compress_size, *unstated)
-        and size in (info.file_size, *unstated)
+    numbers = zip(
+        (crc, *widened(extras, size, stored_size)), (record.crc, record.size, record.stored_size), strict=True
+    )
+    if (
+        (magic, method, name) != (b"PK\x03\x04", record.method, record.name)
+        or (flags ^ record.flags) & (_ENCRYPTED | _HAS_DESCRIPTOR | _UTF8_NAME)
+        or any(local != listed and (local or not deferred) for local, listed in numbers)
     ):
-        raise _corrupt(f"the header of {info.filename} disagrees with the directory")
-    gap = next_start - file.tell() - info.compress_size
-    if gap not in (_DESCRIPTOR_SIZES if deferred else (0,)):
-        raise _hidden_bytes() if gap > 0 else _corrupt(f"{info.filename} overlaps the next member")
-    return raw_name
+        raise corrupt(f"the header of {record} disagrees with the directory")
+    start = file.tell()
+    gap = end - start - record.stored_size
+    if gap not in (_DESCRIPTORS if deferred else (0,)):
+        raise hidden_bytes() if gap > 0 else corrupt(f"{record} overlaps the next member")
+    if deferred:
+        file.seek(end - gap)
+        *marks, crc, stored_size, size = struct.unpack(_DESCRIPTORS[gap], file.read(gap).ljust(gap))
+        if (crc, stored_size, size) != (record.crc, record.stored_size, record.size) or {*marks} - {_DESCRIPTOR_MAGIC}:
+            raise corrupt(f"the descriptor of {record} disagrees with the directory")
+        file.seek(start)
+    return extras
 
 
-def _true_name(info: zipfile.ZipInfo, raw_name: bytes) -> bytes:
+def _require_plain(record: Record, local_extras: dict[int, bytes]) -> None:
+    if record.flags & _ENCRYPTED or record.method not in (_STORED, _DEFLATED):
+        raise _unsupported(f"{record} is encrypted, or compressed by another method than deflate.")
+    if (
+        record.version_needed > _NEWEST_VERSION
+        or record.system_needed == _VMS
+        or not _SECOND_MODES.isdisjoint((*record.extras, *local_extras))
+    ):
+        raise _unsupported(f"{record} uses a zip feature that tools extract in different ways.")
+
+
+def _true_name(record: Record, local_extras: dict[int, bytes]) -> bytes:
     """unzip prefers a second, Unicode name. It may respell a name in a legacy code page, and nothing more."""
-    second = _unicode_path(info.extra)
-    if second is None or second == raw_name:
-        return raw_name
-    if _is_utf8(raw_name):
-        raise _corrupt(f"{info.filename} has two different names")
-    return second
+    name, field, local = record.name, record.extras.get(UNICODE_PATH), local_extras.get(UNICODE_PATH)
+    seconds = {each[5:] for each in (field, local) if each is not None}
+    if seconds - {name}:
+        binding = b"\1" + zlib.crc32(name).to_bytes(4, "little")
+        second = seconds.pop()
+        respelt = not _is_utf8(name) and _BEYOND_ASCII.sub(b"\xff", name) == _BEYOND_ASCII.sub(b"\xff", second)
+        if not (respelt and field == local == binding + second) or record.flags & _UTF8_NAME:
+            raise corrupt(f"{record} has two different names")
+        return second
+    if record.system in _CODE_PAGE_SYSTEMS and not (name.isascii() or record.flags & _UTF8_NAME or seconds):
+        raise _unsupported(f"{record} is named in an unstated Windows code page, so tools spell it in different ways.")
+    return name
 
 
 def _is_utf8(raw: bytes) -> bool:
     return raw.decode(errors="ignore").encode() == raw
 
 
-def _unicode_path(extra: bytes) -> bytes | None:
-    names = set()
-    while len(extra) >= 4:
-        tag, size = struct.unpack_from("<HH", extra)
-        if tag == _UNICODE_PATH:
-            names.add(extra[9 : 4 + size])
-        extra = extra[4 + size :]
-    if len(names) > 1:
-        raise _corrupt("a member has several names")
-    return names.pop() if names else None
-
-
-def _kind(info: zipfile.ZipInfo, raw_name: bytes) -> MemberKind:
-    if raw_name.endswith(b"/"):
+def _kind(record: Record) -> MemberKind:
+    if record.name.endswith(b"/"):
         return "d"
-    mode = info.external_attr >> 16
-    if info.create_system not in _UNIX_SYSTEMS and not stat.S_ISLNK(mode):
+    mode = record.attributes >> 16
+    if record.attributes & _DOS_LABEL_OR_FOLDER or (stat.S_ISLNK(mode) and record.system != _UNIX):
+        raise corrupt(f"{record} is a file to some tools, and something else to others")
+    if record.system not in (_UNIX, _MACOS):
         return "f"
     kind = _KINDS.get(stat.S_IFMT(mode), "special")
     return "x" if kind == "f" and mode & stat.S_IXUSR else kind
 
 
-def _content(file: IO[bytes], info: zipfile.ZipInfo, meter: Meter) -> Iterator[bytes]:
-    chunks = _stored(file, info.compress_size, meter)
+def _content(file: IO[bytes], record: Record, meter: Meter) -> Iterator[bytes]:
+    chunks = _stored(file, record.stored_size, meter)
     crc = size = 0
     try:
-        for chunk in _inflated(chunks) if info.compress_type == zipfile.ZIP_DEFLATED else chunks:
+        for chunk in _inflated(chunks) if record.method == _DEFLATED else chunks:
             crc, size = zlib.crc32(chunk, crc), size + len(chunk)
-            if size > info.file_size:
+            if size > record.size:
                 break
             yield chunk
     except zlib.error as error:
-        raise _corrupt(f"{info.filename} does not decompress ({error})") from None
-    if (crc, size) != (info.CRC, info.file_size):
-        raise _corrupt(f"{info.filename} fails its checksum")
+        raise corrupt(f"{record} does not decompress ({error})") from None
+    if (crc, size) != (record.crc, record.size):
+        raise corrupt(f"{record} fails its checksum")
 
 
 def _stored(file: IO[bytes], size: int, meter: Meter) -> Iterator[bytes]:
@@ -167,12 +171,8 @@ def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
         elif not pending and not inflater.eof:
             raise zlib.error("it stops early")
     if inflater.unused_data or next(chunks, b""):
-        raise _hidden_bytes()
+        raise hidden_bytes()
 
 
-def _corrupt(reason: str) -> Refusal:
-    return Refusal(ARCHIVE_CORRUPT.at("", f"The zip is damaged: {reason}."))
-
-
-def _hidden_bytes() -> Refusal:
-    return Refusal(ARCHIVE_TRAILING_DATA.at("", "The zip holds bytes that belong to no member of its directory."))
+def _unsupported(message: str) -> Refusal:
+    return Refusal(ARCHIVE_UNRECOGNIZED.at("", message, "Archive it again with `bundlekit pack` or plain `zip -ry`."))
