@@ -16,10 +16,20 @@ def parse_strictly(document: bytes | str, limits: Limits, path: str) -> Any:
     except RecursionError:
         raise past(limits, "max_json_depth", path) from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"It is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
+        raise ValueError(_syntax_fault(error)) from None
     except UnicodeError:
         raise ValueError("It is not valid Unicode text; save it as UTF-8") from None
     return value
+
+
+def _syntax_fault(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return "It is empty"
+    if error.doc.startswith("\ufeff"):
+        return "It starts with a byte-order mark (BOM), as after saving in Notepad"
+    near = " ".join(error.doc[max(0, error.pos - 20) : error.pos + 20].split())
+    place = f"line {error.lineno}, column {error.colno}, near {near!r}"
+    return f"It is not JSON, which has no comments or trailing commas: {error.msg.removesuffix(' at')} at {place}"
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -49,3 +49,8 @@ def test_a_task_that_declares_plain_files_is_pointed_out(bundle):
     bundle.write("env/task.toml", "").sealed()
     assert bundle.verify().warnings == {"layout.looks-like-task"}
     assert (bundle.verify().verdict, bundle.verify(strict=True).verdict) == ("pass", "fail")
+
+
+@pytest.mark.parametrize(("text", "said"), [("", "empty"), ('{"id": "a",}', "trailing commas"), ("```json", "```json")])
+def test_a_manifest_that_is_not_json_names_the_cause(bundle, text, said):
+    assert said in bundle.write("manifest.json", text).sign().said("layout.invalid")

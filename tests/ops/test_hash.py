@@ -26,3 +26,9 @@ def test_the_content_root_is_the_id_that_signing_gives(bundle):
     before = bundlekit.hash(bundle).content_root
     assert bundle.sign().report.bundle.id == f"sha256:{before}"
     assert bundlekit.hash(bundle).content_root == before
+
+
+def test_an_exclude_that_could_not_be_applied_is_pointed_out(bundle):
+    assert not bundlekit.hash(bundle.declare(version=None)).findings
+    report = bundlekit.hash(bundle.declare(exclude=["docs"]))
+    assert (report.verdict, [finding.severity for finding in report.findings]) == ("pass", ["warning"])
