@@ -14,7 +14,8 @@ from bundlekit._dedup.folders import folders_above
 from bundlekit._dedup.query import MAX_TEXT_SIZE, Query, Target
 from bundlekit._dedup.rules import kind_of, severity_of
 from bundlekit._dedup.scan import Sighting, Sightings
-from bundlekit._fingerprint.reference import Hashes, Located, locate
+from bundlekit._fingerprint.reference import Hashes, Located
+from bundlekit._fingerprint.scoring import locate
 
 Lines = list[tuple[int, int]]
 

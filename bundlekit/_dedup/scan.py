@@ -1,5 +1,6 @@
 """Scanning one shard: a pure function, whose arguments and small result can be pickled."""
 
+import sys
 from collections import Counter
 from itertools import groupby
 from operator import itemgetter
@@ -21,11 +22,12 @@ from bundlekit._fingerprint.scoring import fingerprint, new_scorer
 class Sighting(msgspec.Struct, frozen=True):
     """A document that matches a target.
 
-    `shared` has the places, in the query's postings, of all its fingerprints that are there. An exact copy has None.
+    `shared` has the places, in the query's postings, of all its fingerprints that are there. An exact copy has none,
+    and more hits than any other.
     """
 
     origin: Origin
-    hits: int = 0
+    hits: int = sys.maxsize
     shared: Numbers | None = None
 
     @property
@@ -42,13 +44,17 @@ class Sightings(msgspec.Struct):
 
     def add(self, target: int, sighting: Sighting) -> None:
         best = self.best.setdefault(target, [])
-        if len(best) == DOCUMENTS_KEPT and _rank(sighting) >= _rank(best[-1]):
+        if len(best) == DOCUMENTS_KEPT and sighting.hits <= best[-1].hits:
             return
-        # The sort is stable, so of equal documents the earlier stays. A document is listed once, at its best.
-        distinct: dict[Origin, Sighting] = {}
-        for candidate in sorted([*best, sighting], key=_rank):
-            distinct.setdefault(candidate.origin, candidate)
-        best[:] = list(distinct.values())[:DOCUMENTS_KEPT]
+        # Of equal documents the earlier stays ahead. A document is listed once, at its best.
+        place = len(best)
+        while place and best[place - 1].hits < sighting.hits:
+            place -= 1
+        origins = [other.origin for other in best]
+        twin = origins.index(sighting.origin) if sighting.origin in origins else DOCUMENTS_KEPT - 1
+        if twin >= place:
+            del best[twin : twin + 1]
+            best.insert(place, sighting)
 
 
 class ShardResult(msgspec.Struct, frozen=True):
@@ -96,7 +102,3 @@ def _add_similar(found: Sightings, query: Query, batch: Batch, ranked: Indexes) 
 
 def _text(batch: Batch, document: int) -> memoryview:
     return batch.data[batch.offsets[document] : batch.offsets[document + 1]].cast("B")
-
-
-def _rank(sighting: Sighting) -> tuple[bool, int]:
-    return not sighting.is_exact, -sighting.hits

@@ -1,7 +1,9 @@
 """Scanning every shard, and merging the results in the shards' order, so that jobs never change the outcome."""
 
+import os
 import threading
 from collections import defaultdict
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -12,6 +14,10 @@ from bundlekit._corpus.model import BAD_ROWS_NAMED, Ledger, Reading, Shard, Tabl
 from bundlekit._corpus.shards import Corpus, shards_of
 from bundlekit._dedup.query import Query
 from bundlekit._dedup.scan import ShardResult, Sightings, scan
+
+_FEW_THREADS = 2
+_MANY_FILES = 2000
+_SMALL_FILE = 1 << 17
 
 
 class Sweep(msgspec.Struct):
@@ -49,25 +55,50 @@ class _Abandoned(Exception):
     """Nobody waits for the scan any more, as after Ctrl-C."""
 
 
+class _Run:
+    """What the workers of one sweep share. A forked worker finds it in `_RUNS`, so the query is never pickled."""
+
+    def __init__(self, query: Query, reading: Reading, meter: Meter) -> None:
+        self.query, self.reading = query, reading
+        self._meter, self._lock, self._process = meter, threading.Lock(), os.getpid()
+
+    def advance(self, amount: int) -> None:
+        with self._lock:
+            if id(self) not in _RUNS:
+                raise _Abandoned
+            self._meter.advance(amount)
+
+    def scan(self, shard: Shard) -> tuple[ShardResult, int]:
+        """The result, and the bytes that the meter has not been told of."""
+        if os.getpid() != self._process:
+            return scan(self.query, shard, self.reading), shard.size
+        return scan(self.query, shard, self.reading, self.advance), 0
+
+
+_RUNS: dict[int, _Run] = {}
+
+
 def sweep(query: Query, corpora: list[Corpus], reading: Reading, jobs: int, progress: Progress | None) -> Sweep:
     shards = [shard for corpus in corpora for shard in shards_of(corpus)]
-    meter = Meter(progress, "Scanning", sum(shard.size for shard in shards))
-    lock, over = threading.Lock(), threading.Event()
-
-    def advance(amount: int) -> None:
-        with lock:
-            if over.is_set():
-                raise _Abandoned
-            meter.advance(amount)
-
-    merged = Sweep(defaultdict(Ledger), Sightings())
+    size, files = sum(shard.size for shard in shards), sum(len(shard.sources) for shard in shards)
+    jobs = max(1, min(jobs, len(shards)))
+    # Threads start sooner and report progress more finely. But they queue for the GIL to open small files,
+    # and the decoders of many would add up in one process's memory.
+    processes = jobs > _FEW_THREADS or (files > _MANY_FILES and size < files * _SMALL_FILE)
+    run, merged = _Run(query, reading, Meter(progress, "Scanning", size)), Sweep(defaultdict(Ledger), Sightings())
+    _RUNS[id(run)] = run
     try:
-        results = parallel_map(lambda shard: scan(query, shard, reading, advance), shards, jobs)
-        for shard, result in zip(shards, results, strict=True):
+        results = parallel_map(partial(_scan_in_run, id(run)), shards, jobs, processes=processes)
+        for shard, (result, unmetered) in zip(shards, results, strict=True):
             merged.merge(shard, result)
+            run.advance(unmetered)
     finally:
-        over.set()
+        del _RUNS[id(run)]
     return merged
+
+
+def _scan_in_run(key: int, shard: Shard) -> tuple[ShardResult, int]:
+    return _RUNS[key].scan(shard)
 
 
 def _extend(table: Table, part: Table, shift: int) -> None:

@@ -3,6 +3,9 @@ from typing_extensions import Buffer
 def fingerprint(text: Buffer, /) -> tuple[bytes, int]:
     """The fingerprints as uint64, in order and with repeats, and the number of words."""
 
+def locate(text: Buffer, /) -> bytes:
+    """uint64 triples of fingerprint, first line and last line, in order."""
+
 def new_table(values: Buffer, group_of: Buffer, group_starts: Buffer, members: Buffer, needed: Buffer, /) -> object:
     """A copy of the arrays of `Postings`, made ready for probing. Threads may share it."""
 

@@ -2,7 +2,7 @@
 
 #include <Python.h>
 
-#include "score.h"
+#include "locate.h"
 
 static PyObject *take_bytes(Vector *vector) {
     PyObject *result = vector->failed
@@ -28,6 +28,19 @@ static PyObject *fingerprint(PyObject *module, PyObject *arguments) {
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&text);
     return Py_BuildValue("Nn", take_bytes(&values), (Py_ssize_t)words);
+}
+
+static PyObject *locate(PyObject *module, PyObject *arguments) {
+    Py_buffer text;
+    if (!PyArg_ParseTuple(arguments, "y*", &text)) return NULL;
+    Vector found = {.failed = 1};
+    Py_BEGIN_ALLOW_THREADS
+    Scratch *scratch = malloc(sizeof *scratch);
+    if (scratch) found = locate_text(scratch, text.buf, (size_t)text.len);
+    free(scratch);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&text);
+    return take_bytes(&found);
 }
 
 static void *zeros(size_t count, size_t size, int *failed) {
@@ -167,6 +180,7 @@ static PyObject *document_counts(PyObject *module, PyObject *capsule) {
 
 static PyMethodDef functions[] = {
     {"fingerprint", fingerprint, METH_VARARGS, NULL},
+    {"locate", locate, METH_VARARGS, NULL},
     {"new_table", new_table, METH_VARARGS, NULL},
     {"new_scorer", new_scorer, METH_VARARGS, NULL},
     {"score", score, METH_VARARGS, NULL},

@@ -8,7 +8,7 @@ import numpy as np
 
 from bundlekit._fingerprint import backend, reference
 from bundlekit._fingerprint.postings import Postings, run_starts
-from bundlekit._fingerprint.reference import Hashes, Indexes
+from bundlekit._fingerprint.reference import Hashes, Indexes, Located
 
 
 class Scores(NamedTuple):
@@ -37,6 +37,15 @@ def fingerprint(text: bytes | memoryview) -> tuple[Hashes, int]:
     found, words = _kernel.fingerprint(text)
     values = np.sort(np.frombuffer(found, np.uint64))
     return values[run_starts(values)], words
+
+
+def locate(text: bytes) -> Located:
+    if backend.backend_name() != "c":
+        return reference.locate(text)
+    from bundlekit._fingerprint import _kernel
+
+    values, first_lines, last_lines = np.frombuffer(_kernel.locate(text), np.int64).reshape(-1, 3).T
+    return Located(values.astype(np.uint64), first_lines, last_lines)
 
 
 def new_scorer(postings: Postings, keep: int) -> Scorer:

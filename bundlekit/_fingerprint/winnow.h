@@ -141,19 +141,25 @@ INLINE size_t carry_word(uint8_t *folded, size_t start, size_t end) {
     return MAX_WORD_LENGTH;
 }
 
+/* Hashes the words of the next block. `carried` is the length of a word that the block before left unfinished. */
+INLINE size_t next_words(Scratch *scratch, const uint8_t **text, const uint8_t *end, size_t *carried, uint64_t *words,
+                         int has_bmi) {
+    uint8_t *folded = scratch->folded + 8;
+    size_t filled = (size_t)(fold(text, end, folded + *carried, folded + BLOCK) - folded);
+    memset(folded + filled, 0, 64);
+    int cut = *text < end && folded[filled - 1];
+    size_t edge_count = find_edges(folded, filled, scratch->edges, has_bmi) - 2 * cut;
+    size_t count = hash_words(folded, scratch->edges, edge_count, words);
+    *carried = cut ? carry_word(folded, scratch->edges[edge_count], filled) : 0;
+    return count;
+}
+
 INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int has_bmi) {
     const uint8_t *end = text + size;
-    uint8_t *folded = scratch->folded + 8;
     uint64_t *words = scratch->words, *hashes = scratch->hashes;
     size_t total = 0, held = 0, carried = 0;
     while (text < end) {
-        size_t filled = (size_t)(fold(&text, end, folded + carried, folded + BLOCK) - folded);
-        memset(folded + filled, 0, 64);
-        size_t edge_count = find_edges(folded, filled, scratch->edges, has_bmi);
-        int cut = text < end && folded[filled - 1];
-        edge_count -= 2 * cut;
-        size_t added = hash_words(folded, scratch->edges, edge_count, words + held);
-        carried = cut ? carry_word(folded, scratch->edges[edge_count], filled) : 0;
+        size_t added = next_words(scratch, &text, end, &carried, words + held, has_bmi);
         total += added, held += added;
         if (held >= SURE_RUN) {
             uint64_t last[SURE_RUN - 1];

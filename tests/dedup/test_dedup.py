@@ -169,6 +169,13 @@ def test_a_scan_can_be_sent_to_another_process_and_back(tmp_path):
     assert [sighting.origin.row for sighting in result.sightings.best[0]] == [1]
 
 
+def test_many_small_files_give_one_result_whatever_the_jobs(scan):
+    corpus = {f"{number}.py": SECRET if number % 700 == 0 else "pass" for number in range(2200)}
+    report = scan(corpus, jobs=2)
+    assert [match.document.source for match in report.matches] == ["0.py", "1400.py", "2100.py", "700.py"]
+    assert report.to_json() == scan({}, jobs=1).to_json()
+
+
 def test_progress_reaches_its_total(scan):
     calls = []
     corpus = {"a.jsonl": jsonl(rows_of(LONG * 30)), "b.parquet": parquet({"text": [LONG]}), "c.zip": "x"}

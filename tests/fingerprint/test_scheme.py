@@ -40,7 +40,9 @@ def words(text):
 def assert_agree(text):
     (ours, our_words), (theirs, their_words) = scoring.fingerprint(text), reference.fingerprint(text)
     assert (ours.tolist(), our_words) == (theirs.tolist(), their_words)
-    assert set(reference.locate(text).values.tolist()) == set(ours.tolist())
+    located = [column.tolist() for column in scoring.locate(text)]
+    assert located == [column.tolist() for column in reference.locate(text)]
+    assert set(located[0]) == set(ours.tolist())
 
 
 @needs_kernel
