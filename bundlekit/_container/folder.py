@@ -74,13 +74,16 @@ def digest_files(
     root: Path, members: Iterable[Member], tree_hashing: bool, store: Store | None, jobs: int, meter: Meter
 ) -> Iterator[Entry]:
     if store or jobs == 1:
-        for member in with_contents(root, members, jobs):
-            yield digest(member.kind, member.name, metered(member.content, meter), tree_hashing, store, member.sha256)
-        return
-    work = partial(_digest_batch, str(root), tree_hashing)
-    for entries in parallel_map(work, _batches(members), jobs, processes=not COMPILED):
-        meter.advance(sum(entry.size for entry in entries))
-        yield from entries
+        yield from _digested(with_contents(root, members, jobs), tree_hashing, store, meter)
+    elif COMPILED:
+        work = partial(_digest_batch, str(root), tree_hashing, meter)
+        yield from chain.from_iterable(parallel_map(work, _batches(members), jobs))
+    else:
+        # Python reads small files with the GIL held, so only processes help.
+        work = partial(_digest_batch, str(root), tree_hashing, None)
+        for entries in parallel_map(work, _batches(members), jobs, processes=True):
+            meter.advance(sum(entry.size for entry in entries))
+            yield from entries
 
 
 def metered(content: Content, meter: Meter) -> Content:
@@ -123,7 +126,13 @@ def _read_batch(root: str, batch: list[Member]) -> list[Member]:
     return hash_together(filled)
 
 
-def _digest_batch(root: str, tree_hashing: bool, batch: list[Member]) -> list[Entry]:
-    return [
-        digest(each.kind, each.name, each.content, tree_hashing, None, each.sha256) for each in _read_batch(root, batch)
-    ]
+def _digest_batch(root: str, tree_hashing: bool, meter: Meter | None, batch: list[Member]) -> list[Entry]:
+    return list(_digested(_read_batch(root, batch), tree_hashing, None, meter))
+
+
+def _digested(
+    members: Iterable[Member], tree_hashing: bool, store: Store | None, meter: Meter | None
+) -> Iterator[Entry]:
+    for member in members:
+        content = metered(member.content, meter) if meter else member.content
+        yield digest(member.kind, member.name, content, tree_hashing, store, member.sha256)

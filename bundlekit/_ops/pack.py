@@ -1,15 +1,17 @@
+import errno
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from bundlekit._bundle.from_folder import unwrapped
 from bundlekit._bundle.received import Request
 from bundlekit._container.decompress import plain_chunks
-from bundlekit._container.folder import content_of, metered
-from bundlekit._container.member import Member, chunks_of, digest
+from bundlekit._container.folder import metered, with_contents
+from bundlekit._container.member import Member, MemberKind, digest
 from bundlekit._container.writer import write_tar_zst, write_zip
 from bundlekit._core.arguments import StrPath, existing_folder
 from bundlekit._core.atomic import Staging
@@ -109,7 +111,7 @@ def _failure(report: Report, root: Path, key: StrPath | None, request: Request) 
 
 
 def _write(prepared: Prepared, root: Path, file: IO[bytes], archive: Path, request: Request) -> str:
-    members = _members(prepared, root, Meter(request.progress, "Packing", totals(prepared.listing)[1]))
+    members = _members(prepared, root, request.jobs, Meter(request.progress, "Packing", totals(prepared.listing)[1]))
     if archive.suffix.lower() == ".zip":
         write_zip(members, file)
     else:
@@ -118,31 +120,45 @@ def _write(prepared: Prepared, root: Path, file: IO[bytes], archive: Path, reque
     return digest("f", archive.name, plain_chunks(file), False, None).sha256
 
 
-def _members(prepared: Prepared, root: Path, meter: Meter) -> Iterator[Member]:
+def _members(prepared: Prepared, root: Path, jobs: int, meter: Meter) -> Iterator[Member]:
     top = prepared.report.bundle.name if prepared.report.bundle else root.name
     for name, document in prepared.envelope.items():
         yield Member("f", f"{top}/{name}", len(document), document)
-    for entry in sorted(prepared.listing.values(), key=lambda entry: entry.path != MANIFEST):
-        member = Member(entry.kind, f"{top}/{entry.path}", entry.size)  # type: ignore[arg-type]
-        if entry.kind != "d":
-            member.content = metered(
-                _unchanged(f"{root}/{prepared.arrived_as.get(entry.path, entry.path)}", entry), meter
-            )
-        yield member
+    entries = sorted(prepared.listing.values(), key=lambda entry: entry.path != MANIFEST)
+    on_disk = (
+        Member(cast(MemberKind, each.kind), prepared.arrived_as.get(each.path, each.path), each.size)
+        for each in entries
+    )
+    with _noticing_removal(root):
+        for entry, member in zip(entries, with_contents(root, on_disk, jobs), strict=True):
+            if not isinstance(member.content, bytes):
+                member.content = _unchanged(member.content, entry, root)
+            elif entry.kind != "d" and member.sha256 != entry.sha256:
+                raise _changed(entry.path)
+            yield Member(member.kind, f"{top}/{entry.path}", entry.size, metered(member.content, meter))
 
 
-def _unchanged(location: str, entry: Entry) -> Iterator[bytes]:
-    """The content at `location`, which must turn out to be what `entry` lists."""
-    sha256, size = hashlib.sha256(), 0
-    try:
-        for chunk in chunks_of(content_of(location, entry.kind, entry.size)):
+def _unchanged(chunks: Iterator[bytes], entry: Entry, root: Path) -> Iterator[bytes]:
+    sha256 = hashlib.sha256()
+    with _noticing_removal(root):
+        for chunk in chunks:
             sha256.update(chunk)
-            size += len(chunk)
             yield chunk
-    except OSError:
-        if os.path.isfile(location) and not os.path.islink(location) and entry.kind != "l":
+    if sha256.hexdigest() != entry.sha256:
+        raise _changed(entry.path)
+
+
+@contextmanager
+def _noticing_removal(root: Path) -> Iterator[None]:
+    """A file that has gone, or become something else, has changed too."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINVAL):
             raise
-        size = -1
-    if (size, sha256.hexdigest()) != (entry.size, entry.sha256):
-        hint = "Stop whatever is writing to the folder, and pack again."
-        raise Refusal(TREE_FILE_MODIFIED.at(entry.path, "It changed while it was being packed.", hint))
+        raise _changed(os.path.relpath(error.filename, root) if isinstance(error.filename, str) else "") from None
+
+
+def _changed(path: str) -> Refusal:
+    hint = "Stop whatever is writing to the folder, and pack again."
+    return Refusal(TREE_FILE_MODIFIED.at(path, "It changed while it was being packed.", hint))

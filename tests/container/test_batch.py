@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import bundlekit
 from bundlekit._container import batch
 from bundlekit._container.folder import walk, with_contents
 from bundlekit._container.member import SMALL, Member, chunks_of, prehashed
@@ -52,3 +53,12 @@ def test_members_before_a_refusal_still_arrive():
     assert next(stream).sha256 == hashlib.sha256(b"a").hexdigest()
     with pytest.raises(Refusal):
         next(stream)
+
+
+def test_progress_moves_within_one_large_file(tmp_path):
+    (tmp_path / "large").write_bytes(bytes(2 * SMALL))
+    seen = []
+    bundlekit.hash(tmp_path, jobs=2, progress=lambda stage, done, total: seen.append(done / total))
+    assert seen == sorted(seen)
+    assert any(0 < share < 1 for share in seen) or not batch.COMPILED
+    assert seen[-1] == 1
