@@ -9,7 +9,7 @@ import msgspec
 
 from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, Received, Request, Tally, size_limit_of, special_file
 from bundlekit._container.archive import archive_members
-from bundlekit._container.member import Member, chunks_of, digest, member_name
+from bundlekit._container.member import Member, chunks_of, digest, member_name, prehashed
 from bundlekit._core.codes import envelope as codes
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
@@ -65,7 +65,7 @@ class _Reading:
     def read(self) -> Received:
         try:
             with closing(archive_members(self._path, self._request.limits, self._request.progress)) as members:
-                for member in members:
+                for member in prehashed(members):
                     self._add(member)
             self._finish()
         except Refusal as refusal:
@@ -107,7 +107,9 @@ class _Reading:
         elif is_document and member.kind != "l":
             self._add_document(member, is_document)
         else:
-            self._entries[name] = digest(member.kind, name, member.content, self._tree_hashing, self._store)
+            self._entries[name] = digest(
+                member.kind, name, member.content, self._tree_hashing, self._store, member.sha256
+            )
 
     def _add_hard_link(self, name: str, target: str) -> None:
         if (original := self._entries.get(target)) is None:

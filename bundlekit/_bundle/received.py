@@ -71,9 +71,11 @@ class Received:
         """Take in everything that was read, and judge its names."""
         listed = [entry for entry in entries if entry.path not in ENVELOPE]
         paths = [entry.path for entry in entries]
-        self.folders = folders | folders_of([*paths, *folders])
-        proper = {folder for folder in self.folders if MAC_FOLDER not in folder.split("/")}
-        occupied = folders_of([*(entry.path for entry in entries if not entry.litter), *proper])
+        above_files = folders_of([entry.path for entry in entries if not entry.litter])
+        parents = above_files | folders_of([*(entry.path for entry in entries if entry.litter), *folders])
+        self.folders = folders | parents
+        proper = {folder for folder in self.folders if f"/{MAC_FOLDER}/" not in f"/{folder}/"}
+        occupied = above_files | folders_of(proper)
         self.entries = in_listing_order([*map(empty_folder, proper - occupied), *listed])
         for path in folders.intersection(paths):
             self.findings.append(
@@ -81,7 +83,7 @@ class Received:
             )
         # Finder's icon file is the one name that may hold a control character.
         names = {re.sub(r"\r\Z", "?", entry.path) if entry.litter else entry.path for entry in entries}
-        self.findings += name_faults(names.union(self.folders - folders_of([*paths, *self.folders])))
+        self.findings += name_faults(names.union(folders - parents))
         self.findings += link_faults(link_targets(self.entries))
         self.whole = True
 

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
+from bundlekit._container.batch import BATCH_BYTES
 from bundlekit._container.decompress import (
     CHUNK,
     GZIP_MAGIC,
@@ -69,7 +70,7 @@ def archive_members(path: Path, limits: Limits, progress: Progress | None = None
             yield from zip_members(file, meter)
             return
         stream = _Counted(head, file)
-        with closing(read_ahead(_decompressed(head, stream, limits))) as chunks:
+        with closing(read_ahead(_decompressed(head, stream, limits), BATCH_BYTES // CHUNK)) as chunks:
             yield from tar_members(_as_tar(_metered(chunks, stream, meter)))
 
 

@@ -54,8 +54,11 @@ def prehashed(members: Iterable[Member]) -> Iterator[Member]:
     try:
         for member in members:
             batch.append(member)
-            cost += member.size + FILE_COST
-            if cost >= BATCH_BYTES or not isinstance(member.content, bytes):
+            # Chunked content ends its batch, since it must be read before the next member is.
+            cost += (
+                len(member.content) + len(member.name) + FILE_COST if isinstance(member.content, bytes) else BATCH_BYTES
+            )
+            if cost >= BATCH_BYTES:
                 ready, batch, cost = batch, [], 0
                 yield from hash_together(ready)
     except Refusal:

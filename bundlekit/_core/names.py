@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 from bundlekit._core.codes.envelope import (
     ARCHIVE_DUPLICATE_ENTRY,
@@ -53,7 +53,7 @@ def path_fault(path: str) -> Finding | None:
     for pattern, reason in _FAULTS.items():
         if pattern.search(path):
             return ARCHIVE_UNSAFE_PATH.at(path, reason)
-    if len(path.encode()) > MAX_PATH_BYTES or path.count("/") >= MAX_PATH_DEPTH:
+    if _is_too_long(path):
         message = f"The path is over {MAX_PATH_BYTES:,} bytes long or {MAX_PATH_DEPTH} levels deep."
         return LIMIT_EXCEEDED.at(path, message, "Shorten it: the format fixes this limit.")
     return None
@@ -62,17 +62,15 @@ def path_fault(path: str) -> Finding | None:
 def name_faults(paths: Collection[str]) -> Iterator[Finding]:
     """Why `paths`, the entries of one tree, cannot be a bundle."""
     joined = "/" + "/".join(paths) + "/"
-    plain = joined.isascii()
     # One look at all the names together clears nearly every tree, at a tenth of the cost.
     suspect = not joined.isprintable() or any(mark in joined for mark in ("\\", "//", "/./", "/../"))
-    for path in paths:
-        if (suspect or len(path) >= 2 * MAX_PATH_DEPTH) and (fault := path_fault(path)):
-            yield fault
+    long = (path for path in paths if len(path) >= 2 * MAX_PATH_DEPTH and _is_too_long(path))
+    yield from filter(None, map(path_fault, paths if suspect else long))
 
     folders = folders_of(paths)
     for path in sorted(folders.intersection(paths)):
         yield ARCHIVE_UNSAFE_PATH.at(path, "It is no folder, yet other entries lie below it.")
-    if not plain:
+    if not is_normalized("NFC", joined):
         for first, second in _twins({*paths, *folders}, lambda path: normalize("NFC", path)):
             yield ARCHIVE_DUPLICATE_ENTRY.at(second, f"The name is there in two Unicode spellings: {first!a} too.")
 
@@ -97,6 +95,10 @@ def folders_of(paths: Collection[str]) -> set[str]:
             folders.add(folder)
             folder = folder.rpartition("/")[0]
     return folders
+
+
+def _is_too_long(path: str) -> bool:
+    return len(path.encode()) > MAX_PATH_BYTES or path.count("/") >= MAX_PATH_DEPTH
 
 
 def _twins(paths: set[str], key: Callable[[str], str]) -> Iterator[tuple[str, str]]:
