@@ -1,7 +1,10 @@
 from typing_extensions import Buffer
 
-def fingerprint(text: Buffer, /) -> tuple[bytes, int]:
-    """The fingerprints as uint64, in order and with repeats, and the number of words."""
+def fingerprint(text: Buffer, widest: int = 2, /) -> tuple[bytes, int]:
+    """The fingerprints as uint64, in order and with repeats, and the number of words.
+
+    `widest` lets tests reach each path that the processor has: 0 is the plain one, 1 AVX2 and 2 AVX-512.
+    """
 
 def locate(text: Buffer, /) -> bytes:
     """uint64 triples of fingerprint, first line and last line, in order."""

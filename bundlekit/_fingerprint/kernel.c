@@ -17,12 +17,13 @@ static void collect(void *context, uint64_t *values, size_t count) { append(cont
 
 static PyObject *fingerprint(PyObject *module, PyObject *arguments) {
     Py_buffer text;
-    if (!PyArg_ParseTuple(arguments, "y*", &text)) return NULL;
+    int widest = WITH_AVX512;
+    if (!PyArg_ParseTuple(arguments, "y*|i", &text, &widest)) return NULL;
     Vector values = {0};
     size_t words = 0;
     Py_BEGIN_ALLOW_THREADS
     Scratch *scratch = malloc(sizeof *scratch);
-    if (scratch) words = winnow(scratch, text.buf, (size_t)text.len, collect, &values);
+    if (scratch) words = winnow(scratch, text.buf, (size_t)text.len, collect, &values, widest);
     else values.failed = 1;
     free(scratch);
     Py_END_ALLOW_THREADS
@@ -159,7 +160,8 @@ static PyObject *score(PyObject *module, PyObject *arguments) {
         Py_BEGIN_ALLOW_THREADS
         for (Py_ssize_t i = 0; i < count; i++) {
             const uint8_t *text = (const uint8_t *)data.buf + offsets[i];
-            size_t words = winnow(&scorer->scratch, text, (size_t)(offsets[i + 1] - offsets[i]), probe, scorer);
+            size_t size = (size_t)(offsets[i + 1] - offsets[i]);
+            size_t words = winnow(&scorer->scratch, text, size, probe, scorer, WITH_AVX512);
             if (words > most_words) most_words = words;
             if (scorer->hit_count) score_document(scorer, (uint64_t)i);
         }

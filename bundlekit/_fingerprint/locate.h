@@ -39,7 +39,7 @@ static Vector locate_text(Scratch *scratch, const uint8_t *text, size_t size) {
     for (uint64_t line = 1; text < end; line++) {
         const uint8_t *feed = memchr(text, '\n', (size_t)(end - text)), *stop = feed ? feed + 1 : end;
         for (size_t carried = 0; text < stop;) {
-            size_t count = next_words(scratch, &text, stop, &carried, scratch->words, 0);
+            size_t count = next_words(scratch, &text, stop, &carried, scratch->words, PLAIN);
             for (size_t i = 0; i < count; i++) add_word(&locator, scratch->words[i], line);
         }
     }

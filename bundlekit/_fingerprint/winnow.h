@@ -7,7 +7,11 @@
 #endif
 
 enum { SHINGLE = 6, WINDOW = 8, SURE_RUN = SHINGLE + WINDOW - 1, MAX_WORD_LENGTH = 255 };
-enum { BLOCK = 8192, BLOCK_ROOM = BLOCK + 192, BLOCK_WORDS = BLOCK_ROOM / 2 + SURE_RUN };
+enum { BLOCK = 8192, BLOCK_ROOM = BLOCK + 192, BLOCK_WORDS = BLOCK_ROOM / 2 + SURE_RUN + 16 };
+enum { PLAIN, WITH_AVX2, WITH_AVX512 }; /* All give the same fingerprints. */
+#define HEAD_MULTIPLIER 0x9E3779B97F4A7C15ull
+#define TAIL_MULTIPLIER 0xBF58476D1CE4E5B9ull
+#define LENGTH_MULTIPLIER 0x94D049BB133111EBull
 #define SHINGLE_BASE 0xD1342543DE82EF95ull
 
 typedef struct {
@@ -46,9 +50,9 @@ INLINE uint64_t word_bits(const uint8_t *at) {
 #endif
 }
 
-INLINE uint32_t lowest_bit_or_any(uint64_t bits, int has_bmi) {
+INLINE uint32_t lowest_bit_or_any(uint64_t bits, int level) {
 #ifdef HAVE_AVX2
-    if (has_bmi) {
+    if (level >= WITH_AVX2) {
         __asm__("tzcnt %0, %0" : "+r"(bits) : : "cc");
         return (uint32_t)bits;
     }
@@ -57,7 +61,7 @@ INLINE uint32_t lowest_bit_or_any(uint64_t bits, int has_bmi) {
 }
 
 /* Where words start and end, in turn. 64 zeros must follow the text. */
-INLINE size_t find_edges(const uint8_t *folded, size_t size, uint32_t *edges, int has_bmi) {
+INLINE size_t find_edges(const uint8_t *folded, size_t size, uint32_t *edges, int level) {
     uint32_t *next = edges;
     uint64_t carry = 0;
     for (uint32_t base = 0; base <= size; base += 64) {
@@ -67,7 +71,7 @@ INLINE size_t find_edges(const uint8_t *folded, size_t size, uint32_t *edges, in
         next += count_bits(changes);
         /* Writing past the last edge is cheaper than a loop whose length cannot be predicted. */
 #define TAKE_EDGES(count) \
-    for (int i = 0; i < (count); i++, changes &= changes - 1) *out++ = base + lowest_bit_or_any(changes, has_bmi)
+    for (int i = 0; i < (count); i++, changes &= changes - 1) *out++ = base + lowest_bit_or_any(changes, level)
         TAKE_EDGES(16);
         while (changes) TAKE_EDGES(8);
     }
@@ -87,9 +91,9 @@ INLINE size_t hash_words(const uint8_t *folded, const uint32_t *edges, size_t ed
     for (size_t i = 0; i < edge_count; i += 2) {
         size_t start = edges[i], end = edges[i + 1], length = end - start, form = length < 9 ? length : 9;
         uint64_t head = load_eight(folded + start);
-        uint64_t hash = stir(head & HEAD[form], 0x9E3779B97F4A7C15ull);
-        hash = stir(hash + (load_eight(folded + end - 8) & TAIL[form]), 0xBF58476D1CE4E5B9ull);
-        words[count] = stir(hash + (length < MAX_WORD_LENGTH ? length : MAX_WORD_LENGTH), 0x94D049BB133111EBull);
+        uint64_t hash = stir(head & HEAD[form], HEAD_MULTIPLIER);
+        hash = stir(hash + (load_eight(folded + end - 8) & TAIL[form]), TAIL_MULTIPLIER);
+        words[count] = stir(hash + (length < MAX_WORD_LENGTH ? length : MAX_WORD_LENGTH), LENGTH_MULTIPLIER);
         count += (uint8_t)head > '9';
     }
     return count;
@@ -141,30 +145,41 @@ INLINE size_t carry_word(uint8_t *folded, size_t start, size_t end) {
     return MAX_WORD_LENGTH;
 }
 
+#ifdef HAVE_AVX2
+#include "avx512.h"
+#define BY_LEVEL(level, wide, other) ((level) == WITH_AVX512 ? (wide) : (other))
+#else
+#define BY_LEVEL(level, wide, other) (other)
+#endif
+
 /* Hashes the words of the next block. `carried` is the length of a word that the block before left unfinished. */
 INLINE size_t next_words(Scratch *scratch, const uint8_t **text, const uint8_t *end, size_t *carried, uint64_t *words,
-                         int has_bmi) {
+                         int level) {
     uint8_t *folded = scratch->folded + 8;
     size_t filled = (size_t)(fold(text, end, folded + *carried, folded + BLOCK) - folded);
     memset(folded + filled, 0, 64);
     int cut = *text < end && folded[filled - 1];
-    size_t edge_count = find_edges(folded, filled, scratch->edges, has_bmi) - 2 * cut;
-    size_t count = hash_words(folded, scratch->edges, edge_count, words);
-    *carried = cut ? carry_word(folded, scratch->edges[edge_count], filled) : 0;
+    uint32_t *edges = scratch->edges;
+    size_t edge_count =
+        BY_LEVEL(level, find_edges_avx512(folded, filled, edges), find_edges(folded, filled, edges, level)) - 2 * cut;
+    size_t count = BY_LEVEL(level, hash_words_avx512(folded, edges, edge_count, words, scratch->hashes),
+                            hash_words(folded, edges, edge_count, words));
+    *carried = cut ? carry_word(folded, edges[edge_count], filled) : 0;
     return count;
 }
 
-INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int has_bmi) {
+INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int level) {
     const uint8_t *end = text + size;
     uint64_t *words = scratch->words, *hashes = scratch->hashes;
     size_t total = 0, held = 0, carried = 0;
     while (text < end) {
-        size_t added = next_words(scratch, &text, end, &carried, words + held, has_bmi);
+        size_t added = next_words(scratch, &text, end, &carried, words + held, level);
         total += added, held += added;
         if (held >= SURE_RUN) {
             uint64_t last[SURE_RUN - 1];
             memcpy(last, words + held - (SURE_RUN - 1), sizeof last);
-            sink(context, hashes, keep_minima(hashes, hash_shingles(words, held, hashes), words));
+            sink(context, hashes, BY_LEVEL(level, pick_avx512(words, held, hashes),
+                                           keep_minima(hashes, hash_shingles(words, held, hashes), words)));
             memcpy(words, last, sizeof last);
             held = SURE_RUN - 1;
         }
@@ -179,16 +194,18 @@ INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Si
 
 #ifdef HAVE_AVX2
 __attribute__((target("avx2,bmi,bmi2,popcnt")))
-static size_t winnow_avx2(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context) {
-    return winnow_body(scratch, text, size, sink, context, 1);
+static size_t winnow_avx2(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int widest) {
+    if (widest == WITH_AVX512 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+        return winnow_body(scratch, text, size, sink, context, WITH_AVX512);
+    return winnow_body(scratch, text, size, sink, context, WITH_AVX2);
 }
 #endif
 
 /* Hands the fingerprints of a text to `sink`, and returns its number of words. */
-static size_t winnow(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context) {
+static size_t winnow(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int widest) {
 #ifdef HAVE_AVX2
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
-        return winnow_avx2(scratch, text, size, sink, context);
+    if (widest >= WITH_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+        return winnow_avx2(scratch, text, size, sink, context, widest);
 #endif
-    return winnow_body(scratch, text, size, sink, context, 0);
+    return winnow_body(scratch, text, size, sink, context, PLAIN);
 }

@@ -38,6 +38,9 @@ def words(text):
 
 
 def assert_agree(text):
+    from bundlekit._fingerprint import _kernel
+
+    assert _kernel.fingerprint(text, 0) == _kernel.fingerprint(text, 1) == _kernel.fingerprint(text, 2)
     (ours, our_words), (theirs, their_words) = scoring.fingerprint(text), reference.fingerprint(text)
     assert (ours.tolist(), our_words) == (theirs.tolist(), their_words)
     located = [column.tolist() for column in scoring.locate(text)]
