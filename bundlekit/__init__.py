@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bundlekit._ops.explain import explain
     from bundlekit._ops.hash import hash
     from bundlekit._ops.keygen import keygen
+    from bundlekit._ops.lint import lint
     from bundlekit._ops.pack import pack
     from bundlekit._ops.sign import sign
     from bundlekit._ops.unpack import unpack
@@ -34,6 +35,7 @@ __all__ = [
     "explain",
     "hash",
     "keygen",
+    "lint",
     "pack",
     "sign",
     "unpack",

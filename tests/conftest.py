@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import Bundle, Forger, Key
+from tests.support.tasks import TaskBundle
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
@@ -30,6 +31,12 @@ def other_key(tmp_path_factory):
 def bundle(tmp_path, key):
     """A small, good files/1 bundle, not yet signed."""
     return Bundle.example(tmp_path / "example", key)
+
+
+@pytest.fixture
+def task(tmp_path, key):
+    """A small, good predev-task with every part, not yet signed."""
+    return TaskBundle.example(tmp_path / "task-001", key)
 
 
 @pytest.fixture

@@ -4,16 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_LOOKS_LIKE_TASK
+from bundlekit._core.derived import Derived
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
+from bundlekit._core.limits import Limits
 from bundlekit._core.names import MANIFEST
 from bundlekit._core.report import Check, judged
 from bundlekit._core.snapshot import Snapshot
-from bundlekit._layout.manifest import FILES_FORMAT, Manifest, typed
-from bundlekit._layout.task_manifest import TaskManifest
+from bundlekit._layout.manifest import FILES_FORMAT, Manifest
 
 NOTHING_AUDITED = "no evidence audited"
+RERUN = Check("replay", "skipped", "that the logs came from real runs: `bundlekit replay` reruns the gates")
 
 
 @dataclass(frozen=True)
@@ -22,26 +26,48 @@ class Audit:
     findings: list[Finding]
     caveat: str
     """What the headline must add, so that a check with nothing to work on is never taken for one that passed."""
+    derived: Derived | None = None
 
 
 def not_audited(reason: str) -> Audit:
     return Audit([Check("content", "skipped", reason)], [], NOTHING_AUDITED)
 
 
-def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any]) -> Audit:
+def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits: Limits) -> Audit:
     findings = list(_licence_is_spdx(manifest))
-    if manifest.format == FILES_FORMAT:
-        reason = f"the format {FILES_FORMAT} has no content rules"
-        if any(map(snapshot.exists, ("env/task.toml", "env/instruction.md", "qa-evidence", "task.toml"))):
-            findings.append(LAYOUT_LOOKS_LIKE_TASK.at(MANIFEST, f"It is laid out like a task, but {reason}."))
-    else:
-        reason = "this version checks a task's manifest alone"
-        try:
-            typed(fields, TaskManifest, MANIFEST)
-        except Refusal as refusal:
-            findings.append(refusal.finding)
-    checks = [judged("manifest", findings, f"a valid {manifest.format}"), Check("content", "skipped", reason)]
+    if manifest.format != FILES_FORMAT:
+        return _audit_task(snapshot, fields, limits, findings)
+    reason = f"the format {FILES_FORMAT} has no content rules"
+    if any(map(snapshot.exists, ("env/task.toml", "env/instruction.md", "qa-evidence", "task.toml"))):
+        findings.append(LAYOUT_LOOKS_LIKE_TASK.at(MANIFEST, f"It is laid out like a task, but {reason}."))
+    checks = [judged("manifest", findings, f"a valid {FILES_FORMAT}"), Check("content", "skipped", reason)]
     return Audit(checks, findings, NOTHING_AUDITED)
+
+
+def _audit_task(snapshot: Snapshot, fields: dict[str, Any], limits: Limits, findings: list[Finding]) -> Audit:
+    from bundlekit._checks.task_audit import task_outcomes
+    from bundlekit._layout.task import Task
+    from bundlekit._layout.task_manifest import parse_task_manifest
+
+    try:
+        manifest = parse_task_manifest(fields)
+    except Refusal as refusal:
+        findings.append(refusal.finding)
+        return Audit([judged("manifest", findings), *not_audited("it needs a valid manifest").checks], findings, "")
+    outcomes = task_outcomes(Task(snapshot, manifest, limits))
+    checks = [judged("manifest", findings, f"a valid {manifest.format}")]
+    derived = {}
+    for name, outcome in outcomes.items():
+        checks.append(outcome.as_check(name))
+        findings += outcome.findings
+        derived.update(
+            {key: value for key, value in msgspec.structs.asdict(outcome.derived).items() if value is not None}
+        )
+    if outcomes["gates"].skipped and outcomes["trials"].skipped:
+        caveat = NOTHING_AUDITED
+    else:
+        caveat = ", ".join(dict.fromkeys(outcome.caveat for outcome in outcomes.values() if outcome.caveat))
+    return Audit(checks + [RERUN] * (not outcomes["gates"].skipped), findings, caveat, Derived(**derived))
 
 
 def _licence_is_spdx(manifest: Manifest) -> Iterator[Finding]:

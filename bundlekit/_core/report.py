@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from bundlekit._core.codes import CODES
+from bundlekit._core.derived import Derived
 from bundlekit._core.findings import Code, Finding
 from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary
 
@@ -61,6 +62,7 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     checks: list[Check]
     findings: list[Finding]
     signers: list[Signer] | None = None
+    derived: Derived | None = None
     attested: dict[str, str] | None = None
     deliveries: list[Delivered] | None = None
     written: list[str] | None = None

@@ -1,11 +1,12 @@
 """manifest.json: the fields of a predev-task."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from bundlekit._layout.manifest import Manifest
+from bundlekit._core.names import MANIFEST
+from bundlekit._layout.manifest import Manifest, Text, typed
 
 GateKind = Literal["oracle", "nop", "conforming", "faulty", "zero-tests", "cold-cache"]
 FolderName = Annotated[str, Meta(pattern=r"^(?!\.\.?$)[^/\\\x00-\x1f]+$(?!\n)")]
@@ -40,6 +41,13 @@ class Claims(msgspec.Struct, frozen=True):
     trace_rows: Count | None = None
 
 
+class DummySecret(msgspec.Struct, frozen=True):
+    """`id` is the one that the finding gives, so that another secret in the same file is still caught."""
+
+    id: str
+    reason: Text
+
+
 class TaskManifest(Manifest, frozen=True, kw_only=True):
     """What the vendor claims about a predev-task/1. Unknown fields are allowed."""
 
@@ -51,3 +59,9 @@ class TaskManifest(Manifest, frozen=True, kw_only=True):
     runs: dict[FolderName, Run] = {}
     calibration: Calibration | None = None
     claims: Claims = msgspec.field(default_factory=Claims)
+    dummy_secrets: list[DummySecret] = []
+
+
+def parse_task_manifest(fields: dict[str, Any]) -> TaskManifest:
+    """Raises a Refusal."""
+    return typed(fields, TaskManifest, MANIFEST)

@@ -79,7 +79,11 @@ def prepare_signing(
             faults = [loaded.manifest_fault] if loaded.whole and loaded.manifest_fault else []
             checks += [judged("manifest", faults)] if faults else []
             return Prepared(conclude(command, loaded.info, checks, findings + faults))
-        content = audit(loaded.snapshot, manifest, loaded.fields) if lint else not_audited("--no-lint was given")
+        content = (
+            audit(loaded.snapshot, manifest, loaded.fields, request.limits)
+            if lint
+            else not_audited("--no-lint was given")
+        )
     checks, findings = checks + content.checks, findings + content.findings
     if manifest.withheld:
         message = "The manifest withholds parts, which this bundlekit would publish."
@@ -91,7 +95,15 @@ def prepare_signing(
     except Refusal as refusal:
         return Prepared(conclude(command, loaded.info, checks, [*findings, refusal.finding]))
     signers = [Signer(private_key.public.keyid, encodable(Path(key).name))]
-    report = conclude(command, loaded.info, checks, findings + sealed.findings, caveat=content.caveat, signers=signers)
+    report = conclude(
+        command,
+        loaded.info,
+        checks,
+        findings + sealed.findings,
+        caveat=content.caveat,
+        signers=signers,
+        derived=content.derived,
+    )
     changed = {folder / name: new for name, new in sealed.documents.items() if new != received.documents.get(name)}
     return Prepared(report, listing, sealed.documents, changed)
 

@@ -76,7 +76,11 @@ def verified(
         contents = delivery.contents
         snapshot = Snapshot(contents.listing, store) if contents else None
         if contents and snapshot:
-            content = not_audited(unaudited) if unaudited else audit(snapshot, contents.manifest, contents.fields)
+            content = (
+                not_audited(unaudited)
+                if unaudited
+                else audit(snapshot, contents.manifest, contents.fields, request.limits)
+            )
         else:
             content = not_audited("it needs the signature and the tree to hold")
         report = conclude(
@@ -87,6 +91,7 @@ def verified(
             strict=strict,
             caveat=content.caveat,
             signers=delivery.signers,
+            derived=content.derived,
             attested=_attested(contents) if contents and delivery.signers else None,
         )
         yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)

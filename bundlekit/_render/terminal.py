@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from click import style
 
+from bundlekit._core.derived import Derived
 from bundlekit._core.findings import Code, Finding, has_error
 from bundlekit._core.report import Check, Report
 from bundlekit._core.units import counted
+from bundlekit._render.derived import derived_rows
 from bundlekit._render.text import printable
 
 COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "error": "red", "warning": "yellow", "note": "cyan"}
@@ -43,6 +45,8 @@ def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
     yield _heading(report)
     done = [check for check in report.checks if check.status != "skipped"]
     yield _checks("Checked", done)
+    if rows := list(derived_rows(report.derived or Derived())):
+        yield [style("Derived", bold=True) + " (recomputed from the raw files)", *_table(rows)]
     yield _checks("Not checked", [check for check in report.checks if check.status == "skipped"])
     yield _attested(report.attested or {})
     if report.overlap is not None:

@@ -76,6 +76,9 @@ class _Delivery:
     def verify(self, **options):
         return Outcome(bundlekit.verify(self.path, **{"trust": self.key.public, **options}))
 
+    def lint(self, **options):
+        return Outcome(bundlekit.lint(self.path, **options))
+
     def unpack(self, dest, **options):
         return Outcome(bundlekit.unpack(self.path, dest, **{"trust": self.key.public, **options}))
 

@@ -1,0 +1,22 @@
+"""What one check gives back."""
+
+from dataclasses import dataclass, field
+
+from bundlekit._core.derived import Derived
+from bundlekit._core.findings import Finding
+from bundlekit._core.report import Check, judged
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: list[Finding] = field(default_factory=list)
+    detail: str = ""
+    """What a pass showed or, if skipped, why there was nothing to work on and what would check it."""
+    skipped: bool = False
+    caveat: str = ""
+    """A few words for the headline, such as "opaque reward", when a declaration or an absence switched something off."""
+    derived: Derived = field(default_factory=Derived)
+
+    def as_check(self, name: str) -> Check:
+        check = judged(name, self.findings, self.detail)
+        return Check(name, "skipped", self.detail) if self.skipped and check.status == "pass" else check
