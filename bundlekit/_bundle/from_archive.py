@@ -16,7 +16,7 @@ from bundlekit._core.findings import Finding
 from bundlekit._core.limits import enforce
 from bundlekit._core.listing import FILE_KINDS, Entry, totals
 from bundlekit._core.litter import MAC_FOLDER, is_litter
-from bundlekit._core.names import ENVELOPE, MAX_PATH_BYTES, folders_of, path_fault
+from bundlekit._core.names import ENVELOPE, MAX_PATH_BYTES, SIGNATURE, folders_of, path_fault
 from bundlekit._core.store import Store
 
 # Past the signed size, this much more is read, so that the changed and extra files can be named.
@@ -193,6 +193,10 @@ class _Reading:
         }
         if marked:
             return min(marked, key=lambda folder: (folder.count("/"), folder))
+        deep = [name for name in self._entries if name.endswith("/" + SIGNATURE)]
+        if self._request.open_envelope and len(deep) == 1 and not any(map(_document_name, self._entries)):
+            message = f"Its only envelope is at {deep[0]}, inside more than one wrapper folder."
+            raise Refusal(codes.PROVENANCE_MISSING.at("", message, "Archive it from its parent folder: `tar -C`."))
         tops = {"".join(name.partition("/")[:2]) for name, entry in self._entries.items() if not entry.litter}
         return top if len(tops) == 1 and (top := tops.pop()).endswith("/") else ""
 

@@ -14,7 +14,7 @@ class Outcome:
     """What a pass showed or, if skipped, why there was nothing to work on and what would check it."""
     skipped: bool = False
     caveat: str = ""
-    """A few words for the headline, such as "opaque reward", when a declaration or an absence switched something off."""
+    """A few words for the headline, such as "opaque reward", when something was switched off."""
     derived: Derived = field(default_factory=Derived)
 
     def as_check(self, name: str) -> Check:

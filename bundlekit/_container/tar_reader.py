@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from zlib import adler32
 
+from bundlekit._container import batch
 from bundlekit._container.member import SMALL, Member, MemberKind, member_name
 from bundlekit._core.codes.envelope import (
     ARCHIVE_CORRUPT,
@@ -70,6 +71,15 @@ class _Bytes:
             size -= len(piece)
             yield piece
 
+    def plain_files(self) -> list[Member]:
+        """The ordinary files that come next in this chunk, cut out in C. Anything unusual is left for Python."""
+        if not batch.COMPILED:
+            return []
+        from bundlekit._container._batch import plain_tar_files
+
+        members, self._offset = plain_tar_files(self._chunk, self._offset, Member)
+        return members
+
     def rest(self) -> Iterator[bytes]:
         yield self._chunk[self._offset :]
         yield from self._chunks
@@ -101,6 +111,9 @@ def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
             if not isinstance(content, bytes):
                 deque(content, 0)
             _skip_padding(source, size)
+            if run := source.plain_files():
+                yield from run
+                last = run[-1].name
         _require_end(source)
     except _Damage as damage:
         # If the compressed stream is what is damaged, its own complaint is the more exact one.
@@ -225,5 +238,5 @@ def _all_zeros(chunks: Iterator[bytes]) -> bool:
 
 
 def _unsupported(feature: str) -> Refusal:
-    hint = "Archive it again with `bundlekit pack`, or with plain `tar -c` and no --sparse."
+    hint = "Archive it again with `bundlekit pack`, or with plain `tar -c`: no --sparse or --label, and for bsdtar --no-read-sparse."
     return Refusal(ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which a bundle may not.", hint))

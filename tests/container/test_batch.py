@@ -1,6 +1,7 @@
 import hashlib
 import os
 import random
+import tarfile
 
 import pytest
 
@@ -8,8 +9,10 @@ import bundlekit
 from bundlekit._container import batch
 from bundlekit._container.folder import walk, with_contents
 from bundlekit._container.member import SMALL, Member, chunks_of, prehashed
+from bundlekit._container.tar_reader import header_checksum, tar_members
 from bundlekit._core.codes.envelope import ARCHIVE_TRUNCATED
 from bundlekit._core.errors import Refusal
+from tests.support import Item, items_of, tar_bytes
 
 
 @pytest.mark.parametrize("instructions", [None, *batch.INSTRUCTIONS])
@@ -62,3 +65,31 @@ def test_progress_moves_within_one_large_file(tmp_path):
     assert seen == sorted(seen)
     assert any(0 < share < 1 for share in seen) or not batch.COMPILED
     assert seen[-1] == 1
+
+
+def test_the_tar_shortcut_reads_what_python_reads(monkeypatch):
+    def read(data):
+        try:
+            return list(tar_members(iter([data])))
+        except Refusal as refusal:
+            return refusal.finding
+
+    names = ["first", "a/b.py", "caf\u00e9", "./x", "a//b", "dot.", "a/../b", "n" * 100, "/root"]
+    good = tar_bytes([Item(name, name.encode() * 9, "fx"[len(name) % 2]) for name in names], tarfile.GNU_FORMAT)
+    chance, samples = random.Random(1), [good]
+    for _ in range(1500):
+        bent, start = bytearray(good), 1024 * chance.randrange(1, 4)
+        bent[start + chance.choice([*range(160), *range(257, 266), 345, 900])] = chance.choice(b"\0 /.0178x\x80")
+        if chance.random() < 0.8:
+            bent[start + 148 : start + 156] = b"%06o\0 " % header_checksum(bytes(bent[start : start + 512]))
+        samples.append(bytes(bent))
+    quick = list(map(read, samples))
+    monkeypatch.setattr(batch, "COMPILED", False)
+    assert quick == list(map(read, samples))
+    assert len(quick[0]) == len(names)
+
+
+def test_a_bundle_under_several_wrappers_is_refused_with_that_cause(bundle):
+    outcome = bundle.archive(tar_bytes(items_of(bundle.sealed().path, "home/me/example/"))).verify()
+    assert outcome.errors == {"provenance.missing"}
+    assert "wrapper" in outcome.said("provenance.missing")
