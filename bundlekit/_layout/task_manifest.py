@@ -1,10 +1,14 @@
 """manifest.json: the fields of a predev-task."""
 
-from typing import Annotated, Any, Literal
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
 
+from bundlekit._core.codes.task import LAYOUT_INVALID
+from bundlekit._core.errors import Refusal
 from bundlekit._core.names import MANIFEST
 from bundlekit._layout.manifest import Manifest, Text, typed
 
@@ -12,6 +16,9 @@ GateKind = Literal["oracle", "nop", "conforming", "faulty", "zero-tests", "cold-
 FolderName = Annotated[str, Meta(pattern=r"^(?!\.\.?$)[^/\\\x00-\x1f]+$(?!\n)")]
 Count = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+
+FIXED_GATES = ("oracle", "nop")
+"""A folder of one of these names has that kind."""
 
 
 class Layer(msgspec.Struct, frozen=True):
@@ -64,4 +71,42 @@ class TaskManifest(Manifest, frozen=True, kw_only=True):
 
 def parse_task_manifest(fields: dict[str, Any]) -> TaskManifest:
     """Raises a Refusal."""
-    return typed(fields, TaskManifest, MANIFEST)
+    _gates_have_kinds(fields.get("gates"))
+    manifest = typed(fields, TaskManifest, MANIFEST)
+    if faults := [*_reward_faults(manifest.reward), *_name_faults(manifest), *_calibration_faults(manifest)]:
+        raise Refusal(LAYOUT_INVALID.at(MANIFEST, " ".join(faults)))
+    return manifest
+
+
+def _gates_have_kinds(gates: Any) -> None:
+    # The general message for a wrong value would name neither the gate nor the choices.
+    for name, kind in gates.items() if isinstance(gates, dict) else ():
+        if kind not in get_args(GateKind):
+            message = f"`gates` gives {name!r} the kind {json.dumps(kind)[:80]}, which does not exist."
+            raise Refusal(LAYOUT_INVALID.at(MANIFEST, message, f"Write one of {', '.join(get_args(GateKind))}."))
+
+
+def _reward_faults(reward: Reward) -> Iterator[str]:
+    if reward.kind != "opaque" and not reward.layers:
+        example = '"layers": {"unit": {"tests": 11, "weight": 1}}'
+        yield f"A {reward.kind} reward needs its tests declared in `reward.layers`, such as {example}."
+
+
+def _name_faults(manifest: TaskManifest) -> Iterator[str]:
+    for name, kind in manifest.gates.items():
+        if name.lower() in FIXED_GATES and kind != name.lower():
+            yield f"The gate named {name} must have the kind {name.lower()}, not {kind}."
+    if any(name.lower() == "gold" for name in manifest.runs):
+        yield "`runs` cannot name gold, which is the folder of the gold trajectory and needs no declaration."
+
+
+def _calibration_faults(manifest: TaskManifest) -> Iterator[str]:
+    if manifest.calibration is None:
+        return
+    runs, (low, high) = manifest.calibration.runs, manifest.calibration.band
+    if unknown := [name for name in runs if name not in manifest.runs]:
+        yield f"`calibration.runs` names {unknown[0]!r}, which `runs` does not declare."
+    if len(set(runs)) < len(runs):
+        yield "`calibration.runs` names a run twice, which would count its trials twice."
+    if low > high:
+        yield f"`calibration.band` is [{low:g}, {high:g}]; its lower end must come first."

@@ -20,3 +20,39 @@ LAYOUT_LOOKS_LIKE_TASK = Code(
     "The bundle looks like a task but declares the format files/1, which has no content rules.",
     'Set "format": "predev-task/1" in manifest.json, so that its evidence is audited.',
 )
+LAYOUT_UNDECLARED = Code(
+    "layout.undeclared",
+    "error",
+    "A folder of evidence or of trials is not declared in the manifest, so nothing says what it must show.",
+    "Declare it under `gates` or `runs` in manifest.json, or remove it.",
+)
+LAYOUT_ABSENT = Code(
+    "layout.absent",
+    "warning",
+    "A part of the layout that is usual, but not required, is absent.",
+    "Add it if the buyer expects it.",
+)
+LAYOUT_MISSPELT_KEY = Code(
+    "layout.misspelt-key",
+    "warning",
+    "A key of the manifest is ignored, though it is nearly one that would be checked.",
+    "Correct its spelling or its place in manifest.json.",
+)
+LAYOUT_UNPINNED_IMAGE = Code(
+    "layout.unpinned-image",
+    "warning",
+    "A base image has a tag that moves, so a later build may not behave like the one that made the evidence.",
+    "Add its digest (@sha256:...), or use the tag of one release, such as node:20.18.1-bookworm.",
+)
+LAYOUT_OPEN_NETWORK = Code(
+    "layout.open-network",
+    "warning",
+    "The agent can reach the whole network, where it may find the answer.",
+    'Set network_mode = "no-network" or "allowlist" under [agent] or [environment] in env/task.toml.',
+)
+LAYOUT_HOST_VARIABLE = Code(
+    "layout.host-variable",
+    "warning",
+    "A value of the form ${VAR} is filled from the environment of whoever runs the task.",
+    "Write the value out, or tell the buyer why the task needs that variable.",
+)
