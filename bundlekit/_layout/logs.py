@@ -1,0 +1,88 @@
+"""verifier-run.log: the count lines and the REWARD line among whatever else a grader prints."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO
+
+UNNAMED = ""
+"""The layer of a count line that names none."""
+MAX_LAYERS = 1000
+
+_CHUNK = 1 << 20
+_LINE_END = 4096
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[()][0-9A-Z])")
+# Not anchored at the start, or code under test could hide the grader's line by leaving its own unfinished.
+_COUNTS = re.compile(
+    r"Test Results: {0,40}([0-9]{1,18}) {1,9}passed, {0,40}([0-9]{1,18}) {1,9}failed"
+    r"((?:, {0,40}[0-9]{1,18} [a-z]{1,20}){0,8}) {0,40}(?:\(([^\n]{1,200})\))? *+$",
+    re.IGNORECASE | re.MULTILINE | re.ASCII,
+)
+_ERRORS = re.compile(r"([0-9]+) error", re.IGNORECASE)
+_REWARD = re.compile(r"REWARD: *+(\S{0,100})")
+_TIMESTAMP = re.compile(r"[-0-9TZ:.,+/\[\] \ufeff]*")
+
+
+@dataclass(frozen=True)
+class Counts:
+    """One layer's results. Where its lines are `disputed`, these are the fewest passes and the most failures."""
+
+    passed: int
+    failed: int
+    disputed: bool = False
+
+    @property
+    def counted(self) -> int:
+        return self.passed + self.failed
+
+    def merged(self, other: "Counts | None") -> "Counts":
+        if other is None or other == self:
+            return self
+        return Counts(min(self.passed, other.passed), max(self.failed, other.failed), disputed=True)
+
+
+@dataclass(frozen=True)
+class Log:
+    """`reward` is the text of the last REWARD line. A `flooded` log names more layers than `layers` keeps."""
+
+    layers: dict[str, Counts] = field(default_factory=dict)
+    reward: str | None = None
+    flooded: bool = False
+
+
+def parse_log(data: bytes) -> Log:
+    return read_log(io.BytesIO(data))
+
+
+def read_log(stream: IO[bytes]) -> Log:
+    """Takes constant memory, whatever the size of the log or of its lines. Closes `stream`."""
+    layers: dict[str, Counts] = {}
+    reward, flooded = None, False
+    for text in _plain_blocks(stream):
+        for passed, failed, others, label in _COUNTS.findall(text):
+            name = label.strip()
+            if name in layers or len(layers) < MAX_LAYERS:
+                counts = Counts(int(passed), int(failed) + sum(map(int, _ERRORS.findall(others))))
+                layers[name] = counts.merged(layers.get(name))
+            else:
+                flooded = True
+        for line in _REWARD.finditer(text):
+            if _TIMESTAMP.fullmatch(text[max(0, line.start() - 80) : line.start()].rpartition("\n")[2]):
+                reward = line[1] or None
+    return Log(layers, reward, flooded)
+
+
+def _plain_blocks(stream: IO[bytes]) -> Iterator[str]:
+    """Runs of whole lines, without colours. A very long line may lose its start."""
+    unfinished = ""
+    with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
+        while chunk := text.read(_CHUNK):
+            lines, _, rest = (unfinished + chunk).rpartition("\n")
+            unfinished = rest[-_LINE_END:]
+            yield _plain(lines)
+    yield _plain(unfinished)
+
+
+def _plain(text: str) -> str:
+    return _ESCAPES.sub("", text).replace("\t", " ").replace("\xa0", " ")
