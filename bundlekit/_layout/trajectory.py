@@ -1,0 +1,158 @@
+"""trajectory.json, in ATIF. Real files break its schema in many ways, so only what is needed is looked at."""
+
+import json
+import posixpath
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from bundlekit._core.codes.envelope import LIMIT_EXCEEDED
+from bundlekit._core.codes.task import LAYOUT_INVALID
+from bundlekit._core.errors import Refusal
+from bundlekit._core.limits import Limits
+from bundlekit._layout.task import Task
+
+TRAJECTORY = "trajectory.json"
+LFS_POINTER = b"version https://git-lfs"
+LFS_CAUSE = "It is a Git LFS pointer, not the file itself: run `git lfs pull`"
+
+_SOURCES = {"system": "system", "user": "user", "agent": "agent", "assistant": "agent"}
+
+
+class Call(NamedTuple):
+    """A tool call without its id. `arguments` is JSON with sorted keys, however the file spelled it."""
+
+    name: str
+    arguments: str
+
+
+class Step(NamedTuple):
+    """`message` and each of `results` are the texts of their parts."""
+
+    source: str
+    message: list[str]
+    reasoning: str
+    calls: list[Call]
+    results: list[list[str]]
+    model: str
+    copied: bool
+
+    @property
+    def is_turn(self) -> bool:
+        return self.source == "agent" and not self.copied
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One file. `continued_in` names the next one, if the run went on in another."""
+
+    model: str
+    steps: list[Step]
+    tools: Any
+    continued_in: str
+
+    @property
+    def turns(self) -> int:
+        return sum(step.is_turn for step in self.steps)
+
+
+def parse_trajectory(data: bytes) -> Trajectory:
+    """Raises ValueError, with a reason for people."""
+    if data.startswith(LFS_POINTER):
+        raise ValueError(LFS_CAUSE)
+    try:
+        # Unlike msgspec, json takes a BOM, NaN and lone surrogates, all of which agents' logs hold.
+        document = _fields(json.loads(data))
+        if not isinstance(document.get("steps"), list):
+            raise ValueError("It has no list of `steps`, so it is not an ATIF trajectory")
+        steps = [_step(_fields(step), number) for number, step in enumerate(document["steps"], 1)]
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise ValueError(f"It is not JSON in UTF-8, or is cut short ({error})") from None
+    except RecursionError:
+        raise ValueError("It is nested too deeply") from None
+    agent = _fields(document.get("agent"))
+    following = _text(document.get("continued_trajectory_ref"))
+    return Trajectory(_text(agent.get("model_name")), steps, agent.get("tool_definitions"), following)
+
+
+def read_trajectory(task: Task, path: str) -> Trajectory:
+    """The file at `path`. Raises a Refusal."""
+    if not task.snapshot.is_file(path):
+        raise Refusal(LAYOUT_INVALID.at(path, "It is a link or a folder.", "Put the file itself here."))
+    enforce_record_size(task.limits, task.snapshot.entries[path].size, path)
+    try:
+        return parse_trajectory(task.snapshot.read(path))
+    except ValueError as error:
+        raise Refusal(LAYOUT_INVALID.at(path, f"{error}.")) from None
+
+
+def read_trajectories(task: Task, folder: str) -> dict[str, Trajectory]:
+    """A trial's trajectory and its continuations, by path and in order; empty if it has none. Raises a Refusal."""
+    chain: dict[str, Trajectory] = {}
+    path = f"{folder}/{TRAJECTORY}"
+    while task.snapshot.exists(path):
+        chain[path] = trajectory = read_trajectory(task, path)
+        if not trajectory.continued_in:
+            break
+        following = f"{folder}/{posixpath.basename(trajectory.continued_in)}"
+        if following in chain:
+            raise Refusal(LAYOUT_INVALID.at(path, "Its `continued_trajectory_ref` leads back to an earlier file."))
+        path = following
+    return chain
+
+
+def enforce_record_size(limits: Limits, size: int, path: str) -> None:
+    """A trajectory, like a line that holds a whole conversation, is parsed in one piece."""
+    if size > limits.max_line_size:
+        message = f"Past the limit of {limits.max_line_size:,} bytes in one trajectory or line (--max-line-size)."
+        raise Refusal(LIMIT_EXCEEDED.at(path, message, "If you expect this much, raise it with --max-line-size."))
+
+
+def parse_call(value: Any) -> Call:
+    """Takes ATIF's spelling, that of Harbor's traces, and OpenAI's."""
+    call = _fields(value)
+    call = _fields(call.get("function")) or call
+    arguments = call.get("arguments") or {}
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except ValueError:
+            arguments = arguments.strip()
+    name = _text(call.get("function_name") or call.get("name"))
+    return Call(name, json.dumps(arguments, sort_keys=True, ensure_ascii=False))
+
+
+def _step(step: dict[str, Any], number: int) -> Step:
+    source = _SOURCES.get(_text(step.get("source")).lower())
+    if source is None:
+        raise ValueError(f"Step {number} has no `source` of system, user or agent")
+    observation = step.get("observation")
+    results = _items(observation.get("results") if isinstance(observation, dict) else observation)
+    return Step(
+        source,
+        _parts(step.get("message")),
+        _text(step.get("reasoning_content")),
+        [parse_call(call) for call in _items(step.get("tool_calls"))],
+        [_parts(result.get("content") if isinstance(result, dict) else result) for result in results],
+        _text(step.get("model_name")),
+        bool(step.get("is_copied_context")),
+    )
+
+
+def _parts(content: Any) -> list[str]:
+    return [_text(part.get("text", part) if isinstance(part, dict) else part) for part in _items(content)]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
