@@ -10,8 +10,8 @@ from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding, encodable, has_error
-from bundlekit._core.listing import Listing, bundle_id, totals
-from bundlekit._core.names import LISTING, MANIFEST
+from bundlekit._core.listing import Listing, totals
+from bundlekit._core.names import MANIFEST
 from bundlekit._core.report import BundleInfo, Check, Signer, judged
 from bundlekit._core.units import counted, size_text
 from bundlekit._layout.manifest import Manifest, manifest_fields, parse_manifest
@@ -76,8 +76,8 @@ def check_delivery(path: Path, trust: Trust, request: Request) -> Delivery:
 def _info(received: Received, signed: Signed | None) -> BundleInfo:
     if signed is None:
         return BundleInfo(encodable(received.name))
-    statement = signed.statement
-    return BundleInfo(statement.subject[0].name, statement.predicate.format, bundle_id(received.documents[LISTING]))
+    [subject] = signed.statement.subject
+    return BundleInfo(subject.name, signed.statement.predicate.format, f"sha256:{subject.digest.sha256}")
 
 
 def _judge_envelope(delivery: Delivery, envelope: Envelope | None) -> None:

@@ -65,7 +65,7 @@ class _Reading:
     def read(self) -> Received:
         try:
             with closing(archive_members(self._path, self._request.limits, self._request.progress)) as members:
-                for member in prehashed(members):
+                for member in prehashed(members, self._request.jobs):
                     self._add(member)
             self._finish()
         except Refusal as refusal:
@@ -128,9 +128,10 @@ class _Reading:
             enforce(limits, size_limit_of(document), member.size, document)
         if member.size <= getattr(limits, size_limit_of(document)):
             content = b"".join(chunks_of(content))
-            self._kept.add(sha256 := hashlib.sha256(content).hexdigest())
-            self._documents.put(sha256, content)
-        self._entries[name] = digest(member.kind, name, content, self._tree_hashing, self._store)
+            member.sha256 = member.sha256 or hashlib.sha256(content).hexdigest()
+            self._kept.add(member.sha256)
+            self._documents.put(member.sha256, content)
+        self._entries[name] = digest(member.kind, name, content, self._tree_hashing, self._store, member.sha256)
         if folder.count("/") <= self._eager_depth and all(folder + each in self._entries for each in ENVELOPE):
             self._eager_depth = -1
             self._open(folder)

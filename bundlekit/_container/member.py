@@ -13,6 +13,7 @@ from bundlekit._core.errors import Refusal
 from bundlekit._core.listing import Entry
 from bundlekit._core.litter import LITTER_HEADS, is_litter
 from bundlekit._core.store import Store
+from bundlekit._core.workers import parallel_map
 
 SMALL = 4 << 20
 """Content up to this size travels as one `bytes`; beyond it, as chunks."""
@@ -47,24 +48,37 @@ def chunks_of(content: Content) -> Iterable[bytes]:
     return (content,) if isinstance(content, bytes) else content
 
 
-def prehashed(members: Iterable[Member]) -> Iterator[Member]:
-    """The same members, a batch behind, with `sha256` set on the small ones. An error comes in its turn."""
-    batch: list[Member] = []
-    cost = 0
-    try:
-        for member in members:
-            batch.append(member)
-            # Chunked content ends its batch, since it must be read before the next member is.
-            cost += (
-                len(member.content) + len(member.name) + FILE_COST if isinstance(member.content, bytes) else BATCH_BYTES
-            )
-            if cost >= BATCH_BYTES:
-                ready, batch, cost = batch, [], 0
-                yield from hash_together(ready)
-    except Refusal:
-        yield from hash_together(batch)
-        raise
-    yield from hash_together(batch)
+def prehashed(members: Iterable[Member], jobs: int = 1) -> Iterator[Member]:
+    """The same members, a batch or two behind, with `sha256` set on the small ones. An error comes in its turn."""
+    stream = iter(members)
+    stop: list[Member | Refusal] = []
+
+    def batches() -> Iterator[list[Member]]:
+        """Up to the next chunked member, whose content must be read before the stream goes on."""
+        batch: list[Member] = []
+        cost = 0
+        try:
+            for member in stream:
+                if not isinstance(member.content, bytes):
+                    stop.append(member)
+                    break
+                batch.append(member)
+                cost += len(member.content) + len(member.name) + FILE_COST
+                if cost >= BATCH_BYTES:
+                    yield batch
+                    batch, cost = [], 0
+        except Refusal as refusal:
+            stop.append(refusal)
+        yield batch
+
+    while True:
+        for batch in parallel_map(hash_together, batches(), min(jobs, 2), ahead=1):
+            yield from batch
+        if not stop:
+            return
+        if isinstance(last := stop.pop(), Refusal):
+            raise last
+        yield last
 
 
 def hash_together(members: list[Member]) -> list[Member]:

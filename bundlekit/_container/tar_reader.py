@@ -238,5 +238,5 @@ def _all_zeros(chunks: Iterator[bytes]) -> bool:
 
 
 def _unsupported(feature: str) -> Refusal:
-    hint = "Archive it again with `bundlekit pack`, or with plain `tar -c`: no --sparse or --label, and for bsdtar --no-read-sparse."
+    hint = "Use `bundlekit pack`, or `tar -c` with no --sparse or --label; bsdtar also needs --no-read-sparse."
     return Refusal(ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which a bundle may not.", hint))

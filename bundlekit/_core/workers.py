@@ -31,16 +31,18 @@ def parallel_map(
 ) -> Iterator[R]:
     """Like `map`, with `ahead` items a job in flight. Ask for `processes` when the work holds the GIL."""
     items = iter(items)
-    first = list(islice(items, 2))
-    if jobs == 1 or len(first) < 2:
-        yield from map(work, chain(first, items))
+    first = deque(islice(items, 2 if jobs > 1 else 0))
+    count = len(first)
+    items = chain((first.popleft() for _ in range(count)), items)  # An item may be large, so none is held on to.
+    if count < 2:
+        yield from map(work, items)
         return
     from concurrent.futures import BrokenExecutor
 
     pool = _pool(jobs, processes)
     pending: deque[Future[R]] = deque()
     try:
-        for item in chain(first, items):
+        for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > ahead * jobs:
                 yield pending.popleft().result()
