@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bundlekit._ops.dedup import dedup
     from bundlekit._ops.explain import explain
     from bundlekit._ops.hash import hash
+    from bundlekit._ops.init import init
     from bundlekit._ops.keygen import keygen
     from bundlekit._ops.lint import lint
     from bundlekit._ops.pack import pack
@@ -34,6 +35,7 @@ __all__ = [
     "dedup",
     "explain",
     "hash",
+    "init",
     "keygen",
     "lint",
     "pack",

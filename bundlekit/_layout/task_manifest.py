@@ -19,6 +19,8 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 FIXED_GATES = ("oracle", "nop")
 """A folder of one of these names has that kind."""
+UNKNOWN_PRODUCER = "Unknown"
+UNKNOWN_LICENSE = "LicenseRef-Unknown"
 
 
 class Layer(msgspec.Struct, frozen=True):

@@ -56,3 +56,9 @@ LAYOUT_HOST_VARIABLE = Code(
     "A value of the form ${VAR} is filled from the environment of whoever runs the task.",
     "Write the value out, or tell the buyer why the task needs that variable.",
 )
+LAYOUT_INFERRED = Code(
+    "layout.inferred",
+    "note",
+    "`init` took a value for the manifest from the files, not from you.",
+    "Check it in manifest.json, since you will sign it.",
+)
