@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 
+from bundlekit._core.errors import Refusal
 from bundlekit._core.strict_json import parse_strictly
 from bundlekit._layout.logs import UNNAMED, Counts, Log, read_log
 from bundlekit._layout.run_record import LOG
@@ -113,6 +114,8 @@ def grade(task: Task, folder: str) -> Grade:
                 stated[name] = _checked(text)
         except ValueError as error:
             unreadable[name] = str(error)
+        except Refusal:
+            unreadable[name] = "It is nested too deeply to be a reward"
     if not stated:
         return Grade(log=log, unreadable=unreadable)
     printed = next(iter(stated.values()))
