@@ -9,7 +9,9 @@ from typing import Any
 
 import msgspec
 
-from bundlekit._checks.claims import check_claims
+from bundlekit._checks.claims import patch_files, repo_files
+from bundlekit._checks.traces import trace_rows
+from bundlekit._checks.trials import gold_turns
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
@@ -22,7 +24,6 @@ from bundlekit._layout.task_manifest import (
     FIXED_GATES,
     UNKNOWN_LICENSE,
     UNKNOWN_PRODUCER,
-    Claims,
     FolderName,
     Reward,
     parse_task_manifest,
@@ -128,5 +129,10 @@ def _reward_fields(reward: Reward) -> dict[str, Any]:
 
 
 def _claims(task: Task) -> dict[str, int]:
-    derived = check_claims(task).derived
-    return {name: value for name in Claims.__struct_fields__ if (value := getattr(derived, name))}
+    counts = {
+        "repo_files": repo_files(task),
+        "patch_files": patch_files(task),
+        "gold_turns": gold_turns(task),
+        "trace_rows": trace_rows(task),
+    }
+    return {name: count for name, count in counts.items() if count}
