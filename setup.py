@@ -26,7 +26,9 @@ setup(
             sorted(glob("bundlekit/_fingerprint/*.h")),
         ),
         extension("bundlekit._corpus._columns", "bundlekit/_corpus/columns.c", []),
-        extension("bundlekit._container._batch", "bundlekit/_container/batch.c", []),
+        extension(
+            "bundlekit._container._batch", "bundlekit/_container/batch.c", ["bundlekit/_container/sha256_lanes.h"]
+        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import accumulate
 
 try:
     from bundlekit._container import _batch
@@ -18,24 +19,32 @@ BATCH_BYTES = 16 << 20
 FILE_COST = 4 << 10
 """What a file adds to a batch, beside its size."""
 
-# A lone lane is slower than hashlib, so a content goes in only if the rest can keep this many lanes busy.
-_BUSY_LANES = 4
+_LANES = 16
+_HASHLIB_RATE = 3  # in lanes
 
 
 def sha256_each(contents: Sequence[bytes]) -> list[str]:
     digests = [""] * len(contents)
     sizes = [len(content) for content in contents]
-    order, remaining = sorted(range(len(contents)), key=sizes.__getitem__), sum(sizes)
-    while order and not (INSTRUCTIONS and sizes[order[-1]] * _BUSY_LANES <= remaining):
-        index = order.pop()
+    order = sorted(range(len(contents)), key=sizes.__getitem__, reverse=True)
+    alone = _best_alone([sizes[index] for index in order]) if INSTRUCTIONS else len(order)
+    for index in order[:alone]:
         digests[index] = sha256(contents[index]).hexdigest()
-        remaining -= sizes[index]
-    if order:
-        order.reverse()
+    if order := order[alone:]:
         together = _batch.sha256_each(tuple(map(contents.__getitem__, order)), INSTRUCTIONS[0])
         for index, digest in zip(order, together.hex(" ", 32).split(), strict=True):
             digests[index] = digest
     return digests
+
+
+def _best_alone(sizes: list[int]) -> int:
+    """How many of the largest contents to give to hashlib, since the lanes take as long as the longest of them."""
+    total, times = sum(sizes), []
+    for taken, longest in zip(accumulate(sizes, initial=0), [*sizes, 0], strict=True):
+        times.append(taken / _HASHLIB_RATE + max(longest, (total - taken) / _LANES))
+        if longest * _LANES <= total - taken:
+            break
+    return times.index(min(times))
 
 
 def read_each(locations: Sequence[str], sizes: Sequence[int]) -> Sequence[bytes | None]:
