@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from bundlekit._ops.keygen import keygen
     from bundlekit._ops.lint import lint
     from bundlekit._ops.pack import pack
+    from bundlekit._ops.record import record
+    from bundlekit._ops.replay import replay
     from bundlekit._ops.sign import sign
     from bundlekit._ops.unpack import unpack
     from bundlekit._ops.verify import verify
@@ -39,6 +41,8 @@ __all__ = [
     "keygen",
     "lint",
     "pack",
+    "record",
+    "replay",
     "sign",
     "unpack",
     "verify",

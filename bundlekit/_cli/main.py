@@ -14,7 +14,21 @@ from bundlekit._core.errors import BundlekitError, UsageError, explaining_os_err
 from bundlekit._core.version import VERSION
 from bundlekit._render.text import printable
 
-COMMANDS = ("demo", "keygen", "hash", "init", "lint", "sign", "pack", "verify", "unpack", "dedup", "explain")
+COMMANDS = (
+    "demo",
+    "keygen",
+    "hash",
+    "init",
+    "record",
+    "lint",
+    "sign",
+    "pack",
+    "verify",
+    "unpack",
+    "replay",
+    "dedup",
+    "explain",
+)
 WRONG_USAGE, COULD_NOT_RUN, INTERRUPTED = 2, 4, 130
 
 

@@ -1,18 +1,16 @@
 import os
-import shutil
 from pathlib import Path
 
 from bundlekit._bundle.received import Request
+from bundlekit._container.extract import write_tree
 from bundlekit._core.arguments import StrPath, existing
 from bundlekit._core.atomic import staged_folder
-from bundlekit._core.errors import BundlekitError, UsageError, explaining_os_errors
+from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
-from bundlekit._core.listing import totals
-from bundlekit._core.names import ENVELOPE, folders_of
-from bundlekit._core.progress import Meter, Progress
+from bundlekit._core.names import ENVELOPE
+from bundlekit._core.progress import Progress
 from bundlekit._core.report import Report
-from bundlekit._core.snapshot import Snapshot, link_targets
 from bundlekit._ops.keyfiles import TrustFiles, read_trust
 from bundlekit._ops.verify import INTEGRITY_ONLY, verified
 
@@ -53,23 +51,3 @@ def unpack(
                 write_tree(result.snapshot, staged, progress)
             result.report.written = [encodable(os.fspath(dest))]
         return result.report
-
-
-def write_tree(snapshot: Snapshot, root: Path, progress: Progress | None) -> None:
-    """Write every entry into the fresh folder `root`. Links come last, so that nothing is written through one."""
-    entries = snapshot.entries
-    meter = Meter(progress, "Writing", totals(entries)[1])
-    try:
-        for folder in sorted(folders_of(entries).union(path for path, entry in entries.items() if entry.kind == "d")):
-            os.mkdir(root / folder)
-        for entry in snapshot.files():
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-            descriptor = os.open(f"{root}/{entry.path}", flags, 0o777 if entry.kind == "x" else 0o666)
-            with open(descriptor, "wb") as file, snapshot.open(entry.path) as content:
-                shutil.copyfileobj(content, file)
-            meter.advance(entry.size)
-        for link, target in link_targets(entries).items():
-            os.symlink(target, root / link)
-    except FileExistsError as error:
-        name = os.path.relpath(error.filename2 or error.filename, root)
-        raise BundlekitError(f"{name}: this file system merges it with another name. Unpack on Linux.") from error

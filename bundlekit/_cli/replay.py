@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+import bundlekit
+from bundlekit._cli import options
+from bundlekit._cli.sandbox_options import sandbox_options
+
+
+@click.command("replay")
+@click.argument("path", type=options.PATH)
+@options.trust_option
+@sandbox_options
+@options.reporting
+@options.limit_options()
+def command(**given: Any) -> "bundlekit.Report":
+    """Verify a task, rerun its gates and compare.
+
+    Nothing runs unless the bundle verifies with a key that you trust. Each gate then runs in a fresh copy, in a
+    sandbox, with this host's toolchain. The bundle is not changed.
+
+    \b
+    Example:
+      bundlekit replay task.tar.zst --trust vendor.pub
+    """
+    return bundlekit.replay(**given)

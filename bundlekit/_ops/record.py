@@ -1,0 +1,230 @@
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bundlekit._bundle.load import Loaded, load
+from bundlekit._checks.task_audit import task_outcomes
+from bundlekit._core.arguments import StrPath, existing_folder
+from bundlekit._core.atomic import Staging
+from bundlekit._core.codes.replay import REPLAY_SETUP_FAILED
+from bundlekit._core.derived import Derived
+from bundlekit._core.errors import Refusal, UsageError, explaining_os_errors
+from bundlekit._core.findings import Finding, encodable, has_error
+from bundlekit._core.limits import Limits
+from bundlekit._core.names import MANIFEST
+from bundlekit._core.progress import Progress
+from bundlekit._core.report import Check, Report, conclude, judged
+from bundlekit._core.units import counted
+from bundlekit._layout import generated
+from bundlekit._layout.manifest import TASK_FORMAT
+from bundlekit._layout.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
+from bundlekit._layout.task import EVIDENCE, Task
+from bundlekit._layout.task_manifest import parse_task_manifest
+from bundlekit._sandbox.gate import OUTPUTS, Execution, execute, require_runnable
+from bundlekit._sandbox.obstacles import not_run, obstacle, out_of_time
+from bundlekit._sandbox.runner import Runner, check_timeout, host_runner
+from bundlekit._sandbox.scratch import CannotRun
+
+_JUDGES = ("rewards", "gates", "binding")
+
+
+@dataclass
+class _Recording:
+    gates: dict[str, str] = field(default_factory=dict)
+    files: dict[str, bytes | None] = field(default_factory=dict)
+    """By path. None is a file of an earlier run that this one did not make."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+@explaining_os_errors()
+def record(
+    path: StrPath,
+    *,
+    gate: str | Iterable[str] | None = None,
+    repeat: int = 1,
+    sandbox: bool = True,
+    network: bool = False,
+    timeout: float | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Run a task's gates, or those named in `gate`, with the host's toolchain, and write their evidence into it.
+
+    This runs the task's code: under bubblewrap, unless `sandbox` is false. Each gate runs `repeat` times, each time in
+    a fresh copy and for at most `timeout` seconds. The verdict is that of the gates; `lint` judges the rest.
+    """
+    root, limits = existing_folder(path), limits or Limits()
+    check_timeout(timeout)
+    if repeat < 1:
+        raise UsageError(f"A gate cannot be run {repeat} times. Give 1 or more.")
+    with load(root, limits, progress) as loaded:
+        try:
+            task = _task_of(loaded, limits)
+            gates = _chosen(task, [gate] if isinstance(gate, str) else list(gate or ()), root)
+            require_runnable(task)
+        except Refusal as refusal:
+            findings = [refusal.finding, *loaded.findings]
+            return conclude("record", loaded.info, [judged("manifest", findings)], findings)
+        except CannotRun as reason:
+            checks = [Check("record", "skipped", reason.args[0])]
+            return conclude("record", loaded.info, checks, [not_run("", reason)], caveat="nothing was run")
+        runner = host_runner(root, sandbox=sandbox, network=network, timeout=timeout)
+        recording = _Recording()
+        for name, kind in gates.items():
+            _record_gate(recording, task, name, kind, runner, repeat, progress)
+        if not recording.gates.keys() <= task.manifest.gates.keys():
+            recording.files[MANIFEST] = _declaring(loaded.fields, recording.gates)
+    _write(root, recording.files)
+    return _judge(root, recording, runner, repeat, limits, progress)
+
+
+def _task_of(loaded: Loaded, limits: Limits) -> Task:
+    if has_error(loaded.findings):
+        raise Refusal(next(finding for finding in loaded.findings if finding.severity == "error"))
+    if loaded.manifest_fault:
+        raise Refusal(loaded.manifest_fault)
+    if loaded.info.format != TASK_FORMAT:
+        raise UsageError(f"The format is {loaded.info.format}, which has no gates. Only a {TASK_FORMAT} has.")
+    return Task(loaded.snapshot, parse_task_manifest(loaded.fields), limits)
+
+
+def _chosen(task: Task, names: list[str], root: Path) -> dict[str, str]:
+    declared = task.manifest.gates
+    gates: dict[str, str] = {kind: kind for kind in ("oracle", "nop") if kind not in declared.values()}
+    gates.update(declared)
+    for name in names or gates:
+        if name not in gates:
+            remedy = f"Choose from {', '.join(gates)}, or declare it under `gates` in {MANIFEST}."
+            raise UsageError(f"There is no gate {name!r}. {remedy}")
+        for place in (root / EVIDENCE, root / EVIDENCE / name):
+            if place.is_symlink() or (place.exists() and not place.is_dir()):
+                raise UsageError(f"{place}: evidence goes here, but it is a link or a file. Move it away.")
+    return {name: gates[name] for name in names or gates}
+
+
+def _record_gate(
+    recording: _Recording, task: Task, name: str, kind: str, runner: Runner, repeat: int, progress: Progress | None
+) -> None:
+    folder, first, repeats = f"{EVIDENCE}/{name}", None, []
+    try:
+        for number in range(repeat):
+            if progress:
+                progress(f"Running {name}" + f" ({number + 1} of {repeat})" * (repeat > 1), 0, None)
+            run = execute(task, name, kind, runner)
+            first = first or run
+            repeats.append(Repeat(None if run.timed_out else run.grade.printed, run.start))
+            recording.findings += _troubles(task, run, kind, runner)
+    except CannotRun as reason:
+        recording.findings.append(not_run(folder, reason))
+    except Refusal as refusal:
+        recording.findings.append(refusal.finding)
+    else:
+        assert first
+        recording.gates[name] = kind
+        recording.files |= {f"{folder}/{output}": first.files.get(output) for output in OUTPUTS}
+        recording.files[f"{folder}/{RUN_RECORD}"] = _run_record(task, first, kind, runner, repeats)
+
+
+def _troubles(task: Task, run: Execution, kind: str, runner: Runner) -> Iterable[Finding]:
+    for script in run.failed_scripts:
+        yield REPLAY_SETUP_FAILED.at(run.folder, f"{script} ended with an error.")
+    reward = run.grade.reward
+    if run.timed_out:
+        yield out_of_time(task, run, runner)
+    elif kind != "zero-tests" and reward != 1 and (found := obstacle(run, runner)):
+        # A wrong solution may well lack a module, but one that scores 0 for want of a tool has shown nothing.
+        if kind not in ("nop", "faulty") or (not reward and "not found" in found.message):
+            yield found
+
+
+def _run_record(task: Task, run: Execution, kind: str, runner: Runner, repeats: list[Repeat]) -> bytes:
+    kept = {name: digest for name, digest in file_digests(task.snapshot, run.folder).items() if name not in OUTPUTS}
+    document = RunRecord(
+        format="bundlekit.run/1",
+        ran_on="host",
+        sandbox="bubblewrap" if runner.sandbox else None,
+        network=runner.network,
+        cold_cache=kind == "cold-cache",
+        inputs=input_digests(task.snapshot),
+        files=kept | file_digests(run.as_task.snapshot, run.folder),
+        reward=task.manifest.reward,
+        repeats=repeats,
+    )
+    return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
+
+
+def _declaring(fields: dict[str, Any], gates: Mapping[str, str]) -> bytes:
+    declared = {**fields, "gates": {**fields.get("gates", {}), **gates}}
+    return (json.dumps(declared, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def _write(root: Path, files: Mapping[str, bytes | None]) -> None:
+    with Staging() as staging:
+        for path, content in files.items():
+            if content is not None:
+                (target := root / path).parent.mkdir(parents=True, exist_ok=True)
+                staging.create(target, target.stat().st_mode & 0o777 if target.is_file() else 0o666).write(content)
+        staging.commit()
+    for path in (path for path, content in files.items() if content is None):
+        (root / path).unlink(missing_ok=True)
+
+
+def _judge(
+    root: Path, recording: _Recording, runner: Runner, repeat: int, limits: Limits, progress: Progress | None
+) -> Report:
+    """Read back what was written, as a buyer will."""
+    folders = tuple(f"{EVIDENCE}/{name}/" for name in recording.gates)
+    findings, figures = list(recording.findings), {}
+    times = f", {repeat} times each," * (repeat > 1)
+    detail = f"{counted(len(folders), 'gate')} run{times} {runner.setting}"
+    checks = [
+        judged("record", findings, detail) if folders or has_error(findings) else Check("record", "skipped", detail)
+    ]
+    with load(root, limits, progress) as loaded:
+        task = _task_of(loaded, limits)
+        for name, outcome in task_outcomes(task).items():
+            figures |= {
+                key: value for key, value in msgspec.structs.asdict(outcome.derived).items() if value is not None
+            }
+            if name in _JUDGES and folders:
+                own = [each for each in outcome.findings if _concerns(each, folders)]
+                checks.append(judged(name, own))
+                findings += own
+        derived = Derived(**figures)
+        documents = _documents(task, derived, runner, findings) if folders else {}
+    _write(root, documents)
+    paths = [path for path, content in (recording.files | documents).items() if content is not None]
+    written = dict.fromkeys(encodable(os.path.join(root, *path.split("/")[:2])) for path in paths)
+    caveat = "on the host's toolchain" if folders else "nothing was run"
+    return conclude("record", loaded.info, checks, findings, caveat=caveat, derived=derived, written=list(written))
+
+
+def _concerns(finding: Finding, folders: tuple[str, ...]) -> bool:
+    """Whether it is about a gate that was just run, or is an error in what they all depend on."""
+    if finding.path.startswith((f"{EVIDENCE}/", "trajectories")):
+        return f"{finding.path}/".startswith(folders)
+    return finding.severity == "error" and finding.code != "gate.not-evidenced"
+
+
+def _documents(task: Task, derived: Derived, runner: Runner, findings: list[Finding]) -> dict[str, bytes]:
+    sections = {
+        generated.QC_REPORT: generated.tables(task, derived),
+        generated.REPRODUCTION_KIT: generated.commands(task, network=bool(runner.sandbox and runner.network)),
+    }
+    documents = {}
+    for name, section in sections.items():
+        old = task.snapshot.read(name) if task.snapshot.is_file(name) else None
+        try:
+            # A link, or a file that the manifest excludes, is not ours to replace.
+            if (old is not None or not os.path.lexists(runner.source / name)) and (
+                new := generated.with_section(name, old, section)
+            ) != old:
+                documents[name] = new
+        except Refusal as refusal:
+            findings.append(refusal.finding)
+    return documents

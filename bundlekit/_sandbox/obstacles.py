@@ -1,0 +1,46 @@
+"""Telling a run that this host could not do from one that went badly."""
+
+import re
+
+from bundlekit._core.codes.replay import REPLAY_NOT_RUN
+from bundlekit._core.findings import Finding
+from bundlekit._layout.run_record import LOG
+from bundlekit._layout.task import Task
+from bundlekit._sandbox.gate import Execution
+from bundlekit._sandbox.runner import Runner
+from bundlekit._sandbox.scratch import CannotRun
+
+_TOOLS = "Put what the task's Dockerfile installs on PATH, and try again."
+_SIGNS = {
+    rb"command not found|: \d+: \S{1,100}: not found|env: .{1,100}: No such file|exec: .{1,100}: not found": _TOOLS,
+    rb"No module named [\w.']{1,100}|Cannot find (?:package|module) '[\w@][^'\n]{0,100}'": _TOOLS,
+    rb"EAI_AGAIN|ENOTFOUND|ENETUNREACH|[Ff]ailure in name resolution|Could not resolve|Network is unreachable": (
+        "If the grader must download something, give --network."
+    ),
+    rb"Read-only file system": "The sandbox lets a grader write to its scratch copy only. Install its tools beforehand.",
+}
+_MOUNTS = rb"(?<![\w.-])/(?:tests|solution|logs|app)\b[^\n]{0,200}(?:No such file|Permission denied)"
+_NEEDS_SANDBOX = "Paths such as /tests, /logs and /app exist only in the sandbox. Leave out --no-sandbox."
+
+
+def not_run(folder: str, reason: CannotRun) -> Finding:
+    return REPLAY_NOT_RUN.at(folder, *reason.args)
+
+
+def out_of_time(task: Task, run: Execution, runner: Runner) -> Finding:
+    message = f"The grader did not end within {runner.time_limit(task):g} s."
+    return REPLAY_NOT_RUN.at(run.folder, message, "Allow it more time with --timeout.")
+
+
+def obstacle(run: Execution, runner: Runner, usual: bytes = b"") -> Finding | None:
+    """What the log shows that the host lacks. A complaint that the `usual` log has too is the task's own."""
+    log = run.files[LOG]
+    signs = _SIGNS if runner.sandbox else {_MOUNTS: _NEEDS_SANDBOX, **_SIGNS}
+    for sign, remedy in signs.items():
+        found = list(re.finditer(sign, log))
+        if len(found) > len(re.findall(sign, usual)):
+            start, end = found[-1].span()
+            line = log[max(0, start - 80) : start].rpartition(b"\n")[2] + log[start : end + 40].partition(b"\n")[0]
+            said = line.decode(errors="replace").strip()
+            return REPLAY_NOT_RUN.at(run.folder, f"This host lacks something that the grader needs: {said!r}.", remedy)
+    return None
