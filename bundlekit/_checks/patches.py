@@ -103,13 +103,13 @@ def _variants_prove_something(task: Task) -> Iterator[Finding]:
             continue
         path, each = f"{folder}/{CHANGE}", variant(task, folder)
         if not is_present(task, path):
-            yield GATE_NOT_EVIDENCED.at(path, f"The {kind} gate has no {CHANGE}, so it proves nothing.", _ADD_A_VARIANT)
+            yield _proves_nothing(path, f"The {kind} gate has no {CHANGE}, so it proves nothing.")
         elif not (each.error or each.effect):
             change = "holds no change that can be applied" if each.unchecked else "changes nothing"
-            yield GATE_NOT_EVIDENCED.at(path, f"It {change}, so the {kind} gate proves nothing.", _ADD_A_VARIANT)
+            yield _proves_nothing(path, f"It {change}, so the {kind} gate proves nothing.")
         elif first := repeated_variants(task).get(folder):
             message = f"It has the same effect as {first}/{CHANGE}, so the two gates are one."
-            yield GATE_NOT_EVIDENCED.at(path, message, "Remove one of them, or give it a change of its own.")
+            yield _proves_nothing(path, message, "Remove one of them, or give it a change of its own.")
 
 
 def _other_gates_have_no_variant(task: Task) -> Iterator[Finding]:
@@ -120,7 +120,7 @@ def _other_gates_have_no_variant(task: Task) -> Iterator[Finding]:
         each = attempt(task, path, None)[0]
         if each.error or each.effect or each.unchecked:
             message = f"A gate of the kind {kind} is run with no further change, yet this one has a {CHANGE}."
-            yield GATE_NOT_EVIDENCED.at(path, message, "Remove the patch, or declare the gate as conforming or faulty.")
+            yield _proves_nothing(path, message, "Remove the patch, or declare the gate as conforming or faulty.")
 
 
 def _other_patches_parse(task: Task) -> Iterator[Finding]:
@@ -133,3 +133,7 @@ def _other_patches_parse(task: Task) -> Iterator[Finding]:
                 yield PATCH_NOT_CHECKED.at(path, str(each.error))
             else:
                 yield from _patches_apply({path: each}, "the repo")
+
+
+def _proves_nothing(path: str, message: str, hint: str = _ADD_A_VARIANT) -> Finding:
+    return GATE_NOT_EVIDENCED.at(path, message, hint, severity="error")

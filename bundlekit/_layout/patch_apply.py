@@ -142,10 +142,10 @@ class _Patcher:
         mode = file.new_mode or old.mode
         if len({stat.S_IFMT(each) for each in (mode, old.mode, file.old_mode or mode)}) > 1:
             raise PatchError("It takes a link for a file, or a file for a link.")
+        self._budget.spend(len(old.data or b""))
         if file.lacks_data or old.data is None:
             self.unchecked.append(file.path)
             return Blob(mode, None)
-        self._budget.spend(len(old.data))
         if file.forward:
             data = apply_binary(file, file.forward, old.data, self._budget)
         else:
