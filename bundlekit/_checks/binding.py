@@ -57,7 +57,8 @@ def gate_bindings(task: Task) -> dict[str, Binding]:
     twins = defaultdict(list)
     for folder, binding in bindings.items():
         if binding.bound and (record := binding.record):
-            twins[frozenset(record.files.items()), kinds[folder] == "cold-cache"].append(folder)
+            # A silent grader leaves equal logs for runs that differ, so the reward is part of what is compared.
+            twins[frozenset(record.files.items()), record.repeats[0], kinds[folder] == "cold-cache"].append(folder)
     for folders in twins.values():
         for folder in folders if len({kinds[each] for each in folders}) > 1 else ():
             other = next(each for each in folders if kinds[each] != kinds[folder])

@@ -69,6 +69,7 @@ def reward_findings(task: Task, folder: str) -> list[Finding]:
     findings += stated_rewards_agree(reward, run, folder)
     if kind is None:
         findings += trial_keeps_its_score(reward, run, folder)
+        findings += opaque_full_marks_have_no_failure(run, folder)
     findings += reward_has_a_log(run, folder, kind)
     return [*findings, *results_match_log(task, folder)]
 
@@ -140,6 +141,13 @@ def trial_keeps_its_score(reward: Reward, run: Grade, folder: str) -> Iterator[F
     elif run.log.layers:
         message = "The grader counted some tests but gave no reward, so the trial is left out of the mean."
         yield EVIDENCE_INCOMPLETE.at(path, message, "Have the grader go on after a failed test: drop `set -e`.")
+
+
+def opaque_full_marks_have_no_failure(run: Grade, folder: str) -> Iterator[Finding]:
+    """Only a warning, since an opaque grader may have its reasons to forgive a test."""
+    if run.score is None and run.reward == 1 and run.log and any(each.failed for each in run.log.layers.values()):
+        message = "The reward is 1, though the log has a failed test."
+        yield EVIDENCE_REWARD_MISMATCH.at(f"{folder}/{LOG}", message, severity="warning")
 
 
 def reward_has_a_log(run: Grade, folder: str, kind: str | None) -> Iterator[Finding]:

@@ -135,3 +135,10 @@ def test_repeats_must_agree(bound, second, errors):
 @pytest.mark.parametrize("text", ["", "{}", "[]", '{"format": "bundlekit.run/2"}'])
 def test_unreadable_record_fails(bound, text):
     assert bound.write(f"{ORACLE}/run.json", text).sealed().verify().errors == {"layout.invalid"}
+
+
+def test_silent_grader_leaves_equal_logs_that_are_no_copies(task):
+    task.declare(reward={"kind": "opaque"})
+    for folder in (ORACLE, NOP):
+        bind(task.write(f"{folder}/verifier-run.log", ""), folder)
+    assert not {"oracle", "nop"} & unbound_gates(task.lint())

@@ -83,8 +83,10 @@ def test_crashing_the_runner_earns_nothing(task, reward, opaque):
 def test_crash_that_prints_its_own_lines(task):
     log = FULL_LOG + "Test Results: 0 passed, 0 failed (unit)\nTest Results: 0 passed, 3 failed (behavioral)\n"
     assert scored(task, CRASH, "0", log).lint().errors == set()
-    assert scored(task, CRASH, "1", log).lint().errors == {"gate.failed", "evidence.reward-mismatch"} | {
-        "evidence.count-mismatch"
+    assert scored(task, CRASH, "1", log).lint().errors == {
+        "gate.failed",
+        "evidence.reward-mismatch",
+        "evidence.count-mismatch",
     }
 
 

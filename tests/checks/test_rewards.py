@@ -189,3 +189,14 @@ def test_a_test_that_the_solution_breaks(task, name, report):
 )
 def test_unreadable_per_test_results_fail(task, name, text):
     assert task.write(f"{NOP}/{name}", text).sealed().verify().errors == {"layout.invalid"}
+
+
+def test_opaque_trial_that_scores_1_with_a_failed_test_warns(task):
+    edit(task.declare(reward={}), f"{RUN}/trial-1/{LOG}", "3 passed, 0 failed", "2 passed, 1 failed")
+    outcome = task.sealed().verify()
+    assert (outcome.errors, outcome.paths(MISMATCH)) == (set(), {f"{RUN}/trial-1/{LOG}"})
+
+
+def test_log_with_no_reward_line_warns(task):
+    outcome = edit(task, f"{NOP}/{LOG}", "REWARD:", "").sealed().verify()
+    assert (outcome.errors, outcome.paths("evidence.incomplete")) == (set(), {f"{NOP}/{LOG}"})
