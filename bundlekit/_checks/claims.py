@@ -1,0 +1,70 @@
+"""Does each figure in the manifest's `claims` equal the recomputed one?"""
+
+from collections.abc import Callable, Iterator
+
+from bundlekit._checks.outcome import Outcome
+from bundlekit._checks.traces import trace_rows
+from bundlekit._checks.trials import gold_turns
+from bundlekit._core.codes.trials import CLAIM_MISMATCH
+from bundlekit._core.derived import Derived
+from bundlekit._core.errors import Refusal
+from bundlekit._core.findings import Finding
+from bundlekit._core.listing import CONTENT_KINDS
+from bundlekit._core.names import MANIFEST
+from bundlekit._core.units import counted
+from bundlekit._layout.patch import PatchError, parse_patch
+from bundlekit._layout.solution import solution_patch
+from bundlekit._layout.task import ENVIRONMENT, GOLD, Task
+from bundlekit._layout.trajectory import TRAJECTORY
+
+_REPO = f"{ENVIRONMENT}/repo"
+
+
+def check_claims(task: Task) -> Outcome:
+    derived = Derived(repo_files=repo_files(task), patch_files=patch_files(task))
+    claims = {name: claim for name in _RECOUNTS if (claim := getattr(task.manifest.claims, name)) is not None}
+    if not claims:
+        # No caveat: the figures are recomputed and reported all the same.
+        return Outcome(detail="the manifest has no `claims`", skipped=True, derived=derived)
+    findings = list(claims_equal_the_recounts(task, claims))
+    return Outcome(findings, f"{counted(len(claims), 'claim')} recounted", derived=derived)
+
+
+def claims_equal_the_recounts(task: Task, claims: dict[str, int]) -> Iterator[Finding]:
+    for name, claim in claims.items():
+        recount, source = _RECOUNTS[name]
+        if (found := recount(task)) is None:
+            if claim and not _reported_elsewhere(task, name):
+                yield CLAIM_MISMATCH.at(
+                    MANIFEST, f"`claims.{name}` is {claim:,}, but there is no {source} that can be read."
+                )
+        elif found != claim:
+            yield CLAIM_MISMATCH.at(MANIFEST, f"`claims.{name}` is {claim:,}, but the {source} gives {found:,}.")
+
+
+def repo_files(task: Task) -> int | None:
+    entries = task.snapshot.under(_REPO)
+    return sum(entry.kind in CONTENT_KINDS for entry in entries) if entries else None
+
+
+def patch_files(task: Task) -> int | None:
+    path = solution_patch(task)
+    if not (path and task.snapshot.is_file(path)):
+        return None
+    try:
+        return len({file.new_path or file.old_path for file in parse_patch(task.snapshot.read(path))})
+    except (PatchError, Refusal):
+        return None
+
+
+def _reported_elsewhere(task: Task, name: str) -> bool:
+    """A trajectory or traces file that is there but cannot be read has an error of its own."""
+    return name == "trace_rows" or (name == "gold_turns" and task.snapshot.exists(f"{GOLD}/{TRAJECTORY}"))
+
+
+_RECOUNTS: dict[str, tuple[Callable[[Task], int | None], str]] = {
+    "repo_files": (repo_files, f"folder {_REPO}"),
+    "patch_files": (patch_files, "solution patch"),
+    "gold_turns": (gold_turns, "gold trajectory"),
+    "trace_rows": (trace_rows, "count of the traces"),
+}

@@ -1,0 +1,58 @@
+"""stats.json: what the vendor says of a run's rewards."""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+from bundlekit._core.codes.task import LAYOUT_INVALID
+from bundlekit._core.errors import Refusal
+from bundlekit._core.limits import enforce
+from bundlekit._core.strict_json import parse_strictly
+from bundlekit._layout.manifest import typed
+from bundlekit._layout.task import Task
+
+STATS = "stats.json"
+
+
+class Stats(msgspec.Struct, frozen=True, kw_only=True):
+    """The rewards of a run's trials. Unknown fields are allowed.
+
+    A trial with no reward is null in `rewards`, or left out, and is no part of any figure. `std` is that of the sample.
+    A figure is null where there are too few rewards to give it.
+    """
+
+    model: str
+    agent: str | None = None
+    n: Annotated[int, msgspec.Meta(ge=0)]
+    rewards: list[float | None]
+    mean: float | None
+    min: float | None
+    max: float | None
+    std: float | None = None
+
+
+@dataclass(frozen=True)
+class PrintedStats:
+    """The numbers with the digits that they were written with, which the rounding rule needs."""
+
+    model: str
+    n: int
+    rewards: list[str | None]
+    figures: dict[str, str | None]
+
+
+def read_stats(task: Task, path: str) -> PrintedStats:
+    """Raises a Refusal."""
+    if not task.snapshot.is_file(path):
+        raise Refusal(LAYOUT_INVALID.at(path, "It is a link or a folder.", "Put the file itself here."))
+    enforce(task.limits, "max_document_size", task.snapshot.entries[path].size, path)
+    data = task.snapshot.read(path)
+    try:
+        stats = typed(parse_strictly(data, task.limits, path), Stats, path)
+    except ValueError as error:
+        raise Refusal(LAYOUT_INVALID.at(path, f"{error}.")) from None
+    digits = json.loads(data, parse_float=str, parse_int=str)
+    figures = {name: digits.get(name) for name in ("mean", "min", "max", "std")}
+    return PrintedStats(stats.model, stats.n, digits["rewards"], figures)
