@@ -5,7 +5,12 @@ from itertools import combinations
 
 from bundlekit._checks.outcome import Outcome
 from bundlekit._checks.per_test import results_match_log
-from bundlekit._core.codes.evidence import EVIDENCE_COUNT_MISMATCH, EVIDENCE_INCOMPLETE, EVIDENCE_REWARD_MISMATCH
+from bundlekit._core.codes.evidence import (
+    EVIDENCE_COUNT_MISMATCH,
+    EVIDENCE_GOLD_UNSOLVED,
+    EVIDENCE_INCOMPLETE,
+    EVIDENCE_REWARD_MISMATCH,
+)
 from bundlekit._core.codes.task import LAYOUT_INVALID
 from bundlekit._core.findings import Finding, Severity
 from bundlekit._core.units import counted
@@ -22,7 +27,7 @@ from bundlekit._layout.grading import (
 )
 from bundlekit._layout.logs import MAX_LAYERS, UNNAMED, Counts, Log
 from bundlekit._layout.run_record import LOG
-from bundlekit._layout.task import Task, once_per_task
+from bundlekit._layout.task import GOLD, Task, once_per_task
 from bundlekit._layout.task_manifest import Reward
 
 FULL_MARKS = ("oracle", "conforming", "cold-cache")
@@ -70,6 +75,8 @@ def reward_findings(task: Task, folder: str) -> list[Finding]:
     if kind is None:
         findings += trial_keeps_its_score(reward, run, folder)
         findings += opaque_full_marks_have_no_failure(run, folder)
+    if folder == GOLD and run.reward is not None and run.reward < 1:
+        findings.append(EVIDENCE_GOLD_UNSOLVED.at(folder, f"The gold trajectory scores {shown(run)}, not 1."))
     findings += reward_has_a_log(run, folder, kind)
     return [*findings, *results_match_log(task, folder)]
 

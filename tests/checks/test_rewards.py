@@ -200,3 +200,7 @@ def test_opaque_trial_that_scores_1_with_a_failed_test_warns(task):
 def test_log_with_no_reward_line_warns(task):
     outcome = edit(task, f"{NOP}/{LOG}", "REWARD:", "").sealed().verify()
     assert (outcome.errors, outcome.paths("evidence.incomplete")) == (set(), {f"{NOP}/{LOG}"})
+
+
+def test_gold_that_does_not_solve_the_task_warns(task):
+    assert "evidence.gold-unsolved" in task.result("trajectories/gold", (2, 2)).sealed().verify().warnings

@@ -20,6 +20,12 @@ EVIDENCE_INCOMPLETE = Code(
     "A run lacks its log, its REWARD line or its reward, so less could be cross-checked.",
     "Ship the grader's whole output as verifier-run.log, with the reward.txt that it led to.",
 )
+EVIDENCE_GOLD_UNSOLVED = Code(
+    "evidence.gold-unsolved",
+    "warning",
+    "The gold trajectory, which is meant to be imitated, does not earn the full reward.",
+    "Ship a trajectory that solves the task as gold.",
+)
 EVIDENCE_STALE = Code(
     "evidence.stale",
     "error",
