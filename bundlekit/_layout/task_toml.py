@@ -15,6 +15,8 @@ from bundlekit._core.names import folded, portability_warnings
 Network = Literal["public", "no-network", "allowlist"]
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_YES = ("true", "t", "yes", "y", "on", "1")
+_NO = ("false", "f", "no", "n", "off", "0")
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
@@ -27,7 +29,8 @@ class _Networked(_Table, kw_only=True):
     allowed_hosts: list[str] | None = None
 
     def __post_init__(self) -> None:
-        if self.allowed_hosts and self.network_mode != "allowlist":
+        listed = self.allowed_hosts if self.network_mode else self.allowed_hosts is not None
+        if listed and self.network_mode != "allowlist":
             raise ValueError('`allowed_hosts` needs network_mode = "allowlist"')
         if not all(map(_is_host, self.allowed_hosts or ())):
             raise ValueError("`allowed_hosts` takes host names, addresses and ranges, not URLs or ports")
@@ -35,6 +38,17 @@ class _Networked(_Table, kw_only=True):
 
 class Healthcheck(_Table, kw_only=True):
     command: str
+
+
+class Tpu(_Table, kw_only=True):
+    type: Annotated[str, Meta(min_length=1)]
+    topology: Annotated[str, Meta(pattern=r"^\s*[1-9]\d*(x[1-9]\d*)+\s*$")]
+
+
+class Collect(_Table, kw_only=True):
+    command: str
+    service: str = "main"
+    timeout_sec: float = 60
 
 
 class McpServer(_Table, kw_only=True):
@@ -58,12 +72,14 @@ class Environment(_Networked, kw_only=True):
     cpus: float | None = None
     gpus: int | None = None
     gpu_types: list[str] | None = None
+    tpu: Tpu | None = None
+    skills_dir: str | None = None
     memory_mb: int | None = None
     storage_mb: int | None = None
     env: dict[str, str] = {}
     mcp_servers: list[McpServer] = []
     healthcheck: Healthcheck | None = None
-    allow_internet: bool | None = None
+    allow_internet: bool | int | str | None = None
     memory: Any = None
     storage: Any = None
 
@@ -72,13 +88,15 @@ class Environment(_Networked, kw_only=True):
         self.os = self.os and self.os.lower()
         if self.os not in (None, "linux", "windows"):
             raise ValueError('`os` is "linux" or "windows"')
+        if str(self.allow_internet).lower() not in ("none", *_YES, *_NO):
+            raise ValueError("`allow_internet` is true or false")
         for name, old, new in (("memory", self.memory, self.memory_mb), ("storage", self.storage, self.storage_mb)):
             if isinstance(old, str) and new not in (_megabytes(name, old), None):
                 raise ValueError(f"`{name}` and `{name}_mb` disagree")
 
     @property
     def network(self) -> Network:
-        return self.network_mode or ("no-network" if self.allow_internet is False else "public")
+        return self.network_mode or ("no-network" if str(self.allow_internet).lower() in _NO else "public")
 
 
 class Agent(_Networked, kw_only=True):
@@ -88,6 +106,7 @@ class Agent(_Networked, kw_only=True):
 
 class Verifier(Agent, kw_only=True):
     env: dict[str, str] = {}
+    collect: list[Collect] = []
     environment_mode: Literal["shared", "separate"] | None = None
     environment: Environment | None = None
 
@@ -110,6 +129,7 @@ class Step(_Table, kw_only=True):
     name: str
     agent: Agent = field(default_factory=Agent)
     verifier: Verifier = field(default_factory=Verifier)
+    artifacts: list[str | Artifact] = []
     min_reward: float | dict[str, float] | None = None
     healthcheck: Healthcheck | None = None
 
@@ -160,6 +180,10 @@ class TaskToml(_Table, kw_only=True):
     def __post_init__(self) -> None:
         if self.schema_version is None and not isinstance(self.version, str | None):
             raise ValueError("`version` must be text: put it in quotes")
+        for artifact in (*self.artifacts, *(each for step in self.steps for each in step.artifacts)):
+            paths = [artifact] if isinstance(artifact, str) else [artifact.source, artifact.destination or ""]
+            if any(".." in path.split("/") for path in paths):
+                raise ValueError("A path in `artifacts` has `..`")
         if len({folded(step.name) for step in self.steps}) < len(self.steps):
             raise ValueError("Two steps have the same `name`")
 

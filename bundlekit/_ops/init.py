@@ -22,10 +22,10 @@ from bundlekit._core.progress import Progress
 from bundlekit._core.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._layout.manifest import TASK_FORMAT
 from bundlekit._layout.task import ENV, Task
-from bundlekit._layout.task_manifest import parse_task_manifest
+from bundlekit._layout.task_manifest import Layer, Reward, parse_task_manifest
 from bundlekit._ops.adopt.source import spdx
 from bundlekit._ops.adopt.stubs import stubs
-from bundlekit._ops.adopt.survey import survey
+from bundlekit._ops.adopt.survey import logged_reward, reward_fields, survey
 from bundlekit._ops.unpack import write_tree
 
 _MARKS_OF_A_TASK = ("task.toml", "instruction.md")
@@ -173,17 +173,20 @@ def _as_advice(finding: Finding) -> Finding:
 
 
 def _reward_advice(task: Task) -> Iterator[Finding]:
-    reward = task.manifest.reward
-    if reward.kind == "opaque":
-        why = "No one formula follows from the logs" if reward.layers else "There is no oracle log that counts tests"
-        layers = {name: {"tests": layer.tests, "weight": 1} for name, layer in reward.layers.items()}
-        example = json.dumps({"kind": "weighted", "layers": layers or {"unit": {"tests": 11, "weight": 1}}})
+    if task.manifest.reward.kind != "opaque":
+        return
+    reward = logged_reward(task)
+    if reward.kind != "opaque":
+        why, hint = "The logs show how it is computed", f'Write "reward": {json.dumps(reward_fields(reward))}.'
+    else:
+        why = "No one formula follows from the logs" if reward.layers else "No oracle log counts the tests"
+        example = json.dumps(reward_fields(Reward("weighted", reward.layers or {"unit": Layer(11)})))
         hint = (
             'If the grader prints lines like "Test Results: 11 passed, 0 failed (unit)", write "reward": '
             f'{example}, with your own figures, or the kind "binary" for all or nothing.'
         )
-        message = f"{why}, so the reward is opaque: a buyer cannot recompute it."
-        yield LAYOUT_ABSENT.at(MANIFEST, message, hint, severity="note")
+    message = f"The reward is opaque, so a buyer cannot recompute it. {why}."
+    yield LAYOUT_ABSENT.at(MANIFEST, message, hint, severity="note")
 
 
 def _refused(findings: list[Finding]) -> Report:

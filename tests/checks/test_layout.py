@@ -89,6 +89,10 @@ def test_test_sh_is_required_unless_there_is_a_run_sh(task):
         ("[task\n", "not TOML"),
         ("a = " + "[" * 5000, "nested"),
         ("version = 1.0", "quotes"),
+        ('artifacts = ["../a"]', "artifacts"),
+        ("[agent]\nallowed_hosts = []", "allowlist"),
+        ('[environment]\nallow_internet = "maybe"', "true or false"),
+        ("[verifier]\ncollect = [{}]", "command"),
         ('[task]\nname = "shop"', "org/name"),
         ('[verifier]\ntimeout_sec = "long"', "verifier.timeout_sec"),
         ('[environment]\nmemory = "2GB"', '"2G"'),
@@ -112,6 +116,7 @@ def test_a_task_toml_that_harbor_refuses(task, content, said):
     [
         'version = "1.0"\r\nours = 1\r\n[environment]\r\nmemory = "2G"\r\nallow_internet = false\r\nos = "Linux"\r\n',
         '[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["*.example.org", "192.0.2.0/24"]\ntimeout_sec = "9"',
+        '[environment]\nallow_internet = "no"',
         CLOSED + '[verifier]\nnetwork_mode = "public"\nenv = {PRICE = "$5"}',
     ],
 )

@@ -46,6 +46,11 @@ def test_it_never_overwrites(task):
     assert bundlekit.init(task).written == []
 
 
+def test_it_spells_out_the_reward_for_a_manifest_that_it_keeps(task):
+    declared = json.dumps(manifest(task)["reward"])
+    assert declared in Outcome(bundlekit.init(task.declare(reward={}))).said("layout.absent")
+
+
 def test_a_broken_manifest_stops_it(task):
     before = contents(task.remove("README.md").write("manifest.json", "{").path)
     assert Outcome(bundlekit.init(task)).errors == {"layout.invalid"}

@@ -55,7 +55,7 @@ def survey(
     gates = {gate: gate.lower() for gate in _folder_names(task, EVIDENCE) if gate.lower() in FIXED_GATES}
     declared = {"gates": gates, "runs": _runs(task)}
     task = replace(task, manifest=parse_task_manifest(fields | declared), memory={})
-    fields |= {"reward": _reward_fields(_reward(task)), **declared}
+    fields |= {"reward": reward_fields(logged_reward(task)), **declared}
     return fields | {"claims": _claims(task)}, remarks
 
 
@@ -75,7 +75,9 @@ def _authors(task: Task) -> str | None:
 def _title(task: Task) -> str:
     package = harbor_config(task).toml.task
     instruction = (read_document(task, f"{ENV}/instruction.md") or b"").decode("utf-8-sig", "replace")
-    heading = re.match(r"\s*# +(?!.*canary)(.*)", instruction, re.IGNORECASE)
+    heading = re.match(
+        r"\s*# +(?!.*canary|(?:task|instructions?|description|problem)\W*\n)(.*)", instruction, re.IGNORECASE
+    )
     titles = (
         " ".join(text.split()) for text in (package.description if package else "", heading[1] if heading else "")
     )
@@ -113,7 +115,7 @@ def _model(task: Task, run: str) -> str | None:
     return None
 
 
-def _reward(task: Task) -> Reward:
+def logged_reward(task: Task) -> Reward:
     oracles = (grade(task, folder).log for folder, kind in task.gate_folders().items() if kind == "oracle")
     if (oracle := next(oracles, None)) is None:
         return Reward()
@@ -121,7 +123,7 @@ def _reward(task: Task) -> Reward:
     return reward_from(oracle, [(each.log, each.printed) for each in grades if each.log and each.printed])
 
 
-def _reward_fields(reward: Reward) -> dict[str, Any]:
+def reward_fields(reward: Reward) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(reward)
     if reward.kind != "weighted":
         fields["layers"] = {name: {"tests": layer.tests} for name, layer in reward.layers.items()}
