@@ -6,7 +6,7 @@ import click
 from bundlekit._cli.options import PATH, echo, output_options, show
 from bundlekit._core.errors import BundlekitError, UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
-from bundlekit._core.report import Check, conclude
+from bundlekit._core.report import Check, Report, conclude
 from bundlekit._render.text import printable
 
 
@@ -17,8 +17,8 @@ from bundlekit._render.text import printable
 def command(folder: str | None, as_json: bool, quiet: bool) -> int:
     """See the whole story on an example, offline.
 
-    Signs, packs and verifies a task, catches a changed byte, and finds a planted copy. The files are kept in DIR,
-    a new or empty folder, if you name one.
+    Signs, packs and verifies a task, then catches a changed byte, a validly signed lie and a planted copy. None of
+    the task's code is run. The files are kept in DIR, a new or empty folder, if you name one.
 
     \b
     Example:
@@ -35,7 +35,7 @@ def command(folder: str | None, as_json: bool, quiet: bool) -> int:
                 echo(click.style(f"\n{number}. {step.story}", bold=True))
                 echo(click.style(f"$ bundlekit {step.command}\n", fg="blue"))
                 step.report.written = [str(Path(path).relative_to(place)) for path in step.report.written or ()]
-                show(step.report)
+                show(step.report if step.in_full else _abridged(step.report))
             if step.report.verdict != step.expected:
                 raise BundlekitError(
                     f"`{step.command}` gave {step.report.verdict}, not {step.expected}. This is a bug."
@@ -45,8 +45,20 @@ def command(folder: str | None, as_json: bool, quiet: bool) -> int:
         report = conclude("demo", None, checks, written=[encodable(folder)] if folder else [])
         return show(report, as_json=as_json, quiet=quiet)
     kept = f"The files are in {printable(folder)}." if folder else "`bundlekit demo DIR` keeps the files to play with."
-    echo(click.style("\nBoth faults were caught.", fg="green", bold=True) + f" {kept}")
+    echo(click.style("\nAll three faults were caught.", fg="green", bold=True) + f" {kept}")
     return 0
+
+
+def _abridged(report: Report) -> Report:
+    """The verdict and its reasons, with the signature's line for contrast."""
+    from msgspec.structs import replace
+
+    shown = [check for check in report.checks if report.verdict == "fail" and _is_telling(check)]
+    return replace(report, checks=shown, derived=None, attested=None)
+
+
+def _is_telling(check: Check) -> bool:
+    return check.status == "fail" or (check.name, check.status) == ("signature", "pass")
 
 
 def _fresh(folder: str) -> str:

@@ -16,6 +16,7 @@ from bundlekit._ops.verify import verify
 EXAMPLE = Path(__file__).parent / "data/example"
 COPIED_FILE = "env/environment/repo/shop/pricing.py"
 GRADER = "env/tests/run.sh"
+WEAK_TRIAL_REWARD = "trajectories/pass-at-3-scripted/trial-1/reward.txt"
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,14 @@ class Step:
     command: str
     report: Report
     expected: Verdict
+    in_full: bool = False
 
 
 def demo_steps(folder: Path) -> Iterator[Step]:
     """Run the story in the empty `folder`, a step at a time."""
     task, key, archive, received = (folder / name for name in ("example-task", "vendor", "task.tar.zst", "received"))
     trust = folder / "vendor.pub"
-    _copy_example(task)
+    copy_example(task)
     yield Step("The vendor makes a key.", "keygen vendor --no-passphrase", keygen(key), "pass")
     yield Step(
         "The vendor signs the task and packs it.",
@@ -39,10 +41,11 @@ def demo_steps(folder: Path) -> Iterator[Step]:
         "pass",
     )
     yield Step(
-        "The buyer verifies the archive, offline, with the vendor's public key.",
+        "The buyer verifies it offline, and every figure is recomputed. (The example's trials are scripted.)",
         "verify task.tar.zst --trust vendor.pub",
         verify(archive, trust=trust),
         "pass",
+        in_full=True,
     )
     unpack(archive, received, trust=trust)
     _change_one_byte(received / GRADER)
@@ -52,16 +55,22 @@ def demo_steps(folder: Path) -> Iterator[Step]:
         verify(received, trust=trust),
         "fail",
     )
+    yield Step(
+        "The vendor raises a trial's reward and signs that, with --no-lint. The signature is valid. This must fail.",
+        "verify inflated.tar.zst --trust vendor.pub",
+        verify(_signed_lie(folder / "inflated", key), trust=trust),
+        "fail",
+    )
     _plant_copy(task / COPIED_FILE, folder / "corpus")
     yield Step(
-        "A reformatted copy of one file hides in a training corpus, inside a longer page. This must fail too.",
+        "A reformatted copy of one file hides in a training corpus, inside a longer page. This must fail.",
         "dedup task.tar.zst --against corpus",
         dedup(archive, against=folder / "corpus"),
         "fail",
     )
 
 
-def _copy_example(task: Path) -> None:
+def copy_example(task: Path) -> None:
     # An installer compiles the example's Python files, may drop executable bits, and may leave all read-only.
     for source in EXAMPLE.rglob("*"):
         if source.is_file() and "__pycache__" not in source.relative_to(EXAMPLE).parts:
@@ -75,6 +84,14 @@ def _change_one_byte(file: Path) -> None:
     content = bytearray(file.read_bytes())
     content[-2] ^= 1
     file.write_bytes(content)
+
+
+def _signed_lie(task: Path, key: Path) -> Path:
+    copy_example(task)
+    (task / WEAK_TRIAL_REWARD).write_bytes(b"0.9000\n")
+    archive = task.with_suffix(".tar.zst")
+    pack(task, archive, key=key, lint=False)
+    return archive
 
 
 def _plant_copy(file: Path, corpus: Path) -> None:

@@ -1,2 +1,3 @@
 #!/bin/bash
-python3 -c "import shop.pricing"
+# Grades the repo in the current folder.
+python3 -I -B "$(dirname "$0")/grade.py"

@@ -1,0 +1,4 @@
+#!/bin/bash
+# The grader needs nothing but Python.
+set -eu
+python3 --version
