@@ -1,0 +1,191 @@
+"""The documents in a file: itself or, for an archive or a Parquet table, what it holds."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+from bundlekit._container.decompress import CHUNK, GZIP_MAGIC, ZSTD_MAGIC, gzip_chunks, plain_chunks, zstd_chunks
+from bundlekit._core.limits import GIB, MIB, Limits
+from bundlekit._core.listing import Entry
+from bundlekit._core.snapshot import Snapshot
+from bundlekit._fingerprint.text import from_utf16, is_utf16
+
+MAX_UNPACKED = 2 * GIB
+MAX_DEPTH = 6
+_MEMBER_COST = 4 << 10
+_HEAD = 512
+_PACKED = re.compile(
+    rb"(?P<stream>\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY)|(?P<zip>PK\x03\x04)|(?P<parquet>PAR1\x15)"
+    rb"|(?P<closed>7z\xbc\xaf\x27\x1c|Rar!\x1a\x07|\x04\x22M\x18)|(?P<tar>.{257}ustar[\0 ])",
+    re.DOTALL,
+)
+
+
+class Document(NamedTuple):
+    """`member` is its name within the file, or "". Use up `chunks` before taking the next document."""
+
+    member: str
+    chunks: Iterable[bytes]
+    has_lines: bool = True
+
+
+class _Unsearchable(Exception):
+    pass
+
+
+@dataclass
+class Unpacker:
+    """One allowance for all that a check unpacks, so that many small bombs cost no more than one."""
+
+    snapshot: Snapshot
+    limits: Limits
+    unscanned: dict[str, str]
+    """Why, for each path that was not read to its end."""
+    unpacked: int = 0
+
+    def documents(self, entry: Entry) -> Iterator[Document]:
+        if entry.size <= CHUNK:
+            content = self.snapshot.read(entry.path)
+            if not (_PACKED.match(content) or is_utf16(content)):
+                yield Document("", (content,))
+                return
+        with self.snapshot.open(entry.path) as file:
+            yield from self._opened(entry.path, "", file, 0)
+
+    def _opened(self, path: str, member: str, file: IO[bytes], depth: int) -> Iterator[Document]:
+        head = file.read(_HEAD)
+        file.seek(0)
+        if not (packed := _PACKED.match(head)):
+            yield Document(member, from_utf16(plain_chunks(file)) if is_utf16(head) else plain_chunks(file))
+        elif depth >= MAX_DEPTH:
+            self.unscanned[path] = f"archives are nested more than {MAX_DEPTH} deep"
+        elif packed["closed"]:
+            self.unscanned[path] = "bundlekit does not read 7-Zip, RAR or LZ4"
+        elif packed["parquet"]:
+            yield Document(member, self._guarded(path, self._table_text(file)), has_lines=False)
+        else:
+            yield from self._members(path, member, file, depth, packed)
+
+    def _members(
+        self, path: str, outer: str, file: IO[bytes], depth: int, packed: re.Match[bytes]
+    ) -> Iterator[Document]:
+        from tempfile import SpooledTemporaryFile
+
+        if packed["stream"]:
+            members: Iterable[tuple[str, Iterable[bytes]]] = [("", _inflated(file, packed["stream"], self.limits))]
+        else:
+            members = _zip_members(file) if packed["zip"] else _tar_members(file)
+        for name, chunks in self._guarded(path, self._counted(members)):
+            with SpooledTemporaryFile(16 * MIB) as copy:
+                for chunk in self._guarded(path, map(self._charged, chunks)):
+                    copy.write(chunk)
+                copy.seek(0)
+                yield from self._opened(path, "/".join(filter(None, (outer, name))), copy, depth + 1)
+
+    def _guarded(self, path: str, items: Iterable[Any]) -> Iterator[Any]:
+        try:
+            yield from items
+        except _Unsearchable:
+            self.unscanned[path] = f"the task's archives unpack to more than {MAX_UNPACKED // GIB} GiB"
+        except Exception:  # Each decoder has errors of its own, and their text can quote the data.
+            self.unscanned[path] = "it is damaged or encrypted"
+
+    def _counted(self, members: Iterable[Any]) -> Iterator[Any]:
+        for member in members:
+            self._charge(_MEMBER_COST)
+            yield member
+
+    def _charged(self, chunk: bytes) -> bytes:
+        self._charge(len(chunk))
+        return chunk
+
+    def _charge(self, size: int) -> None:
+        self.unpacked += size
+        if self.unpacked > MAX_UNPACKED:
+            raise _Unsearchable
+
+    def _table_text(self, file: IO[bytes]) -> Iterator[bytes]:
+        """Each distinct string of a batch once: a trace repeats its whole conversation in every row."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        table = pq.ParquetFile(file)
+        yield b"\n".join((table.metadata.metadata or {}).values()) + b"\n"
+        for batch in table.iter_batches(64, use_threads=False):
+            # Repeats are cheap to drop, so they count for less.
+            self._charge(batch.nbytes // 16)
+            for strings in (leaf for column in batch.columns for leaf in _string_leaves(column)):
+                yield self._charged(
+                    b"\n".join([*strings.cast(pa.large_binary()).unique().drop_null().to_pylist(), b""])
+                )
+
+
+def _string_leaves(column: Any) -> Iterator[Any]:
+    import pyarrow as pa
+
+    if pa.types.is_struct(column.type):
+        for child in column.flatten():
+            yield from _string_leaves(child)
+    elif pa.types.is_dictionary(column.type):
+        yield from _string_leaves(column.dictionary)
+    elif isinstance(column, pa.ExtensionArray):
+        yield from _string_leaves(column.storage)
+    elif pa.types.is_nested(column.type):
+        yield from _string_leaves(column.values)
+    elif re.search("string|binary", str(column.type)):
+        yield column
+
+
+def _inflated(file: IO[bytes], magic: bytes, limits: Limits) -> Iterator[bytes]:
+    import bz2
+    import lzma
+
+    if magic.startswith(GZIP_MAGIC):
+        return gzip_chunks(file)
+    if magic == ZSTD_MAGIC:
+        return zstd_chunks(file, limits)
+    return plain_chunks(bz2.BZ2File(file) if magic.startswith(b"BZh") else lzma.LZMAFile(file))
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, Iterable[bytes]]]:
+    import zipfile
+
+    def chunks(info: zipfile.ZipInfo) -> Iterator[bytes]:
+        with archive.open(info) as member:
+            yield from plain_chunks(member)
+
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            yield info.filename, chunks(info)
+
+
+def _tar_members(file: IO[bytes]) -> Iterator[tuple[str, Iterable[bytes]]]:
+    import tarfile
+
+    with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as archive:
+        for info in archive:
+            member = archive.extractfile(info) if info.isreg() else None
+            yield info.name, iter(partial(member.read, CHUNK), b"") if member else ()
+
+
+class Window(NamedTuple):
+    """What starts in `data[start:stop]` belongs to this window; the rest is context that its neighbours own."""
+
+    data: bytes
+    start: int
+    stop: int
+    lines_before: int = 0
+
+
+def windows(chunks: Iterable[bytes], size: int, margin: int) -> Iterator[Window]:
+    held, start, lines = b"", 0, 0
+    for chunk in chunks:
+        held += chunk
+        while len(held) > start + size + margin:
+            stop = start + size
+            yield Window(held[: stop + margin], start, stop, lines)
+            lines += held.count(b"\n", 0, stop - margin)
+            held, start = held[stop - margin :], margin
+    yield Window(held, start, len(held), lines)
