@@ -27,7 +27,7 @@ SUBJECTS = {
     "max_listing_size": "bytes of listing",
     "max_file_size": "bytes in one file",
     "max_total_size": "bytes in a bundle",
-    "max_document_size": "bytes in a statement, signature or manifest",
+    "max_document_size": "bytes in a document that is parsed whole, such as the manifest",
     "max_json_depth": "levels of nesting in a signed document",
     "max_window_size": "bytes of zstd window in a bundle",
     "max_line_size": "bytes in one line of a corpus",
