@@ -34,9 +34,14 @@ def parse_patch(data: bytes) -> list[FilePatch]:
         cause = CONVERTED_TO_CRLF if data.count(b"\r\n") == data.count(b"\n") > 0 else ""
         raise PatchError(f"At line {parser.number:,} of the patch: {error}{cause}") from None
     if not files and data.strip():
-        cause = " It holds colour codes: make it with --no-color." if b"\x1b[" in data else ""
-        raise PatchError(f"It holds no unified diff.{cause}")
+        raise PatchError(f"It holds no unified diff.{_why_no_diff(data)}")
     return files
+
+
+def _why_no_diff(data: bytes) -> str:
+    if b"\x1b[" in data:
+        return " It holds colour codes: make it with --no-color."
+    return " Its lines end in CR alone, not LF." if b"\r@@ -" in data else ""
 
 
 class _Parser:

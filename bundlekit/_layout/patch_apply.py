@@ -134,6 +134,8 @@ class _Patcher:
     def _why_absent(self, path: str) -> str:
         if any(self._tree.modes.get(folder) == LINK for folder in folders_of([path])):
             return " The path leads through a link, which is unsafe."
+        if path.rstrip() in self._tree.modes:
+            return " The patch has spaces after the name."
         near = (other for other in self._tree.modes if other.endswith("/" + path) or path.endswith("/" + other))
         other = next(near, None)
         return f" There is {other}: the patch may have been made in another folder, or without `a/`." if other else ""

@@ -73,6 +73,8 @@ def test_changes(patch, changes):
         (EDIT.decode().encode("utf-16"), "UTF-16"),
         (EDIT.replace(b"\n", b"\r\n"), "converted to CRLF"),
         (DELTA.replace(b"\n", b"\r\n"), "converted to CRLF"),
+        (EDIT.replace(b"\n", b"\r"), "CR alone"),
+        (EDIT.replace(b"\n", b" \n"), "spaces after the name"),
         (EDIT[:-1], "no newline"),
         (EDIT[:-7], "shorter"),
         (EDIT.replace(b"a/f", b"f").replace(b"b/f", b"f"), "--no-prefix"),
