@@ -108,7 +108,12 @@ def test_git_diff_gives_the_new_tree(tmp_path, seed):
     new = next_version(rng, old)
     options = [["--no-renames"], ["-M"], ["-C", "-C"], ["-B", "-M", "-U1"]][seed % 4]
     patch = git_diff(tmp_path, old, new, *options)
-    assert applied_here(patch, old) == new
+    try:
+        assert applied_here(patch, old) == new
+    except PatchError:
+        # With -B, git may write a rename onto a file that is there, which it then refuses too.
+        refusal = run("git", "apply", "../made.patch", cwd=write_tree(tmp_path / "repo", old), check=False)
+        assert "-B" in options and "already exists" in refusal.stderr
     if seed % 4 < 2:
         assert applied_here(patch, new, reverse=True) == old
 
