@@ -55,6 +55,7 @@ def commands(task: Task, *, network: bool) -> str:
         "bundlekit verify . --trust /path/to/vendor.pub",
         "bundlekit replay . --trust /path/to/vendor.pub" + " --network" * network,
         *("```", "", "Or run one gate by hand, in a copy of this folder. Nothing is sandboxed this way.", "", "```sh"),
+        'export GIT_CEILING_DIRECTORIES="$PWD"',
         "cd env/environment/repo",
         (f"git apply {shlex.quote(f'../../../{patch}')}" if patch else "bash ../../solution/solve.sh")
         + "  # every gate but a nop",

@@ -8,11 +8,15 @@ from typing import Any
 import msgspec
 
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._checks.task_audit import task_outcomes
+from bundlekit._checks.binding import check_binding
+from bundlekit._checks.gates import check_gates
+from bundlekit._checks.rewards import check_rewards
+from bundlekit._checks.trials import check_trials
 from bundlekit._core.arguments import StrPath, existing_folder
 from bundlekit._core.atomic import Staging
 from bundlekit._core.codes.replay import REPLAY_SETUP_FAILED
-from bundlekit._core.derived import Derived
+from bundlekit._core.codes.task import LAYOUT_MISSING
+from bundlekit._core.derived import Derived, RunResult
 from bundlekit._core.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.limits import Limits
@@ -26,11 +30,11 @@ from bundlekit._layout.run_record import RUN_RECORD, Repeat, RunRecord, file_dig
 from bundlekit._layout.task import EVIDENCE, Task
 from bundlekit._layout.task_manifest import parse_task_manifest
 from bundlekit._sandbox.gate import OUTPUTS, Execution, execute, require_runnable
-from bundlekit._sandbox.obstacles import not_run, obstacle, out_of_time
+from bundlekit._sandbox.obstacles import missing_program, not_run, obstacle, out_of_time
 from bundlekit._sandbox.runner import Runner, check_timeout, host_runner
 from bundlekit._sandbox.scratch import CannotRun
 
-_JUDGES = ("rewards", "gates", "binding")
+_JUDGES = {"rewards": check_rewards, "gates": check_gates, "binding": check_binding}
 
 
 @dataclass
@@ -136,10 +140,12 @@ def _troubles(task: Task, run: Execution, kind: str, runner: Runner) -> Iterable
     reward = run.grade.reward
     if run.timed_out:
         yield out_of_time(task, run, runner)
-    elif kind != "zero-tests" and reward != 1 and (found := obstacle(run, runner)):
-        # A wrong solution may well lack a module, but one that scores 0 for want of a tool has shown nothing.
-        if kind not in ("nop", "faulty") or (not reward and "not found" in found.message):
-            yield found
+    elif kind in ("nop", "faulty"):
+        # A wrong solution may well lack a module, but one that scores 0 for want of a program has shown nothing.
+        if not reward and (lack := missing_program(run)):
+            yield lack
+    elif kind != "zero-tests" and reward != 1 and (lack := obstacle(run, runner)):
+        yield lack
 
 
 def _run_record(task: Task, run: Execution, kind: str, runner: Runner, repeats: list[Repeat]) -> bytes:
@@ -179,7 +185,7 @@ def _judge(
 ) -> Report:
     """Read back what was written, as a buyer will."""
     folders = tuple(f"{EVIDENCE}/{name}/" for name in recording.gates)
-    findings, figures = list(recording.findings), {}
+    findings = list(recording.findings)
     times = f", {repeat} times each," * (repeat > 1)
     detail = f"{counted(len(folders), 'gate')} run{times} {runner.setting}"
     checks = [
@@ -187,21 +193,28 @@ def _judge(
     ]
     with load(root, limits, progress) as loaded:
         task = _task_of(loaded, limits)
-        for name, outcome in task_outcomes(task).items():
-            figures |= {
-                key: value for key, value in msgspec.structs.asdict(outcome.derived).items() if value is not None
-            }
-            if name in _JUDGES and folders:
-                own = [each for each in outcome.findings if _concerns(each, folders)]
-                checks.append(judged(name, own))
-                findings += own
-        derived = Derived(**figures)
+        outcomes = {name: judge(task) for name, judge in _JUDGES.items()}
+        for name, outcome in outcomes.items() if folders else ():
+            own = [each for each in outcome.findings if _concerns(each, folders)]
+            checks.append(judged(name, own))
+            findings += own
+        findings += _left_out(task, recording)
+        derived = outcomes["gates"].derived
         documents = _documents(task, derived, runner, findings) if folders else {}
     _write(root, documents)
     paths = [path for path, content in (recording.files | documents).items() if content is not None]
     written = dict.fromkeys(encodable(os.path.join(root, *path.split("/")[:2])) for path in paths)
     caveat = "on the host's toolchain" if folders else "nothing was run"
-    return conclude("record", loaded.info, checks, findings, caveat=caveat, derived=derived, written=list(written))
+    # Writing the documents has changed the bundle's id.
+    info = msgspec.structs.replace(loaded.info, id=None)
+    return conclude("record", info, checks, findings, caveat=caveat, derived=derived, written=list(written))
+
+
+def _left_out(task: Task, recording: _Recording) -> Iterable[Finding]:
+    for path, content in recording.files.items():
+        if content is not None and not task.snapshot.is_file(path):
+            message = "It was written, but the manifest's `exclude` leaves it out of the bundle."
+            yield LAYOUT_MISSING.at(path, message, "Narrow the pattern that matches it.")
 
 
 def _concerns(finding: Finding, folders: tuple[str, ...]) -> bool:
@@ -211,9 +224,17 @@ def _concerns(finding: Finding, folders: tuple[str, ...]) -> bool:
     return finding.severity == "error" and finding.code != "gate.not-evidenced"
 
 
+def _runs(task: Task) -> list[RunResult] | None:
+    """Trials that cannot be read are for `lint` to report."""
+    try:
+        return check_trials(task).derived.runs
+    except Refusal:
+        return None
+
+
 def _documents(task: Task, derived: Derived, runner: Runner, findings: list[Finding]) -> dict[str, bytes]:
     sections = {
-        generated.QC_REPORT: generated.tables(task, derived),
+        generated.QC_REPORT: generated.tables(task, msgspec.structs.replace(derived, runs=_runs(task))),
         generated.REPRODUCTION_KIT: generated.commands(task, network=bool(runner.sandbox and runner.network)),
     }
     documents = {}

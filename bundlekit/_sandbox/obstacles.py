@@ -1,6 +1,7 @@
 """Telling a run that this host could not do from one that went badly."""
 
 import re
+from itertools import islice
 
 from bundlekit._core.codes.replay import REPLAY_NOT_RUN
 from bundlekit._core.findings import Finding
@@ -11,13 +12,15 @@ from bundlekit._sandbox.runner import Runner
 from bundlekit._sandbox.scratch import CannotRun
 
 _TOOLS = "Put what the task's Dockerfile installs on PATH, and try again."
+_NO_PROGRAM = rb"command not found|: \d+: \S{1,100}: not found|env: .{1,100}: No such file|exec: .{1,100}: not found"
 _SIGNS = {
-    rb"command not found|: \d+: \S{1,100}: not found|env: .{1,100}: No such file|exec: .{1,100}: not found": _TOOLS,
-    rb"No module named [\w.']{1,100}|Cannot find (?:package|module) '[\w@][^'\n]{0,100}'": _TOOLS,
+    _NO_PROGRAM: _TOOLS,
+    # A dotted or relative name is missing from a package that is there, which is the task's own doing.
+    rb"No module named '?\w{1,100}(?![\w.])|Cannot find (?:package|module) '[\w@][^'\n]{0,100}'": _TOOLS,
     rb"EAI_AGAIN|ENOTFOUND|ENETUNREACH|[Ff]ailure in name resolution|Could not resolve|Network is unreachable": (
         "If the grader must download something, give --network."
     ),
-    rb"Read-only file system": "The sandbox lets a grader write to its scratch copy only. Install its tools beforehand.",
+    rb"Read-only file system": "Only the scratch copy is writable. Install the grader's tools beforehand.",
 }
 _MOUNTS = rb"(?<![\w.-])/(?:tests|solution|logs|app)\b[^\n]{0,200}(?:No such file|Permission denied)"
 _NEEDS_SANDBOX = "Paths such as /tests, /logs and /app exist only in the sandbox. Leave out --no-sandbox."
@@ -34,12 +37,18 @@ def out_of_time(task: Task, run: Execution, runner: Runner) -> Finding:
 
 def obstacle(run: Execution, runner: Runner, usual: bytes = b"") -> Finding | None:
     """What the log shows that the host lacks. A complaint that the `usual` log has too is the task's own."""
+    return _complaint(run, _SIGNS if runner.sandbox else {_MOUNTS: _NEEDS_SANDBOX, **_SIGNS}, usual)
+
+
+def missing_program(run: Execution) -> Finding | None:
+    return _complaint(run, {_NO_PROGRAM: _TOOLS}, b"")
+
+
+def _complaint(run: Execution, signs: dict[bytes, str], usual: bytes) -> Finding | None:
     log = run.files[LOG]
-    signs = _SIGNS if runner.sandbox else {_MOUNTS: _NEEDS_SANDBOX, **_SIGNS}
     for sign, remedy in signs.items():
-        found = list(re.finditer(sign, log))
-        if len(found) > len(re.findall(sign, usual)):
-            start, end = found[-1].span()
+        if found := next(islice(re.finditer(sign, log), sum(1 for _ in re.finditer(sign, usual)), None), None):
+            start, end = found.span()
             line = log[max(0, start - 80) : start].rpartition(b"\n")[2] + log[start : end + 40].partition(b"\n")[0]
             said = line.decode(errors="replace").strip()
             return REPLAY_NOT_RUN.at(run.folder, f"This host lacks something that the grader needs: {said!r}.", remedy)

@@ -105,7 +105,7 @@ def kill_family(process: "subprocess.Popen[bytes]") -> None:
 
 def _family(leader: int) -> list[int]:
     children: dict[int, list[int]] = {}
-    family = []
+    family: list[int] = []
     for status in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):
             _, parent, _, session, *_ = (status / "stat").read_bytes().rpartition(b")")[2].split()
