@@ -20,11 +20,16 @@ class Comparison:
         self._waiting: dict[str, dict[_Key, dict[str, bytes]]] = {JSONL: {}, PARQUET: {}}
 
     def add(self, rows: dict[str, Row]) -> None:
-        """The next row of each file that has one, by the file's name."""
+        """The next row of each file that has one, by the file's name.
+
+        Equal cells become one object, so that whatever compares them later need not read them again.
+        """
         if len(rows) == 2 and _key(rows[JSONL]) == _key(rows[PARQUET]):
-            one, other = rows.values()
+            one, other = rows[JSONL], rows[PARQUET]
             unlike = [column for column in one | other if not _alike(one.get(column), other.get(column))]
-            self._compare(_key(one), _digests(one, unlike), _digests(other, unlike))
+            other.update({column: one[column] for column in one.keys() - unlike})
+            if unlike:
+                self._compare(_key(one), _digests(one, unlike), _digests(other, unlike))
             return
         for name, row in rows.items():
             key, cells = _key(row), _digests(row, list(row))

@@ -10,7 +10,6 @@ from bundlekit._layout.trajectory import Call, Step, Trajectory, parse_call
 _SPEAKERS = {"user": ("human",), "assistant": ("gpt",), "system": ("system",), "tool": ("tool", "observation", "human")}
 _WORD = re.compile(r"\w+")
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrtbf])")
-_THINK = re.compile(r"</?think>")
 _CALL = re.compile(r"<tool_call>\s*")
 _MARKUP = frozenset(
     _WORD.findall(
@@ -80,20 +79,14 @@ class Transcript:
             heard = heard.replace(f"<tools>\n{json.dumps(self._tools, ensure_ascii=False, indent=2)}\n</tools>", "", 1)
         if not _is_made_of(heard, prompts):
             return f"the prompt or tool output before reply {reply} is not the trajectory's"
-        rest = _THINK.sub("", said)
-        reasoning = _THINK.sub("", step.reasoning).strip()
-        message = [_THINK.sub("", part) for part in step.message]
-        remainder = _without(rest, [[reasoning], message])
-        if remainder is None:
-            remainder = _without(rest, [message])
+        remainder = _without_reply(said, step)
         if remainder is None:
             return f"reply {reply} is not the trajectory's"
         return self._calls_fault(reply, remainder, step.calls)
 
     def _calls_fault(self, reply: int, text: str, calls: list[Call]) -> str | None:
         text, shown = _take_calls(text)
-        expected = [Call(call.name, _THINK.sub("", call.arguments)) for call in calls]
-        if shown and shown != expected:
+        if shown and shown != calls:
             return f"the tool calls of reply {reply} are not the trajectory's"
         extra = _words(text) - _MARKUP
         # Another exporter may spell the calls in its own way, with their own words.
@@ -142,6 +135,16 @@ def _is_made_of(text: str, pieces: list[list[str]]) -> bool:
     # Of an observation in several parts, Harbor keeps the first.
     rests = (_without(text, each) for each in (pieces, [parts[:1] for parts in pieces]))
     return any(rest is not None and _words(rest) <= _MARKUP for rest in rests)
+
+
+def _without_reply(text: str, step: Step) -> str | None:
+    """The reasoning may be left out. Harbor's tags go first, or a very short message would be found inside one."""
+    rest = text.removeprefix(f"<think>{step.reasoning}</think>") if step.reasoning else text
+    if rest == text and step.reasoning and (left := _without(text, [[step.reasoning], step.message])) is not None:
+        return left
+    if not any("<think>" in part for part in step.message):
+        rest = rest.lstrip().removeprefix("<think>")
+    return _without(rest, [step.message])
 
 
 def _without(text: str, pieces: list[list[str]]) -> str | None:

@@ -64,6 +64,8 @@ def _audit(task: Task, folder: str) -> Traces:
         while rows := {name: row for name, file in files.items() if (row := file.next_row()) is not None}:
             if len(files) == 2 and not any(file.fault for file in files.values()):
                 comparison.add(rows)
+            for name, row in rows.items():
+                files[name].audit.add(files[name].place, row)
     except RecursionError:
         return Traces([TRACES_UNREADABLE.at(folder, "A cell of its traces is nested too deeply.")], None)
     whole = [file for file in files.values() if not file.fault]
@@ -83,18 +85,18 @@ class _File:
     def __init__(self, run: Run, path: str) -> None:
         self.audit = RowAudit(run, path)
         self.fault: Finding | None = None
+        self.place = ""
         turns = sum(len(outline(run.task, folder).turns) for folder in run.trials.values())
         self._rows = _rows(run.task, path, 2 * turns + _SPARE_ROWS)
 
     def next_row(self) -> Row | None:
         try:
-            place, row = next(self._rows)
+            self.place, row = next(self._rows)
         except StopIteration:
             return None
         except Refusal as refusal:
             self.fault = refusal.finding
             return None
-        self.audit.add(place, row)
         return row
 
     def findings(self) -> Iterator[Finding]:

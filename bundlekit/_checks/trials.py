@@ -113,9 +113,7 @@ def rewards_differ(task: Task, run: str) -> Iterator[Finding]:
 
 def calibration_is_in_its_band(task: Task, calibration: Calibration) -> Iterator[Finding]:
     for run in dict.fromkeys(calibration.runs):
-        if run not in task.manifest.runs:
-            yield TRIALS_MISSING.at(MANIFEST, f"`calibration` rests on {run[:100]!r}, which is not among the `runs`.")
-        elif not _rewards(task, [run]):
+        if not _rewards(task, [run]):
             yield TRIALS_MISSING.at(f"{TRAJECTORIES}/{run}", "`calibration` rests on it, but no trial has a reward.")
     rewards = _rewards(task, calibration.runs)
     # By way of their text, so that a mean of exactly 0.3 is inside a band that starts there.
@@ -137,7 +135,7 @@ def _caveats(task: Task, trials: list[str]) -> Iterator[str]:
 
 
 def _rewards(task: Task, runs: list[str]) -> list[Fraction]:
-    folders = (folder for run in dict.fromkeys(runs) if run in task.manifest.runs for folder in task.trial_folders(run))
+    folders = (folder for run in dict.fromkeys(runs) for folder in task.trial_folders(run))
     return [reward for folder in folders if (reward := grade(task, folder).reward) is not None]
 
 

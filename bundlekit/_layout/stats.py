@@ -25,7 +25,7 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
 
     model: str
     agent: str | None = None
-    n: Annotated[int, msgspec.Meta(ge=0)]
+    n: Annotated[float, msgspec.Meta(ge=0, multiple_of=1)]  # pandas writes a count as 5.0.
     rewards: list[float | None]
     mean: float | None
     min: float | None
@@ -55,4 +55,4 @@ def read_stats(task: Task, path: str) -> PrintedStats:
         raise Refusal(LAYOUT_INVALID.at(path, f"{error}.")) from None
     digits = json.loads(data, parse_float=str, parse_int=str)
     figures = {name: digits.get(name) for name in ("mean", "min", "max", "std")}
-    return PrintedStats(stats.model, stats.n, digits["rewards"], figures)
+    return PrintedStats(stats.model, int(stats.n), digits["rewards"], figures)

@@ -1,6 +1,7 @@
 """The columns of a trace, and traces.jsonl, a row at a time."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -83,49 +84,45 @@ def _once_each(pairs: list[tuple[str, Any]]) -> Row:
     return fields
 
 
-_CELLS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_EXACT = json.JSONDecoder(object_pairs_hook=_once_each)
+# Not msgspec, which drops a repeated key in silence and refuses the NaN and lone surrogates that Python writes.
+_JSON = json.JSONDecoder(object_pairs_hook=_once_each)
+_KEY = re.compile(r'([{,]) ?"(\w+)": ?')
 
 
 class _RowDecoder:
-    """Each row repeats the conversation so far, so only the bytes that it adds to the row before are parsed."""
+    """Each row repeats the conversation so far, so only the text that it adds to the row before is parsed."""
 
     def __init__(self) -> None:
-        self._last: dict[str, tuple[bytes, Any]] = {}
+        self._lists: dict[str, tuple[str, list[Any]]] = {}
 
     def decode(self, line: bytes) -> Row:
-        if (cells := _split(line)) is None:
-            row = _EXACT.decode(line.decode())
-            if not isinstance(row, dict):
-                raise ValueError("each line must be one JSON object")
-            return row
-        self._last = {name: (cell, self._value(name, cell)) for name, cell in cells.items()}
-        return {name: value for name, (_, value) in self._last.items()}
+        text = line.decode()
+        row = self._as_usually_written(text) or _JSON.decode(text)
+        if not isinstance(row, dict):
+            raise ValueError("each line must be one JSON object")
+        return row
 
-    def _value(self, name: str, cell: bytes) -> Any:
-        before, value = self._last.get(name, (b"", None))
-        if cell == before:
-            return value
-        end = len(before) - 1
-        if isinstance(value, list) and value and cell[end : end + 1] == b"," and cell.startswith(before[:end]):
-            return value + _EXACT.decode("[" + cell[end + 1 :].decode())
-        return _EXACT.decode(cell.decode())
+    def _as_usually_written(self, text: str) -> Row | None:
+        pairs: list[tuple[str, Any]] = []
+        position = 0
+        while (key := _KEY.match(text, position)) and key[1] == ("," if pairs else "{"):
+            try:
+                value, position = self._cell(key[2], text, key.end())
+            except json.JSONDecodeError:
+                return None
+            pairs.append((key[2], value))
+        return _once_each(pairs) if text[position:] == "}" else None
 
-
-def _split(line: bytes) -> dict[str, bytes] | None:
-    """The unparsed cells of a line, if they account for all of it: msgspec drops a repeated key in silence."""
-    try:
-        cells = {name: bytes(cell) for name, cell in _CELLS.decode(line).items()}
-    except ValueError:  # NaN and lone surrogates too, which Python writes and reads.
-        return None
-    position = 0
-    for name, cell in cells.items():
-        key = b'"%b":' % name.encode()
-        position += 1 + line.startswith(b" ", position + 1)
-        if not line.startswith(key, position):
-            return None
-        position += len(key) + line.startswith(b" ", position + len(key))
-        if not line.startswith(cell, position):
-            return None
-        position += len(cell)
-    return cells if position == len(line) - 1 else None
+    def _cell(self, column: str, text: str, start: int) -> tuple[Any, int]:
+        opening, items = self._lists.get(column, ("", []))
+        comma = start + len(opening)
+        if items and text.startswith(",", comma) and text.startswith(opening, start):
+            more, length = _JSON.raw_decode("[" + text[comma + 1 :])
+            if not more:
+                raise ValueError("a list ends in a comma")
+            value, end = items + more, comma + length
+        else:
+            value, end = _JSON.raw_decode(text, start)
+        if column in (CONVERSATION, SHAREGPT) and isinstance(value, list):
+            self._lists[column] = text[start : end - 1], value
+        return value, end
