@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from posixpath import basename, splitext
 from typing import Literal, NamedTuple
 
@@ -66,7 +67,8 @@ class Needle:
     names: set[bytes] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.shingles = code_shingles(self.texts)
+        old_lines = {line for text in self.known for line in text.splitlines() if line.strip()}
+        self.shingles = code_shingles(run for text in self.texts for run in _runs_without(old_lines, text))
         self.names = {name for text in self.texts for name in declared_names(text)}
         for text in self.known:
             self.shingles.difference_update(_shingles_outside_comments(text))
@@ -184,6 +186,11 @@ class Needles:
 def _shingles_outside_comments(text: bytes) -> Iterator[Shingle]:
     """A solution that was only commented out is still there to be read, so comments excuse nothing."""
     return shingles(words(b"\n".join(code_runs(text))))
+
+
+def _runs_without(old_lines: set[bytes], text: bytes) -> list[bytes]:
+    """The stretches between old lines. A shingle across the seam would be missing from a copy of the new ones."""
+    return [b"\n".join(lines) for is_old, lines in groupby(text.splitlines(), old_lines.__contains__) if not is_old]
 
 
 def added_runs(hunk: Hunk) -> list[bytes]:

@@ -11,6 +11,7 @@ from bundlekit._checks.leak_needles import FEWEST_SHINGLES, TEST_PATH, Change, N
 from bundlekit._checks.leak_text import Shingle, code_runs, fingerprints, shingles, spelt_out, squeezed, words
 
 _COPY = 0.85
+_NAMELESS_COPY = 0.95
 _RESEMBLANCE = 0.6
 _SIZEABLE = 40
 _TELLING_BYTES = 60
@@ -125,15 +126,27 @@ class Search:
             return None
         if change.new and (change.old or is_tiny) and self._is_patched_file(needle, change, change.new, text):
             return Match(needle, True, f"{path} as {needle.source} leaves it", is_exact=True)
-        if not is_tiny:
-            return None
+        return self._tiny(needle, change, text) if is_tiny else None
+
+    def _tiny(self, needle: Needle, change: Change, text: _Text) -> Match | None:
+        hunks, path = change.patch.hunks, change.patch.path
         signed = [b"+" + squeezed(line) for hunk in hunks for line in hunk.added]
         signed += [b"-" + squeezed(line) for hunk in hunks for line in hunk.removed]
         is_diff = b"@@" in text.data or (len(signed) > 1 and sum(map(len, signed)) >= 20)
         if is_diff and sum(map(len, signed)) >= 8 and all(line in text.squeezed for line in signed):
             return Match(needle, True, f"the diff of {path} from {needle.source}", is_exact=True)
+        added = [line for hunk in hunks for line in map(squeezed, hunk.added) if line]
+        length, old = sum(map(len, added)), squeezed(change.old)
+        if (
+            length >= _TELLING_BYTES // 3
+            and all(line in text.squeezed for line in added)
+            and any(line not in old for line in added)
+        ):
+            # A line or two may well stand in similar code too, but not by themselves or in another kind of file.
+            is_alone = len(text.squeezed) <= 3 * length and self._file_count[needle.source] == 1
+            if is_alone or (length >= _TELLING_BYTES // 2 and splitext(path)[1] != splitext(text.path)[1]):
+                return Match(needle, is_alone, f"the lines that {needle.source} adds to {path}", is_exact=True)
         images = [squeezed(b"".join(hunk.new)) for hunk in hunks]
-        old = squeezed(change.old)
         if sum(map(len, images)) >= _TELLING_BYTES and all(i in text.squeezed and i not in old for i in images):
             return Match(
                 needle, False, f"the lines of {path} that {needle.source} changes, in their new form", is_exact=True
@@ -159,7 +172,7 @@ class Search:
             return None
         # Code that the needle imitates has names of its own, and a file that it extends lacks the new ones.
         has_names = all(name in text.spelt_out for name in needle.names)
-        is_copy = has_names and share >= _COPY
+        is_copy = has_names and share >= (_COPY if needle.names else _NAMELESS_COPY)
         amount = f"{int(share * 100)}% of"
         if needle.change:
             return self._part(needle, needle.change, text, amount) if is_copy else None
@@ -167,7 +180,7 @@ class Search:
         if is_copy:
             may_be_earlier_version = needle.kind == "test" and share < 1 and TEST_PATH.search(basename(text.path))
             return Match(needle, needle.kind != "answers" and not may_be_earlier_version, what)
-        return Match(needle, False, what) if size >= _SIZEABLE and (has_names or share >= 0.95) else None
+        return Match(needle, False, what) if size >= _SIZEABLE and (has_names or share >= _NAMELESS_COPY) else None
 
     def _part(self, needle: Needle, change: Change, text: _Text, amount: str) -> Match | None:
         """One file's share of a patch may have been taken from elsewhere in the repo, as a config or a helper is."""

@@ -164,9 +164,9 @@ def _instructions_give_nothing_away(view: View, needles: Needles, search: Search
             if code is LEAK_SOLUTION
             for finding in gives_no_lines_away(path, text, source, changes)
         ]
-        for needle, sure, what, is_exact in search.matches(path, text):
-            # A patch can consist of signatures that the instruction must give, so its share proves nothing here.
-            is_share = needle.code is LEAK_SOLUTION and needle.kind in ("patch", "part") and not is_exact
+        for needle, sure, what, _ in search.matches(path, text):
+            # A patch can consist of signatures that the instruction must give, so here it counts only as a diff.
+            is_share = needle.code is LEAK_SOLUTION and needle.kind in ("patch", "part") and b"\n@@ " not in text
             if sure and not is_share:
                 found.append(needle.code.at(path, f"It holds {what}."))
         yield from {finding.code: finding for finding in sorted(found, key=lambda f: f.severity == "error")}.values()

@@ -1,7 +1,9 @@
 """No private key or access token is anywhere in the bundle, unless the vendor declares it a dummy."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 from bundlekit._checks.documents import Unpacker, Window, windows
@@ -12,10 +14,11 @@ from bundlekit._core.findings import Finding
 from bundlekit._core.limits import MIB
 from bundlekit._core.listing import Entry
 from bundlekit._core.names import MANIFEST
+from bundlekit._core.workers import read_ahead
 from bundlekit._layout.task import Task
 
 _WINDOW = MIB
-_BATCH = 8 * MIB
+_BATCH = 4 * MIB
 _WORTH_AN_IMPORT = 4 * MIB
 _GROUP = 64 << 10
 
@@ -60,7 +63,8 @@ def _sightings(task: Task, unpacker: Unpacker) -> dict[str, _Sighting]:
         copies.setdefault(entry.sha256, []).append(entry)
     found: dict[str, _Sighting] = {}
     pieces = _pieces(task, unpacker, (entries[0] for entries in copies.values()))
-    for piece in (piece for batch in _batches(pieces) for piece in _suspects(batch)):
+    is_large = sum(entries[0].size for entries in copies.values()) >= _WORTH_AN_IMPORT
+    for piece in _suspects(pieces, is_large):
         for secret in secrets_in(piece.window.data):
             if piece.window.start <= secret.start < piece.window.stop:
                 places = found.setdefault(secret.id, _Sighting(secret.kind)).places
@@ -80,7 +84,7 @@ def _pieces(task: Task, unpacker: Unpacker, entries: Iterable[Entry]) -> Iterato
         yield _Piece(None, "", False, window)
 
 
-def _batches(pieces: Iterable[_Piece], size: int = _BATCH) -> Iterator[list[_Piece]]:
+def _batches(pieces: Iterable[_Piece], size: int) -> Iterator[list[_Piece]]:
     batch, held = [], 0
     for piece in pieces:
         batch.append(piece)
@@ -91,17 +95,20 @@ def _batches(pieces: Iterable[_Piece], size: int = _BATCH) -> Iterator[list[_Pie
     yield batch
 
 
-def _suspects(batch: list[_Piece]) -> list[_Piece]:
+def _suspects(pieces: Iterable[_Piece], is_large: bool) -> Iterator[_Piece]:
     """The pieces that may hold a secret. Arrow's RE2 tries every form in one pass, where Python needs one for each."""
-    texts = [piece.window.data for piece in batch]
-    if sum(map(len, texts)) < _WORTH_AN_IMPORT:
-        groups = _batches(batch, _GROUP)
-        return [p for group in groups if any(secrets_in(b"\n".join(p.window.data for p in group))) for p in group]
+    if not is_large:
+        for group in _batches(pieces, _GROUP):
+            if any(secrets_in(b"\n".join(piece.window.data for piece in group))):
+                yield from group
+        return
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    matches = pc.match_substring_regex(pa.array(texts, pa.large_binary()), ANY_FORM).to_pylist()
-    return [piece for piece, matched in zip(batch, matches, strict=True) if matched]
+    with closing(read_ahead(_batches(pieces, _BATCH), 2)) as batches:
+        for batch in batches:
+            texts = pa.array([piece.window.data for piece in batch], pa.large_binary())
+            yield from compress(batch, pc.match_substring_regex(texts, ANY_FORM).to_pylist())
 
 
 def _place(piece: _Piece, offset: int) -> str:

@@ -186,8 +186,9 @@ def test_moved_or_imitated_code_is_no_leak(task):
 def test_patch_of_one_operator_has_an_exact_rule(task):
     new = CART.replace("price * quantity", "price + quantity")
     solved_by(task, CART, new).write(f"{REPO}/old", CART).write(f"{REPO}/alike", "price + quantity for price")
+    task.write(f"{REPO}/c", "return sum(price + quantity for price, quantity in lines)")
     task.write(f"{REPO}/a", new.replace("    ", "\t")).write(f"{REPO}/b", diff("shop/cart.py", CART, new))
-    assert leaks(task) == {("leak.solution", "error", f"{REPO}/{name}") for name in "ab"}
+    assert leaks(task) == {("leak.solution", "error", f"{REPO}/{name}") for name in "abc"}
 
 
 def test_archive_past_the_allowance_is_reported(task, monkeypatch):
