@@ -30,7 +30,7 @@ from bundlekit._layout.run_record import RUN_RECORD, Repeat, RunRecord, file_dig
 from bundlekit._layout.task import EVIDENCE, Task
 from bundlekit._layout.task_manifest import parse_task_manifest
 from bundlekit._sandbox.gate import OUTPUTS, Execution, execute, require_runnable
-from bundlekit._sandbox.obstacles import missing_program, not_run, obstacle, out_of_time
+from bundlekit._sandbox.obstacles import missing_program, not_run, obstacle, out_of_time, run_check
 from bundlekit._sandbox.runner import Runner, check_timeout, host_runner
 from bundlekit._sandbox.scratch import CannotRun
 
@@ -188,9 +188,7 @@ def _judge(
     findings = list(recording.findings)
     times = f", {repeat} times each," * (repeat > 1)
     detail = f"{counted(len(folders), 'gate')} run{times} {runner.setting}"
-    checks = [
-        judged("record", findings, detail) if folders or has_error(findings) else Check("record", "skipped", detail)
-    ]
+    checks = [run_check("record", findings, detail)]
     with load(root, limits, progress) as loaded:
         task = _task_of(loaded, limits)
         outcomes = {name: judge(task) for name, judge in _JUDGES.items()}

@@ -6,10 +6,10 @@ from bundlekit._bundle.received import Request
 from bundlekit._core.arguments import StrPath, existing
 from bundlekit._core.codes.replay import REPLAY_MISMATCH, REPLAY_NOT_RUN
 from bundlekit._core.errors import Refusal, explaining_os_errors
-from bundlekit._core.findings import Finding, has_error
+from bundlekit._core.findings import Finding
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import Check, Report, judged, revised
+from bundlekit._core.report import Check, Report, revised
 from bundlekit._core.units import counted
 from bundlekit._layout.manifest import TASK_FORMAT
 from bundlekit._layout.run_record import LOG
@@ -19,7 +19,7 @@ from bundlekit._ops.keyfiles import TrustFiles, read_trust
 from bundlekit._ops.verify import verified
 from bundlekit._sandbox.compare import differences
 from bundlekit._sandbox.gate import execute, require_runnable
-from bundlekit._sandbox.obstacles import not_run, obstacle, out_of_time
+from bundlekit._sandbox.obstacles import not_run, obstacle, out_of_time, run_check
 from bundlekit._sandbox.process import LOG_LIMIT
 from bundlekit._sandbox.runner import Runner, check_timeout, host_runner
 from bundlekit._sandbox.scratch import CannotRun
@@ -60,8 +60,7 @@ def replay(
         findings = list(_rerun(task, runner, progress))
     total = len(task.manifest.gates)
     detail = f"{total - len(findings)} of {counted(total, 'gate')} gave the same results again, {runner.setting}"
-    status = judged("replay", findings).status if has_error(findings) or not findings else "skipped"
-    return _with_replay(report, Check("replay", status, detail), *findings, caveat="on the host's toolchain")
+    return _with_replay(report, run_check("replay", findings, detail), *findings, caveat="on the host's toolchain")
 
 
 def _rerun(task: Task, runner: Runner, progress: Progress | None) -> Iterator[Finding]:

@@ -4,7 +4,8 @@ import re
 from itertools import islice
 
 from bundlekit._core.codes.replay import REPLAY_NOT_RUN
-from bundlekit._core.findings import Finding
+from bundlekit._core.findings import Finding, has_error
+from bundlekit._core.report import Check, judged
 from bundlekit._layout.run_record import LOG
 from bundlekit._layout.task import Task
 from bundlekit._sandbox.gate import Execution
@@ -24,6 +25,13 @@ _SIGNS = {
 }
 _MOUNTS = rb"(?<![\w.-])/(?:tests|solution|logs|app)\b[^\n]{0,200}(?:No such file|Permission denied)"
 _NEEDS_SANDBOX = "Paths such as /tests, /logs and /app exist only in the sandbox. Leave out --no-sandbox."
+
+
+def run_check(name: str, findings: list[Finding], detail: str) -> Check:
+    """The check for a set of runs, which has not passed if any of them could not be made."""
+    if not has_error(findings) and any(finding.code == REPLAY_NOT_RUN.code for finding in findings):
+        return Check(name, "skipped", f"not every gate could be run: {detail}")
+    return judged(name, findings, detail)
 
 
 def not_run(folder: str, reason: CannotRun) -> Finding:

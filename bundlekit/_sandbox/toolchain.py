@@ -57,7 +57,7 @@ def host_toolchain() -> Toolchain:
             paths.update(_needed_by(folder, homes))
     rustup = Path(os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup"))
     if os.path.isdir(rustup) and any(os.path.exists(folder / "rustup") for folder in folders):
-        paths.update(_parts(rustup, ("toolchains", "settings.toml")))
+        paths.update(_parts(rustup, ("toolchains", "settings.toml", "update-hashes", "downloads", "tmp")))
         variables["RUSTUP_HOME"] = str(rustup)
     if (user_base := Path(os.path.expanduser("~/.local"))) / "lib" in paths:
         variables["PYTHONUSERBASE"] = str(user_base)

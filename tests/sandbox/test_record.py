@@ -152,7 +152,8 @@ def test_excluded_evidence_is_an_error(graded):
 
 
 def test_what_cannot_run_is_no_pass(graded):
-    assert graded.grading("no-such-tool || rm calc.sh").record(gate="nop").verdict == "incomplete"
+    report = graded.grading("no-such-tool || rm calc.sh").record(gate="nop").report
+    assert (report.verdict, report.checks[0].status) == ("incomplete", "skipped")
     assert graded.remove(REPO).record().verdict == "incomplete"
 
 
