@@ -183,9 +183,11 @@ def windows(chunks: Iterable[bytes], size: int, margin: int) -> Iterator[Window]
     held, start, lines = b"", 0, 0
     for chunk in chunks:
         held += chunk
+        first = 0
         while len(held) > start + size + margin:
             stop = start + size
-            yield Window(held[: stop + margin], start, stop, lines)
-            lines += held.count(b"\n", 0, stop - margin)
-            held, start = held[stop - margin :], margin
+            yield Window(held[first : stop + margin], start - first, stop - first, lines)
+            lines += held.count(b"\n", first, stop - margin)
+            first, start = stop - margin, stop
+        held, start = held[first:], start - first
     yield Window(held, start, len(held), lines)

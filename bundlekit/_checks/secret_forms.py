@@ -66,8 +66,15 @@ _WRAPPED = {
     for text in (b"-----BEGIN ", b"PRIVATE KEY")
     for shift in range(3)
 }
+# The first 16 random characters are enough to go by, and keep the automaton small.
+_RANDOM_PART = re.compile(r"\((\[[^\]]+\])\{.*")
+_ITS_START = r"\1{16}"
 ANY_FORM = "|".join(
-    [f"(?:{'|'.join(map(re.escape, token.prefixes.split()))}){token.rest}" for token in TOKENS]
+    [
+        re.escape(prefix) + _RANDOM_PART.sub(_ITS_START, token.rest)
+        for token in TOKENS
+        for prefix in token.prefixes.split()
+    ]
     + [_KEY_HEADER, *(spelling.decode() for spelling in _WRAPPED)]
 )
 """Matches wherever `secrets_in` could find something."""

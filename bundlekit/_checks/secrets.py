@@ -17,8 +17,8 @@ from bundlekit._core.names import MANIFEST
 from bundlekit._core.workers import read_ahead
 from bundlekit._layout.task import Task
 
-_WINDOW = MIB
-_BATCH = 4 * MIB
+_WINDOW = MIB // 4
+_BATCH = 8 * MIB
 _WORTH_AN_IMPORT = 4 * MIB
 _GROUP = 64 << 10
 
