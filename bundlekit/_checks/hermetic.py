@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from bundlekit._core.codes.task import LAYOUT_HOST_VARIABLE, LAYOUT_OPEN_NETWORK, LAYOUT_UNPINNED_IMAGE
 from bundlekit._core.findings import Finding
+from bundlekit._core.names import REPO
 from bundlekit._layout.dockerfile import is_pinned
-from bundlekit._layout.harbor import DOCKERFILE, STEPS, TASK_TOML, dockerfile, file_at, harbor_config, read_document
+from bundlekit._layout.harbor import STEPS, TASK_TOML, dockerfile, file_at, harbor_config, read_document
 from bundlekit._layout.task import ENVIRONMENT, TESTS, Task
 from bundlekit._layout.task_toml import Environment, TaskToml
 
@@ -31,7 +32,10 @@ def images_are_pinned(task: Task) -> Iterator[Finding]:
         TASK_TOML: [each.docker_image for each in _environments(config.toml) if each.docker_image],
         _COMPOSE: _COMPOSE_IMAGE.findall(_compose(task)),
     }
-    for path in (DOCKERFILE, f"{TESTS}/Dockerfile", *(f"{STEPS}/{name}/tests/Dockerfile" for name in config.steps)):
+    folders = [ENVIRONMENT, TESTS, *(f"{STEPS}/{name}/tests" for name in config.steps)]
+    if file_at(task, _COMPOSE):
+        folders += [service for service in task.subfolders(ENVIRONMENT) if service != REPO]
+    for path in (f"{folder}/Dockerfile" for folder in folders):
         images[path] = built.images if (built := dockerfile(task, path)) else []
     for path, names in images.items():
         if moving := [name for name in names if not is_pinned(name)]:

@@ -5,6 +5,7 @@ import ipaddress
 import math
 import re
 import tomllib
+import unicodedata
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -29,8 +30,7 @@ class _Networked(_Table, kw_only=True):
     allowed_hosts: list[str] | None = None
 
     def __post_init__(self) -> None:
-        listed = self.allowed_hosts if self.network_mode else self.allowed_hosts is not None
-        if listed and self.network_mode != "allowlist":
+        if self.allowed_hosts and self.network_mode != "allowlist":
             raise ValueError('`allowed_hosts` needs network_mode = "allowlist"')
         if not all(map(_is_host, self.allowed_hosts or ())):
             raise ValueError("`allowed_hosts` takes host names, addresses and ranges, not URLs or ports")
@@ -102,6 +102,11 @@ class Environment(_Networked, kw_only=True):
 class Agent(_Networked, kw_only=True):
     timeout_sec: float | None = None
     user: str | int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.allowed_hosts is not None and self.network_mode is None:
+            raise ValueError('`allowed_hosts` needs network_mode = "allowlist"')
 
 
 class Verifier(Agent, kw_only=True):
@@ -200,9 +205,20 @@ def parse_task_toml(data: bytes) -> TaskToml:
     except RecursionError:
         raise ValueError("It is nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"It is not TOML: {error}") from None
+        raise ValueError(f"It is not TOML: {error}{_pasted(data.decode(), str(error))}") from None
     except msgspec.ValidationError as error:
         raise ValueError(str(error).replace(" - at `$.", ", at `").replace(" | null", "")) from None
+
+
+def _pasted(text: str, error: str) -> str:
+    """Name a character that comes of pasting from a web page. The line is not quoted, as it may hold a secret."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    line = re.split("\r\n?|\n", text)[int(place[1]) - 1]
+    found = line[int(place[2]) - 1 :][:1]
+    if found == "`":
+        return ", where there is a backtick, as of a Markdown fence"
+    return "" if found.isascii() else f", where there is a {unicodedata.name(found, 'stray character').lower()}"
 
 
 def _megabytes(name: str, text: str) -> int:

@@ -11,6 +11,7 @@ import msgspec
 
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._checks.layout import check_layout
+from bundlekit._container.extract import write_tree
 from bundlekit._core.arguments import StrPath, existing_folder
 from bundlekit._core.atomic import Staging, staged_folder
 from bundlekit._core.codes.task import LAYOUT_ABSENT, LAYOUT_INFERRED
@@ -26,7 +27,6 @@ from bundlekit._layout.task_manifest import Layer, Reward, parse_task_manifest
 from bundlekit._ops.adopt.source import spdx
 from bundlekit._ops.adopt.stubs import stubs
 from bundlekit._ops.adopt.survey import logged_reward, reward_fields, survey
-from bundlekit._ops.unpack import write_tree
 
 _MARKS_OF_A_TASK = ("task.toml", "instruction.md")
 

@@ -89,6 +89,8 @@ def test_test_sh_is_required_unless_there_is_a_run_sh(task):
         ("[task\n", "not TOML"),
         ("a = " + "[" * 5000, "nested"),
         ("version = 1.0", "quotes"),
+        ("```toml\n", "Markdown"),
+        ('source =\xa0"a"', "no-break space"),
         ('artifacts = ["../a"]', "artifacts"),
         ("[agent]\nallowed_hosts = []", "allowlist"),
         ('[environment]\nallow_internet = "maybe"', "true or false"),
@@ -185,3 +187,10 @@ def test_a_windows_task_has_batch_files(task):
 )
 def test_dependence_on_the_outside_is_a_warning(task, path, content, code):
     assert layout(task.write(path, content)) == {("warning", f"layout.{code}", path)}
+
+
+def test_the_images_of_services_count_but_not_the_repos_own(task):
+    service = "env/environment/api/Dockerfile"
+    task.write("env/environment/docker-compose.yaml", "services: {api: {build: api}}\n")
+    task.write(service, "FROM node\n").write(f"{REPO}/Dockerfile", "FROM node\n")
+    assert layout(task) == {("warning", "layout.unpinned-image", service)}
