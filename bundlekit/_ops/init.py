@@ -138,8 +138,9 @@ def _adopt(root: Path, request: _Request) -> Report:
         texts = {MANIFEST: json.dumps(fields, indent=2, ensure_ascii=False) + "\n", **stubs(task)}
         texts = {path: text for path, text in texts.items() if not os.path.lexists(root / path)}
         found = [*loaded.findings, *check_layout(task).findings]
+        advice = list(_reward_advice(task))
     to_do = [_as_advice(each) for each in found if each.path == MANIFEST or each.path not in texts]
-    to_do += [*_reward_advice(task), *(LAYOUT_INFERRED.at(MANIFEST, remark) for remark in remarks)]
+    to_do += [*advice, *(LAYOUT_INFERRED.at(MANIFEST, remark) for remark in remarks)]
     with Staging() as staging:
         for path, text in texts.items():
             staging.create(root / path, 0o777 if path.endswith(".sh") else 0o666).write(text.encode())
