@@ -12,7 +12,10 @@ from bundlekit._core.codes import CODES
 from bundlekit._core.findings import Code
 from bundlekit._core.report import Report
 from bundlekit._layout.manifest import Manifest
+from bundlekit._layout.run_record import RunRecord
+from bundlekit._layout.stats import Stats
 from bundlekit._layout.task_manifest import TaskManifest
+from bundlekit._layout.traces import TraceRow
 from bundlekit._provenance.dsse import DsseFields
 from bundlekit._provenance.statement import Statement
 
@@ -24,6 +27,9 @@ SCHEMAS = {
     "signature-1": DsseFields,
     "files-1.manifest": Manifest,
     "predev-task-1.manifest": TaskManifest,
+    "predev-task-1.stats": Stats,
+    "predev-task-1.run": RunRecord,
+    "predev-task-1.trace-row": TraceRow,
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_LOOKS_LIKE_TASK
 from bundlekit._core.derived import Derived
@@ -45,6 +45,7 @@ def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits
 
 
 def _audit_task(snapshot: Snapshot, fields: dict[str, Any], limits: Limits, findings: list[Finding]) -> Audit:
+    from bundlekit._checks.secret_forms import redacted
     from bundlekit._checks.task_audit import task_outcomes
     from bundlekit._layout.task import Task
     from bundlekit._layout.task_manifest import parse_task_manifest
@@ -60,9 +61,10 @@ def _audit_task(snapshot: Snapshot, fields: dict[str, Any], limits: Limits, find
     for name, outcome in outcomes.items():
         checks.append(outcome.as_check(name))
         findings += outcome.findings
-        derived.update(
-            {key: value for key, value in msgspec.structs.asdict(outcome.derived).items() if value is not None}
-        )
+        derived.update({key: value for key, value in asdict(outcome.derived).items() if value is not None})
+    if outcomes["secrets"].findings:
+        # Other findings quote the bundle's text too.
+        findings = [replace(each, path=redacted(each.path), message=redacted(each.message)) for each in findings]
     if outcomes["gates"].skipped and outcomes["trials"].skipped:
         caveat = NOTHING_AUDITED
     else:

@@ -1,23 +1,38 @@
 """The checks of a predev-task, in the order in which a report shows them."""
 
 from collections.abc import Callable
-from importlib import import_module
 
+from bundlekit._checks.binding import check_binding
+from bundlekit._checks.claims import check_claims
+from bundlekit._checks.gates import check_gates
+from bundlekit._checks.layout import check_layout
+from bundlekit._checks.leaks import check_leaks
 from bundlekit._checks.outcome import Outcome
+from bundlekit._checks.patches import check_patches
+from bundlekit._checks.rewards import check_rewards
+from bundlekit._checks.secrets import check_secrets
+from bundlekit._checks.traces import check_traces
+from bundlekit._checks.trials import check_trials
 from bundlekit._core.errors import Refusal
 from bundlekit._layout.task import Task
 
-CHECKS = ("layout", "patches", "rewards", "gates", "binding", "trials", "traces", "claims", "leaks", "secrets")
+CHECKS: dict[str, Callable[[Task], Outcome]] = {
+    "layout": check_layout,
+    "patches": check_patches,
+    "rewards": check_rewards,
+    "gates": check_gates,
+    "binding": check_binding,
+    "trials": check_trials,
+    "traces": check_traces,
+    "claims": check_claims,
+    "leaks": check_leaks,
+    "secrets": check_secrets,
+}
 
 
 def task_outcomes(task: Task) -> dict[str, Outcome]:
     outcomes = {}
-    for name in CHECKS:
-        try:
-            check: Callable[[Task], Outcome] = getattr(import_module(f"bundlekit._checks.{name}"), f"check_{name}")
-        except ModuleNotFoundError:
-            outcomes[name] = Outcome(detail="not written yet", skipped=True)
-            continue
+    for name, check in CHECKS.items():
         try:
             outcomes[name] = check(task)
         except Refusal as refusal:

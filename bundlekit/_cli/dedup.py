@@ -5,7 +5,6 @@ import click
 
 import bundlekit
 from bundlekit._cli import options
-from bundlekit._core.limits import SUBJECTS
 
 
 class _Command(click.Command):
@@ -37,7 +36,7 @@ class _Command(click.Command):
 @click.option("--id-field", metavar="NAME", help="The field that names a row. [default: id, path or the like]")
 @options.jobs_option
 @options.reporting
-@options.limit_options(tuple(SUBJECTS))
+@options.limit_options()
 def command(**given: Any) -> "bundlekit.Report":
     """Look for a bundle's files in a training corpus.
 

@@ -16,7 +16,6 @@ from bundlekit._core.units import parse_size
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
-BUNDLE_LIMITS = tuple(name for name in SUBJECTS if name != "max_line_size")
 PATH = click.Path(readable=False)
 
 trust_option = click.option(
@@ -46,16 +45,16 @@ def key_option(*, required: bool) -> Decorator:
     )
 
 
-def limit_options(names: tuple[str, ...] = BUNDLE_LIMITS) -> Decorator:
+def limit_options() -> Decorator:
     """Add an option for each limit, and hand the command their values as `limits`."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def command(**options: Any) -> Any:
-            given = {name: value for name in names if (value := options.pop(name)) is not None}
+            given = {name: value for name in SUBJECTS if (value := options.pop(name)) is not None}
             return function(limits=Limits(**given), **options)
 
-        for name in reversed(names):
+        for name in reversed(SUBJECTS):
             is_size, default = name.endswith("_size"), getattr(Limits(), name)
             click.option(
                 option_for(name),

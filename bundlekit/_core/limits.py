@@ -30,7 +30,7 @@ SUBJECTS = {
     "max_document_size": "bytes in a document that is parsed whole, such as the manifest",
     "max_json_depth": "levels of nesting in a signed document",
     "max_window_size": "bytes of zstd window in a bundle",
-    "max_line_size": "bytes in one line of a corpus",
+    "max_line_size": "bytes in one line of a corpus or of traces, or in one trajectory",
 }
 
 
