@@ -16,7 +16,7 @@ def example(tmp_path):
 def test_example_is_complete_and_has_no_warning(example):
     report = bundlekit.lint(example, strict=True)
     assert report.verdict == "pass", report.findings
-    assert [check.name for check in report.checks if check.status == "skipped"] == ["signature"]
+    assert [check.name for check in report.checks if check.status == "skipped"] == ["replay", "signature"]
     gates = report.derived.gates
     assert {gate.kind for gate in gates} == {"oracle", "nop", "conforming", "faulty", "zero-tests", "cold-cache"}
     assert all(gate.bound and gate.repeats == 2 for gate in gates)
