@@ -106,7 +106,7 @@ def from_pypi(folder):
         image="python:3.12",
         fixed="sqlparse/filters/others.py",
         hidden="tests/test_format.py",
-        runner='PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest -q tests/test_{format,split}.py --junitxml="$report"',
+        runner='PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest tests/test_{format,split}.py --junitxml="$report"',
         fix_tests="preserves_hint",
         reward={"kind": "binary", "layers": {"fix": {"tests": 1, "weight": 1}, "rest": {"tests": 100, "weight": 1}}},
         variants={
