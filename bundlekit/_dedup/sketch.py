@@ -1,0 +1,69 @@
+"""What is looked for in a corpus. A bundle, a folder and a fingerprint file all become this."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from bundlekit._core.overlap import MatchRole
+from bundlekit._core.report import BundleInfo
+from bundlekit._fingerprint.reference import Hashes
+
+Apart = Literal["tiny", "licence", "scaffolding", "third-party"]
+
+NO_HASHES: Hashes = np.empty(0, np.uint64)
+
+
+class Digests(msgspec.Struct, frozen=True):
+    """Of one content. Tables that hold only hashes use the last three."""
+
+    blake3: bytes
+    sha256: bytes
+    sha1: bytes
+    git_blob: bytes
+
+
+class Probe(msgspec.Struct, frozen=True, kw_only=True):
+    """One text to look for: a file, a member of an archive, or what a patch or a trajectory adds to the repo.
+
+    Hash arrays are sorted and distinct. `path`, `text` and `shingles` never leave the machine.
+    """
+
+    entry: int
+    """The line, in the bundle's listing, of the file that this comes from. The header is line 1."""
+    role: MatchRole
+    size: int
+    digests: Digests | None
+    """None where no exact copy is looked for."""
+    fingerprints: Hashes = NO_HASHES
+    blind: Hashes = NO_HASHES
+    """The identifier-blind fingerprints, if asked for."""
+    shingles: Hashes = NO_HASHES
+    """Every shingle of a text with too few fingerprints."""
+    apart: Apart | None = None
+    """Why a match is listed apart, and never fails the scan."""
+    path: str | None = None
+    text: Callable[[], bytes] | None = None
+
+
+class Folder(msgspec.Struct, frozen=True, kw_only=True):
+    """A folder worth recognising whole. Its files are the entries from `first_entry` to `last_entry`."""
+
+    tree_hash: str
+    first_entry: int
+    last_entry: int
+    files: int
+    path: str | None = None
+
+
+class Sketch(msgspec.Struct, frozen=True, kw_only=True):
+    """One bundle or folder. `label` tells it from others, and is None if it is alone."""
+
+    label: str | None
+    info: BundleInfo
+    probes: list[Probe]
+    folders: list[Folder]
+    unscanned: list[tuple[int, str | None, str]] = []
+    """The entry, the path and the reason of each file that could not be looked into."""
+    renamed: bool = False
