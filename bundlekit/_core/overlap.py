@@ -8,6 +8,7 @@ from bundlekit._core.findings import Severity
 
 Kind = Literal["exact", "near", "partial"]
 MatchRole = Literal["repo", "instruction", "solution", "tests", "trajectory", "other"]
+Depth = Literal["exact", "minhash", "full"]
 
 
 class DocumentRef(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -52,13 +53,29 @@ class FolderMatch(msgspec.Struct, frozen=True, omit_defaults=True):
     bundle: str | None = None
 
 
-class CorpusSummary(msgspec.Struct, frozen=True):
-    """What was scanned. `unread` names each shard that was not read in full, and `fields` those that held text."""
+class ScanParameters(msgspec.Struct, frozen=True, kw_only=True):
+    """How a scan was run. `scheme` names the fingerprints, and `fingerprint_files` has the digest of each one used."""
+
+    depth: Depth
+    renamed: bool
+    text_field: str | None
+    id_field: str | None
+    scheme: str
+    thresholds: dict[str, float]
+    fingerprint_files: list[str]
+
+
+class CorpusSummary(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What was scanned. `unread` names each shard that was not read in full, and `fields` those that held text.
+
+    `digest` covers the names and bytes of all that was given, and is there when the scan is attested.
+    """
 
     documents: int
     bytes: int
     unread: list[str]
     fields: list[str]
+    digest: str | None = None
 
 
 class OverlapSummary(msgspec.Struct, frozen=True):
