@@ -45,7 +45,7 @@ def id_in(value: object, keys: list[str]) -> str | None:
 
 def record_scan(batch: Batch, most_words: int, reading: Reading) -> None:
     """Note in the batch's table how much was scanned, and whether it was text."""
-    if not (table := batch.table):
+    if not (table := batch.table) or batch.digest_size:
         return
     # Objects whose keys are data, such as file names, have no end of fields.
     name = batch.field if batch.field in table.sizes or len(table.sizes) < _MAX_NAMES else "(others)"

@@ -1,32 +1,48 @@
 """What the readers of every format share: shards going in, batches and a ledger coming out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from typing import Literal
 
 import msgspec
+import numpy as np
 
 from bundlekit._core.limits import Limits
 from bundlekit._fingerprint.reference import Indexes
 
+Setting = Literal["data", "mixed", "tree"]
+"""What a file lies among: shards alone, shards and a script or two, or a source tree."""
+
+INSIDE = "!/"
+
 
 class Source(msgspec.Struct, frozen=True, gc=False):
-    """A file of the corpus that was given as `corpus`. `name` is relative to that."""
+    """A file of the corpus that was given as `corpus`. `name` is relative to that.
+
+    A member of an archive is named `a.tar!/src/b.py`, and its `path` is made likewise.
+    """
 
     corpus: str
     name: str
     path: str
     size: int
+    setting: Setting = "data"
+
+    def member(self, name: str, size: int, setting: Setting) -> "Source":
+        return Source(self.corpus, self.name + INSIDE + name, self.path + INSIDE + name, size, setting)
 
 
 class Shard(msgspec.Struct, frozen=True):
     """One unit of work: some whole files, or a `part` of one table, in row groups or in bytes.
 
     `first_row` is None where it depends on the parts before, and rows then count from this part's start.
+    A part of an iterable carries its `documents`, each an id and a text.
     """
 
     sources: tuple[Source, ...]
     size: int
     part: range | None = None
     first_row: int | None = 0
+    documents: tuple[tuple[str, bytes], ...] = ()
 
 
 class Reading(msgspec.Struct, frozen=True):
@@ -35,10 +51,12 @@ class Reading(msgspec.Struct, frozen=True):
     text_field: str | None
     id_field: str | None
     limits: Limits
-    hashed_sizes: frozenset[int]
+    hashed_sizes: Container[int]
 
 
 class Origin(msgspec.Struct, frozen=True):
+    """Where a document lies. `source.name` names the member too, if it is inside an archive."""
+
     source: Source
     row: int | None = None
     field: str | None = None
@@ -56,7 +74,10 @@ class Unreadable(Exception):
 
 
 class Table(msgspec.Struct):
-    """What was read of one file of rows. `sizes` has the bytes scanned in each field, and `names` every field."""
+    """What was read of one file of rows. `sizes` has the bytes scanned in each field, and `names` every field.
+
+    A table with `hash_fields` and no `text_fields` holds only hashes.
+    """
 
     source: Source
     rows: int = 0
@@ -65,26 +86,70 @@ class Table(msgspec.Struct):
     text_fields: set[str] = set()
     bad_rows: int = 0
     first_bad_rows: list[int] = []
+    hash_fields: set[str] = set()
+    syntax: str = "JSON"
+
+    def extend(self, part: "Table", shift: int) -> None:
+        self.rows += part.rows
+        self.names |= part.names
+        self.text_fields |= part.text_fields
+        self.hash_fields |= part.hash_fields
+        self.bad_rows += part.bad_rows
+        self.first_bad_rows = [*self.first_bad_rows, *(row + shift for row in part.first_bad_rows)][:BAD_ROWS_NAMED]
+        for name, size in part.sizes.items():
+            self.sizes[name] = self.sizes.get(name, 0) + size
 
 
 class Ledger(msgspec.Struct):
-    """What was, and was not, read of one shard. `files` and `text_size` count plain files alone."""
+    """What was, and was not, read of one shard. `files` and `text_size` count plain files alone.
+
+    `metadata_size` is the part of `text_size` that only describes a data set, as its README does.
+    """
 
     tables: list[Table] = []
     unread: list[Unread] = []
     digests: list[tuple[Source, bytes]] = []
     files: int = 0
     text_size: int = 0
+    metadata_size: int = 0
+
+    def merge(self, shard: Shard, part: "Ledger") -> int:
+        """Add the ledger of the corpus's next shard. Returns what to add to the rows of that shard's origins."""
+        continues = bool(shard.part and shard.part.start and self.tables and self.tables[-1].source == shard.sources[0])
+        shift = self.tables[-1].rows if continues and shard.first_row is None else 0
+        if continues and part.tables:
+            self.tables[-1].extend(part.tables[0], shift)
+        else:
+            self.tables += part.tables
+        self.unread += part.unread
+        self.digests += part.digests
+        self.files += part.files
+        self.text_size += part.text_size
+        self.metadata_size += part.metadata_size
+        return shift
 
 
 class Batch(msgspec.Struct, frozen=True):
-    """Documents that lie between consecutive `offsets` of `data`: one field of some rows, or some plain files."""
+    """Documents that lie between consecutive `offsets` of `data`: one field of some rows, or some plain files.
+
+    With a `digest_size`, they are no texts but the raw digests of texts, from a table that holds only hashes: 20 bytes
+    for SHA-1 or a git blob id, 32 for SHA-256 or BLAKE3. Every other batch must be given to `fields.record_scan`
+    before the next is asked for.
+    """
 
     data: memoryview
     offsets: Indexes
     origin: Callable[[int], Origin]
     table: Table | None = None
     field: str = ""
+    digest_size: int = 0
+
+    def digest(self, document: int) -> bytes:
+        return bytes(self.data[document * self.digest_size : (document + 1) * self.digest_size])
+
+    def digest_prefixes(self) -> "np.typing.NDArray[np.uint64]":
+        """The first 8 bytes of each digest, little-endian, to sift them without a loop."""
+        return np.ndarray(len(self.offsets) - 1, "<u8", self.data, strides=(self.digest_size,))
 
 
 Advance = Callable[[int], None]

@@ -12,6 +12,7 @@ from bundlekit._container.decompress import GZIP_MAGIC, gzip_chunks, is_zstd, pl
 from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import GIB, MIB
 from bundlekit._corpus import formats
+from bundlekit._corpus.documents import document_batch
 from bundlekit._corpus.jsonl import jsonl_batches, lines_starting_in
 from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard, Source, Table, Unread, Unreadable
 from bundlekit._fingerprint.text import from_utf16, is_binary, is_utf16
@@ -31,6 +32,10 @@ class ShardReader:
         self._texts_size = self._file_done = 0
 
     def batches(self) -> Iterator[Batch]:
+        if self._shard.documents:
+            yield document_batch(self._shard, self._new_table(self._shard.sources[0]))
+            self._reach(self._shard.size)
+            return
         for source in self._shard.sources:
             self._file_done = 0
             try:

@@ -2,13 +2,16 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import msgspec
+from blake3 import blake3
 
+from bundlekit._container.decompress import plain_chunks
 from bundlekit._core.litter import is_litter
 from bundlekit._corpus import formats
+from bundlekit._corpus.documents import DocumentStream
 from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
 
 SHARD_SIZE = 16 << 20
@@ -18,13 +21,37 @@ _LITTER_STARTS = ("._", ".DS_Store", "Thumbs.db", "Icon\r")
 
 
 class Corpus(msgspec.Struct):
-    """One file or folder that was given. `links` has the target of each symbolic link, by name."""
+    """One file or folder that was given. `links` has the target of each symbolic link, by name.
+
+    With a `stream` it is an iterable instead. Its shards then carry their text: take them one at a time, only once,
+    and in the calling thread.
+    """
 
     path: str
     is_folder: bool
     sources: list[Source] = []
     links: dict[str, str] = {}
     unread: list[Unread] = []
+    stream: DocumentStream | None = None
+
+
+def corpus_of_documents(documents: Iterable[object], name: str = "(documents)") -> Corpus:
+    return Corpus(name, False, stream=DocumentStream(documents, Source(name, name, name, 0)))
+
+
+def corpus_digest(corpus: Corpus) -> str:
+    """Over the names and bytes of the files, which are read again. For an iterable, over what was taken from it."""
+    if corpus.stream:
+        return f"blake3:{corpus.stream.hasher.hexdigest()}"
+    whole = blake3()
+    for source in corpus.sources:
+        content = blake3()
+        # The scan reports a file that cannot be read.
+        with suppress(OSError), open(source.path, "rb") as file:
+            for chunk in plain_chunks(file):
+                content.update(chunk)
+        whole.update(os.fsencode(source.name) + b"\0" + content.digest())
+    return f"blake3:{whole.hexdigest()}"
 
 
 def find_corpus(path: str) -> Corpus:
@@ -37,6 +64,8 @@ def find_corpus(path: str) -> Corpus:
 
 
 def shards_of(corpus: Corpus) -> Iterator[Shard]:
+    if corpus.stream:
+        yield from corpus.stream.shards()
     group: list[Source] = []
     size = 0
     for source in corpus.sources:

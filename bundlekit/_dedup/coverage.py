@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from bundlekit._core.codes.overlap import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_UNREADABLE
+from bundlekit._core.codes.corpus import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
 from bundlekit._core.errors import UsageError
 from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.overlap import CorpusSummary
@@ -29,8 +29,11 @@ def require_fields(ledgers: Mapping[str, Ledger], reading: Reading) -> None:
             raise UsageError(f"{option}: the corpus has no field named {field!r}. {known}")
 
 
-def coverage(corpora: list[Corpus], ledgers: Mapping[str, Ledger]) -> tuple[CorpusSummary, list[Finding]]:
+def coverage(
+    corpora: list[Corpus], ledgers: Mapping[str, Ledger], depth: str = "full"
+) -> tuple[CorpusSummary, list[Finding]]:
     findings = [gap for corpus in corpora for gap in _gaps(corpus, ledgers[corpus.path], len(corpora) > 1)]
+    findings = [gap for gap in findings if depth != "exact" or gap.code != CORPUS_TOO_SHALLOW.code]
     tables = [table for ledger in ledgers.values() for table in ledger.tables]
     sizes: Counter[str] = Counter()
     for table in tables:
@@ -60,6 +63,8 @@ def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool) -> Iterator[Find
             continue
         elif not table.rows:
             yield CORPUS_EMPTY.at(shown(table.source), "The shard has no rows.")
+        elif table.hash_fields and not table.text_fields:
+            yield CORPUS_TOO_SHALLOW.at(shown(table.source), "It holds only hashes, so near copies were not checked.")
         elif not table.text_fields:
             known = f" Its fields are: {_listed(table.names)}." if table.names else ""
             yield CORPUS_NO_TEXT.at(shown(table.source), f"No field that was scanned holds text.{known}")

@@ -28,24 +28,3 @@ DEDUP_SLOW_BACKEND = Code(
     "The C kernel is not built, so the scan ran in NumPy. The results are the same, many times more slowly.",
     "Install a C compiler and Python's headers, then install bundlekit again.",
 )
-CORPUS_UNREADABLE = Code(
-    "corpus.unreadable",
-    "warning",
-    "A shard or a row of the corpus could not be read, so it was not scanned.",
-    "Repair or fetch it again, then scan again.",
-    incomplete=True,
-)
-CORPUS_NO_TEXT = Code(
-    "corpus.no-text",
-    "warning",
-    "A corpus or a shard holds no text, as when it has only hashes or attributes, so no copy could be found in it.",
-    "Scan the shards that hold the text, or name its field with --text-field.",
-    incomplete=True,
-)
-CORPUS_EMPTY = Code(
-    "corpus.empty",
-    "warning",
-    "A corpus or a shard holds no documents.",
-    "Check the path, and that the download finished. Remove a shard that is meant to be empty.",
-    incomplete=True,
-)
