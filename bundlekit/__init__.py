@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING
 from bundlekit._core.version import VERSION
 
 if TYPE_CHECKING:
+    from bundlekit._core.document import Document
     from bundlekit._core.errors import BundlekitError, UsageError
     from bundlekit._core.findings import Finding
     from bundlekit._core.limits import Limits
     from bundlekit._core.report import Report
     from bundlekit._ops.dedup import dedup
     from bundlekit._ops.explain import explain
+    from bundlekit._ops.fingerprint import fingerprint
     from bundlekit._ops.hash import hash
+    from bundlekit._ops.index import index
     from bundlekit._ops.init import init
     from bundlekit._ops.keygen import keygen
     from bundlekit._ops.lint import lint
@@ -30,13 +33,16 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "BundlekitError",
+    "Document",
     "Finding",
     "Limits",
     "Report",
     "UsageError",
     "dedup",
     "explain",
+    "fingerprint",
     "hash",
+    "index",
     "init",
     "keygen",
     "lint",
@@ -51,6 +57,7 @@ __all__ = [
 # Each function lives in the `_ops` module of its name, and nothing is imported until it is asked for.
 _HOMES = {
     "BundlekitError": "_core.errors",
+    "Document": "_core.document",
     "Finding": "_core.findings",
     "Limits": "_core.limits",
     "Report": "_core.report",

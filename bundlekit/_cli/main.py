@@ -27,6 +27,8 @@ COMMANDS = (
     "unpack",
     "replay",
     "dedup",
+    "fingerprint",
+    "index",
     "explain",
 )
 WRONG_USAGE, COULD_NOT_RUN, INTERRUPTED = 2, 4, 130

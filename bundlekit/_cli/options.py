@@ -45,6 +45,18 @@ def key_option(*, required: bool) -> Decorator:
     )
 
 
+def attest_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hands the command `attest`, `key` and `passphrase`."""
+
+    @click.option("--attest", type=PATH, metavar="FILE", help="Write the report to FILE, signed with --key.")
+    @key_option(required=False)
+    @functools.wraps(function)
+    def command(**options: Any) -> Any:
+        return function(passphrase=ask_passphrase, **options)
+
+    return command
+
+
 def limit_options() -> Decorator:
     """Add an option for each limit, and hand the command their values as `limits`."""
 

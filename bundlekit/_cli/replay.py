@@ -11,6 +11,7 @@ from bundlekit._cli.sandbox_options import sandbox_options
 @click.argument("path", type=options.PATH)
 @options.trust_option
 @sandbox_options
+@options.attest_options
 @options.reporting
 @options.limit_options()
 def command(**given: Any) -> "bundlekit.Report":

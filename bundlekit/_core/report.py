@@ -8,7 +8,7 @@ import msgspec
 from bundlekit._core.codes import CODES
 from bundlekit._core.derived import Derived
 from bundlekit._core.findings import Code, Finding
-from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary
+from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters
 
 Verdict = Literal["pass", "fail", "incomplete"]
 Status = Literal["pass", "fail", "skipped"]
@@ -51,6 +51,19 @@ class Delivered(msgspec.Struct, frozen=True):
     signers: list[Signer]
 
 
+class AttestationInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """An attestation that a trusted key made about these very bytes. All but `path` and `signers` is its word."""
+
+    path: str
+    command: str
+    verdict: Verdict
+    headline: str
+    signed_at: str
+    signers: list[Signer]
+    bundles: list[str]
+    scope: str
+
+
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The result of an operation. It is true only for a pass."""
 
@@ -64,12 +77,14 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     signers: list[Signer] | None = None
     derived: Derived | None = None
     attested: dict[str, str] | None = None
+    attestations: list[AttestationInfo] | None = None
     deliveries: list[Delivered] | None = None
     written: list[str] | None = None
     content_root: str | None = None
     tree_hash: str | None = None
     codes: list[Code] | None = None
     backend: str | None = None
+    parameters: ScanParameters | None = None
     corpus: CorpusSummary | None = None
     overlap: OverlapSummary | None = None
     matches: list[Match] | None = None
@@ -129,9 +144,10 @@ def combined(reports: dict[str, Report]) -> Report:
     return msgspec.structs.replace(report, verdict=worst.verdict, headline=worst.headline)
 
 
-def revised(report: Report, checks: list[Check], findings: list[Finding]) -> Report:
+def revised(report: Report, checks: list[Check], findings: list[Finding], *, strict: bool = False) -> Report:
     """`report` with other checks and findings, and the verdict that follows from those."""
-    fresh = conclude(report.command, report.bundle, checks, findings, caveat=report.headline.partition(", ")[2])
+    caveat = report.headline.partition(", ")[2]
+    fresh = conclude(report.command, report.bundle, checks, findings, strict=strict, caveat=caveat)
     return msgspec.structs.replace(
         report, verdict=fresh.verdict, headline=fresh.headline, checks=fresh.checks, findings=fresh.findings
     )

@@ -1,5 +1,6 @@
-"""Reading the key and trust files that a caller names."""
+"""What signing and verifying take from outside: key files, trust files and the clock."""
 
+import os
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +10,7 @@ from bundlekit._core.errors import BundlekitError, UsageError
 from bundlekit._core.findings import encodable
 from bundlekit._provenance.envelope import Trust
 from bundlekit._provenance.keys import PassphraseNeeded, PrivateKey, WrongPassphrase, load_private_key
+from bundlekit._provenance.statement import TIME_FORMAT
 from bundlekit._provenance.trust import parse_trust
 
 Passphrase = str | Callable[[], str] | None
@@ -47,6 +49,14 @@ def read_trust(files: TrustFiles) -> Trust:
         except ValueError as error:
             raise UsageError(f"{path}: cannot take trust from it: {error}.") from None
     return Trust(keys, datetime.now(UTC))
+
+
+def signing_time() -> str:
+    if not (epoch := os.environ.get("SOURCE_DATE_EPOCH", "").strip()):
+        return datetime.now(UTC).strftime(TIME_FORMAT)
+    if not (epoch.isascii() and epoch.isdigit() and len(epoch) <= 11):
+        raise UsageError(f"SOURCE_DATE_EPOCH is {epoch!r}. Set it to whole seconds since 1970, or unset it.")
+    return datetime.fromtimestamp(int(epoch), UTC).strftime(TIME_FORMAT)
 
 
 def _read(path: Path) -> bytes:

@@ -26,7 +26,7 @@ from bundlekit._core.report import Check, Report, revised
 from bundlekit._core.workers import job_count
 from bundlekit._ops.keyfiles import Passphrase, read_trust
 from bundlekit._ops.sign import Prepared, prepare_signing
-from bundlekit._ops.verify import verified
+from bundlekit._ops.verified import verified
 
 _SUFFIXES = (".tar.zst", ".tzst", ".zip")
 

@@ -1,9 +1,11 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
 import msgspec
 
 from bundlekit._bundle.received import Request
-from bundlekit._core.arguments import StrPath, existing
+from bundlekit._core.arguments import StrPath, existing, one_or_many
 from bundlekit._core.codes.replay import REPLAY_MISMATCH, REPLAY_NOT_RUN
 from bundlekit._core.errors import Refusal, explaining_os_errors
 from bundlekit._core.findings import Finding
@@ -15,8 +17,9 @@ from bundlekit._layout.manifest import TASK_FORMAT
 from bundlekit._layout.run_record import LOG
 from bundlekit._layout.task import EVIDENCE, Task
 from bundlekit._layout.task_manifest import parse_task_manifest
-from bundlekit._ops.keyfiles import TrustFiles, read_trust
-from bundlekit._ops.verify import verified
+from bundlekit._ops.attesting import attester
+from bundlekit._ops.keyfiles import Passphrase, TrustFiles, read_trust
+from bundlekit._ops.verified import verified
 from bundlekit._sandbox.compare import differences
 from bundlekit._sandbox.gate import execute, require_runnable
 from bundlekit._sandbox.obstacles import not_run, obstacle, out_of_time, run_check
@@ -33,6 +36,9 @@ def replay(
     sandbox: bool = True,
     network: bool = False,
     timeout: float | None = None,
+    attest: StrPath | None = None,
+    key: StrPath | None = None,
+    passphrase: Passphrase = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
@@ -40,9 +46,18 @@ def replay(
 
     Nothing runs unless it verifies with a key in `trust`. Then the task's code does: under bubblewrap, unless
     `sandbox` is false, and for at most `timeout` seconds a gate. What cannot be run makes the verdict `incomplete`.
+    `attest` names a file for the report, signed with `key`.
     """
     source, request = existing(path), Request(limits=limits or Limits(), progress=progress)
     check_timeout(timeout)
+    signer = attester(attest, key, passphrase, [source, *one_or_many(trust)])
+    report = _replay(
+        source, trust, request, partial(host_runner, source, sandbox=sandbox, network=network, timeout=timeout)
+    )
+    return signer.signed(report, [report.bundle])
+
+
+def _replay(source: Path, trust: TrustFiles, request: Request, new_runner: Callable[[], Runner]) -> Report:
     with verified("replay", source, read_trust(trust), request) as result:
         report, contents = result.report, result.contents
         if not (report and report.signers and contents and result.snapshot):
@@ -56,8 +71,8 @@ def replay(
             require_runnable(task)
         except CannotRun as reason:
             return _with_replay(report, Check("replay", "skipped", reason.args[0]), not_run("", reason))
-        runner = host_runner(source, sandbox=sandbox, network=network, timeout=timeout)
-        findings = list(_rerun(task, runner, progress))
+        runner = new_runner()
+        findings = list(_rerun(task, runner, request.progress))
     total = len(task.manifest.gates)
     detail = f"{total - len(findings)} of {counted(total, 'gate')} gave the same results again, {runner.setting}"
     return _with_replay(report, run_check("replay", findings, detail), *findings, caveat="on the host's toolchain")
@@ -105,5 +120,7 @@ def _recorded_log(task: Task, folder: str) -> bytes:
 
 def _with_replay(report: Report, check: Check, *findings: Finding, caveat: str = "nothing was run") -> Report:
     checks = [*(each for each in report.checks if each.name != check.name), check]
-    qualified = msgspec.structs.replace(report, headline=f"{report.headline}, {caveat}")
+    # The evidence's figures would read as the rerun's.
+    derived = report.derived if check.status == "pass" else None
+    qualified = msgspec.structs.replace(report, headline=f"{report.headline}, {caveat}", derived=derived)
     return revised(qualified, checks, [*report.findings, *findings])

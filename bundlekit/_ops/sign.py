@@ -1,8 +1,6 @@
 import hashlib
-import os
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from bundlekit._bundle.from_folder import receive_folder
@@ -23,8 +21,7 @@ from bundlekit._core.report import Report, Signer, conclude, judged
 from bundlekit._core.store import Store
 from bundlekit._core.units import counted, size_text
 from bundlekit._core.workers import job_count
-from bundlekit._ops.keyfiles import Passphrase, read_private_key
-from bundlekit._provenance.statement import TIME_FORMAT
+from bundlekit._ops.keyfiles import Passphrase, read_private_key, signing_time
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def sign(
 def prepare_signing(
     command: str, folder: Path, key: StrPath, passphrase: Passphrase, lint: bool, request: Request
 ) -> Prepared:
-    private_key, now = read_private_key(key, passphrase), _signing_time()
+    private_key, now = read_private_key(key, passphrase), signing_time()
     with closing(Store()) as store:
         received = receive_folder(folder, replace(request, store=store if lint else None, store_plain=False))
         loaded = loaded_from(received, store, request.limits)
@@ -114,11 +111,3 @@ def _refuse_to_ship(key: Path, folder: Path, listing: Listing) -> None:
     for entry in listing.values():
         if entry.sha256 == secret:
             raise UsageError(f"{folder / entry.path}: the private key would ship inside the bundle. Move it out.")
-
-
-def _signing_time() -> str:
-    if not (epoch := os.environ.get("SOURCE_DATE_EPOCH", "").strip()):
-        return datetime.now(UTC).strftime(TIME_FORMAT)
-    if not (epoch.isascii() and epoch.isdigit() and len(epoch) <= 11):
-        raise UsageError(f"SOURCE_DATE_EPOCH is {epoch!r}. Set it to whole seconds since 1970, or unset it.")
-    return datetime.fromtimestamp(int(epoch), UTC).strftime(TIME_FORMAT)

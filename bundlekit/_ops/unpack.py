@@ -12,7 +12,7 @@ from bundlekit._core.names import ENVELOPE
 from bundlekit._core.progress import Progress
 from bundlekit._core.report import Report
 from bundlekit._ops.keyfiles import TrustFiles, read_trust
-from bundlekit._ops.verify import INTEGRITY_ONLY, verified
+from bundlekit._ops.verified import INTEGRITY_ONLY, verified
 
 
 @explaining_os_errors()

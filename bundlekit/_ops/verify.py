@@ -1,24 +1,20 @@
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterable
 
-from bundlekit._bundle.delivery import Contents, check_delivery
+from msgspec.structs import replace
+
 from bundlekit._bundle.received import Request
-from bundlekit._checks.audit import audit, not_audited
 from bundlekit._core.arguments import StrPath, existing, one_or_many
 from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import Report, combined, conclude
-from bundlekit._core.snapshot import Snapshot
-from bundlekit._core.store import Store
+from bundlekit._core.report import BundleInfo, Report, combined, revised
 from bundlekit._core.workers import job_count
-from bundlekit._ops.keyfiles import TrustFiles, read_trust
-from bundlekit._provenance.envelope import Trust
-
-INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
+from bundlekit._ops.attestations import Attached, attached, read_attestations
+from bundlekit._ops.attesting import attester
+from bundlekit._ops.confirmation import Confirmation
+from bundlekit._ops.keyfiles import Passphrase, TrustFiles, read_trust
+from bundlekit._ops.verified import INTEGRITY_ONLY, verified
 
 
 @explaining_os_errors()
@@ -26,8 +22,13 @@ def verify(
     path: StrPath | Iterable[StrPath],
     *,
     trust: TrustFiles = None,
+    attestation: StrPath | Iterable[StrPath] | None = None,
+    fingerprint: StrPath | None = None,
     integrity_only: bool = False,
     strict: bool = False,
+    attest: StrPath | None = None,
+    key: StrPath | None = None,
+    passphrase: Passphrase = None,
     jobs: int | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
@@ -35,82 +36,43 @@ def verify(
     """Check a bundle, a folder or an archive, against the public keys or allowed_signers files in `trust`.
 
     It is read once; nothing is written into it and none of it is run. Without `trust` the best verdict is
-    `incomplete`. `integrity_only` leaves out the content checks, and `strict` makes warnings fail.
+    `incomplete`. `integrity_only` leaves out the content checks, and `strict` makes warnings fail. Each
+    `attestation` must be by a trusted key and about these bytes, and the `fingerprint` file must have been made
+    from them. `attest` names a file for the report, signed with `key`: a receipt.
     Given several bundles, the report has the worst verdict, and each one's own in `deliveries`.
     """
-    request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, store_plain=False)
-    unaudited = INTEGRITY_ONLY if integrity_only else None
-    paths, keys = [existing(each) for each in one_or_many(path)], read_trust(trust)
+    limits, paths, keys = limits or Limits(), [existing(each) for each in one_or_many(path)], read_trust(trust)
     if not paths:
         raise UsageError("There is nothing to verify. Give at least one bundle.")
+    opened = read_attestations([existing(each, "attestation") for each in one_or_many(attestation)], keys, limits)
+    confirmation = None if fingerprint is None else Confirmation(existing(fingerprint, "fingerprint file"), limits)
+    signer = attester(attest, key, passphrase, [*paths, *one_or_many(trust), *one_or_many(attestation)])
+    request = Request(limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation))
+    unaudited = INTEGRITY_ONLY if integrity_only else None
+
     reports = {}
     for each in paths:
         with verified("verify", each, keys, request, unaudited=unaudited, strict=strict) as result:
             reports[encodable(str(each))] = result.report
-    return result.report if len(reports) == 1 else combined(reports)
+            if confirmation and (loaded := result.as_loaded()):
+                confirmation.hold_against(loaded, progress)
+    report = result.report if len(reports) == 1 else combined(reports)
+    bundles: list[BundleInfo | None] = [each.bundle for each in reports.values()]
+    if confirmation:
+        check, findings = confirmation.outcome()
+        report = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
+    if opened:
+        confirmed = confirmation.confirmed if confirmation else ()
+        report = _with_attestations(report, attached(opened, list(filter(None, bundles)), confirmed), strict)
+    return signer.signed(report, bundles)
 
 
-@dataclass(frozen=True)
-class Verified:
-    report: Report
-    contents: Contents | None = None
-    snapshot: Snapshot | None = None
-    """The bytes that were checked. Like `contents`, it is absent after a failure."""
-
-
-@contextmanager
-def verified(
-    command: str,
-    path: Path,
-    trust: Trust,
-    request: Request,
-    *,
-    unaudited: str | None = None,
-    strict: bool = False,
-    scratch: Path | None = None,
-) -> Iterator[Verified]:
-    """Verify `path`. `unaudited` is the reason to leave out the content checks; large contents wait in `scratch`."""
-    with closing(Store(scratch)) as store:
-        keeping = request.store_plain or not unaudited
-        delivery = check_delivery(path, trust, replace(request, store=store if keeping else None))
-        contents = delivery.contents
-        snapshot = Snapshot(contents.listing, store) if contents else None
-        if contents and snapshot:
-            content = (
-                not_audited(unaudited)
-                if unaudited
-                else audit(snapshot, contents.manifest, contents.fields, request.limits)
-            )
-        else:
-            content = not_audited("it needs the signature and the tree to hold")
-        report = conclude(
-            command,
-            delivery.info,
-            delivery.checks + content.checks,
-            delivery.findings + content.findings,
-            strict=strict,
-            caveat=content.caveat,
-            signers=delivery.signers,
-            derived=content.derived,
-            attested=_attested(contents) if contents and delivery.signers else None,
-        )
-        yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
-
-
-def _attested(contents: Contents) -> dict[str, str]:
-    """What the signer says, and no bytes can show."""
-    manifest, source, rights = contents.manifest, contents.manifest.source, contents.manifest.rights
-    terms = [*(rights.uses or ())] if rights else []
-    if rights and rights.exclusive is not None:
-        terms.append("exclusive" if rights.exclusive else "not exclusive")
-    claims = {
-        "producer": manifest.producer,
-        "version": manifest.version,
-        "signed_at": contents.signed_at,
-        "source": ", ".join(filter(None, (source.name, source.commit, source.visibility))),
-        "license": source.license,
-        "rights": ", ".join(terms),
-        "review_policy": manifest.review_policy,
-        "contamination": manifest.contamination,
-    }
-    return {name: claim for name, claim in claims.items() if claim}
+def _with_attestations(report: Report, extra: Attached, strict: bool) -> Report:
+    report = revised(report, [*report.checks, extra.check], [*report.findings, *extra.findings], strict=strict)
+    report.attestations = extra.attestations
+    for verdict in ("incomplete", "fail"):
+        ids = {bundle for each in extra.attestations if each.verdict == verdict for bundle in each.bundles}
+        for index, delivery in enumerate(report.deliveries or ()):
+            if report.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
+                report.deliveries[index] = replace(delivery, verdict=verdict, headline=f"{verdict}, by an attestation")
+    return report

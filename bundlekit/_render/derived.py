@@ -1,11 +1,12 @@
 """What was recomputed from a task's raw files, as rows of a label and its text."""
 
 from collections.abc import Iterator
+from textwrap import shorten
 
 from bundlekit._core.derived import CalibrationResult, Derived, GateResult, RunResult
 from bundlekit._core.units import counted
 
-_MAX_NAMED_TESTS = 3
+_MAX_NAMES_WIDTH = 80
 
 
 def derived_rows(derived: Derived) -> Iterator[tuple[str, str]]:
@@ -68,5 +69,5 @@ def _spread(result: RunResult | CalibrationResult, trials: int) -> str:
 
 
 def _tests(names: list[str]) -> str:
-    more = ", ..." * (len(names) > _MAX_NAMED_TESTS)
-    return f"{counted(len(names), 'test')}: {', '.join(names[:_MAX_NAMED_TESTS])}{more}".removesuffix(": ")
+    listed = shorten(", ".join(names[:_MAX_NAMES_WIDTH]), _MAX_NAMES_WIDTH, placeholder=" ...")
+    return f"{counted(len(names), 'test')}: {listed}".removesuffix(": ")

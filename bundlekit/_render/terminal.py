@@ -7,7 +7,7 @@ from click import style
 
 from bundlekit._core.derived import Derived
 from bundlekit._core.findings import Code, Finding, has_error
-from bundlekit._core.report import Check, Report
+from bundlekit._core.report import AttestationInfo, Check, Report
 from bundlekit._core.units import counted
 from bundlekit._render.derived import derived_rows
 from bundlekit._render.text import printable
@@ -49,6 +49,7 @@ def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
         yield [style("Derived", bold=True) + " (recomputed from the raw files)", *_table(rows)]
     yield _checks("Not checked", [check for check in report.checks if check.status == "skipped"])
     yield _attested(report.attested or {})
+    yield _attestations(report.attestations or [], width)
     if report.overlap is not None:
         from bundlekit._render.overlap import overlap_lines
 
@@ -100,6 +101,15 @@ def _shortened(claim: str) -> str:
     # Not textwrap.shorten, which keeps nothing of a text that has no spaces, such as Chinese.
     line = " ".join(claim.split())
     return line if len(line) <= _MAX_CLAIM else line[:_MAX_CLAIM] + "..."
+
+
+def _attestations(attestations: list[AttestationInfo], width: int) -> Iterator[str]:
+    if attestations:
+        yield style("Attestations", bold=True) + " (each signer's word on a check that they ran)"
+    for each in attestations:
+        signers = ", ".join(signer.name for signer in each.signers)
+        yield printable(f"  {each.command}: {each.headline[:_MAX_CLAIM]}; by {signers}, {each.signed_at[:20]}")
+        yield from wrapped(each.scope[:1000], "    ", width)
 
 
 def _table(rows: list[tuple[str, str]]) -> Iterator[str]:

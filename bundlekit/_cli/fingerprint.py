@@ -1,0 +1,29 @@
+from typing import Any
+
+import click
+
+import bundlekit
+from bundlekit._cli import options
+
+
+@click.command("fingerprint")
+@click.argument("path", type=options.PATH)
+@click.option("--output", "-o", type=options.PATH, metavar="FILE", help="The fingerprint file to write.")
+@click.option("--renamed", is_flag=True, help="Also serve `dedup --renamed`. About twice the size.")
+@click.option(
+    "--resolve", type=options.PATH, metavar="REPORT", help="Write nothing, and show the buyer's JSON report with paths."
+)
+@options.reporting
+@options.limit_options()
+def command(**given: Any) -> "bundlekit.Report":
+    """Let a buyer run `dedup` without the source.
+
+    The file contains no text and no paths. The buyer gives it to `dedup` in place of the bundle, and later to
+    `verify --fingerprint`, which confirms that it was made from the bundle that arrived.
+
+    \b
+    Examples:
+      bundlekit fingerprint predev-task-001 -o task.fp
+      bundlekit fingerprint predev-task-001 --resolve result.json
+    """
+    return bundlekit.fingerprint(**given)

@@ -1,0 +1,112 @@
+"""`verify --attestation`: what the attestations that come with a bundle add to its report."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bundlekit._core.codes.attestation import ATTESTED_FAILURE, ATTESTED_INCOMPLETE
+from bundlekit._core.codes.envelope import PROVENANCE_MISMATCH
+from bundlekit._core.errors import UsageError
+from bundlekit._core.findings import Finding, encodable
+from bundlekit._core.limits import Limits, past
+from bundlekit._core.report import AttestationInfo, BundleInfo, Check, judged
+from bundlekit._core.units import counted, size_text
+from bundlekit._provenance.attestation import Attestation, OpenedAttestation, open_attestation
+from bundlekit._provenance.envelope import Trust
+
+
+@dataclass(frozen=True)
+class Attached:
+    check: Check
+    findings: list[Finding]
+    attestations: list[AttestationInfo]
+
+
+def read_attestations(files: list[Path], trust: Trust, limits: Limits) -> dict[str, OpenedAttestation]:
+    opened = {}
+    for file in files:
+        if file.is_dir():
+            raise UsageError(f"{file}: this is a folder. Give the attestation file itself.")
+        name = encodable(str(file))
+        if file.stat().st_size > limits.max_document_size:
+            opened[name] = OpenedAttestation([past(limits, "max_document_size", name).finding])
+        else:
+            opened[name] = open_attestation(file.read_bytes(), trust, limits, name)
+    return opened
+
+
+def attached(opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], confirmed: Collection[str]) -> Attached:
+    """`confirmed` has the digests of the fingerprint files that are known to have been made from these bundles."""
+    findings, infos = [], []
+    for name, each in opened.items():
+        findings += each.findings
+        if not (attestation := each.attestation):
+            continue
+        about = [bundle.id for bundle in bundles if bundle.id and attestation.is_about(bundle.id)]
+        if not about and all(bundle.id for bundle in bundles):
+            subject = attestation.subject[0]
+            message = f"It was made for other bytes: {subject.name}, sha256:{subject.digest.sha256}."
+            findings.append(PROVENANCE_MISMATCH.at(name, message, "Ask for an attestation of this very bundle."))
+        elif about and each.signers:
+            findings += _consequences(attestation, name, confirmed)
+            infos.append(_info(name, attestation, each, about))
+    if infos or any(finding.severity == "error" for finding in findings):
+        check = judged("attestation", findings, f"{len(infos)} for these bytes, signed by a key that you trust")
+    else:
+        check = Check("attestation", "skipped", "it needs --trust, and a bundle whose signature holds")
+    return Attached(check, findings, infos)
+
+
+def _consequences(attestation: Attestation, name: str, confirmed: Collection[str]) -> Iterator[Finding]:
+    report = attestation.predicate
+    said = f"It attests that `{report['command']}` gave: {report['headline'][:200]}.{_first_finding(report)}"
+    if report["verdict"] == "fail":
+        yield ATTESTED_FAILURE.at(name, said)
+    elif report["verdict"] == "incomplete":
+        yield ATTESTED_INCOMPLETE.at(name, said)
+    if any(str(digest) not in confirmed for digest in _section(report, "parameters").get("fingerprint_files") or ()):
+        message = "Its scan used a fingerprint file, and nothing shows that the file was made from this bundle."
+        yield ATTESTED_INCOMPLETE.at(name, message, "Give that same file with --fingerprint.")
+
+
+def _info(name: str, attestation: Attestation, opened: OpenedAttestation, about: list[str]) -> AttestationInfo:
+    report = attestation.predicate
+    return AttestationInfo(
+        path=name,
+        command=report["command"],
+        verdict=report["verdict"],
+        headline=report["headline"],
+        signed_at=report["signed_at"],
+        signers=opened.signers,
+        bundles=about,
+        scope=", ".join(_scope(report)),
+    )
+
+
+def _scope(report: dict[str, Any]) -> Iterator[str]:
+    """What the attested check covered."""
+    corpus, parameters = _section(report, "corpus"), _section(report, "parameters")
+    if isinstance(corpus.get("documents"), int) and isinstance(corpus.get("bytes"), int):
+        yield f"{counted(corpus['documents'], 'document')} ({size_text(min(corpus['bytes'], 1 << 80))})"
+    if corpus.get("digest"):
+        yield f"corpus {corpus['digest']}"
+    yield from (f"{key} {value}" for key, value in parameters.items() if key in ("depth", "text_field") and value)
+    if digest := _section(report, "policy").get("sha256"):
+        yield f"policy sha256:{digest}"
+    checks = report["checks"] if isinstance(report.get("checks"), list) else []
+    if skipped := [
+        str(each.get("name")) for each in checks if isinstance(each, dict) and each.get("status") == "skipped"
+    ]:
+        yield f"not checked: {' '.join(skipped)}"
+
+
+def _first_finding(report: dict[str, Any]) -> str:
+    return "".join(
+        f" Its first finding is {each.get('code')}: {each.get('message')}"[:300] for each in report["findings"][:1]
+    )
+
+
+def _section(report: dict[str, Any], name: str) -> dict[str, Any]:
+    section = report.get(name)
+    return section if isinstance(section, dict) else {}

@@ -1,0 +1,52 @@
+"""`--attest`: writing a signed copy of a command's report."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bundlekit._core.arguments import StrPath
+from bundlekit._core.atomic import Staging, write_files
+from bundlekit._core.errors import UsageError
+from bundlekit._core.findings import encodable
+from bundlekit._core.report import BundleInfo, Check, Report
+from bundlekit._ops.keyfiles import Passphrase, read_private_key, signing_time
+from bundlekit._provenance.keys import PrivateKey
+
+
+@dataclass(frozen=True)
+class Attester:
+    target: Path | None = None
+    key: PrivateKey | None = None
+
+    def __bool__(self) -> bool:
+        return self.target is not None
+
+    def signed(self, report: Report, bundles: list[BundleInfo | None]) -> Report:
+        """Write the attestation, whatever the verdict. Only a bundle with no id cannot have one."""
+        from bundlekit._provenance.attestation import attest
+
+        if self.target is None or self.key is None:
+            return report
+        if not bundles or not all(bundle and bundle.id for bundle in bundles):
+            report.checks.append(Check("attest", "skipped", "nothing was written: the bundle has no id to attest to"))
+            return report
+        write_files({self.target: attest(report, list(filter(None, bundles)), self.key, signing_time())})
+        report.written = [*(report.written or ()), encodable(str(self.target))]
+        return report
+
+
+def attester(
+    target: StrPath | None, key: StrPath | None, passphrase: Passphrase, inputs: Iterable[StrPath]
+) -> Attester:
+    """Everything that can go wrong with the request goes wrong here, before the long work."""
+    if target is None:
+        return Attester()
+    if key is None:
+        raise UsageError("--attest needs the key to sign with. Give --key.")
+    for given in (key, *inputs):
+        if Path(target).resolve().is_relative_to(Path(given).resolve()):
+            raise UsageError(f"{target}: the attestation would change {given}. Write it somewhere else.")
+    with Staging() as trial:
+        trial.create(Path(target))
+    signing_time()
+    return Attester(Path(target), read_private_key(key, passphrase))

@@ -1,0 +1,88 @@
+"""Verifying one bundle, for every operation that goes on to use its bytes."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bundlekit._bundle.delivery import Contents, check_delivery
+from bundlekit._bundle.load import Loaded
+from bundlekit._bundle.received import Request
+from bundlekit._checks.audit import audit, not_audited
+from bundlekit._core.report import Report, conclude
+from bundlekit._core.snapshot import Snapshot
+from bundlekit._core.store import Store
+from bundlekit._provenance.envelope import Trust
+
+INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
+
+
+@dataclass(frozen=True)
+class Verified:
+    report: Report
+    contents: Contents | None = None
+    snapshot: Snapshot | None = None
+    """The bytes that were checked. Like `contents`, it is absent after a failure."""
+
+    def as_loaded(self) -> Loaded | None:
+        if not (self.report.bundle and self.contents and self.snapshot):
+            return None
+        return Loaded(self.report.bundle, self.snapshot, True, [], self.contents.manifest, None, self.contents.fields)
+
+
+@contextmanager
+def verified(
+    command: str,
+    path: Path,
+    trust: Trust,
+    request: Request,
+    *,
+    unaudited: str | None = None,
+    strict: bool = False,
+    scratch: Path | None = None,
+) -> Iterator[Verified]:
+    """Verify `path`. `unaudited` is the reason to leave out the content checks; large contents wait in `scratch`."""
+    with closing(Store(scratch)) as store:
+        keeping = request.store_plain or not unaudited
+        delivery = check_delivery(path, trust, replace(request, store=store if keeping else None))
+        contents = delivery.contents
+        snapshot = Snapshot(contents.listing, store) if contents else None
+        if contents and snapshot:
+            content = (
+                not_audited(unaudited)
+                if unaudited
+                else audit(snapshot, contents.manifest, contents.fields, request.limits)
+            )
+        else:
+            content = not_audited("it needs the signature and the tree to hold")
+        report = conclude(
+            command,
+            delivery.info,
+            delivery.checks + content.checks,
+            delivery.findings + content.findings,
+            strict=strict,
+            caveat=content.caveat,
+            signers=delivery.signers,
+            derived=content.derived,
+            attested=_attested(contents) if contents and delivery.signers else None,
+        )
+        yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
+
+
+def _attested(contents: Contents) -> dict[str, str]:
+    """What the signer says, and no bytes can show."""
+    manifest, source, rights = contents.manifest, contents.manifest.source, contents.manifest.rights
+    terms = [*(rights.uses or ())] if rights else []
+    if rights and rights.exclusive is not None:
+        terms.append("exclusive" if rights.exclusive else "not exclusive")
+    claims = {
+        "producer": manifest.producer,
+        "version": manifest.version,
+        "signed_at": contents.signed_at,
+        "source": ", ".join(filter(None, (source.name, source.commit, source.visibility))),
+        "license": source.license,
+        "rights": ", ".join(terms),
+        "review_policy": manifest.review_policy,
+        "contamination": manifest.contamination,
+    }
+    return {name: claim for name, claim in claims.items() if claim}
