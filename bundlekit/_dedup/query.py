@@ -1,90 +1,92 @@
-"""The side that is held in memory: every file that is being looked for."""
+"""The side that is held in memory: everything that is being looked for."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
+from blake3 import blake3
 
-from bundlekit._core.limits import MIB
-from bundlekit._core.listing import Entry
-from bundlekit._core.overlap import MatchRole
-from bundlekit._core.progress import Meter
-from bundlekit._core.snapshot import Snapshot
-from bundlekit._dedup.rules import MIN_FINGERPRINTS, hits_needed, is_tiny
+from bundlekit._dedup.rules import FEWEST, Channel, hits_needed
+from bundlekit._dedup.sketch import NO_HASHES, Probe, Sketch
 from bundlekit._fingerprint.postings import Postings, build_postings
 from bundlekit._fingerprint.reference import Hashes
-from bundlekit._fingerprint.scoring import fingerprint
-from bundlekit._fingerprint.text import HEAD_SIZE, as_utf8, is_binary
-
-MAX_TEXT_SIZE = 64 * MIB
-_NONE: Hashes = np.empty(0, np.uint64)
-
-
-class Subject(msgspec.Struct, frozen=True):
-    """A bundle or folder that is being checked. `label` tells it from others, and is None if it is alone."""
-
-    label: str | None
-    snapshot: Snapshot
-    role_of: Callable[[str], MatchRole]
-
-    def entries(self, folder: str = "") -> list[Entry]:
-        """Git's own files are left out, as they are from a corpus: every clone has the same sample hooks."""
-        return [entry for entry in self.snapshot.under(folder) if "/.git/" not in f"/{entry.path}"]
-
-    def shown(self, path: str) -> str:
-        return f"{self.label}/{path}".rstrip("/") if self.label else path
 
 
 class Target(msgspec.Struct):
-    """One content, and the files that have it. Without fingerprints, only an exact copy can be found."""
+    """One distinct thing looked for on one channel, and the probes that ask for it.
 
-    files: list[tuple[Subject, Entry]]
-    fingerprints: int
-    is_text: bool
+    Exact copies are sighted on the `words` channel, where `values` may be empty. A tiny probe has no target.
+    """
 
-    def text(self) -> bytes:
-        subject, entry = self.files[0]
-        return as_utf8(subject.snapshot.read(entry.path))
+    channel: Channel
+    values: Hashes
+    probes: list[tuple[Sketch, Probe]]
 
 
 class Query(msgspec.Struct, frozen=True):
     """All that a worker needs: no paths and no text.
 
-    `by_digest` maps the BLAKE3 of every file to its target, or to None for a tiny file, which only helps to
-    recognise a folder. `target_sizes` are the sizes of the targets.
+    `postings` has the `words` and `blind` targets, which an index can answer too, and `small` the rest.
+    `by_digest` maps the BLAKE3 of every file to its targets: none for a tiny one, which only helps to recognise a
+    folder. `by_any_digest` adds the other digests that a table of hashes may hold, and `prefixes` are their first 8
+    bytes, sorted. `target_sizes` are the sizes at which an exact copy is looked for.
     """
 
     postings: Postings
-    by_digest: dict[bytes, int | None]
+    small: Postings
+    blind: bool
+    by_digest: dict[bytes, tuple[int, ...]]
+    by_any_digest: dict[bytes, tuple[int, ...]]
+    prefixes: Hashes
     target_sizes: frozenset[int]
 
 
-def build_query(files: Iterable[tuple[Subject, Entry]], meter: Meter) -> tuple[Query, list[Target]]:
-    targets: list[Target] = []
-    values: list[Hashes] = []
-    by_digest: dict[bytes, int | None] = {}
-    for subject, entry in files:
-        digest = entry.blake3 or b""
-        if digest not in by_digest:
-            by_digest[digest] = None
-            if sketch := _sketch(subject.snapshot, entry):
-                by_digest[digest] = len(targets)
-                values.append(sketch[0])
-                targets.append(Target([], len(sketch[0]), sketch[1]))
-        if (index := by_digest[digest]) is not None:
-            targets[index].files.append((subject, entry))
-        meter.advance(entry.size)
-    postings = build_postings(values, [hits_needed(target.fingerprints) for target in targets])
-    return Query(postings, by_digest, frozenset(target.files[0][1].size for target in targets)), targets
+def build_query(sketches: list[Sketch], *, renamed: bool, exact_only: bool = False) -> tuple[Query, list[Target]]:
+    distinct: dict[tuple[Channel, bytes | None, bytes], Target] = {}
+    for sketch in sketches:
+        for probe in sketch.probes:
+            for channel, values in _channels(probe, renamed=renamed, exact_only=exact_only):
+                content = probe.digests.blake3 if probe.digests and channel == "words" else None
+                key = channel, content, blake3(values.tobytes()).digest()
+                distinct.setdefault(key, Target(channel, values, [])).probes.append((sketch, probe))
+    targets = list(distinct.values())
+    exact = [(number, target.probes[0][1]) for number, target in enumerate(targets) if target.channel == "words"]
+    by_any_digest = _by_any_digest(exact)
+    contents = (probe.digests.blake3 for sketch in sketches for probe in sketch.probes if probe.digests)
+    query = Query(
+        postings=_postings(targets, "words", "blind"),
+        small=_postings(targets, "small"),
+        blind=any(target.channel == "blind" for target in targets),
+        by_digest={digest: by_any_digest.get(digest, ()) for digest in contents},
+        by_any_digest=by_any_digest,
+        prefixes=np.sort(np.frombuffer(b"".join(digest[:8] for digest in by_any_digest), "<u8")),
+        target_sizes=frozenset(probe.size for _, probe in exact if probe.digests),
+    )
+    return query, targets
 
 
-def _sketch(snapshot: Snapshot, entry: Entry) -> tuple[Hashes, bool] | None:
-    """The fingerprints to look for, and whether the file is text. None for a tiny file."""
-    with snapshot.open(entry.path) as file:
-        content = file.read(MAX_TEXT_SIZE if entry.size <= MAX_TEXT_SIZE else HEAD_SIZE)
-    if is_binary(content):
-        return None if is_tiny(content, 0) else (_NONE, False)
-    if entry.size > MAX_TEXT_SIZE:
-        return _NONE, True
-    values, words = fingerprint(as_utf8(content))
-    return None if is_tiny(content, words) else (values if len(values) >= MIN_FINGERPRINTS else _NONE, True)
+def _channels(probe: Probe, *, renamed: bool, exact_only: bool) -> Iterator[tuple[Channel, Hashes]]:
+    if probe.apart == "tiny":
+        return
+    if not exact_only and len(probe.fingerprints) >= FEWEST["words"]:
+        yield "words", probe.fingerprints
+    elif probe.digests:
+        yield "words", NO_HASHES
+    if not exact_only and len(probe.shingles) >= FEWEST["small"]:
+        yield "small", probe.shingles
+    if renamed and not exact_only and len(probe.blind) >= FEWEST["blind"]:
+        yield "blind", probe.blind
+
+
+def _by_any_digest(probes: list[tuple[int, Probe]]) -> dict[bytes, tuple[int, ...]]:
+    targets: defaultdict[bytes, list[int]] = defaultdict(list)
+    for number, probe in probes:
+        for digest in msgspec.structs.astuple(probe.digests) if probe.digests else ():
+            targets[digest].append(number)
+    return {digest: tuple(numbers) for digest, numbers in targets.items() if digest}
+
+
+def _postings(targets: list[Target], *channels: Channel) -> Postings:
+    values = [target.values if target.channel in channels else NO_HASHES for target in targets]
+    return build_postings(values, [hits_needed(len(target.values), target.channel) for target in targets])

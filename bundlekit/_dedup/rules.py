@@ -1,13 +1,25 @@
-"""How much in common makes a match, and how grave a match is."""
+"""How much in common makes a match, on each channel."""
 
-from bundlekit._core.findings import Severity
-from bundlekit._core.overlap import Kind, MatchRole
-from bundlekit._fingerprint.scheme import SURE_RUN
+from typing import Literal
+
+from bundlekit._core.overlap import Kind
+from bundlekit._fingerprint.scheme import SURE_RUN, WINDOW
+
+Channel = Literal["words", "small", "blind"]
 
 MIN_FINGERPRINTS = 6
 PARTIAL_HITS = 12
+MIN_SHINGLES = WINDOW
+SMALL_PERCENT = 90
+MIN_BLIND_FINGERPRINTS = 8
+BLIND_PERCENT = 50
+NEAR_PERCENT = 50
 DOCUMENTS_KEPT = 5
 TINY_SIZE = 512
+
+FEWEST: dict[Channel, int] = {"words": MIN_FINGERPRINTS, "small": MIN_SHINGLES, "blind": MIN_BLIND_FINGERPRINTS}
+"""With fewer values than these, a text is not looked for on the channel. They are also the fewest hits."""
+_PERCENT: dict[Channel, int] = {"words": NEAR_PERCENT, "small": SMALL_PERCENT, "blind": BLIND_PERCENT}
 
 
 def is_tiny(content: bytes, words: int) -> bool:
@@ -15,17 +27,15 @@ def is_tiny(content: bytes, words: int) -> bool:
     return words < SURE_RUN and len(content.strip()) < TINY_SIZE
 
 
-def hits_needed(fingerprints: int) -> int:
-    return min(PARTIAL_HITS, _hits_for_near(fingerprints))
+def hits_needed(values: int, channel: Channel = "words") -> int:
+    """Only words give a partial match: a stretch of the same shape says nothing."""
+    near = _hits_for_near(values, channel)
+    return min(PARTIAL_HITS, near) if channel == "words" else near
 
 
-def kind_of(hits: int, fingerprints: int) -> Kind:
-    return "near" if hits >= _hits_for_near(fingerprints) else "partial"
+def kind_of(hits: int, values: int, channel: Channel = "words") -> Kind:
+    return "near" if hits >= _hits_for_near(values, channel) else "partial"
 
 
-def severity_of(kind: Kind, role: MatchRole) -> Severity:
-    return "error" if kind != "partial" or role in ("instruction", "solution", "tests") else "warning"
-
-
-def _hits_for_near(fingerprints: int) -> int:
-    return max(MIN_FINGERPRINTS, (fingerprints + 1) // 2)
+def _hits_for_near(values: int, channel: Channel) -> int:
+    return max(FEWEST[channel], (values * _PERCENT[channel] + 99) // 100)

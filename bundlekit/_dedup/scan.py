@@ -2,6 +2,8 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
@@ -16,14 +18,15 @@ from bundlekit._dedup.query import Query
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._fingerprint.postings import Numbers
 from bundlekit._fingerprint.reference import Indexes
-from bundlekit._fingerprint.scoring import fingerprint, new_scorer
+from bundlekit._fingerprint.scoring import Sought, blind_fingerprint, fingerprint, new_scorer
 
 
 class Sighting(msgspec.Struct, frozen=True):
     """A document that matches a target.
 
-    `shared` has the places, in the query's postings, of all its fingerprints that are there. An exact copy has none,
-    and more hits than any other.
+    `shared` has the places, in the query's postings, of all its fingerprints that are there, blind ones
+    included. A small target lies in other postings, so it says nothing of those. An exact copy has no `shared`, and
+    more hits than any other.
     """
 
     origin: Origin
@@ -56,6 +59,12 @@ class Sightings(msgspec.Struct):
             del best[twin : twin + 1]
             best.insert(place, sighting)
 
+    def add_exact(self, targets: Iterable[int], origin: Callable[[], Origin]) -> None:
+        for target in targets:
+            self.exact[target] += 1
+            if self.exact[target] <= DOCUMENTS_KEPT:
+                self.add(target, Sighting(origin()))
+
 
 class ShardResult(msgspec.Struct, frozen=True):
     ledger: Ledger
@@ -64,18 +73,23 @@ class ShardResult(msgspec.Struct, frozen=True):
 
 def scan(query: Query, shard: Shard, reading: Reading, advance: Advance = lambda _: None) -> ShardResult:
     reader, found = ShardReader(shard, reading, advance), Sightings()
-    scorer = new_scorer(query.postings, DOCUMENTS_KEPT)
+    scorer = new_scorer(Sought(query.postings, query.small, query.blind), DOCUMENTS_KEPT)
     sizes = np.array([*sorted(query.target_sizes), np.iinfo(np.int64).max])
     for batch in reader.batches():
-        ranked, most_words = scorer.score(batch.data, batch.offsets)
-        record_scan(batch, most_words, reading)
+        if batch.digest_size:
+            _add_listed_digests(found, query, batch)
+            continue
         if batch.table:
             _add_exact_rows(found, query, batch, sizes)
-        _add_similar(found, query, batch, ranked)
+        most_words = 0
+        if _needs_words(query, batch):
+            ranked, most_words = scorer.score(batch.data, batch.offsets)
+            _add_similar(found, query, batch, ranked)
+        record_scan(batch, most_words, reading)
     ledger = reader.ledger
     ledger.digests = [(source, digest) for source, digest in ledger.digests if digest in query.by_digest]
     for source, digest in ledger.digests:
-        if (target := query.by_digest[digest]) is not None:
+        for target in query.by_digest[digest]:
             found.exact[target] += 1
             found.add(target, Sighting(Origin(source)))
     counts = scorer.document_counts()
@@ -83,19 +97,35 @@ def scan(query: Query, shard: Shard, reading: Reading, advance: Advance = lambda
     return ShardResult(ledger, found)
 
 
+def _needs_words(query: Query, batch: Batch) -> bool:
+    """A scan for exact copies alone reads words only to learn which fields hold text."""
+    if len(query.postings.values) or len(query.small.values):
+        return True
+    return batch.table is not None and batch.field not in batch.table.text_fields
+
+
+def _add_listed_digests(found: Sightings, query: Query, batch: Batch) -> None:
+    if not len(query.prefixes):
+        return
+    prefixes = batch.digest_prefixes()
+    nearest = query.prefixes.take(query.prefixes.searchsorted(prefixes), mode="clip")
+    for row in np.flatnonzero(nearest == prefixes).tolist():
+        found.add_exact(query.by_any_digest.get(batch.digest(row), ()), partial(batch.origin, row))
+
+
 def _add_exact_rows(found: Sightings, query: Query, batch: Batch, sizes: Indexes) -> None:
     """Only a document as long as some target is hashed."""
     lengths = batch.offsets[1:] - batch.offsets[:-1]
     for document in np.flatnonzero(sizes[sizes.searchsorted(lengths)] == lengths).tolist():
-        if (target := query.by_digest.get(blake3(_text(batch, document)).digest())) is not None:
-            found.exact[target] += 1
-            if found.exact[target] <= DOCUMENTS_KEPT:
-                found.add(target, Sighting(batch.origin(document)))
+        digest = blake3(_text(batch, document)).digest()
+        found.add_exact(query.by_digest.get(digest, ()), partial(batch.origin, document))
 
 
 def _add_similar(found: Sightings, query: Query, batch: Batch, ranked: Indexes) -> None:
     for document, entries in groupby(ranked.tolist(), itemgetter(0)):
-        origin, shared = batch.origin(document), query.postings.find(fingerprint(_text(batch, document))[0])
+        text = _text(batch, document)
+        values = np.union1d(fingerprint(text)[0], blind_fingerprint(text)) if query.blind else fingerprint(text)[0]
+        origin, shared = batch.origin(document), query.postings.find(values)
         for _, target, hits in entries:
             found.add(target, Sighting(origin, hits, shared))
 

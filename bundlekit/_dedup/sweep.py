@@ -2,20 +2,23 @@
 
 import os
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
 
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.workers import parallel_map
-from bundlekit._corpus.model import BAD_ROWS_NAMED, Ledger, Reading, Shard, Table
+from bundlekit._corpus.model import Ledger, Reading, Shard
 from bundlekit._corpus.shards import Corpus, shards_of
 from bundlekit._dedup.query import Query
 from bundlekit._dedup.scan import ShardResult, Sightings, scan
 
 _FEW_THREADS = 2
+_STREAM_THREADS = 4
 _MANY_FILES = 2000
 _SMALL_FILE = 1 << 17
 
@@ -27,18 +30,7 @@ class Sweep(msgspec.Struct):
     sightings: Sightings
 
     def merge(self, shard: Shard, result: ShardResult) -> None:
-        ledger, part = self.ledgers[shard.sources[0].corpus], result.ledger
-        continues = bool(shard.part and shard.part.start and ledger.tables)
-        continues = continues and ledger.tables[-1].source == shard.sources[0]
-        shift = ledger.tables[-1].rows if continues and shard.first_row is None else 0
-        if continues and part.tables:
-            _extend(ledger.tables[-1], part.tables[0], shift)
-        else:
-            ledger.tables += part.tables
-        ledger.unread += part.unread
-        ledger.digests += part.digests
-        ledger.files += part.files
-        ledger.text_size += part.text_size
+        shift = self.ledgers[shard.sources[0].corpus].merge(shard, result.ledger)
         self._merge_sightings(result.sightings, shift)
 
     def _merge_sightings(self, found: Sightings, shift: int) -> None:
@@ -70,6 +62,8 @@ class _Run:
 
     def scan(self, shard: Shard) -> tuple[ShardResult, int]:
         """The result, and the bytes that the meter has not been told of."""
+        if shard.documents:  # How much an iterable holds is not known, so it is no part of the meter's total.
+            return scan(self.query, shard, self.reading), 0
         if os.getpid() != self._process:
             return scan(self.query, shard, self.reading), shard.size
         return scan(self.query, shard, self.reading, self.advance), 0
@@ -79,33 +73,34 @@ _RUNS: dict[int, _Run] = {}
 
 
 def sweep(query: Query, corpora: list[Corpus], reading: Reading, jobs: int, progress: Progress | None) -> Sweep:
-    shards = [shard for corpus in corpora for shard in shards_of(corpus)]
-    size, files = sum(shard.size for shard in shards), sum(len(shard.sources) for shard in shards)
-    jobs = max(1, min(jobs, len(shards)))
+    planned = [None if corpus.stream else list(shards_of(corpus)) for corpus in corpora]
+    on_disk = [shard for shards in planned for shard in shards or ()]
+    size, files = sum(shard.size for shard in on_disk), sum(len(shard.sources) for shard in on_disk)
+    streamed = any(corpus.stream for corpus in corpora)
+    jobs = min(jobs, _STREAM_THREADS) if streamed and not on_disk else jobs if streamed else min(jobs, len(on_disk))
     # Threads start sooner and report progress more finely. But they queue for the GIL to open small files,
     # and the decoders of many would add up in one process's memory.
-    processes = jobs > _FEW_THREADS or (files > _MANY_FILES and size < files * _SMALL_FILE)
+    processes = bool(on_disk) and (jobs > _FEW_THREADS or (files > _MANY_FILES and size < files * _SMALL_FILE))
+    shards = chain.from_iterable(shards or shards_of(corpus) for corpus, shards in zip(corpora, planned, strict=True))
     run, merged = _Run(query, reading, Meter(progress, "Scanning", size)), Sweep(defaultdict(Ledger), Sightings())
     _RUNS[id(run)] = run
     try:
-        results = parallel_map(partial(_scan_in_run, id(run)), shards, jobs, processes=processes)
-        for shard, (result, unmetered) in zip(shards, results, strict=True):
-            merged.merge(shard, result)
+        started: deque[Shard] = deque()
+        work = partial(_scan_in_run, id(run))
+        for result, unmetered in parallel_map(work, _noted(shards, started), max(1, jobs), processes=processes):
+            merged.merge(started.popleft(), result)
             run.advance(unmetered)
     finally:
         del _RUNS[id(run)]
     return merged
 
 
+def _noted(shards: Iterable[Shard], started: deque[Shard]) -> Iterator[Shard]:
+    """Only the shards in flight are held, since those of an iterable carry their text."""
+    for shard in shards:
+        started.append(shard)
+        yield shard
+
+
 def _scan_in_run(key: int, shard: Shard) -> tuple[ShardResult, int]:
     return _RUNS[key].scan(shard)
-
-
-def _extend(table: Table, part: Table, shift: int) -> None:
-    table.rows += part.rows
-    table.names |= part.names
-    table.text_fields |= part.text_fields
-    table.bad_rows += part.bad_rows
-    table.first_bad_rows = [*table.first_bad_rows, *(row + shift for row in part.first_bad_rows)][:BAD_ROWS_NAMED]
-    for name, size in part.sizes.items():
-        table.sizes[name] = table.sizes.get(name, 0) + size

@@ -1,10 +1,14 @@
 from typing_extensions import Buffer
 
-def fingerprint(text: Buffer, widest: int = 2, /) -> tuple[bytes, int]:
+def fingerprint(text: Buffer, widest: int = 2, channel: int = 0, /) -> tuple[bytes, int]:
     """The fingerprints as uint64, in order and with repeats, and the number of words.
 
     `widest` lets tests reach each path that the processor has: 0 is the plain one, 1 AVX2 and 2 AVX-512.
+    `channel` is 0 for the word fingerprints, 1 for every shingle and 2 for the blind fingerprints.
     """
+
+def fingerprint_batch(data: Buffer, offsets: Buffer, channel: int, /) -> tuple[bytes, bytes]:
+    """Each document's distinct values in order, and where each one's start, as uint64. `offsets` are int64."""
 
 def locate(text: Buffer, /) -> bytes:
     """uint64 triples of fingerprint, first line and last line, in order."""
@@ -15,8 +19,11 @@ def new_table(values: Buffer, group_of: Buffer, group_starts: Buffer, members: B
 def new_scorer(table: object, keep: int, /) -> object:
     """The state of one scan, for one thread."""
 
-def score(scorer: object, data: Buffer, offsets: Buffer, /) -> tuple[bytes, int]:
-    """uint64 triples of document, target and hits, and the most words in a document. `offsets` are int64."""
+def score(scorer: object, small: object, blind: bool, data: Buffer, offsets: Buffer, /) -> tuple[bytes, bytes, int]:
+    """For each scorer, uint64 triples of document, target and hits; and the most words in a document.
+
+    `scorer` is shown the fingerprints, the blind ones too if asked, and `small` every shingle.
+    """
 
 def document_counts(scorer: object, /) -> bytes:
     """For each target, as uint64, how many documents had enough hits."""

@@ -52,7 +52,7 @@ AVX512 size_t hash_words_avx512(const uint8_t *folded, const uint32_t *edges, si
     return count;
 }
 
-/* From `count` words, which it overwrites, to their fingerprints. */
+/* From `count` words to their fingerprints. It leaves the shingles in `words`. */
 AVX512 size_t pick_avx512(uint64_t *words, size_t count, uint64_t *hashes) {
     for (size_t i = 0; i < count; i += 8) {
         __m512i shifted = _mm512_mullo_epi64(_mm512_loadu_si512(words + i), ALL(SHINGLE_BASE));

@@ -2,7 +2,7 @@
 
 #include <Python.h>
 
-#include "locate.h"
+#include "blind.h"
 
 static PyObject *take_bytes(Vector *vector) {
     PyObject *result = vector->failed
@@ -15,20 +15,88 @@ static PyObject *take_bytes(Vector *vector) {
 
 static void collect(void *context, uint64_t *values, size_t count) { append(context, values, count); }
 
+enum { WORDS, SHINGLES, BLIND };
+
+/* Appends a text's values on one channel, and returns its number of words. */
+static size_t gather(Scratch *scratch, const uint8_t *text, size_t size, int channel, int widest, Vector *values) {
+    if (channel == BLIND) {
+        values->failed |= !winnow_blind(scratch, text, size, collect, values);
+        return 0;
+    }
+    Outlet outlet = {collect, channel == WORDS ? values : NULL, channel == WORDS ? NULL : values};
+    return winnow(scratch, text, size, outlet, widest);
+}
+
 static PyObject *fingerprint(PyObject *module, PyObject *arguments) {
     Py_buffer text;
-    int widest = WITH_AVX512;
-    if (!PyArg_ParseTuple(arguments, "y*|i", &text, &widest)) return NULL;
+    int widest = WITH_AVX512, channel = WORDS;
+    if (!PyArg_ParseTuple(arguments, "y*|ii", &text, &widest, &channel)) return NULL;
     Vector values = {0};
     size_t words = 0;
     Py_BEGIN_ALLOW_THREADS
     Scratch *scratch = malloc(sizeof *scratch);
-    if (scratch) words = winnow(scratch, text.buf, (size_t)text.len, collect, &values, widest);
+    if (scratch) words = gather(scratch, text.buf, (size_t)text.len, channel, widest, &values);
     else values.failed = 1;
     free(scratch);
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&text);
     return Py_BuildValue("Nn", take_bytes(&values), (Py_ssize_t)words);
+}
+
+/* How many documents `bounds` marks out in `data`, or -1 with an error set. */
+static Py_ssize_t count_documents(const Py_buffer *data, const Py_buffer *bounds) {
+    const int64_t *offsets = bounds->buf;
+    Py_ssize_t count = bounds->len / 8 - 1;
+    int sound = count >= 0 && offsets[0] >= 0 && offsets[count] <= data->len;
+    for (Py_ssize_t i = 0; i < count; i++) sound &= offsets[i] <= offsets[i + 1];
+    if (!sound) PyErr_SetString(PyExc_ValueError, "offsets outside the data");
+    return sound ? count : -1;
+}
+
+static size_t mask_for(size_t least, size_t size) {
+    while (size < least) size *= 2;
+    return size - 1;
+}
+
+/* Keeps the first of each value from `first` on. */
+static void drop_repeats(Vector *values, size_t first) {
+    if (values->count - first < 2) return;
+    size_t mask = mask_for(2 * (values->count - first), 16), kept = first;
+    size_t *slots = calloc(mask + 1, sizeof *slots); /* 1 + an index into `values`, or 0 */
+    values->failed |= !slots;
+    for (size_t i = first; slots && i < values->count; i++) {
+        uint64_t value = values->items[i];
+        size_t slot = value >> 8 & mask;
+        while (slots[slot] && values->items[slots[slot] - 1] != value) slot = (slot + 1) & mask;
+        if (!slots[slot]) values->items[kept] = value, slots[slot] = ++kept;
+    }
+    values->count = kept;
+    free(slots);
+}
+
+static PyObject *fingerprint_batch(PyObject *module, PyObject *arguments) {
+    Py_buffer data, bounds;
+    int channel;
+    if (!PyArg_ParseTuple(arguments, "y*y*i", &data, &bounds, &channel)) return NULL;
+    const int64_t *offsets = bounds.buf;
+    Py_ssize_t count = count_documents(&data, &bounds);
+    Vector values = {0}, starts = {0};
+    Py_BEGIN_ALLOW_THREADS
+    Scratch *scratch = malloc(sizeof *scratch);
+    values.failed = !scratch;
+    for (Py_ssize_t i = 0; i <= count && !values.failed; i++) {
+        uint64_t first = values.count;
+        append(&starts, &first, 1);
+        if (i == count) break;
+        const uint8_t *text = (const uint8_t *)data.buf + offsets[i];
+        gather(scratch, text, (size_t)(offsets[i + 1] - offsets[i]), channel, WITH_AVX512, &values);
+        drop_repeats(&values, (size_t)first);
+    }
+    free(scratch);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&bounds);
+    return count < 0 ? NULL : Py_BuildValue("NN", take_bytes(&values), take_bytes(&starts));
 }
 
 static PyObject *locate(PyObject *module, PyObject *arguments) {
@@ -55,12 +123,6 @@ static void *take_copy(Py_buffer *buffer, int *failed) {
     if (copy && buffer->len) memcpy(copy, buffer->buf, (size_t)buffer->len);
     PyBuffer_Release(buffer);
     return copy;
-}
-
-static size_t mask_for(size_t least) {
-    size_t size = 1024;
-    while (size < least) size *= 2;
-    return size - 1;
 }
 
 static void free_table(Table *table) {
@@ -91,8 +153,8 @@ static PyObject *new_table(PyObject *module, PyObject *arguments) {
     table->value_count = (size_t)values.len / 8;
     table->group_count = (size_t)starts.len / 4 - 1;
     table->target_count = (size_t)needed.len / 4;
-    table->filter_mask = mask_for(table->value_count / 4);
-    table->slot_mask = mask_for(table->value_count * 2);
+    table->filter_mask = mask_for(table->value_count / 4, 1024);
+    table->slot_mask = mask_for(table->value_count * 2, 1024);
     table->values = take_copy(&values, &failed);
     table->group_of = take_copy(&group_of, &failed);
     table->group_starts = take_copy(&starts, &failed);
@@ -145,28 +207,35 @@ static PyObject *new_scorer(PyObject *module, PyObject *arguments) {
     return capsule;
 }
 
+/* Scores one document on every channel, and returns its number of words. */
+static size_t score_text(Scorer *scorer, Scorer *small, int blind, const uint8_t *text, size_t size, uint64_t document) {
+    Outlet outlet = {probe, scorer, small->table->value_count ? small : NULL};
+    size_t words = winnow(&scorer->scratch, text, size, outlet, WITH_AVX512);
+    if (blind) scorer->ranked.failed |= !winnow_blind(&scorer->scratch, text, size, probe, scorer);
+    if (scorer->hit_count) score_document(scorer, document);
+    if (small->hit_count) score_document(small, document);
+    return words;
+}
+
 static PyObject *score(PyObject *module, PyObject *arguments) {
-    PyObject *capsule, *result = NULL;
+    PyObject *capsule, *small_capsule, *result = NULL;
     Py_buffer data, bounds;
-    if (!PyArg_ParseTuple(arguments, "Oy*y*", &capsule, &data, &bounds)) return NULL;
+    int blind;
+    if (!PyArg_ParseTuple(arguments, "OOpy*y*", &capsule, &small_capsule, &blind, &data, &bounds)) return NULL;
     Scorer *scorer = PyCapsule_GetPointer(capsule, "scorer");
+    Scorer *small = scorer ? PyCapsule_GetPointer(small_capsule, "scorer") : NULL;
     const int64_t *offsets = bounds.buf;
-    Py_ssize_t count = bounds.len / 8 - 1;
-    int sound = count >= 0 && offsets[0] >= 0 && offsets[count] <= data.len;
-    for (Py_ssize_t i = 0; i < count; i++) sound &= offsets[i] <= offsets[i + 1];
-    if (scorer && !sound) PyErr_SetString(PyExc_ValueError, "offsets outside the data");
-    if (scorer && sound) {
+    Py_ssize_t count = small ? count_documents(&data, &bounds) : -1;
+    if (count >= 0) {
         size_t most_words = 0;
         Py_BEGIN_ALLOW_THREADS
         for (Py_ssize_t i = 0; i < count; i++) {
             const uint8_t *text = (const uint8_t *)data.buf + offsets[i];
-            size_t size = (size_t)(offsets[i + 1] - offsets[i]);
-            size_t words = winnow(&scorer->scratch, text, size, probe, scorer, WITH_AVX512);
+            size_t words = score_text(scorer, small, blind, text, (size_t)(offsets[i + 1] - offsets[i]), (uint64_t)i);
             if (words > most_words) most_words = words;
-            if (scorer->hit_count) score_document(scorer, (uint64_t)i);
         }
         Py_END_ALLOW_THREADS
-        result = Py_BuildValue("Nn", take_bytes(&scorer->ranked), (Py_ssize_t)most_words);
+        result = Py_BuildValue("NNn", take_bytes(&scorer->ranked), take_bytes(&small->ranked), (Py_ssize_t)most_words);
     }
     PyBuffer_Release(&data);
     PyBuffer_Release(&bounds);
@@ -182,6 +251,7 @@ static PyObject *document_counts(PyObject *module, PyObject *capsule) {
 
 static PyMethodDef functions[] = {
     {"fingerprint", fingerprint, METH_VARARGS, NULL},
+    {"fingerprint_batch", fingerprint_batch, METH_VARARGS, NULL},
     {"locate", locate, METH_VARARGS, NULL},
     {"new_table", new_table, METH_VARARGS, NULL},
     {"new_scorer", new_scorer, METH_VARARGS, NULL},
@@ -192,4 +262,7 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__kernel(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__kernel(void) {
+    prepare_blind();
+    return PyModuleDef_Init(&definition);
+}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bundlekit._fingerprint.reference import Hashes
+from bundlekit._fingerprint.reference import Hashes, stirred
 from bundlekit._fingerprint.scheme import WORD_MULTIPLIERS
 
 Numbers = NDArray[np.uint32]
@@ -75,6 +75,5 @@ def _scattered(count: int) -> Hashes:
     """Numbers so unrelated that a sum of some of them tells which they were."""
     numbers = np.arange(1, count + 1, dtype=np.uint64)
     for multiplier in WORD_MULTIPLIERS:
-        numbers *= np.uint64(multiplier)
-        numbers ^= numbers >> np.uint64(32)
+        numbers = stirred(numbers, multiplier)
     return numbers

@@ -38,13 +38,17 @@ class Located(NamedTuple):
 def fingerprint(text: bytes) -> tuple[Hashes, int]:
     """The sorted, distinct fingerprints of `text`, and its number of words."""
     words, _ = _words(fold(text))
-    return np.unique(_window_minima(_shingles(words))), len(words)
+    return np.unique(window_minima(rolled(words))), len(words)
+
+
+def all_shingles(text: bytes) -> Hashes:
+    return np.unique(rolled(_words(fold(text))[0]))
 
 
 def locate(text: bytes) -> Located:
     folded = fold(text)
     words, starts = _words(folded)
-    shingles = _shingles(words)
+    shingles = rolled(words)
     if not len(shingles):
         return Located(shingles, starts[:0], starts[:0])
     windows = np.lib.stride_tricks.sliding_window_view(shingles, min(scheme.WINDOW, len(shingles)))
@@ -100,20 +104,25 @@ def _words(folded: bytes) -> tuple[Hashes, Indexes]:
     parts = head, tail, np.minimum(lengths, scheme.MAX_WORD_LENGTH).astype(np.uint64)
     hashes = np.zeros(len(starts), np.uint64)
     for part, multiplier in zip(parts, scheme.WORD_MULTIPLIERS, strict=True):
-        hashes = (hashes + part) * np.uint64(multiplier)
-        hashes ^= hashes >> np.uint64(32)
+        hashes = stirred(hashes + part, multiplier)
     return hashes, starts - 8
 
 
-def _shingles(words: Hashes) -> Hashes:
-    count = max(0, len(words) - scheme.SHINGLE + 1)
+def stirred(values: Hashes, multiplier: int) -> Hashes:
+    values = values * np.uint64(multiplier)
+    return values ^ values >> np.uint64(32)
+
+
+def rolled(words: Hashes, length: int = scheme.SHINGLE) -> Hashes:
+    """The hash of each shingle."""
+    count = max(0, len(words) - length + 1)
     hashes = np.zeros(count, np.uint64)
-    for offset in range(scheme.SHINGLE):
+    for offset in range(length):
         hashes = hashes * np.uint64(scheme.SHINGLE_BASE) + words[offset : offset + count]
     return hashes
 
 
-def _window_minima(shingles: Hashes) -> Hashes:
+def window_minima(shingles: Hashes) -> Hashes:
     width = min(scheme.WINDOW, len(shingles))
     count = len(shingles) - width + 1
     minima = shingles[:count]

@@ -1,4 +1,4 @@
-"""The constants of formats/fingerprints-1.md. Stored files depend on every one, and fold.h and winnow.h repeat them."""
+"""The constants of formats/fingerprints-1.md. Stored files depend on every one, and the C headers repeat them."""
 
 SCHEME = "bundlekit-fingerprints/1"
 
@@ -22,3 +22,42 @@ PUNCTUATION = (
 IDEOGRAPHS = ((0x2E80, 0x2FFF), (0x3100, 0xA4CF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF))
 UNSPACED_LETTERS = ((0x0E00, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0xFF66, 0xFF9F))
 UNSPACED_STRIDE = 3
+
+BLIND_SHINGLE = 32
+KEYWORDS = (
+    *(
+        "import",
+        "if",
+        "else",
+        "elif",
+        "for",
+        "while",
+        "return",
+        "break",
+        "continue",
+        "try",
+        "except",
+        "catch",
+        "finally",
+    ),
+    *(
+        "raise",
+        "throw",
+        "def",
+        "function",
+        "class",
+        "lambda",
+        "yield",
+        "await",
+        "switch",
+        "in",
+        "is",
+        "not",
+        "and",
+        "or",
+    ),
+)
+LOGIC_MARKS = b".=<>!&*/%?@"
+MIN_LOGIC_KINDS = 2
+OPENERS = b"({="
+MIN_OPENERS = 3

@@ -7,8 +7,24 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bundlekit._fingerprint import backend, reference
+from bundlekit._fingerprint import blind as blind_reference
 from bundlekit._fingerprint.postings import Postings, run_starts
 from bundlekit._fingerprint.reference import Hashes, Indexes, Located
+
+
+_WORDS, _SHINGLES, _BLIND = range(3)
+_WIDEST = 2
+
+
+class Sought(NamedTuple):
+    """What a scan probes. Both postings number the targets alike, and a target is in one of them at most.
+
+    `postings` meet a document's fingerprints, and its blind ones if `blind`. `small` meets all its shingles.
+    """
+
+    postings: Postings
+    small: Postings
+    blind: bool
 
 
 class Scores(NamedTuple):
@@ -32,9 +48,35 @@ def fingerprint(text: bytes | memoryview) -> tuple[Hashes, int]:
     """The sorted, distinct fingerprints of `text`, and its number of words."""
     if backend.backend_name() != "c":
         return reference.fingerprint(bytes(text))
+    return _from_kernel(text, _WORDS)
+
+
+def all_shingles(text: bytes | memoryview) -> Hashes:
+    """Sorted and distinct. The fingerprints are some of them."""
+    return _from_kernel(text, _SHINGLES)[0] if backend.backend_name() == "c" else reference.all_shingles(bytes(text))
+
+
+def blind_fingerprint(text: bytes | memoryview) -> Hashes:
+    """The sorted, distinct fingerprints of the shape of code, whatever its names, strings and comments."""
+    return _from_kernel(text, _BLIND)[0] if backend.backend_name() == "c" else blind_reference.fingerprint(bytes(text))
+
+
+def fingerprint_batch(data: bytes | memoryview, offsets: Indexes, *, blind: bool = False) -> tuple[Hashes, Indexes]:
+    """Document `i` has the fingerprints `values[starts[i]:starts[i + 1]]`: distinct, in no stated order."""
+    if backend.backend_name() != "c":
+        texts = (data[start:end] for start, end in pairwise(offsets.tolist()))
+        each = [blind_fingerprint(text) if blind else fingerprint(text)[0] for text in texts]
+        return np.concatenate([np.empty(0, np.uint64), *each]), np.cumsum([0, *map(len, each)], dtype=np.int64)
     from bundlekit._fingerprint import _kernel
 
-    found, words = _kernel.fingerprint(text)
+    values, starts = _kernel.fingerprint_batch(data, offsets.data, _BLIND if blind else _WORDS)
+    return np.frombuffer(values, np.uint64), np.frombuffer(starts, np.int64)
+
+
+def _from_kernel(text: bytes | memoryview, channel: int) -> tuple[Hashes, int]:
+    from bundlekit._fingerprint import _kernel
+
+    found, words = _kernel.fingerprint(text, _WIDEST, channel)
     values = np.sort(np.frombuffer(found, np.uint64))
     return values[run_starts(values)], words
 
@@ -48,53 +90,58 @@ def locate(text: bytes) -> Located:
     return Located(values.astype(np.uint64), first_lines, last_lines)
 
 
-def new_scorer(postings: Postings, keep: int) -> Scorer:
-    return (KernelScorer if backend.backend_name() == "c" else NumpyScorer)(postings, keep)
+def new_scorer(sought: Sought, keep: int) -> Scorer:
+    return (KernelScorer if backend.backend_name() == "c" else NumpyScorer)(sought, keep)
 
 
 class KernelScorer:
-    def __init__(self, postings: Postings, keep: int) -> None:
+    def __init__(self, sought: Sought, keep: int) -> None:
         from bundlekit._fingerprint import _kernel
 
-        self._kernel = _kernel
-        self._state = _kernel.new_scorer(postings.table, keep)
+        self._kernel, self._blind = _kernel, sought.blind
+        self._states = _kernel.new_scorer(sought.postings.table, keep), _kernel.new_scorer(sought.small.table, keep)
 
     def score(self, data: memoryview, offsets: Indexes) -> Scores:
-        ranked, most_words = self._kernel.score(self._state, data, offsets.data)
-        return Scores(np.frombuffer(ranked, np.int64).reshape(-1, 3), most_words)
+        ranked, small, most_words = self._kernel.score(*self._states, self._blind, data, offsets.data)
+        return Scores(np.frombuffer(ranked + small, np.int64).reshape(-1, 3), most_words)
 
     def document_counts(self) -> Indexes:
-        return np.frombuffer(self._kernel.document_counts(self._state), np.int64)
+        counts, small = (np.frombuffer(self._kernel.document_counts(state), np.int64) for state in self._states)
+        return counts + small
 
 
 class NumpyScorer:
-    def __init__(self, postings: Postings, keep: int) -> None:
-        self._postings = postings
-        self._best = np.zeros((len(postings.needed), keep), np.int64)
-        self._documents = np.zeros(len(postings.needed), np.int64)
+    def __init__(self, sought: Sought, keep: int) -> None:
+        self._sought = sought
+        self._best = np.zeros((len(sought.postings.needed), keep), np.int64)
+        self._documents = np.zeros(len(sought.postings.needed), np.int64)
 
     def score(self, data: memoryview, offsets: Indexes) -> Scores:
+        postings, small, blind = self._sought
         ranked, most_words = [np.empty((0, 3), np.int64)], 0
         for document, (start, end) in enumerate(pairwise(offsets.tolist())):
-            values, words = reference.fingerprint(bytes(data[start:end]))
+            text = bytes(data[start:end])
+            values, words = reference.fingerprint(text)
             most_words = max(most_words, words)
-            if len(found := self._postings.find(values)):
-                ranked.append(self._rank(document, self._hits(self._postings.group_of[found].tolist())))
+            ranked += self._rank(
+                document, postings, np.union1d(values, blind_reference.fingerprint(text if blind else b""))
+            )
+            if len(small.values):
+                ranked += self._rank(document, small, reference.all_shingles(text))
         return Scores(np.concatenate(ranked), most_words)
 
     def document_counts(self) -> Indexes:
         return self._documents
 
-    def _hits(self, groups: list[int]) -> Indexes:
-        starts, hits = self._postings.group_starts, np.zeros_like(self._documents)
-        for group, count in Counter(groups).items():
-            hits[self._postings.members[starts[group] : starts[group + 1]]] += count
-        return hits
-
-    def _rank(self, document: int, hits: Indexes) -> Indexes:
-        enough = hits >= self._postings.needed
+    def _rank(self, document: int, postings: Postings, values: Hashes) -> list[Indexes]:
+        if not len(found := postings.find(values)):
+            return []
+        starts, hits = postings.group_starts, np.zeros_like(self._documents)
+        for group, count in Counter(postings.group_of[found].tolist()).items():
+            hits[postings.members[starts[group] : starts[group + 1]]] += count
+        enough = hits >= postings.needed
         self._documents += enough
         targets = np.flatnonzero(enough & (hits > self._best[:, 0]))
         self._best[targets, 0] = hits[targets]
         self._best[targets] = np.sort(self._best[targets])
-        return np.column_stack([np.full(len(targets), document), targets, hits[targets]])
+        return [np.column_stack([np.full(len(targets), document), targets, hits[targets]])]

@@ -23,6 +23,9 @@ typedef struct {
 /* Takes a text's fingerprints a block at a time. They may repeat, and the sink may overwrite them. */
 typedef void (*Sink)(void *context, uint64_t *fingerprints, size_t count);
 
+/* `sink` gets a text's fingerprints with `winnowed`, and all its shingles with `every`. Either may be NULL. */
+typedef struct { Sink sink; void *winnowed, *every; } Outlet;
+
 INLINE uint64_t load_eight(const uint8_t *at) {
     uint64_t value;
     memcpy(&value, at, 8);
@@ -168,7 +171,27 @@ INLINE size_t next_words(Scratch *scratch, const uint8_t **text, const uint8_t *
     return count;
 }
 
-INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int level) {
+/* `words` is spare room. */
+INLINE void offer_shingles(const uint64_t *hashes, size_t count, uint64_t *words, Outlet outlet) {
+    if (!outlet.every) return;
+    for (size_t i = 0; i < count; i++) words[i] = hashes[i] ^ FLIP;
+    outlet.sink(outlet.every, words, count);
+}
+
+/* Overwrites `words`, of which there are enough for a window. */
+INLINE void winnow_block(uint64_t *words, size_t count, uint64_t *hashes, Outlet outlet, int level) {
+    size_t shingles = count - SHINGLE + 1, kept;
+    if (level == WITH_AVX512) {
+        kept = BY_LEVEL(level, pick_avx512(words, count, hashes), 0);
+        if (outlet.every) outlet.sink(outlet.every, words, shingles);
+    } else {
+        offer_shingles(hashes, hash_shingles(words, count, hashes), words, outlet);
+        kept = keep_minima(hashes, shingles, words);
+    }
+    if (outlet.winnowed) outlet.sink(outlet.winnowed, hashes, kept);
+}
+
+INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Outlet outlet, int level) {
     const uint8_t *end = text + size;
     uint64_t *words = scratch->words, *hashes = scratch->hashes;
     size_t total = 0, held = 0, carried = 0;
@@ -178,34 +201,35 @@ INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Si
         if (held >= SURE_RUN) {
             uint64_t last[SURE_RUN - 1];
             memcpy(last, words + held - (SURE_RUN - 1), sizeof last);
-            sink(context, hashes, BY_LEVEL(level, pick_avx512(words, held, hashes),
-                                           keep_minima(hashes, hash_shingles(words, held, hashes), words)));
+            winnow_block(words, held, hashes, outlet, level);
             memcpy(words, last, sizeof last);
             held = SURE_RUN - 1;
         }
     }
     if (total >= SHINGLE && total < SURE_RUN) {
-        for (size_t i = hash_shingles(words, held, hashes); --i;) hashes[0] = lesser(hashes[0], hashes[i]);
+        size_t shingles = hash_shingles(words, held, hashes);
+        offer_shingles(hashes, shingles, words, outlet);
+        for (size_t i = shingles; --i;) hashes[0] = lesser(hashes[0], hashes[i]);
         hashes[0] ^= FLIP;
-        sink(context, hashes, 1);
+        if (outlet.winnowed) outlet.sink(outlet.winnowed, hashes, 1);
     }
     return total;
 }
 
 #ifdef HAVE_AVX2
 __attribute__((target("avx2,bmi,bmi2,popcnt")))
-static size_t winnow_avx2(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int widest) {
+static size_t winnow_avx2(Scratch *scratch, const uint8_t *text, size_t size, Outlet outlet, int widest) {
     if (widest == WITH_AVX512 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
-        return winnow_body(scratch, text, size, sink, context, WITH_AVX512);
-    return winnow_body(scratch, text, size, sink, context, WITH_AVX2);
+        return winnow_body(scratch, text, size, outlet, WITH_AVX512);
+    return winnow_body(scratch, text, size, outlet, WITH_AVX2);
 }
 #endif
 
-/* Hands the fingerprints of a text to `sink`, and returns its number of words. */
-static size_t winnow(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int widest) {
+/* Hands the fingerprints of a text to `outlet`, and returns its number of words. */
+static size_t winnow(Scratch *scratch, const uint8_t *text, size_t size, Outlet outlet, int widest) {
 #ifdef HAVE_AVX2
     if (widest >= WITH_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
-        return winnow_avx2(scratch, text, size, sink, context, widest);
+        return winnow_avx2(scratch, text, size, outlet, widest);
 #endif
-    return winnow_body(scratch, text, size, sink, context, PLAIN);
+    return winnow_body(scratch, text, size, outlet, PLAIN);
 }

@@ -7,7 +7,7 @@ import pytest
 
 from bundlekit._fingerprint.backend import backend_name
 from bundlekit._fingerprint.postings import build_postings
-from bundlekit._fingerprint.scoring import KernelScorer, NumpyScorer, fingerprint
+from bundlekit._fingerprint.scoring import KernelScorer, NumpyScorer, Sought, fingerprint, fingerprint_batch
 
 SCORERS = [NumpyScorer, *[KernelScorer] * (backend_name() == "c")]
 KEEP = 3
@@ -28,7 +28,9 @@ def test_scores_equal_those_of_plain_sets_even_with_headers_that_many_files_shar
         "".join(chance.sample(headers, chance.randrange(3)) + chance.sample(bodies, chance.randrange(3))).encode()
         for _ in range(400)
     ]
-    scorer = scorer_type(pickle.loads(pickle.dumps(build_postings(targets, [12] * len(targets)))), KEEP)
+    needed = [12] * len(targets)
+    sought = Sought(build_postings(targets, needed), build_postings([each[:0] for each in targets], needed), False)
+    scorer = scorer_type(pickle.loads(pickle.dumps(sought)), KEEP)
     ranked, _ = scorer.score(memoryview(b"".join(documents)), np.array([0, *accumulate(map(len, documents))]))
 
     held = [set(fingerprint(document)[0].tolist()) for document in documents]
@@ -43,5 +45,8 @@ def test_scores_equal_those_of_plain_sets_even_with_headers_that_many_files_shar
 @pytest.mark.skipif(backend_name() != "c", reason="the C kernel is not built")
 @pytest.mark.parametrize("offsets", [[0, 4], [-1, 2], [2, 1, 3], []])
 def test_kernel_refuses_offsets_outside_the_data(offsets):
+    nothing = build_postings([], [])
     with pytest.raises(ValueError, match="offsets"):
-        KernelScorer(build_postings([], []), KEEP).score(memoryview(b"abc"), np.array(offsets, np.int64))
+        fingerprint_batch(b"abc", np.array(offsets, np.int64))
+    with pytest.raises(ValueError, match="offsets"):
+        KernelScorer(Sought(nothing, nothing, False), KEEP).score(memoryview(b"abc"), np.array(offsets, np.int64))
