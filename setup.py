@@ -27,7 +27,7 @@ setup(
         ),
         extension("bundlekit._corpus._columns", "bundlekit/_corpus/columns.c", []),
         extension(
-            "bundlekit._container._batch", "bundlekit/_container/batch.c", ["bundlekit/_container/sha256_lanes.h"]
+            "bundlekit._container._batch", "bundlekit/_container/batch.c", sorted(glob("bundlekit/_container/*.h"))
         ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

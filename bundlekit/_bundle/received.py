@@ -83,7 +83,15 @@ class Received:
             )
         # Finder's icon file is the one name that may hold a control character.
         names = {re.sub(r"\r\Z", "?", entry.path) if entry.litter else entry.path for entry in entries}
-        self.findings += name_faults(names.union(folders - parents))
+        names |= folders - parents
+        signed = self.envelope.signed if self.envelope else None
+        # The names of a signed listing have been judged already.
+        if not (
+            signed
+            and len(names) == len(signed.listing) + len(ENVELOPE)
+            and names.issuperset([*signed.listing, *ENVELOPE])
+        ):
+            self.findings += name_faults(names)
         self.findings += link_faults(link_targets(self.entries))
         self.whole = True
 

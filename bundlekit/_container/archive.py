@@ -70,7 +70,7 @@ def archive_members(path: Path, limits: Limits, progress: Progress | None = None
             yield from zip_members(file, meter)
             return
         stream = _Counted(head, file)
-        with closing(read_ahead(_decompressed(head, stream, limits), BATCH_BYTES // CHUNK)) as chunks:
+        with closing(read_ahead(_decompressed(head, stream, limits), 3 * BATCH_BYTES // CHUNK)) as chunks:
             yield from tar_members(_as_tar(_metered(chunks, stream, meter)))
 
 

@@ -6,6 +6,7 @@
 #include <Python.h>
 #include <fcntl.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@ typedef struct {
     Py_ssize_t size;
 } Span;
 
+#include "plain_tar.h"
 #include "sha256_lanes.h"
 
 /* The buffers of a tuple of bytes, which cannot change or go away while the caller holds the tuple. */
@@ -101,63 +103,22 @@ static PyObject *read_each(PyObject *module, PyObject *args) {
     return contents;
 }
 
-#define TAR_BLOCK 512
-
-/* A number as `digits` octal digits and a NUL, or -1. */
-static int64_t octal(const uint8_t *field, int digits) {
-    int64_t value = 0;
-    for (int i = 0; i < digits; i++) {
-        if ((field[i] & ~7) != '0') return -1;
-        value = value << 3 | (field[i] & 7);
-    }
-    return field[digits] ? -1 : value;
-}
-
-static int all_zeros(const uint8_t *bytes, Py_ssize_t size) {
-    uint8_t any = 0;
-    for (Py_ssize_t i = 0; i < size; i++) any |= bytes[i];
-    return !any;
-}
-
-/* The size of the member at `header` if it is a regular file, spelt the usual way and wholly there; else -1. */
-static int64_t plain_file_size(const uint8_t *header, Py_ssize_t room) {
-    if (room < TAR_BLOCK || header[156] != '0' || header[345] || header[155] != ' ') return -1;
-    if (memcmp(header + 257, "ustar\0" "00", 8) && memcmp(header + 257, "ustar  ", 8)) return -1;
-    int64_t sum = 8 * ' ', size = octal(header + 124, 11), padding = -size & (TAR_BLOCK - 1);
-    for (int i = 0; i < TAR_BLOCK; i++) sum += header[i];
-    for (int i = 148; i < 156; i++) sum -= header[i];
-    if (sum != octal(header + 148, 6) || octal(header + 100, 7) < 0) return -1;
-    if (size < 0 || size + padding > room - TAR_BLOCK) return -1;
-    return all_zeros(header + TAR_BLOCK + size, (Py_ssize_t)padding) ? size : -1;
-}
-
-/* The length of a name that needs no tidying: no component is empty, or ends in a dot. Else 0. */
-static Py_ssize_t plain_name_size(const char *name) {
-    Py_ssize_t size = (Py_ssize_t)strnlen(name, 100);
-    for (Py_ssize_t i = 0; i < size; i++) {
-        if ((name[i] == '/' || name[i] == '.') && (i + 1 == size || name[i + 1] == '/')) return 0;
-    }
-    return size;
-}
-
 static PyObject *plain_tar_files(PyObject *module, PyObject *args) {
-    const char *chunk;
+    char *chunk;
     Py_ssize_t chunk_size, offset;
     PyObject *member_type;
     if (!PyArg_ParseTuple(args, "y#nO", &chunk, &chunk_size, &offset, &member_type)) return NULL;
     if (offset < 0 || offset > chunk_size) return PyErr_Format(PyExc_ValueError, "the offset is outside the chunk");
     PyObject *members = PyList_New(0);
     while (members) {
-        const char *header = chunk + offset;
-        Py_ssize_t size = (Py_ssize_t)plain_file_size((const uint8_t *)header, chunk_size - offset);
-        Py_ssize_t name_size = size < 0 ? 0 : plain_name_size(header);
-        if (!name_size) return Py_BuildValue("Nn", members, offset);
-        const char *kind = octal((const uint8_t *)header + 100, 7) & 0100 ? "x" : "f";
-        PyObject *name = PyUnicode_DecodeUTF8(header, name_size, "surrogateescape");
-        PyObject *member = PyObject_CallFunction(member_type, "sNny#", kind, name, size, header + TAR_BLOCK, size);
+        TarFile file;
+        if (!plain_tar_file(chunk + offset, chunk_size - offset, &file)) return Py_BuildValue("Nn", members, offset);
+        PyObject *name = PyUnicode_DecodeUTF8(file.name.data, file.name.size, "surrogateescape");
+        PyObject *member = PyObject_CallFunction(member_type, "sNny#", file.executable ? "x" : "f", name,
+                                                 file.content.size, file.content.data, file.content.size);
         if (!member || PyList_Append(members, member) < 0) Py_CLEAR(members);
         Py_XDECREF(member);
-        offset += TAR_BLOCK + size + (-size & (TAR_BLOCK - 1));
+        offset += file.length;
     }
     return NULL;
 }

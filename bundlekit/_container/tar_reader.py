@@ -55,18 +55,21 @@ class _Bytes:
     def take(self, size: int) -> bytes:
         start = self._offset
         if start + size > len(self._chunk):
-            return b"".join(self.pieces(size))
+            return b"".join(self._views(size))
         self._offset = start + size
         return self._chunk[start : start + size]
 
     def pieces(self, size: int) -> Iterator[bytes]:
+        return (bytes(view) for view in self._views(size))
+
+    def _views(self, size: int) -> Iterator[memoryview]:
         while size:
             if self._offset == len(self._chunk):
                 self._chunk, self._offset = next(self._chunks, b""), 0
                 if not self._chunk:
                     message = "The tar stops before its end marker, as after an interrupted download."
                     raise Refusal(ARCHIVE_TRUNCATED.at("", message))
-            piece = self._chunk[self._offset : self._offset + size]
+            piece = memoryview(self._chunk)[self._offset : self._offset + size]
             self._offset += len(piece)
             size -= len(piece)
             yield piece

@@ -31,6 +31,8 @@ _FAULTS = {
     re.compile(r"(^|/)\.\.(/|$)"): "The path holds `..`.",
     re.compile(r"(^|/)\.?(/|$)"): "The path has an empty or `.` component.",
 }
+_ODD_COMPONENT = re.compile(rb"/\.?\.?/")
+_PLAIN_BYTES = bytes(range(0x20, 0x7F)).replace(b"\\", b"")
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com[1-9]|lpt[1-9])([./]|$)', re.IGNORECASE)
 _MAX_NAME_BYTES = 255
 
@@ -61,16 +63,17 @@ def path_fault(path: str) -> Finding | None:
 
 def name_faults(paths: Collection[str]) -> Iterator[Finding]:
     """Why `paths`, the entries of one tree, cannot be a bundle."""
-    joined = "/" + "/".join(paths) + "/"
+    joined = ("/" + "/".join(paths) + "/").encode(errors="backslashreplace")
     # One look at all the names together clears nearly every tree, at a tenth of the cost.
-    suspect = not joined.isprintable() or any(mark in joined for mark in ("\\", "//", "/./", "/../"))
+    unusual = joined.translate(None, _PLAIN_BYTES).decode()
+    suspect = character_fault(unusual) or _ODD_COMPONENT.search(joined)
     long = (path for path in paths if len(path) >= 2 * MAX_PATH_DEPTH and _is_too_long(path))
     yield from filter(None, map(path_fault, paths if suspect else long))
 
     folders = folders_of(paths)
     for path in sorted(folders.intersection(paths)):
         yield ARCHIVE_UNSAFE_PATH.at(path, "It is no folder, yet other entries lie below it.")
-    if not is_normalized("NFC", joined):
+    if not all(is_normalized("NFC", path) for path in paths if unusual and not path.isascii()):
         for first, second in _twins({*paths, *folders}, lambda path: normalize("NFC", path)):
             yield ARCHIVE_DUPLICATE_ENTRY.at(second, f"The name is there in two Unicode spellings: {first!a} too.")
 

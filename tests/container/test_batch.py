@@ -67,7 +67,8 @@ def test_progress_moves_within_one_large_file(tmp_path):
     assert seen[-1] == 1
 
 
-def test_the_tar_shortcut_reads_what_python_reads(monkeypatch):
+@pytest.mark.parametrize("dialect", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_the_tar_shortcut_reads_what_python_reads(monkeypatch, dialect):
     def read(data):
         try:
             return list(tar_members(iter([data])))
@@ -75,11 +76,13 @@ def test_the_tar_shortcut_reads_what_python_reads(monkeypatch):
             return refusal.finding
 
     names = ["first", "a/b.py", "caf\u00e9", "./x", "a//b", "dot.", "a/../b", "n" * 100, "/root"]
-    good = tar_bytes([Item(name, name.encode() * 9, "fx"[len(name) % 2]) for name in names], tarfile.GNU_FORMAT)
+    good = tar_bytes([Item(name, name.encode() * 9, "fx"[len(name) % 2]) for name in names], dialect)
     chance, samples = random.Random(1), [good]
-    for _ in range(1500):
+    for _ in range(600):
         bent, start = bytearray(good), 1024 * chance.randrange(1, 4)
-        bent[start + chance.choice([*range(160), *range(257, 266), 345, 900])] = chance.choice(b"\0 /.0178x\x80")
+        bent[start + chance.choice([*range(160), *range(257, 266), 345, *range(512, 530), 900])] = chance.choice(
+            b"\0 /.0178x\x80"
+        )
         if chance.random() < 0.8:
             bent[start + 148 : start + 156] = b"%06o\0 " % header_checksum(bytes(bent[start : start + 512]))
         samples.append(bytes(bent))

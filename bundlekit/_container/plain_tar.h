@@ -1,0 +1,71 @@
+/* Recognising the commonest tar member: a regular file, spelt the usual way. tar_reader.py judges all the rest. */
+#define TAR_BLOCK 512
+
+typedef struct {
+    Span name, content;
+    int executable;
+    Py_ssize_t length; /* of the whole member, with its headers and padding */
+} TarFile;
+
+/* A number as `digits` octal digits and a NUL, or -1. */
+static int64_t octal(const uint8_t *field, int digits) {
+    int64_t value = 0;
+    for (int i = 0; i < digits; i++) {
+        if ((field[i] & ~7) != '0') return -1;
+        value = value << 3 | (field[i] & 7);
+    }
+    return field[digits] ? -1 : value;
+}
+
+static int all_zeros(const uint8_t *bytes, Py_ssize_t size) {
+    uint8_t any = 0;
+    for (Py_ssize_t i = 0; i < size; i++) any |= bytes[i];
+    return !any;
+}
+
+static Py_ssize_t padded(Py_ssize_t size) { return size + (-size & (TAR_BLOCK - 1)); }
+
+/* The size of the content after `header`, if the header is sound and of this type, and all is there; else -1. */
+static Py_ssize_t content_size(const uint8_t *header, Py_ssize_t room, char type) {
+    if (room < TAR_BLOCK || header[156] != type || header[345] || header[155] != ' ') return -1;
+    if (memcmp(header + 257, "ustar\0" "00", 8) && memcmp(header + 257, "ustar  ", 8)) return -1;
+    int64_t sum = 8 * ' ', size = octal(header + 124, 11);
+    for (int i = 0; i < TAR_BLOCK; i++) sum += header[i];
+    for (int i = 148; i < 156; i++) sum -= header[i];
+    if (sum != octal(header + 148, 6) || octal(header + 100, 7) < 0) return -1;
+    if (size < 0 || size > room || padded(size) > room - TAR_BLOCK) return -1;
+    return all_zeros(header + TAR_BLOCK + size, padded(size) - size) ? size : -1;
+}
+
+/* Whether a name needs no tidying: no component is empty, or ends in a dot. */
+static int is_plain_name(Span name) {
+    for (Py_ssize_t i = 0; i < name.size; i++) {
+        char next = i + 1 < name.size ? name.data[i + 1] : '/';
+        if (!name.data[i] || ((name.data[i] == '/' || name.data[i] == '.') && next == '/')) return 0;
+    }
+    return name.size > 0;
+}
+
+/* The path, if `records` is nothing but one pax record that gives it. */
+static int only_path_record(char *records, Py_ssize_t size, Span *path) {
+    char start[32];
+    int start_size = snprintf(start, sizeof start, "%zd path=", size);
+    if (size > 4096 || size < start_size + 2 || memcmp(records, start, start_size) || records[size - 1] != '\n') return 0;
+    *path = (Span){records + start_size, size - start_size - 1};
+    return 1;
+}
+
+static int plain_tar_file(char *start, Py_ssize_t room, TarFile *file) {
+    char *header = start;
+    Py_ssize_t size = content_size((uint8_t *)header, room, 'x');
+    if (size >= 0) {
+        if (!only_path_record(header + TAR_BLOCK, size, &file->name)) return 0;
+        header += TAR_BLOCK + padded(size);
+    }
+    if ((size = content_size((uint8_t *)header, room - (header - start), '0')) < 0) return 0;
+    if (header == start) file->name = (Span){header, (Py_ssize_t)strnlen(header, 100)};
+    file->content = (Span){header + TAR_BLOCK, size};
+    file->executable = (octal((uint8_t *)header + 100, 7) & 0100) != 0;
+    file->length = header - start + TAR_BLOCK + padded(size);
+    return is_plain_name(file->name);
+}
