@@ -15,6 +15,7 @@ class Result:
     value: str
     target: str = ""
     met: bool | None = None
+    peer: str = ""
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,20 @@ class Section:
     title: str
     inputs: str
     results: Sequence[Result]
-    figures: Sequence[Figures]
+    figures: Sequence[Figures] = ()
+    peer: str | None = None
+    """The heading of a column for each result's `peer`."""
 
     def markdown(self) -> str:
         outcome = {True: "met", False: "**missed**", None: ""}
-        results = _table(
-            ("Measure", "Result", "Target", ""),
-            ((result.measure, result.value, result.target, outcome[result.met]) for result in self.results),
-        )
-        figures = _table(
-            ("Command", "Input MB", "Wall s", "Wall range", "CPU s", "MB per CPU s", "Peak MB"), map(_row, self.figures)
-        )
-        return f"### {self.title}\n\n{self.inputs}\n\n{results}\n\n{figures}\n"
+        rows = [("Measure", "Result", "Target", "", self.peer or "")]
+        rows += [(each.measure, each.value, each.target, outcome[each.met], each.peer) for each in self.results]
+        header, *body = (row if self.peer else row[:-1] for row in rows)
+        parts = [f"### {self.title}", self.inputs, _table(header, body)]
+        if self.figures:
+            columns = ("Command", "Input MB", "Wall s", "Wall range", "CPU s", "MB per CPU s", "Peak MB")
+            parts.append(_table(columns, map(_row, self.figures)))
+        return "\n\n".join(parts) + "\n"
 
 
 def speedup(ours: Figures, peer: Figures, clock: Literal["wall", "cpu"], at_least: float | None = None) -> Result:

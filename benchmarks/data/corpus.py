@@ -1,7 +1,9 @@
 """One set of real text files, as a source folder, as Parquet shards and as `.jsonl.zst` shards."""
 
+import codecs
 import json
 import random
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +41,7 @@ class Corpus:
     def rows(self) -> Iterator[dict[str, str]]:
         for package in unpack_all(self.packages):
             for path in files_under(package):
-                if text := _text_of(path):
+                if text := text_of(path):
                     yield {"id": path.relative_to(cache_root() / "packages").as_posix(), "text": text}
 
     def _write_files(self, folder: Path) -> None:
@@ -56,7 +58,7 @@ class Corpus:
             write(rows[number :: self.shards], folder / f"shard-{number:02}")
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path) -> str:
     if path.name.endswith(DROPPED_ENDINGS) or path.stat().st_size > LARGEST_DOCUMENT:
         return ""
     try:
@@ -78,3 +80,16 @@ def _write_jsonl_zst(rows: Rows, stem: Path) -> None:
 
 SMALL = Corpus("small", CORPUS, shards=8)
 LARGE = Corpus("large", CORPUS + CORPUS_EXTENSION, shards=24)
+
+
+def gigabyte() -> Path:
+    """The large corpus, and the same again in ROT13: text of the same shape, with other words to index."""
+    return cached("corpus/gigabyte-parquet", _write_doubled)
+
+
+def _write_doubled(folder: Path) -> None:
+    for shard in files_under(LARGE.parquet()):
+        shutil.copy(shard, folder)
+        rows = pq.read_table(shard).to_pylist()
+        rotated = [{"id": f"rot13/{row['id']}", "text": codecs.encode(row["text"], "rot13")} for row in rows]
+        _write_parquet(rotated, folder / f"rot13-{shard.stem}")

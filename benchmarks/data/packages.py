@@ -111,7 +111,30 @@ REPOS = (
 )
 
 # Compared with their later versions above, these give real patches.
-EARLIER_REPOS = (Wheel("wagtail", "6.2.3"), Wheel("rich", "13.3.5"), Wheel("httpx", "0.26.0"))
+EARLIER_REPOS = (
+    Wheel("wagtail", "6.2.3"),
+    Wheel("rich", "13.3.5"),
+    Wheel("httpx", "0.26.0"),
+    Wheel("mkdocs", "1.5.3"),
+    Wheel("Scrapy", "2.11.2"),
+)
+
+# Never tune a threshold or a stop-list on these. Once that has happened, move them to REPOS and choose others.
+HELD_OUT = (
+    Wheel("textual", "0.89.1"),
+    Wheel("litestar", "2.13.0"),
+    Wheel("Werkzeug", "3.1.3"),
+    Npm("fastify", "5.1.0"),
+    Npm("mobx", "6.13.5"),
+    Npm("svelte", "5.15.0"),
+    Npm("@tiptap/core", "2.10.3"),
+)
+EARLIER_HELD_OUT = (
+    Wheel("textual", "0.70.0"),
+    Wheel("litestar", "2.8.3"),
+    Wheel("Werkzeug", "2.3.8"),
+    Npm("fastify", "4.26.2"),
+)
 
 # About 50,000 files and 480 MB, binaries included. SciPy is left out for its few very large libraries.
 TREE = (*(package for package in CORPUS if package.name != "scipy"), Wheel("ansible", "10.7.0"), *REPOS[-3:])

@@ -19,7 +19,7 @@ from benchmarks.results import MB, Section, peak_memory, speedup
 PEERS = PROJECT / "benchmarks" / "peers"
 REPO = Npm("@refinedev/antd", "5.44.0")
 COPIED_FROM, COPIED_FILE = Npm("rxjs", "7.8.1"), "src/internal/Observable.ts"
-PLANTED = "src/planted.ts"
+PLANTED, PLANTED_FROM = "src/planted.ts", f"{COPIED_FROM.slug}/{COPIED_FILE}"
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Text:
 def parquet(settings: Settings) -> Section:
     corpus = SMALL if settings.quick else LARGE
     shards = files_under(corpus.parquet())
-    text, query = _text_in(shards), _query(settings.scratch)
+    text, query = text_in(shards), planted_repo(settings.scratch)
     sample = shards[: 1 if settings.quick else len(shards) // 6]
     figures = ours, datasketch, tuned, idle, rensa, decode = race(
         [
             _scan(query, corpus.parquet(), text),
-            _peer("datasketch", ["minhash.py", "datasketch"], sample, _text_in(sample)),
-            _peer("datasketch with CRC-32", ["minhash.py", "datasketch-crc32"], sample, _text_in(sample)),
+            _peer("datasketch", ["minhash.py", "datasketch"], sample, text_in(sample)),
+            _peer("datasketch with CRC-32", ["minhash.py", "datasketch-crc32"], sample, text_in(sample)),
             _peer("datasketch's start-up", ["minhash.py", "datasketch"], [], Text(0, 0)),
             _peer("rensa", ["minhash.py", "rensa"], shards, text),
             _peer("decoding alone", ["decode.py"], shards, text),
@@ -59,7 +59,7 @@ def parquet(settings: Settings) -> Section:
 
 def jsonl(settings: Settings) -> Section:
     corpus = SMALL if settings.quick else LARGE
-    text, query = _text_in(files_under(corpus.parquet())), _query(settings.scratch)
+    text, query = text_in(files_under(corpus.parquet())), planted_repo(settings.scratch)
     figures = ours, decode = race(
         [
             _scan(query, corpus.jsonl_zst(), text),
@@ -71,7 +71,7 @@ def jsonl(settings: Settings) -> Section:
     return Section("Dedup on `.jsonl.zst`", _describe(query, corpus, text), results, figures)
 
 
-def _query(scratch: Path) -> Path:
+def planted_repo(scratch: Path) -> Path:
     """A repository that is not in the corpus, but for one reformatted file that every run must find."""
     folder = scratch / "repo"
     shutil.copytree(REPO.unpacked(), folder)
@@ -85,7 +85,7 @@ def _scan(query: Path, corpus: Path, text: Text) -> Contender:
         report = json.loads(printed)
         found = {(match["path"], match["document"].get("id")) for match in report["matches"]}
         whole = report["corpus"]["documents"] == text.documents and not report["corpus"]["unread"]
-        return whole and (PLANTED, f"{COPIED_FROM.slug}/{COPIED_FILE}") in found
+        return whole and (PLANTED, PLANTED_FROM) in found
 
     return Contender(
         "`dedup`",
@@ -102,7 +102,7 @@ def _peer(name: str, script: Sequence[str], shards: Sequence[Path], text: Text) 
     return Contender(name, command, text.size, lambda printed: int(printed) == text.documents, cwd=PEERS)
 
 
-def _text_in(shards: Sequence[Path]) -> Text:
+def text_in(shards: Sequence[Path]) -> Text:
     lengths = [pc.binary_length(pq.read_table(shard, columns=["text"])["text"]) for shard in shards]
     return Text(sum(map(len, lengths)), sum(pc.sum(column).as_py() for column in lengths))
 

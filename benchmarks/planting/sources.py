@@ -1,0 +1,99 @@
+"""Which real files may be planted, and as much of their syntax as the copies need."""
+
+import ast
+import keyword
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+
+from benchmarks.data.cache import files_under
+from benchmarks.data.corpus import text_of
+from benchmarks.data.packages import Package
+
+ENDINGS = (".py", ".js", ".ts", ".tsx")
+LONGEST_LINE = 500
+LARGEST_FILE = 100_000
+SMALL_WORDS, ORDINARY_WORDS = 13, 50
+WORD = re.compile(r"\b[^\W\d]\w*")
+
+_STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_LONG_STRING = r"""(?s:\"\"\"(?:\\.|[^\\])*?\"\"\"|'''(?:\\.|[^\\])*?''')"""
+_NAME = r"(?P<name>\b[^\W\d]\w*)"
+_PYTHON = re.compile(
+    rf"(?P<comment>#.*|(?:\A|(?<=:\n))[ \t]*r?{_LONG_STRING})"
+    rf"|(?:\b[rbfRBF]{{1,2}})?(?:{_LONG_STRING}|{_STRING})|{_NAME}"
+)
+_SCRIPT = re.compile(rf"(?P<comment>//.*|(?s:/\*.*?\*/))|{_STRING}|(?s:`(?:\\.|[^`\\])*`)|\\.|{_NAME}")
+_SCRIPT_KEYWORDS = """abstract any as async await boolean break case catch class const continue debugger declare default
+delete do else enum export extends false finally for from function if implements import in infer instanceof interface
+keyof let namespace never new null number of private protected public readonly return static string super switch this
+throw true try type typeof undefined unknown var void while with yield"""
+_SCRIPT_FUNCTION = re.compile(
+    r"^( *|\t*)(?!\s|(?:if|for|while|switch|catch)\b)"
+    r"(?:(?:export |default |async )*function\b.*|(?:export )?const \w+.*=> \{|(?:\w+ )*\w+ ?\(.*\).* \{)\n"
+    r"(?:(?:\1[\s)>].*|\1\}.*\{)?\n)*?\1\}[;,)]*$",
+    re.MULTILINE,
+)
+
+
+def words_in(text: str) -> int:
+    return len(WORD.findall(text))
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    text: str
+
+    @cached_property
+    def words(self) -> int:
+        return words_in(self.text)
+
+    @property
+    def is_python(self) -> bool:
+        return self.path.endswith(".py")
+
+    @property
+    def tokens(self) -> re.Pattern[str]:
+        """Matches each `comment` (docstrings too), each `name`, and each string, so that its inside is passed over."""
+        return _PYTHON if self.is_python else _SCRIPT
+
+    @property
+    def keywords(self) -> frozenset[str]:
+        return frozenset(keyword.kwlist if self.is_python else _SCRIPT_KEYWORDS.split())
+
+    def functions(self) -> list[str]:
+        if not self.is_python:
+            return [found[0] for found in _SCRIPT_FUNCTION.finditer(self.text)]
+        lines = self.text.split("\n")
+        return [
+            "\n".join(lines[node.lineno - 1 : node.end_lineno])
+            for node in ast.walk(ast.parse(self.text.encode()))
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        ]
+
+
+def sources_of(package: Package) -> Iterator[Source]:
+    """The package's source files, by their path inside it. Where there is a `src`, the rest is compiled from it."""
+    root = package.unpacked()
+    for path in files_under(root / "src" if (root / "src").is_dir() else root):
+        text = text_of(path) if path.name.endswith(ENDINGS) else ""
+        if 0 < len(text) <= LARGEST_FILE and max(map(len, text.split("\n"))) <= LONGEST_LINE:
+            yield Source(path.relative_to(root).as_posix(), text)
+
+
+def distinct_sources(packages: Sequence[Package]) -> list[list[Source]]:
+    """For each package, its files of distinct content, under the package's name."""
+    return [
+        list({each.text: Source(f"{package.slug}/{each.path}", each.text) for each in sources_of(package)}.values())
+        for package in packages
+    ]
+
+
+def in_turn(groups: Sequence[Sequence[Source]], rng: random.Random) -> Iterator[Source]:
+    """A random file of each group in turn, so that the largest package does not decide the figure."""
+    for row in zip_longest(*(rng.sample(group, len(group)) for group in groups)):
+        yield from filter(None, row)

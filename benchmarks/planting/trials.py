@@ -1,0 +1,167 @@
+"""Writes the trials: for each kind of copy, what is looked for and a corpus whose row N is the copy of item N."""
+
+import json
+import random
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from benchmarks.data.cache import files_under
+from benchmarks.data.corpus import SMALL, text_of
+from benchmarks.data.packages import Package, unpack_all
+from benchmarks.planting import copies
+from benchmarks.planting.copies import Chance
+from benchmarks.planting.sources import (
+    ORDINARY_WORDS,
+    SMALL_WORDS,
+    Source,
+    distinct_sources,
+    in_turn,
+    sources_of,
+    words_in,
+)
+
+COPIES = 300
+ORDINARY_SIZE, SMALL_SIZE = range(ORDINARY_WORDS, sys.maxsize), range(SMALL_WORDS, ORDINARY_WORDS)
+PATCH = "env/solution/canonical.patch"
+LICENCE = "rxjs-7.8.1/LICENSE.txt"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`target` is the least recall, in percent."""
+
+    name: str
+    title: str
+    target: float | None
+    copy: Callable[[Source, Chance], str | None]
+    words: range = ORDINARY_SIZE
+    options: Sequence[str] = ()
+
+
+KINDS = (
+    Kind("exact", "Exact", 99, copies.exact),
+    Kind("reformatted", "Reformatted", 99, copies.reformatted),
+    Kind("licence", "Licence header added", None, copies.with_licence),
+    Kind("embedded", "Inside a larger document", 99, copies.embedded),
+    Kind("diff", "Diff form", 99, copies.as_diff),
+    Kind("chat", "Chat form", 99, copies.as_chat),
+    Kind("numbered-chat", "Chat form with line numbers", 99, copies.as_numbered_chat),
+    Kind("prose", "Re-wrapped prose", 99, copies.rewrapped),
+    Kind("edited-10", "10% of lines edited", 98, partial(copies.edited, 0.1)),
+    Kind("edited-20", "20% of lines edited", 93, partial(copies.edited, 0.2)),
+    Kind("function", "One function", 95, copies.one_function),
+    Kind("no-comments", "Comments stripped", 92, copies.without_comments),
+    Kind("renamed", "Every identifier renamed, `--renamed`", 95, copies.renamed, options=["--renamed"]),
+    Kind("small-reformatted", "Small file, reformatted", None, copies.reformatted, SMALL_SIZE),
+    Kind("small-embedded", "Small file, inside a larger document", None, copies.embedded, SMALL_SIZE),
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A folder of `query/`, of corpora, and of `items.json`, which names the file or the task that each row copies."""
+
+    folder: Path
+
+    @property
+    def query(self) -> Path:
+        return self.folder / "query"
+
+    def corpus(self, name: str = "copies") -> Path:
+        return self.folder / f"{name}.jsonl"
+
+    def items(self) -> list[str]:
+        return list(json.loads((self.folder / "items.json").read_bytes()))
+
+    def write(self, items: Iterable[str], **corpora: Iterable[str]) -> None:
+        _write(self.folder / "items.json", json.dumps(list(items)))
+        for name, texts in corpora.items():
+            rows = (json.dumps({"id": str(row), "text": text}) + "\n" for row, text in enumerate(texts))
+            _write(self.corpus(name), "".join(rows))
+
+
+def plant_copies(folder: Path, packages: Sequence[Package]) -> None:
+    code = distinct_sources(packages)
+    filler = "\n".join(pq.read_table(files_under(SMALL.parquet())[0])["text"].to_pylist())
+    licence = (SMALL.folder() / LICENCE).read_text("utf-8").partition("END OF TERMS")[2]
+    for kind in KINDS:
+        chance = Chance(random.Random(kind.name), filler, licence[licence.index("Copyright") :])
+        groups = list(map(copies.prose_of, code)) if kind.name == "prose" else code
+        eligible = (source for source in in_turn(groups, chance.rng) if source.words in kind.words)
+        pairs = list(islice(((each, copy) for each in eligible if (copy := kind.copy(each, chance))), COPIES))
+        trial = Trial(folder / kind.name)
+        trial.write((source.path for source, _ in pairs), copies=(copy for _, copy in pairs))
+        for source, _ in pairs:
+            _write(trial.query / source.path, source.text)
+
+
+def plant_patches(folder: Path, releases: Sequence[tuple[Package, Package]]) -> None:
+    """A task for each file that changed between two releases, and one for each whole release."""
+    before: dict[str, Source] = {}
+    after: dict[str, str] = {}
+    patches: list[list[Source]] = []
+    for earlier, later in releases:
+        old, new = list(sources_of(earlier)), {source.path: source.text for source in sources_of(later)}
+        changes = []
+        for source in old:
+            name = f"{later.slug}/{source.path}".replace("/", "--")
+            before[name], after[name] = source, new.get(source.path, source.text)
+            if after[name] != source.text:
+                changes.append(Source(name, copies.unified_diff(source.path, source.text, after[name])))
+        patches.append(changes)
+        _write_task(Trial(folder / "releases").query / later.slug, old, "".join(change.text for change in changes))
+    Trial(folder / "releases").write(
+        (later.slug for _, later in releases), unpatched=(source.text for source in before.values())
+    )
+    for name, words in (("patches", ORDINARY_SIZE), ("small-patches", SMALL_SIZE)):
+        eligible = (patch for patch in in_turn(patches, random.Random(name)) if _added_words(patch.text) in words)
+        chosen, trial = list(islice(eligible, COPIES)), Trial(folder / name)
+        trial.write(
+            (patch.path for patch in chosen),
+            patched=(after[patch.path] for patch in chosen),
+            patch=(patch.text for patch in chosen),
+            unpatched=(before[patch.path].text for patch in chosen),
+        )
+        for patch in chosen:
+            _write_task(trial.query / patch.path, [before[patch.path]], patch.text)
+
+
+def gather_unrelated(folder: Path, packages: Sequence[Package]) -> None:
+    """Every file of the packages that the corpus's own filter would keep."""
+    trial = Trial(folder / "unrelated")
+    items = []
+    for root in unpack_all(packages):
+        for path in files_under(root):
+            if text := text_of(path):
+                items.append(path.relative_to(root.parent).as_posix())
+                _write(trial.query / items[-1], text)
+    trial.write(items)
+
+
+def _added_words(patch: str) -> int:
+    return sum(words_in(line) for line in patch.split("\n")[3:] if line.startswith("+"))
+
+
+def _write_task(folder: Path, repo: Sequence[Source], patch: str) -> None:
+    manifest = {
+        "format": "predev-task/1",
+        "id": "task",
+        "version": "1.0.0",
+        "producer": "bundlekit benchmarks",
+        "source": {"name": "published packages", "license": "LicenseRef-various"},
+    }
+    _write(folder / "manifest.json", json.dumps(manifest))
+    _write(folder / PATCH, patch)
+    for source in repo:
+        _write(folder / "env/environment/repo" / source.path, source.text)
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
