@@ -1,44 +1,60 @@
-"""A bundle or a folder becomes a Sketch."""
+"""A bundle or a folder becomes a Sketch, as formats/sketch-1.md defines."""
 
-import hashlib
-from functools import partial
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from bundlekit._bundle.load import Loaded
 from bundlekit._core.limits import Limits
-from bundlekit._core.listing import FILE_KINDS
-from bundlekit._core.progress import Progress
+from bundlekit._core.listing import FILE_KINDS, Entry
+from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.snapshot import folder_hashes
-from bundlekit._dedup.sketch import NO_HASHES, Digests, Folder, Probe, Sketch
-from bundlekit._fingerprint.scoring import fingerprint
-from bundlekit._fingerprint.text import as_utf8, is_binary
-from bundlekit._layout.roles import role_of
+from bundlekit._dedup.sketch import Folder, Probe, Sketch
+from bundlekit._dedup.sketching.drafts import plain_draft
+from bundlekit._dedup.sketching.quotes import Quoted, probes_of
+from bundlekit._dedup.sketching.sources import Opener, Source, is_gits
+from bundlekit._dedup.sketching.task_files import TaskFiles, role_in, task_in
+
+_MIN_FOLDER_FILES = 2
 
 
 def sketch_of(loaded: Loaded, label: str | None, *, renamed: bool, limits: Limits, progress: Progress | None) -> Sketch:
-    snapshot, probes = loaded.snapshot, []
-    is_task = snapshot.is_file("manifest.json") and snapshot.is_file("env/instruction.md")
-    listed = [(n, e) for n, e in enumerate(snapshot.entries.values(), 2) if "/.git/" not in f"/{e.path}"]
-    for number, entry in listed:
-        if entry.kind in FILE_KINDS:
-            data = snapshot.read(entry.path)
-            values, words = (NO_HASHES, 0) if is_binary(data) else fingerprint(as_utf8(data))
-            sha1, blob = hashlib.sha1(data).digest(), hashlib.sha1(b"blob %d\0" % len(data) + data).digest()
-            probe = Probe(
-                entry=number,
-                role=role_of(entry.path) if is_task else "repo",
-                size=entry.size,
-                digests=Digests(entry.blake3 or b"", bytes.fromhex(entry.sha256), sha1, blob),
-                fingerprints=values if len(values) >= 6 else NO_HASHES,
-                apart="tiny" if words < 13 and len(data.strip()) < 512 else None,
-                path=entry.path,
-                text=partial(as_utf8, data),
-            )
-            probes.append(probe)
-    folders = []
-    for path, tree in folder_hashes(entry for _, entry in listed).items():
-        inside = [probe.entry for probe in probes if not path or (probe.path or "").startswith(path + "/")]
-        if len(inside) > 1:
-            folders.append(
-                Folder(tree_hash=tree, first_entry=inside[0], last_entry=inside[-1], files=len(inside), path=path)
-            )
-    return Sketch(label=label, info=loaded.info, probes=probes, folders=folders, renamed=renamed)
+    """The same bytes always give the same sketch. A probe's `text` lasts as long as `loaded`."""
+    listed = {line: entry for line, entry in enumerate(loaded.snapshot.entries.values(), 2) if not is_gits(entry.path)}
+    files = {line: entry for line, entry in listed.items() if entry.kind in FILE_KINDS}
+    meter = Meter(progress, "Fingerprinting", sum(entry.size for entry in files.values()))
+    opener, task = Opener(limits), task_in(loaded, limits)
+    task_files = TaskFiles(task, opener, renamed=renamed) if task else None
+    probes: list[Probe] = []
+    for line, entry in files.items():
+        for source in opener.with_members(Source(line, role_in(task, entry.path), entry, loaded.snapshot)):
+            if source.role == "repo":
+                probes += probes_of(plain_draft(source, source.text(), opener, renamed=renamed), Quoted())
+            if task_files:
+                task_files.add(source)
+        meter.advance(entry.size)
+    if task_files:
+        is_exempt = task_files.third_party()
+        probes = [
+            replace(probe, apart="third-party") if not probe.apart and is_exempt(files[probe.entry].path) else probe
+            for probe in probes
+        ]
+        probes = sorted([*probes, *task_files.probes()], key=attrgetter("entry"))
+    folders = list(_folders(list(listed.values()), files, probes))
+    return Sketch(
+        label=label, info=loaded.info, probes=probes, folders=folders, unscanned=opener.unscanned, renamed=renamed
+    )
+
+
+def _folders(listed: list[Entry], files: dict[int, Entry], probes: list[Probe]) -> Iterator[Folder]:
+    lines, paths = list(files), [entry.path for entry in files.values()]
+    judged = sorted({probe.entry for probe in probes if probe.apart != "tiny"})
+    for path, tree_hash in sorted(folder_hashes(listed).items()):
+        # "0" is the character after "/".
+        start, stop = (bisect_left(paths, f"{path}/"), bisect_left(paths, f"{path}0")) if path else (0, len(paths))
+        if start < stop:
+            first, last = lines[start], lines[stop - 1]
+            if bisect_right(judged, last) - bisect_left(judged, first) >= _MIN_FOLDER_FILES:
+                yield Folder(tree_hash=tree_hash, first_entry=first, last_entry=last, files=stop - start, path=path)

@@ -1,0 +1,61 @@
+"""Archives that lie inside other things. They are only searched, so the readers are lenient."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO
+
+from bundlekit._container.decompress import CHUNK, GZIP_MAGIC, ZSTD_MAGIC, gzip_chunks, plain_chunks, zstd_chunks
+from bundlekit._core.limits import Limits
+
+PACKED = re.compile(
+    rb"(?P<stream>\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY)|(?P<zip>PK\x03\x04)"
+    rb"|(?P<closed>7z\xbc\xaf\x27\x1c|Rar!\x1a\x07|\x04\x22M\x18)|(?P<tar>.{257}ustar(?:\x00|  \x00))",
+    re.DOTALL,
+)
+"""Matches the first 512 bytes of an archive. The `closed` kinds are 7-Zip, RAR and LZ4, which cannot be opened."""
+
+Members = Iterator[tuple[str, Iterable[bytes]]]
+
+
+def packed_members(file: IO[bytes], packed: re.Match[bytes], limits: Limits) -> Members:
+    """Each member's name and content, which lasts until the next. A compressed stream has one, named "".
+
+    Whatever is no regular file has no content. Each decoder raises errors of its own.
+    """
+    if packed["stream"]:
+        yield "", _inflated(file, packed["stream"], limits)
+    else:
+        yield from _zip_members(file) if packed["zip"] else _tar_members(file)
+
+
+def _inflated(file: IO[bytes], magic: bytes, limits: Limits) -> Iterator[bytes]:
+    import bz2
+    import lzma
+
+    if magic.startswith(GZIP_MAGIC):
+        return gzip_chunks(file)
+    if magic == ZSTD_MAGIC:
+        return zstd_chunks(file, limits)
+    return plain_chunks(bz2.BZ2File(file) if magic.startswith(b"BZh") else lzma.LZMAFile(file))
+
+
+def _zip_members(file: IO[bytes]) -> Members:
+    import zipfile
+
+    def chunks(info: zipfile.ZipInfo) -> Iterator[bytes]:
+        with archive.open(info) as member:
+            yield from plain_chunks(member)
+
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            yield info.filename, chunks(info)
+
+
+def _tar_members(file: IO[bytes]) -> Members:
+    import tarfile
+
+    with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as archive:
+        for info in archive:
+            member = archive.extractfile(info) if info.isreg() else None
+            yield info.name, iter(partial(member.read, CHUNK), b"") if member else ()

@@ -1,0 +1,193 @@
+"""What to look for in one file, before the text that it quotes from other files is taken away."""
+
+import posixpath
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bundlekit._core.errors import Refusal
+from bundlekit._core.limits import MIB
+from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES, TINY_SIZE, is_tiny
+from bundlekit._dedup.sketch import Apart, Digests
+from bundlekit._dedup.sketching import conversations, patches
+from bundlekit._dedup.sketching.prints import Prints, own_prints, prints_of, shingles_of, whole_prints
+from bundlekit._dedup.sketching.sets import without
+from bundlekit._dedup.sketching.sources import MAX_TEXT_SIZE, Opener, Source, digests_of
+from bundlekit._dedup.sketching.stock import digest_key, is_stock
+from bundlekit._fingerprint.reference import Hashes
+from bundlekit._fingerprint.scheme import SURE_RUN
+from bundlekit._fingerprint.scoring import fingerprint
+from bundlekit._fingerprint.text import is_binary
+from bundlekit._layout.manifest import FORMATS
+from bundlekit._layout.patch_apply import Tree
+from bundlekit._layout.run_record import RUN_FORMAT
+from bundlekit._layout.solution import PATCH_SUFFIXES
+from bundlekit._layout.task import Task
+from bundlekit._layout.traces import jsonl_rows
+from bundlekit._layout.trajectory import parse_trajectory
+
+TASK_ROLES = ("instruction", "solution", "tests")
+
+_FEWEST_NEW = 2
+_PARQUET = b"PAR1"
+_TRACE_ROW = re.compile(rb'(?:\xef\xbb\xbf)?\s*+\{[^\n]*?"(?:%b)": ?\[' % "|".join(conversations.COLUMNS).encode())
+_GRADER_LINE = re.compile(rb"^(?:\x1b\[[0-9;]*m| )*+(?:REWARD: *[-+.0-9]|Test Results: \d+ passed)", re.MULTILINE)
+_JUNIT = re.compile(rb"\s*+(?:<\?xml[^>]*+>)?\s*+<testsuites?\b")
+
+
+class Form(NamedTuple):
+    """One thing to look for. `exact` is the size and digests of a content whose exact copy counts."""
+
+    prints: Prints
+    exact: tuple[int, Digests] | None = None
+
+
+@dataclass
+class Draft:
+    """`prints` are of the file itself, and `others` of what else a corpus may hold of it."""
+
+    source: Source
+    prints: Prints = field(default_factory=Prints)
+    others: list[Form] = field(default_factory=list)
+    apart: Apart | None = None
+    min_shingles: int = MIN_SHINGLES
+    known: Prints = field(default_factory=Prints)
+    """What else to take away, such as the lines that a patch starts from."""
+    is_recording: bool = False
+
+
+def plain_draft(source: Source, text: bytes, opener: Opener, *, renamed: bool) -> Draft:
+    if not text and is_binary(source.head()):
+        if source.entry.size < TINY_SIZE:
+            return Draft(source, apart="tiny")
+        return Draft(source, apart="scaffolding" if is_stock(digest_key(source.entry.blake3 or b""))[0] else None)
+    if source.entry.size > MAX_TEXT_SIZE:
+        opener.give_up(source, f"It is over {MAX_TEXT_SIZE // MIB} MiB, so only an exact copy was looked for.")
+        return Draft(source)
+    if _is_tiny(text):
+        return Draft(source, apart="tiny")
+    blind = renamed and source.role in ("repo", "solution", "tests")
+    prints, apart = own_prints(text, blind=blind, shingled=source.role != "repo")
+    return Draft(source, whole_prints(text) if apart else prints, apart=apart)
+
+
+def _is_tiny(text: bytes) -> bool:
+    return len(text.strip()) < TINY_SIZE and is_tiny(text, fingerprint(text)[1])
+
+
+@dataclass
+class Drafter:
+    """Drafts the files of a task that are outside its repo."""
+
+    task: Task
+    opener: Opener
+    renamed: bool
+    repo: Tree | None
+    solved: Tree | None
+    touched: set[str] | None = field(default_factory=set)
+    """The repo's paths that the solution changes. None if a patch of it cannot be read."""
+    written: list[bytes] = field(default_factory=list)
+    """The files that the patches of the solution and the tests give."""
+    heard: defaultdict[str, list[Hashes]] = field(default_factory=lambda: defaultdict(list))
+    """By folder, the shingles that its trajectories' tools printed and the agent did not write."""
+
+    def draft(self, source: Source) -> Draft:
+        if source.role not in TASK_ROLES and (draft := self._traces(source)):
+            return draft
+        text = source.text()
+        if source.role == "solution" and (patches.starts_as_patch(text) or patches.has_hunks(text)):
+            self._note_touched(text)
+        if self._is_patch(source, text):
+            return self._patch(source, text)
+        if source.role not in TASK_ROLES and (draft := self._run_file(source, text)):
+            return draft
+        return plain_draft(source, text, self.opener, renamed=self.renamed)
+
+    def _is_patch(self, source: Source, text: bytes) -> bool:
+        # A solve.sh often holds its patch. A diff inside a test or an instruction is part of that text.
+        named = source.entry.path.lower().endswith(PATCH_SUFFIXES)
+        return (source.role == "solution" or named or patches.starts_as_patch(text)) and patches.has_hunks(text)
+
+    def _note_touched(self, text: bytes) -> None:
+        paths = patches.touched_paths(text)
+        self.touched = None if paths is None or self.touched is None else self.touched | paths
+
+    def _patch(self, source: Source, text: bytes) -> Draft:
+        trees = (self.solved, self.repo) if source.role == "other" else (self.repo, self.solved)
+        changes = next(filter(None, (patches.patched_files(text, tree, self.task.limits) for tree in trees)), {})
+        results = [content for content in changes.values() if content]
+        if source.role in TASK_ROLES:
+            self.written += results
+        patch = patches.read_changes(text, results, blind=self.renamed and source.role in TASK_ROLES)
+        others = [
+            Form(prints, None if _is_tiny(content) else (len(content), digests_of(content)))
+            for content, prints in patch.patched
+        ]
+        others += map(Form, patch.forms)
+        if patch.around:
+            others.append(Form(prints_of(patch.around)))
+        # A line's change must be found when it is the whole answer, but in a larger patch it is likely an import.
+        added = without(patch.whole.fingerprints, patch.originals.shingles)
+        fewest = _FEWEST_NEW if len(added) < 2 * MIN_FINGERPRINTS and source.role == "solution" else SURE_RUN
+        return Draft(source, patch.whole, others, min_shingles=fewest, known=patch.originals)
+
+    def _traces(self, source: Source) -> Draft | None:
+        head, task = source.head(), Task(source.snapshot, self.task.manifest, self.task.limits)
+        try:
+            if head.startswith(_PARQUET):
+                from bundlekit._layout.traces_parquet import parquet_rows
+
+                rows = parquet_rows(task, source.entry.path)
+            elif _TRACE_ROW.match(head):
+                rows = jsonl_rows(task, source.entry.path)
+            else:
+                return self._large_trajectory(source)
+            trials = conversations.from_rows(row for _, row in rows)
+        except Refusal as refusal:
+            if source.text():
+                return None
+            self.opener.give_up(source, refusal.finding.message)
+            return Draft(source)
+        return Draft(source, others=[Form(form) for trial in trials for form in trial.forms()], min_shingles=SURE_RUN)
+
+    def _large_trajectory(self, source: Source) -> Draft | None:
+        if MAX_TEXT_SIZE < source.entry.size <= self.task.limits.max_line_size and b"{" in source.head()[:8]:
+            return self._trajectory(source, source.snapshot.read(source.entry.path))
+        return None
+
+    def _trajectory(self, source: Source, text: bytes) -> Draft | None:
+        with suppress(ValueError):
+            return self._conversation(source, conversations.from_trajectory(parse_trajectory(text)))
+        return None
+
+    def _conversation(self, source: Source, conversation: conversations.Conversation) -> Draft:
+        everything, spoken = conversation.forms()
+        heard = shingles_of([*conversation.prompt, *conversation.heard])
+        self.heard[posixpath.dirname(source.entry.path)].append(without(heard, everything.shingles))
+        return Draft(source, everything, [Form(spoken)], min_shingles=SURE_RUN)
+
+    def _run_file(self, source: Source, text: bytes) -> Draft | None:
+        """A recording, a trajectory or a record, each known by its content."""
+        if conversations.is_cast(text):
+            prints = prints_of([conversations.screen_text(text)])
+            return Draft(source, prints, min_shingles=SURE_RUN, is_recording=True)
+        if b'"steps"' in text and (draft := self._trajectory(source, text)):
+            return draft
+        document = conversations.parsed(text) if b"{" in text[:8] else None
+        if isinstance(document, dict) and isinstance(document.get("messages"), list):
+            return self._conversation(source, next(conversations.from_rows([document])))
+        if _is_record(document) or _GRADER_LINE.search(text) or _JUNIT.match(text):
+            return Draft(source, apart="tiny") if _is_tiny(text) else Draft(source, apart="scaffolding")
+        return None
+
+
+def _is_record(document: object) -> bool:
+    """A manifest, a run record, a run's statistics or a CTRF report: the format's words, and the vendor's usual."""
+    match document:
+        case {"format": str(declared)}:
+            return declared in (*FORMATS, RUN_FORMAT)
+        case {"rewards": list(), "mean": _} | {"results": {"tool": _, "tests": list()}}:
+            return True
+    return False

@@ -1,0 +1,40 @@
+"""Sorted, distinct hashes as sets."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bundlekit._dedup.sketch import NO_HASHES
+from bundlekit._fingerprint.postings import run_starts
+from bundlekit._fingerprint.reference import Hashes
+
+
+def union(sets: Iterable[Hashes]) -> Hashes:
+    filled = [values for values in sets if len(values)]
+    if len(filled) < 2:
+        return filled[0] if filled else NO_HASHES
+    values = np.sort(np.concatenate(filled))
+    return values[run_starts(values)]
+
+
+def among(values: NDArray[Any], known: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each of `values`, which may be in any order, is in the set `known`."""
+    if not len(known):
+        return np.zeros(len(values), np.bool_)
+    found: NDArray[np.bool_] = known.take(known.searchsorted(values), mode="clip") == values
+    return found
+
+
+def without(values: Hashes, known: Hashes) -> Hashes:
+    return values[~among(values, known)] if len(values) and len(known) else values
+
+
+def held_by(sets: Iterable[Hashes], wanted: Hashes) -> Hashes:
+    """Those of `wanted` that are in any of `sets`, of which only one is in memory at a time."""
+    held = np.zeros(len(wanted), np.bool_)
+    for values in sets if len(wanted) else ():
+        places = wanted.searchsorted(values)
+        held[places[wanted.take(places, mode="clip") == values]] = True
+    return wanted[held]

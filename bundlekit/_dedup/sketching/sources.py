@@ -1,0 +1,154 @@
+"""The files of a bundle, and the files in its archives."""
+
+import hashlib
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+from bundlekit._container.decompress import CHUNK, plain_chunks
+from bundlekit._container.member import digest, member_name
+from bundlekit._container.nested import PACKED, packed_members
+from bundlekit._core.findings import encodable
+from bundlekit._core.limits import GIB, MIB, Limits
+from bundlekit._core.listing import Entry
+from bundlekit._core.overlap import MatchRole
+from bundlekit._core.snapshot import Snapshot
+from bundlekit._core.store import Store
+from bundlekit._dedup.sketch import Digests
+from bundlekit._fingerprint.text import HEAD_SIZE, as_utf8, is_binary
+
+MAX_TEXT_SIZE = 64 * MIB
+MAX_UNPACKED = 2 * GIB
+MAX_DEPTH = 6
+_MEMBER_COST = 16 << 10
+
+
+def is_gits(path: str) -> bool:
+    """Git's own files are left out, as they are from a corpus: every clone has the same sample hooks."""
+    return "/.git/" in f"/{path}"
+
+
+def digests_of(content: bytes) -> Digests:
+    return _digests(digest("f", "", content, True, None), [content])
+
+
+def _digests(entry: Entry, chunks: Iterable[bytes]) -> Digests:
+    plain = hashlib.sha1(usedforsecurity=False)
+    blob = hashlib.sha1(b"blob %d\0" % entry.size, usedforsecurity=False)
+    for chunk in chunks:
+        plain.update(chunk)
+        blob.update(chunk)
+    return Digests(entry.blake3 or b"", bytes.fromhex(entry.sha256), plain.digest(), blob.digest())
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """`line` is that of the file in the listing, or of the outermost archive that holds it."""
+
+    line: int
+    role: MatchRole
+    entry: Entry
+    snapshot: Snapshot
+
+    def open(self) -> IO[bytes]:
+        return self.snapshot.open(self.entry.path)
+
+    def head(self) -> bytes:
+        if self.entry.size <= CHUNK:
+            return self.snapshot.read(self.entry.path)[:HEAD_SIZE]
+        with self.open() as file:
+            return file.read(HEAD_SIZE)
+
+    def text(self) -> bytes:
+        """Empty for a binary file, and for one too large to hold."""
+        if self.entry.size > MAX_TEXT_SIZE or is_binary(self.head()):
+            return b""
+        return as_utf8(self.snapshot.read(self.entry.path))
+
+    def digests(self) -> Digests:
+        with self.open() as file:
+            return _digests(self.entry, plain_chunks(file))
+
+
+class _MemberStore(Store):
+    """Lasts as long as any probe can ask for a member's text."""
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class _TooMuch(Exception):
+    pass
+
+
+@dataclass
+class Opener:
+    """One allowance for all the archives of a bundle, so that many small bombs cost no more than one."""
+
+    limits: Limits
+    unscanned: list[tuple[int, str | None, str]] = field(default_factory=list)
+    _store: Store = field(default_factory=_MemberStore)
+    _unpacked: int = 0
+
+    def give_up(self, source: Source, reason: str) -> None:
+        self.unscanned.append((source.line, source.entry.path, reason))
+
+    def with_members(self, source: Source, depth: int = 0) -> Iterator[Source]:
+        yield source
+        for member in self._members(source, depth):
+            yield from self.with_members(member, depth + 1)
+
+    def _members(self, source: Source, depth: int) -> list[Source]:
+        members: list[Source] = []
+        if not (packed := PACKED.match(source.head())):
+            return members
+        if packed["closed"]:
+            self.give_up(source, "It is a 7-Zip, RAR or LZ4 archive, which bundlekit does not open.")
+        elif depth >= MAX_DEPTH:
+            self.give_up(source, f"It lies in archives nested {MAX_DEPTH} deep.")
+        else:
+            try:
+                with source.open() as file:
+                    for name, chunks in packed_members(file, packed, self.limits):
+                        members += self._member(source, name, chunks)
+            except _TooMuch:
+                self.give_up(source, f"The bundle's archives unpack to more than {self._allowance:,} bytes.")
+            except Exception:  # Each decoder has errors of its own, and their text can quote the data.
+                self.give_up(source, "It is a damaged or encrypted archive.")
+        return members
+
+    def _member(self, outer: Source, name: str, chunks: Iterable[bytes]) -> list[Source]:
+        self._charge(_MEMBER_COST)
+        if is_gits(name):
+            return []
+        entry = digest("f", _path(outer, name), self._charged(chunks), True, self._store)
+        if not entry.size or entry.litter:
+            return []
+        if not name and self._is_tar(entry):
+            entry.path = outer.entry.path
+        return [replace(outer, entry=entry, snapshot=Snapshot({entry.path: entry}, self._store))]
+
+    def _is_tar(self, entry: Entry) -> bool:
+        with self._store.open(entry.sha256) as file:
+            return bool((packed := PACKED.match(file.read(HEAD_SIZE))) and packed["tar"])
+
+    @property
+    def _allowance(self) -> int:
+        return min(MAX_UNPACKED, self.limits.max_total_size)
+
+    def _charged(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._charge(len(chunk))
+            yield chunk
+
+    def _charge(self, size: int) -> None:
+        self._unpacked += size
+        if self._unpacked > self._allowance:
+            raise _TooMuch
+
+
+def _path(outer: Source, name: str) -> str:
+    """What a compressed stream holds is named as `gunzip` would."""
+    name = name or posixpath.splitext(posixpath.basename(outer.entry.path))[0]
+    return f"{outer.entry.path}!/{encodable(member_name(name.encode('utf-8', 'surrogateescape')))}"

@@ -1,0 +1,51 @@
+"""The stop-lists: the shingles of texts that everybody has. tools/stoplists.py builds them."""
+
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bundlekit._dedup.sketching.sets import among
+from bundlekit._fingerprint.reference import Hashes
+from bundlekit._fingerprint.scheme import SCHEME
+
+Stock = Literal["licence", "scaffolding"]
+
+_HEADER = f"bundlekit-stop-list/1 {SCHEME}\n".encode()
+
+
+def list_path(kind: Stock) -> Path:
+    return Path(__file__).with_name("data") / f"{kind}.stop"
+
+
+def encode_list(values: Hashes) -> bytes:
+    """The gaps between the values' low halves, with bytes of equal weight together so that they compress."""
+    gaps = np.diff(np.unique(values.astype(np.uint32)), prepend=0).astype("<u4")
+    return _HEADER + zlib.compress(gaps.view(np.uint8).reshape(-1, 4).T.tobytes(), 9)
+
+
+def digest_key(blake3: bytes) -> Hashes:
+    """What stands for a binary file, which has no shingles."""
+    return np.frombuffer(blake3[:8], "<u8")
+
+
+def is_stock(values: Hashes) -> NDArray[np.bool_]:
+    low = values.astype(np.uint32)
+    return among(low, _listed("licence")) | among(low, _listed("scaffolding"))
+
+
+def stock_kind(values: Hashes) -> Stock:
+    """Which list holds more of `values`."""
+    low = values.astype(np.uint32)
+    is_licence = among(low, _listed("licence")).sum() >= among(low, _listed("scaffolding")).sum()
+    return "licence" if is_licence else "scaffolding"
+
+
+@cache
+def _listed(kind: Stock) -> NDArray[np.uint32]:
+    planes = np.frombuffer(zlib.decompress(list_path(kind).read_bytes().removeprefix(_HEADER)), np.uint8)
+    gaps = np.stack(list(planes.reshape(4, -1)), axis=1).view("<u4").ravel()
+    return np.cumsum(gaps, dtype=np.uint32)
