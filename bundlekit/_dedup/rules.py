@@ -11,15 +11,15 @@ MIN_FINGERPRINTS = 6
 PARTIAL_HITS = 12
 MIN_SHINGLES = WINDOW
 SMALL_PERCENT = 90
-MIN_BLIND_FINGERPRINTS = 8
-BLIND_PERCENT = 50
+MIN_BLIND_FINGERPRINTS = 5
+BLIND_PERCENT = 80
+BLIND_SURE_HITS = 64
 NEAR_PERCENT = 50
 DOCUMENTS_KEPT = 5
 TINY_SIZE = 512
 
 FEWEST: dict[Channel, int] = {"words": MIN_FINGERPRINTS, "small": MIN_SHINGLES, "blind": MIN_BLIND_FINGERPRINTS}
 """With fewer values than these, a text is not looked for on the channel. They are also the fewest hits."""
-_PERCENT: dict[Channel, int] = {"words": NEAR_PERCENT, "small": SMALL_PERCENT, "blind": BLIND_PERCENT}
 
 
 def is_tiny(content: bytes, words: int) -> bool:
@@ -38,4 +38,10 @@ def kind_of(hits: int, values: int, channel: Channel = "words") -> Kind:
 
 
 def _hits_for_near(values: int, channel: Channel) -> int:
-    return max(FEWEST[channel], (values * _PERCENT[channel] + 99) // 100)
+    def share(percent: int) -> int:
+        return max(FEWEST[channel], (values * percent + 99) // 100)
+
+    if channel == "blind":
+        # Short files of boilerplate have much of their shape in common, so half is enough only of a long one.
+        return min(share(BLIND_PERCENT), max(BLIND_SURE_HITS, share(NEAR_PERCENT)))
+    return share(SMALL_PERCENT if channel == "small" else NEAR_PERCENT)

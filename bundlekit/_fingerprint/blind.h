@@ -1,8 +1,9 @@
-/* The identifier-blind channel (FP-17 to FP-25): text to tokens of one byte each, and those to fingerprints. */
+/* The identifier-blind channel (FP-17 to FP-23): text to tokens of one byte each, and those to fingerprints. */
 
 #include "locate.h"
 
-enum { BLIND_SHINGLE = 32, BLIND_RUN = BLIND_SHINGLE + WINDOW - 1, TOKEN_BLOCK = 2048, MIN_OPENERS = 3 };
+enum { BLIND_SHINGLE = 32, BLIND_RUN = BLIND_SHINGLE + WINDOW - 1, TOKEN_BLOCK = 2048 };
+enum { MIN_OPENERS = 2, MAX_IMPORTS = 2 };
 enum { NAME = 'a', STRING = '"', IMPORT = 128 };
 enum { BLANK, FEED, WORD, QUOTE, HASH, SLASH, STAR, MARGIN, CLOSER, MARK };
 #define DULL (~0ull)
@@ -10,19 +11,23 @@ enum { BLANK, FEED, WORD, QUOTE, HASH, SLASH, STAR, MARGIN, CLOSER, MARK };
 
 static const char KEYWORDS[][9] = {
     "import", "if", "else", "elif", "for", "while", "return", "break", "continue", "try", "except", "catch", "finally",
-    "raise", "throw", "def", "function", "class", "lambda", "yield", "await", "switch", "in", "is", "not", "and", "or",
+    "raise", "throw", "class", "lambda", "yield", "await", "in", "not", "and", "or",
 };
-static const char LOGIC[] = ".=<>!&*/%?@";
 
-static uint8_t classes[256], openers[256], keyword_tokens[256];
-static uint64_t kinds[256], keyword_heads[256], token_hashes[256];
+/* What a token adds to its shingle's tally, which has a byte for each count. */
+enum { IMPORTS = 0, LOGIC = 8, BRACKETS = 16, BINDERS = 24, OPENERS = 32 };
+
+static uint8_t classes[256], keyword_tokens[256];
+static uint64_t tallies[256], keyword_heads[256], token_hashes[256];
 
 INLINE size_t keyword_slot(uint64_t head) { return head * KEYWORD_MULTIPLIER >> 56; }
 
-/* In `kinds`, `import` has the lowest bit and each other token of logic has one more. */
+static void count_as(int count, const char *marks) {
+    for (; *marks; marks++) tallies[(uint8_t)*marks] |= 1ull << count;
+}
+
 static void prepare_blind(void) {
     static const char *const MEMBERS[] = {"", "\n\r", "$", "\"'`", "#", "/", "*", "+-|:", ")]}", "([{,.=<>!&%?@"};
-    int bit = 0;
     for (int byte = 0; byte < 256; byte++) {
         token_hashes[byte] = stir((uint64_t)byte, HEAD_MULTIPLIER);
         if (byte < 128 && fold_ascii((uint32_t)byte)) classes[byte] = WORD;
@@ -33,10 +38,9 @@ static void prepare_blind(void) {
         uint64_t head = load_eight((const uint8_t *)KEYWORDS[i]);
         keyword_heads[keyword_slot(head)] = head;
         keyword_tokens[keyword_slot(head)] = (uint8_t)(IMPORT + i);
-        kinds[IMPORT + i] = 1ull << bit++;
+        tallies[IMPORT + i] = 1ull << (i ? LOGIC : IMPORTS);
     }
-    for (const char *at = LOGIC; *at; at++) kinds[(uint8_t)*at] = 1ull << bit++;
-    openers['('] = openers['{'] = openers['='] = 1;
+    count_as(LOGIC, ".=<>!&*/%?@"), count_as(BRACKETS, "({"), count_as(BINDERS, "=:{"), count_as(OPENERS, "({=");
 }
 
 /* Never writes more than it reads. */
@@ -122,11 +126,12 @@ static uint8_t *tokenise(uint8_t *at, uint8_t *end) {
         uint8_t *start = at++, token = *start, class = classes[token];
         if (class == WORD) {
             at = past_word(at);
-            if (WITHIN(token, '0', '9')) continue;
-            token = last == '.' ? NAME : word_token(start, (size_t)(at - start));
-            *out = token;
-            out += token != NAME || last != NAME;
-            last = token, in_margin = 0;
+            if (WITHIN(token, '0', '9')) {
+                at += *at == '.';
+                continue;
+            }
+            *out++ = last = last == '.' ? NAME : word_token(start, (size_t)(at - start));
+            in_margin = 0;
             continue;
         }
         if (class >= CLOSER) {
@@ -135,7 +140,7 @@ static uint8_t *tokenise(uint8_t *at, uint8_t *end) {
             in_margin |= class == FEED;
             continue;
         } else if (class == QUOTE) {
-            if (last == ':' && token != '`' && is_triple(start)) {
+            if ((last == ':' || !last) && token != '`' && is_triple(start)) {
                 at = past_docstring(start, end);
                 in_margin = 0;
                 continue;
@@ -162,25 +167,26 @@ static uint8_t *tokenise(uint8_t *at, uint8_t *end) {
     return out;
 }
 
-/* The hash of each shingle of `count` tokens, as `keep_minima` takes them. */
-static size_t hash_token_shingles(const uint8_t *tokens, size_t count, uint64_t *seen, uint64_t *hashes) {
-    for (size_t i = 0; i < count; i++) seen[i] = kinds[tokens[i]];
-    for (size_t step = 1; step < BLIND_SHINGLE; step *= 2)
-        for (size_t i = 0; i + step < count; i++) seen[i] |= seen[i + step];
-    uint64_t hash = 0, oldest = 1;
-    int opened = 0;
+INLINE int is_dull(uint64_t tally) {
+#define COUNT(which) ((uint8_t)(tally >> (which)))
+    return !COUNT(LOGIC) | !COUNT(BRACKETS) | !COUNT(BINDERS) | (COUNT(OPENERS) < MIN_OPENERS) |
+           (COUNT(IMPORTS) > MAX_IMPORTS);
+}
+
+/* The hash of each shingle of `count` tokens, as `keep_minima` takes them. `prefixes` is spare room. */
+static size_t hash_token_shingles(const uint8_t *tokens, size_t count, uint64_t *prefixes, uint64_t *hashes) {
+    uint64_t hash = 0, oldest = SHINGLE_BASE, tally = 0;
+    prefixes[0] = 0;
     for (int i = 0; i < BLIND_SHINGLE - 1; i++) {
-        hash = hash * SHINGLE_BASE + token_hashes[tokens[i]];
-        opened += openers[tokens[i]], oldest *= SHINGLE_BASE;
+        prefixes[i + 1] = hash = hash * SHINGLE_BASE + token_hashes[tokens[i]];
+        tally += tallies[tokens[i]], oldest *= SHINGLE_BASE;
     }
     for (size_t i = 0; i + BLIND_SHINGLE <= count; i++) {
         uint8_t newest = tokens[i + BLIND_SHINGLE - 1];
-        hash = hash * SHINGLE_BASE + token_hashes[newest];
-        opened += openers[newest];
-        uint64_t dull = (opened < MIN_OPENERS) | (seen[i] & 1) | !(seen[i] & (seen[i] - 1));
-        hashes[i] = (stir(hash, TAIL_MULTIPLIER) | (0 - dull)) ^ FLIP;
-        hash -= token_hashes[tokens[i]] * oldest;
-        opened -= openers[tokens[i]];
+        prefixes[i + BLIND_SHINGLE] = hash = hash * SHINGLE_BASE + token_hashes[newest];
+        tally += tallies[newest];
+        hashes[i] = (stir(hash - prefixes[i] * oldest, TAIL_MULTIPLIER) | (0 - (uint64_t)is_dull(tally))) ^ FLIP;
+        tally -= tallies[tokens[i]];
     }
     return count - BLIND_SHINGLE + 1;
 }

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bundlekit._fingerprint import scheme
 from bundlekit._fingerprint.reference import Hashes, Indexes, rolled, stirred, window_minima
@@ -15,7 +16,7 @@ _LOGIC = [*scheme.LOGIC_MARKS, *range(_IMPORT + 1, _IMPORT + len(_KEYWORDS))]
 _ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|([nr])|([bft])|)")
 _SIGNIFICANT = rb"""\w$"'`#/*+\-|:)\]}(\[{,.=<>!&%?@"""
 _PIECE = re.compile(
-    rb"(?P<word>[A-Za-z_$][\w$]*)|(?P<feed>[\n\r])|[0-9][\w$]*|(?:#|//)[^\n\r]*|/\*[^\n\r]*?(?:\*/|(?![^\n\r]))"
+    rb"(?P<word>[A-Za-z_$][\w$]*)|(?P<feed>[\n\r])|[0-9][\w$]*\.?|(?:#|//)[^\n\r]*|/\*[^\n\r]*?(?:\*/|(?![^\n\r]))"
     rb"""|(?P<string>"[^"\n\r]*"?|'[^'\n\r]*'?|`[^`\n\r]*`?)|(?P<mark>[%s])""" % _SIGNIFICANT
 )
 _COMMENT_LINE = re.compile(rb"\*/|\*(?![%s])[^\n\r]*?(?:\*/|(?![^\n\r]))" % _SIGNIFICANT)
@@ -45,7 +46,7 @@ def tokens(text: bytes) -> bytes:
             continue
         elif in_margin and (comment := _COMMENT_LINE.match(text, piece.start())):
             at = comment.end()
-        elif found[-1] == ord(":") and (docstring := _DOCSTRING.match(text, piece.start())):
+        elif found[-1] in b":\0" and (docstring := _DOCSTRING.match(text, piece.start())):
             at, in_margin = docstring.end(), False
         else:
             _add(found, piece)
@@ -58,7 +59,7 @@ def _add(found: bytearray, piece: re.Match[bytes]) -> None:
         token = _NAME if found[-1] == ord(".") else _KEYWORDS.get(piece[0], _NAME)
     else:
         token = _STRING if piece.lastgroup == "string" else piece[0][0]
-    if (token == found[-1] and token in (_NAME, _STRING)) or (found[-1] == ord(",") and token in b")]}"):
+    if token == found[-1] == _STRING or (found[-1] == ord(",") and token in b")]}"):
         found.pop()
     found.append(token)
 
@@ -70,7 +71,7 @@ def _unescaped(match: re.Match[bytes]) -> bytes:
     return b"\n" if feed else b" " if blank else b""
 
 
-def _is_telling(found: np.typing.NDArray[np.uint8]) -> np.typing.NDArray[np.bool_]:
+def _is_telling(found: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """For each shingle, whether it looks like logic and not like data, imports or prose."""
 
     def count(*wanted: int) -> Indexes:
@@ -78,8 +79,6 @@ def _is_telling(found: np.typing.NDArray[np.uint8]) -> np.typing.NDArray[np.bool
         counts: Indexes = sums[scheme.BLIND_SHINGLE :] - sums[: -scheme.BLIND_SHINGLE]
         return counts
 
-    kinds = np.zeros(len(found) - scheme.BLIND_SHINGLE + 1, np.int64)
-    for token in set(_LOGIC).intersection(found.tobytes()):
-        kinds += count(token) > 0
-    telling: np.typing.NDArray[np.bool_] = (count(*scheme.OPENERS) >= scheme.MIN_OPENERS) & (count(_IMPORT) == 0)
-    return telling & (kinds >= scheme.MIN_LOGIC_KINDS)
+    fewest = np.minimum.reduce([count(*_LOGIC), count(*scheme.BRACKETS), count(*scheme.BINDERS)])
+    telling: NDArray[np.bool_] = (fewest > 0) & (count(*scheme.OPENERS) >= scheme.MIN_OPENERS)
+    return telling & (count(_IMPORT) <= scheme.MAX_IMPORTS)

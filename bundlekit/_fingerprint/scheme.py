@@ -25,39 +25,12 @@ UNSPACED_STRIDE = 3
 
 BLIND_SHINGLE = 32
 KEYWORDS = (
-    *(
-        "import",
-        "if",
-        "else",
-        "elif",
-        "for",
-        "while",
-        "return",
-        "break",
-        "continue",
-        "try",
-        "except",
-        "catch",
-        "finally",
-    ),
-    *(
-        "raise",
-        "throw",
-        "def",
-        "function",
-        "class",
-        "lambda",
-        "yield",
-        "await",
-        "switch",
-        "in",
-        "is",
-        "not",
-        "and",
-        "or",
-    ),
+    *("import", "if", "else", "elif", "for", "while", "return", "break", "continue", "try", "except"),
+    *("catch", "finally", "raise", "throw", "class", "lambda", "yield", "await", "in", "not", "and", "or"),
 )
 LOGIC_MARKS = b".=<>!&*/%?@"
-MIN_LOGIC_KINDS = 2
+BRACKETS = b"({"
+BINDERS = b"=:{"
 OPENERS = b"({="
-MIN_OPENERS = 3
+MIN_OPENERS = 2
+MAX_IMPORTS = 2

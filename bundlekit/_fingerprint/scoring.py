@@ -11,7 +11,6 @@ from bundlekit._fingerprint import blind as blind_reference
 from bundlekit._fingerprint.postings import Postings, run_starts
 from bundlekit._fingerprint.reference import Hashes, Indexes, Located
 
-
 _WORDS, _SHINGLES, _BLIND = range(3)
 _WIDEST = 2
 
