@@ -1,0 +1,41 @@
+import os
+from typing import Any, get_args
+
+import click
+
+import bundlekit
+from bundlekit._cli import options
+from bundlekit._core.overlap import Depth
+
+
+@click.command("index")
+@click.argument("corpus", metavar="CORPUS...", nargs=-1, required=True, type=options.PATH)
+@click.option(
+    "--output", "-o", required=True, type=options.PATH, metavar="DIR", help="A new folder, or an index to add to."
+)
+@click.option(
+    "--depth",
+    type=click.Choice(get_args(Depth)),
+    default="full",
+    show_default=True,
+    help="What it can find: exact copies; also similar whole documents; or also parts and embedded copies.",
+)
+@click.option("--renamed", is_flag=True, help="Also serve `dedup --renamed`. This makes the index larger.")
+@click.option("--text-field", metavar="NAME", help="Index this field alone. [default: every string field]")
+@click.option("--id-field", metavar="NAME", help="The field that names a row. [default: id, path or the like]")
+@options.jobs_option
+@options.reporting
+@options.limit_options()
+def command(**given: Any) -> "bundlekit.Report":
+    """Write what dedup needs of a corpus, without its text.
+
+    Give DIR to `dedup --against` in place of the corpus. It reveals file names and row ids.
+    Run this again to add new shards and replace changed ones.
+
+    \b
+    Example:
+      bundlekit index corpus/ -o corpus.index
+    """
+    # NumPy's BLAS is never used, but its idle threads spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    return bundlekit.index(**given)

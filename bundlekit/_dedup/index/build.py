@@ -1,0 +1,160 @@
+"""Making an index, or bringing one up to date."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from bundlekit._core.errors import BundlekitError
+from bundlekit._core.findings import encodable
+from bundlekit._core.limits import Limits
+from bundlekit._core.progress import Meter, Progress
+from bundlekit._core.workers import parallel_map
+from bundlekit._corpus.model import Ledger, Reading, Source
+from bundlekit._corpus.shards import Corpus, shards_of
+from bundlekit._dedup.coverage import coverage, require_fields
+from bundlekit._dedup.index import store
+from bundlekit._dedup.index.catalog import Catalog, Gap
+from bundlekit._dedup.index.changes import Changes
+from bundlekit._dedup.index.collect import collect
+from bundlekit._dedup.index.manifest import DATA, MANIFEST, Damaged, Options, Part, new_manifest
+from bundlekit._dedup.index.segment import MAX_WEIGHT, Segment, merged
+
+
+class Built(msgspec.Struct, frozen=True):
+    """`added` and `replaced` count corpus files, and `size` is the index's."""
+
+    catalog: Catalog
+    added: int
+    replaced: int
+    size: int
+
+
+class _Piece(msgspec.Struct, frozen=True):
+    """A segment on its way into the index, less the `dropped` sources, and with `shift` added to its rows."""
+
+    part: Part
+    shift: int = 0
+    dropped: tuple[int, ...] = ()
+
+
+def build_index(
+    paths: list[Path], folder: Path, options: Options, *, jobs: int, limits: Limits, progress: Progress | None
+) -> Built:
+    reading = Reading(options.text_field, options.id_field, limits, ())
+    try:
+        with store.updating(folder, options) as old:
+            changes = Changes(store.read_catalog(folder, old) if old.catalog else Catalog())
+            known = len(changes.catalog.sources)
+            corpora = [changes.enter(path, folder, jobs, progress) for path in paths]
+            pieces, tables = _read(corpora, changes, folder, options, reading, jobs, progress)
+            if not old.catalog:
+                require_fields({"": tables}, reading)
+            same = _settle_retries(changes)
+            kept = _dropping([_Piece(part) for part in old.segments], changes.replaced)
+            segments = _compacted(folder, [*kept, *_dropping(pieces, same)], jobs, progress)
+            new = new_manifest(options, store.put(folder, changes.catalog.stored()), segments)
+            if new != old:
+                store.commit(folder, new)
+            size = sum(path.stat().st_size for path in (folder / MANIFEST, *(folder / DATA / n for n in new.files())))
+    except Damaged as error:
+        name, reason = error.args
+        raise BundlekitError(f"{folder / name}: {reason} Nothing was changed. Index into a new folder.") from None
+    return Built(changes.catalog, len(changes.catalog.sources) - known, len(changes.replaced), size)
+
+
+def _read(
+    corpora: list[Corpus],
+    changes: Changes,
+    folder: Path,
+    options: Options,
+    reading: Reading,
+    jobs: int,
+    progress: Progress | None,
+) -> tuple[list[_Piece], Ledger]:
+    """The new documents, and one ledger of all tables and faults."""
+    shards = [shard for corpus in corpora for shard in shards_of(corpus)]
+    work = ((shard, [changes.numbers[source] for source in shard.sources]) for shard in shards)
+    results = parallel_map(partial(collect, folder, options, reading), work, jobs, processes=True)
+    meter = Meter(progress, "Indexing", sum(shard.size for shard in shards))
+    pieces: list[_Piece] = []
+    ledgers = {gap.source: Ledger(unread=[gap]) for corpus in corpora for gap in corpus.unread}
+    for shard, result in zip(shards, results, strict=True):
+        shift = 0
+        for source, ledger in zip(shard.sources, result.ledgers, strict=True):
+            if shard.part or ledger.tables or ledger.unread or source.path == source.corpus:
+                shift = ledgers.setdefault(source, Ledger()).merge(shard, ledger)
+            else:
+                entry = changes.catalog.sources[changes.numbers[source]]
+                entry.documents, entry.size, entry.metadata_size = ledger.files, ledger.text_size, ledger.metadata_size
+        pieces += (_Piece(part, shift) for part in result.parts)
+        meter.advance(shard.size)
+    whole = Ledger()
+    for source, ledger in ledgers.items():
+        _account(changes, source, ledger)
+        whole.tables += ledger.tables
+        whole.unread += ledger.unread
+    return pieces, whole
+
+
+def _account(changes: Changes, source: Source, ledger: Ledger) -> None:
+    summary, findings = coverage([Corpus(source.corpus, False, [source])], {source.corpus: ledger})
+    entry = changes.catalog.sources[changes.numbers[source]]
+    entry.documents, entry.size, entry.metadata_size = summary.documents, summary.bytes, ledger.metadata_size
+    entry.fields = tuple(
+        (encodable(name), table.sizes.get(name, 0)) for table in ledger.tables for name in sorted(table.text_fields)
+    )
+    entry.gaps = tuple(Gap(finding.code, finding.path, finding.message) for finding in findings)
+
+
+def _settle_retries(changes: Changes) -> set[int]:
+    """A file that fared no better than before stays as it is. Returns those."""
+    same = set()
+    for number, before in changes.retried.items():
+        entry = changes.catalog.sources[number]
+        entry.roots = before.roots
+        (same if entry == before else changes.replaced).add(number)
+    return same
+
+
+def _dropping(pieces: list[_Piece], sources: set[int]) -> Iterator[_Piece]:
+    ordered = np.array(sorted(sources), np.int64)
+    for piece in pieces:
+        first, last = piece.part.sources
+        dropped = ordered[ordered.searchsorted(first) : ordered.searchsorted(last, "right")]
+        if len(dropped) <= last - first:
+            yield replace(piece, dropped=tuple(dropped.tolist()))
+
+
+def _compacted(folder: Path, pieces: list[_Piece], jobs: int, progress: Progress | None) -> list[Part]:
+    """Neighbours are joined while they fit in memory, so that many small updates never slow a search."""
+    groups: list[list[_Piece]] = []
+    room = -1
+    for piece in pieces:
+        if piece.part.weight > room:
+            groups.append([])
+            room = MAX_WEIGHT
+        groups[-1].append(piece)
+        room -= piece.part.weight
+    sizes = [sum((folder / DATA / piece.part.file).stat().st_size for piece in group) for group in groups]
+    meter, parts = Meter(progress, "Writing", sum(sizes)), list[Part]()
+    for size, part in zip(sizes, parallel_map(partial(_joined, folder), groups, jobs, processes=True), strict=True):
+        parts += [part] if part else []
+        meter.advance(size)
+    return parts
+
+
+def _joined(folder: Path, group: list[_Piece]) -> Part | None:
+    if group == [_Piece(group[0].part)]:
+        return group[0].part
+
+    def segments() -> Iterator[tuple[Segment, tuple[int, ...], int]]:
+        for piece in group:
+            with store.opened(folder, piece.part.file, Segment) as segment:
+                yield segment, piece.dropped, piece.shift
+
+    draft = merged(segments())
+    return store.put_segment(folder, draft) if draft.labels else None

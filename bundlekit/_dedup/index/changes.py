@@ -1,0 +1,134 @@
+"""Which files of a corpus an index lacks. Their content decides, since sizes and dates can stay as they were."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from blake3 import blake3
+from msgspec.structs import replace
+
+from bundlekit._container.decompress import plain_chunks
+from bundlekit._core.codes.corpus import CORPUS_UNREADABLE
+from bundlekit._core.findings import encodable
+from bundlekit._core.progress import Meter, Progress
+from bundlekit._core.treehash import tree_hashes
+from bundlekit._core.workers import parallel_map
+from bundlekit._corpus.model import Source
+from bundlekit._corpus.shards import Corpus, find_corpus
+from bundlekit._dedup.index.catalog import Catalog, Indexed, Root, tree_key
+from bundlekit._dedup.index.minhash import portions
+from bundlekit._dedup.index.segment import NO_DIGEST, short
+
+_UNKNOWN = bytes(32)
+_OPENING_COST = 1 << 14
+_JOB_SIZE = 16 << 20
+
+
+class Changes:
+    """Enters files in `catalog`, and notes what that asks of the segments.
+
+    `replaced` are the sources whose old documents must go. `retried` has the old entries of files that are the same,
+    but were not read in full, so that they get another chance.
+    """
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.numbers: dict[Source, int] = {}
+        self.replaced: set[int] = set()
+        self.retried: dict[int, Indexed] = {}
+        self._seen: set[int] = set()
+        self._by_place = {(root, each.name): n for n, each in enumerate(catalog.sources) for root in each.roots}
+        self._by_content = {(each.name, each.digest): n for n, each in enumerate(catalog.sources) if not each.gaps}
+
+    def enter(self, path: Path, index: Path, jobs: int, progress: Progress | None) -> Corpus:
+        """Returns the part of the corpus at `path` that must be read."""
+        corpus = _without(find_corpus(str(path)), path, index)
+        root = self._root(path if corpus.is_folder else path.parent)
+        digests = _digests(corpus.sources, jobs, progress)
+        if corpus.is_folder:
+            trees = _trees(corpus, digests)
+            self.catalog.roots[root].folders = [encodable(folder or ".") for folder in trees]
+            self.catalog.roots[root].trees = [tree_key(tree) for tree in trees.values()]
+            self._forget_opened(root, trees)
+        sources = [source for source in corpus.sources if self._is_wanted(root, source, short(digests[source.name]))]
+        unread = [gap for gap in corpus.unread if self._is_wanted(root, gap.source, NO_DIGEST)]
+        return replace(corpus, sources=sources, unread=unread)
+
+    def _root(self, folder: Path) -> int:
+        place, roots = short(blake3(os.fsencode(folder.resolve())).digest()), self.catalog.roots
+        if all(root.place != place for root in roots):
+            roots.append(Root(place))
+        return [root.place for root in roots].index(place)
+
+    def _forget_opened(self, root: int, trees: dict[str, str]) -> None:
+        """A folder that once could not be listed is no gap now that it has been."""
+        for folder in trees:
+            if (number := self._by_place.get((root, encodable(folder or ".")))) is not None:
+                entry = self.catalog.sources[number]
+                if entry.digest == NO_DIGEST:
+                    entry.gaps = ()
+
+    def _is_wanted(self, root: int, source: Source, digest: int) -> bool:
+        entries, name = self.catalog.sources, encodable(source.name)
+        fresh, number = Indexed(name, (root,), digest), self._by_place.get((root, name))
+        if number is not None and entries[number].digest == digest:
+            failed = digest == NO_DIGEST or any(gap.code == CORPUS_UNREADABLE.code for gap in entries[number].gaps)
+            if number in self._seen or not failed:
+                return False
+            self.retried[number] = entries[number]
+        elif number is not None and len(entries[number].roots) == 1:
+            self.replaced.add(number)
+        else:
+            if number is not None:
+                entries[number].roots = tuple(other for other in entries[number].roots if other != root)
+            twin = self._by_content.get((name, digest))
+            if twin is not None and twin not in self._seen:
+                # The corpus was moved or copied.
+                entries[twin].roots += (root,)
+                self._by_place[root, name] = twin
+                return False
+            number = self._by_place[root, name] = len(entries)
+            entries.append(fresh)
+        entries[number], self.numbers[source] = fresh, number
+        self._seen.add(number)
+        return True
+
+
+def _without(corpus: Corpus, path: Path, index: Path) -> Corpus:
+    """An index may lie in the folder that it is of."""
+    if not index.resolve().is_relative_to(path.resolve()):
+        return corpus
+    prefix = index.resolve().relative_to(path.resolve()).as_posix() + "/"
+    return replace(corpus, sources=[source for source in corpus.sources if not source.name.startswith(prefix)])
+
+
+def _digests(sources: list[Source], jobs: int, progress: Progress | None) -> dict[str, bytes]:
+    sizes = np.array([source.size for source in sources], np.int64)
+    groups = [sources[each] for each in portions(sizes + _OPENING_COST, _JOB_SIZE)]
+    digests, meter = dict[str, bytes](), Meter(progress, "Hashing", int(sizes.sum()))
+    for group, found in zip(groups, parallel_map(_hash_files, groups, jobs, processes=True), strict=True):
+        digests.update(zip((source.name for source in group), found, strict=True))
+        meter.advance(sum(source.size for source in group))
+    return digests
+
+
+def _hash_files(sources: list[Source]) -> list[bytes]:
+    digests = [_UNKNOWN] * len(sources)
+    for place, source in enumerate(sources):
+        # The reader meets the same fault, and reports it.
+        with suppress(OSError), open(source.path, "rb", buffering=0) as file:
+            hasher = blake3()
+            for chunk in plain_chunks(file):
+                hasher.update(chunk)
+            digests[place] = hasher.digest()
+    return digests
+
+
+def _trees(corpus: Corpus, digests: dict[str, bytes]) -> dict[str, str]:
+    leaves = {gap.source.name: (False, _UNKNOWN) for gap in corpus.unread}
+    leaves |= {name: (False, digest) for name, digest in digests.items()}
+    leaves |= {name: (True, blake3(os.fsencode(target)).digest()) for name, target in corpus.links.items()}
+    linked = tuple(f"{name}/" for name in corpus.links if name not in digests)
+    trees = tree_hashes((name, *leaf) for name, leaf in leaves.items() if not name.startswith(linked))
+    return dict(sorted(trees.items()))

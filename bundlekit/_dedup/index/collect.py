@@ -1,0 +1,163 @@
+"""Reading one shard into small segments: the work of one job."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from blake3 import blake3
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from bundlekit._core.findings import encodable
+from bundlekit._corpus.fields import record_scan
+from bundlekit._corpus.model import Batch, Ledger, Origin, Reading, Shard, Source
+from bundlekit._corpus.reader import ShardReader
+from bundlekit._dedup.index import minhash
+from bundlekit._dedup.index.inverted import KEY_BITS, low_bits
+from bundlekit._dedup.index.manifest import Options, Part
+from bundlekit._dedup.index.segment import DOCUMENT_WEIGHT, MAX_WEIGHT, NO_DIGEST, NO_ROW, Draft, Label, short
+from bundlekit._dedup.index.store import put_segment
+from bundlekit._dedup.rules import MIN_FINGERPRINTS, TINY_SIZE
+from bundlekit._fingerprint.reference import Hashes, Indexes
+from bundlekit._fingerprint.scheme import SURE_RUN
+from bundlekit._fingerprint.scoring import fingerprint, fingerprint_batch
+
+_EVERY_SIZE = range(1 << 62)
+_STRETCH = 4096
+
+
+class Collected(msgspec.Struct, frozen=True):
+    """`ledgers` has one for each of the shard's sources."""
+
+    parts: list[Part]
+    ledgers: list[Ledger]
+
+
+def collect(folder: Path, options: Options, reading: Reading, job: tuple[Shard, list[int]]) -> Collected:
+    """`job` is a shard, and the number of each of its sources."""
+    (shard, numbers), collector, ledgers = job, _Collector(folder, options), []
+    # The catalog has the digest of each file. These are wanted for the members of archives.
+    reading = replace(reading, hashed_sizes=_EVERY_SIZE if shard.part is None else ())
+    for number, source in zip(numbers, shard.sources, strict=True):
+        reader = ShardReader(replace(shard, sources=(source,)), reading, lambda _: None)
+        collector.number, collector.source = number, source
+        for batch in reader.batches():
+            if batch.digest_size:
+                collector.add_digests(batch)
+            else:
+                record_scan(batch, collector.add_texts(batch), reading)
+        for member, digest in reader.ledger.digests:
+            if member.name != source.name:
+                collector.add(Origin(member), short(digest))
+                collector.flush_if_full()
+        ledgers.append(replace(reader.ledger, digests=[]))
+    collector.flush()
+    return Collected(collector.parts, ledgers)
+
+
+class _Collector:
+    number: int
+    source: Source
+
+    def __init__(self, folder: Path, options: Options) -> None:
+        self.parts: list[Part] = []
+        self._folder, self._options = folder, options
+        self._clear()
+
+    def _clear(self) -> None:
+        self._rows: list[tuple[int, int, int, int, int, int]] = []
+        self._labels: list[Label] = []
+        self._words: list[Hashes] = [np.empty(0, np.uint64)]
+        self._blind: list[Hashes] = [np.empty(0, np.uint64)]
+        self._weight = 0
+
+    def add(self, origin: Origin, digest: int, words: int = 0, blind: int = 0, size: int = 0) -> None:
+        self._rows.append((self.number, NO_ROW if origin.row is None else origin.row, words, digest, blind, size))
+        member = origin.source.name.removeprefix(self.source.name)
+        field, identity = origin.field and encodable(origin.field), origin.id and encodable(origin.id)
+        self._labels.append((field, identity, encodable(member) or None))
+        # A field that was named as the id may be of any length.
+        self._weight += DOCUMENT_WEIGHT + words + blind + len(identity or "") // 16
+
+    def add_digests(self, batch: Batch) -> None:
+        for document, prefix in enumerate(batch.digest_prefixes().astype(np.int64).tolist()):
+            self.add(batch.origin(document), prefix)
+            self.flush_if_full()
+
+    def add_texts(self, batch: Batch) -> int:
+        """Returns the most words that a document has, counting no further than SURE_RUN."""
+        most_words = 0
+        for first in range(0, len(batch.offsets) - 1, _STRETCH):
+            most_words = max(most_words, self._add_stretch(batch, first))
+            self.flush_if_full()
+        return most_words
+
+    def _add_stretch(self, batch: Batch, first: int) -> int:
+        offsets, depth, most_words = batch.offsets[first : first + _STRETCH + 1], self._options.depth, 0
+        if depth == "exact" and not batch.table:
+            return 0
+        words = _each(batch, offsets, blind=False)
+        blind = _each(batch, offsets, blind=True) if self._options.renamed else [words[0][:0]] * len(words)
+        bounds = offsets.tolist()
+        for place, (values, blind_values) in enumerate(zip(words, blind, strict=True)):
+            text = batch.data[bounds[place] : bounds[place + 1]].cast("B")
+            length = SURE_RUN if len(values) > 1 else fingerprint(text)[1] if len(values) or not most_words else 0
+            most_words = max(most_words, length)
+            if length < SURE_RUN and len(text) < TINY_SIZE and not len(blind_values):
+                continue
+            if depth == "exact" or (depth == "minhash" and len(values) < MIN_FINGERPRINTS):
+                values = values[:0]
+            digest = short(blake3(text).digest()) if batch.table else NO_DIGEST
+            self.add(batch.origin(first + place), digest, len(values), len(blind_values), len(text))
+            if len(values):
+                self._words.append(values)
+            if len(blind_values):
+                self._blind.append(blind_values)
+        return most_words
+
+    def flush_if_full(self) -> None:
+        if self._weight >= MAX_WEIGHT // 4:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._rows:
+            return
+        table = np.array(self._rows, np.int64).T
+        counts, blind_counts, sizes = table[2], table[4], table[5]
+        draft = Draft(table[:4], self._labels, defaultdict(list))
+        words, blind = np.concatenate(self._words), np.concatenate(self._blind)
+        self._clear()
+        if self._options.depth == "minhash":
+            signatures = minhash.signatures(words, counts)
+            for length, chosen in _tiers(minhash.LENGTHS, sizes * (counts > 0)):
+                draft.contents["minhash", length].append(
+                    (np.flatnonzero(chosen), minhash.truncated(signatures[chosen], length))
+                )
+        else:
+            for bits, piece in _keys(words, counts):
+                draft.contents["words", bits].append(piece)
+            for bits, piece in _keys(blind, blind_counts):
+                draft.contents["blind", bits].append(piece)
+            counts[:] = 0
+        self.parts.append(put_segment(self._folder, draft))
+
+
+def _each(batch: Batch, offsets: Indexes, *, blind: bool) -> list[Hashes]:
+    values, starts = fingerprint_batch(batch.data, offsets, blind=blind)
+    bounds = starts.tolist()
+    return [values[bounds[place] : bounds[place + 1]] for place in range(len(bounds) - 1)]
+
+
+def _keys(values: Hashes, counts: Indexes) -> Iterator[tuple[int, tuple[Indexes, Indexes]]]:
+    for bits, chosen in _tiers(KEY_BITS, counts):
+        owners = np.repeat(np.flatnonzero(chosen), counts[chosen])
+        yield bits, (owners, low_bits(values[np.repeat(chosen, counts)], bits))
+
+
+def _tiers(table: tuple[tuple[int, int], ...], amounts: Indexes) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+    least = 0
+    for most, kept in table:
+        yield kept, (amounts > least) & (amounts <= most)
+        least = most

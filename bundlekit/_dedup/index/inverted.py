@@ -1,0 +1,97 @@
+"""Which documents hold each fingerprint, in an Elias-Fano code that is searched without being decoded."""
+
+import msgspec
+import numpy as np
+
+from bundlekit._fingerprint.reference import Hashes, Indexes
+
+KEY_BITS = ((256, 32), (4096, 36), (65536, 40), (1 << 62, 46))
+"""The most fingerprints that a document has, and the bits kept of each. A short text has few to collide with."""
+
+_WIDTHS = range(8, 57)
+
+
+class Inverted(msgspec.Struct, frozen=True):
+    """`count` pairs of a key and a document. Keys fall into buckets, whose sizes `high` gives in unary.
+
+    `low` has `width` bits for each pair: the key's place in its bucket, and the document.
+    """
+
+    count: int
+    width: int
+    high: memoryview
+    low: memoryview
+
+
+def low_bits(values: Hashes, bits: int) -> Indexes:
+    return (values & np.uint64((1 << bits) - 1)).view(np.int64)
+
+
+def invert(keys: Indexes, owners: Indexes, bits: int, documents: int) -> Inverted:
+    """`keys` have `bits` bits, and `owners` are below `documents`."""
+    pairs = keys * documents
+    pairs += owners
+    pairs.sort()
+    pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
+    roomy = (width for width in _WIDTHS if documents <= 1 << width)
+    width = min(roomy, key=lambda width: len(pairs) * width + _buckets(bits, width, documents))
+    buckets, rest = np.divmod(pairs, _span(width, documents) * documents)
+    high = np.ones(len(pairs) + _buckets(bits, width, documents), np.bool_)
+    buckets += np.arange(len(pairs))
+    high[buckets] = False
+    return Inverted(len(pairs), width, np.packbits(high, bitorder="little").data, _packed(rest, width))
+
+
+def every_pair(inverted: Inverted, documents: int) -> tuple[Indexes, Indexes]:
+    """The keys and their owners."""
+    places = np.arange(inverted.count)
+    buckets = np.flatnonzero(~_bits(inverted.high))[: inverted.count] - places
+    keys, owners = np.divmod(_unpacked(inverted, places), documents)
+    keys += buckets * _span(inverted.width, documents)
+    return keys, owners
+
+
+def look_up(inverted: Inverted, documents: int, keys: Indexes) -> tuple[Indexes, Indexes]:
+    """For every document that holds one of `keys`: the place of the key, and the document."""
+    ends = np.append(-1, np.flatnonzero(_bits(inverted.high)))
+    buckets, wanted = np.divmod(keys, _span(inverted.width, documents))
+    asked, places = spread(ends[buckets] + 1 - buckets, ends[buckets + 1] - buckets)
+    owners = _unpacked(inverted, places) - wanted[asked] * documents
+    same = np.flatnonzero((owners >= 0) & (owners < documents))
+    return asked[same], owners[same]
+
+
+def spread(starts: Indexes, stops: Indexes) -> tuple[Indexes, Indexes]:
+    """For each number in each range: which range it is in, and the number."""
+    sizes = stops - starts
+    ranges = np.repeat(np.arange(len(sizes)), sizes)
+    return ranges, np.arange(len(ranges)) + (stops - np.cumsum(sizes))[ranges]
+
+
+def _span(width: int, documents: int) -> int:
+    return (1 << width) // documents
+
+
+def _buckets(bits: int, width: int, documents: int) -> int:
+    return -(-(1 << bits) // _span(width, documents))
+
+
+def _bits(packed: memoryview) -> np.typing.NDArray[np.bool_]:
+    return np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little").view(np.bool_)
+
+
+def _packed(numbers: Indexes, width: int) -> memoryview:
+    packed = np.zeros(-(-len(numbers) * width // 8) + 8, np.uint8)
+    # Every eighth number starts at the same bit of a byte, `width` bytes further on.
+    for phase in range(min(8, len(numbers))):
+        start, shift = divmod(phase * width, 8)
+        each = numbers[phase::8]
+        words: Indexes = np.ndarray(len(each), "<i8", packed, start, (width,))
+        words |= each << shift
+    return packed.data
+
+
+def _unpacked(inverted: Inverted, places: Indexes) -> Indexes:
+    word_at: Indexes = np.ndarray(len(inverted.low) - 7, "<i8", inverted.low, strides=(1,))
+    starts = places * inverted.width
+    return (word_at[starts >> 3] >> (starts & 7)) & ((1 << inverted.width) - 1)

@@ -1,0 +1,175 @@
+"""Looking for a query's targets in one segment."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from bundlekit._dedup.index import minhash
+from bundlekit._dedup.index.inverted import look_up, low_bits, spread
+from bundlekit._dedup.index.segment import COUNT, DIGEST, NO_DIGEST, SOURCE, Segment, Tier, short
+from bundlekit._dedup.query import Query, Target
+from bundlekit._dedup.rules import DOCUMENTS_KEPT, MIN_FINGERPRINTS
+from bundlekit._fingerprint.postings import Numbers, run_starts
+from bundlekit._fingerprint.reference import Hashes, Indexes
+
+_PORTION = 1 << 20
+
+
+class Hit(msgspec.Struct, frozen=True, gc=False):
+    """`shared` is as in a `Sighting`, so None for an exact copy."""
+
+    target: int
+    document: int
+    hits: int = 0
+    shared: Numbers | None = None
+
+
+class Lookup:
+    """`exact` and `similar` count, for each target, every document that was found, not only the best."""
+
+    def __init__(self, query: Query, targets: list[Target], ranks: Indexes) -> None:
+        self.exact: Counter[int] = Counter()
+        self.similar = np.zeros(len(targets), np.int64)
+        self._query, self._targets, self._ranks = query, targets, ranks
+        self._by_digest: defaultdict[int, set[int]] = defaultdict(set)
+        for digest, numbers in query.by_any_digest.items():
+            self._by_digest[short(digest)].update(numbers)
+        self._by_digest.pop(NO_DIGEST, None)
+        self._sorted_keys: dict[int, tuple[Indexes, Indexes]] = {}
+
+    def in_segment(self, segment: Segment, columns: Indexes) -> Iterator[Hit]:
+        """At least the best documents of each target. Of equal ones, those that a direct scan would meet first."""
+        ranks = self._ranks[columns[SOURCE]]
+        yield from self.copies(columns[DIGEST], ranks)
+        for tier in segment.tiers if len(self._query.postings.values) else ():
+            if tier.shape[0] == "minhash":
+                yield from self._resembling(tier, columns[COUNT], ranks)
+            elif tier.shape[0] == "words" or self._query.blind:
+                yield from self._containing(tier, ranks)
+
+    def copies(self, digests: Indexes, ranks: Indexes) -> Iterator[Hit]:
+        same = np.flatnonzero(np.isin(digests, np.fromiter(self._by_digest, np.int64)))
+        same = same[np.argsort(ranks[same], kind="stable")]
+        met: Counter[int] = Counter()
+        for document, digest in zip(same.tolist(), digests[same].tolist(), strict=True):
+            for target in self._by_digest[digest]:
+                met[target] += 1
+                if met[target] <= DOCUMENTS_KEPT:
+                    yield Hit(target, document)
+        self.exact += met
+
+    def _containing(self, tier: Tier, ranks: Indexes) -> Iterator[Hit]:
+        documents, places = self._shared_values(tier)
+        starts = np.flatnonzero(run_starts(documents.view(np.uint64)))
+        stops = np.append(starts[1:], len(documents))[: len(starts)]
+        enough = np.flatnonzero(stops - starts >= MIN_FINGERPRINTS)
+        if not len(enough):
+            return
+        # Documents that share the very same fingerprints, as those with one header do, are scored once.
+        sums = np.add.reduceat(self._scattered[places], starts)
+        enough = enough[np.lexsort((ranks[documents[starts[enough]]], sums[enough]))]
+        firsts = np.flatnonzero(run_starts(sums[enough]))
+        alike = np.diff(firsts, append=len(enough))
+        on_channel = np.array([target.channel == tier.shape[0] for target in self._targets])
+        for kinds, targets, hits in self._scores(places, starts[enough[firsts]], stops[enough[firsts]]):
+            wanted = on_channel[targets]
+            kinds, targets, hits = kinds[wanted], targets[wanted], hits[wanted]
+            np.add.at(self.similar, targets, alike[kinds])
+            leaders = documents[starts[enough[firsts[kinds]]]]
+            best = _best(targets, hits, ranks[leaders], leaders)
+            first = firsts[kinds[best]]
+            pairs, chosen = spread(first, first + np.minimum(alike[kinds[best]], DOCUMENTS_KEPT))
+            runs, targets, hits = enough[chosen], targets[best][pairs], hits[best][pairs]
+            owners = documents[starts[runs]]
+            for place in _best(targets, hits, ranks[owners], owners).tolist():
+                shared = places[starts[runs[place]] : stops[runs[place]]].astype(np.uint32)
+                yield Hit(int(targets[place]), int(owners[place]), int(hits[place]), shared)
+
+    def _shared_values(self, tier: Tier) -> tuple[Indexes, Indexes]:
+        """Each document and each place in the postings whose value it has, sorted."""
+        if tier.inverted is None:
+            raise ValueError("a tier has no fingerprints")
+        (order, keys), members, found = self._keys(tier.shape[1]), tier.documents(), []
+        for start in range(0, len(keys), _PORTION):
+            asked, owners = look_up(tier.inverted, len(members), keys[start : start + _PORTION])
+            found.append(members[owners] << 32 | order[asked + start])
+        pairs = np.sort(np.concatenate(found))
+        return pairs >> 32, pairs & 0xFFFFFFFF
+
+    def _keys(self, bits: int) -> tuple[Indexes, Indexes]:
+        """In their own order, they are looked up from one end of a tier to the other."""
+        if bits not in self._sorted_keys:
+            keys = low_bits(self._query.postings.values, bits)
+            order = np.argsort(keys)
+            self._sorted_keys[bits] = order, keys[order]
+        return self._sorted_keys[bits]
+
+    def _scores(self, places: Indexes, starts: Indexes, stops: Indexes) -> Iterator[tuple[Indexes, Indexes, Indexes]]:
+        """Each run of `places` and each target that it has enough of, with the hits."""
+        postings, count = self._query.postings, len(self._targets)
+        runs, at = spread(starts, stops)
+        pairs, repeats = np.unique(runs << 32 | postings.group_of[places[at]], return_counts=True)
+        runs, groups = pairs >> 32, pairs & 0xFFFFFFFF
+        first, last = (postings.group_starts[groups + step].astype(np.int64) for step in (0, 1))
+        for portion in minhash.portions(np.bincount(runs, last - first).astype(np.int64), _PORTION):
+            part = slice(runs.searchsorted(portion.start), runs.searchsorted(portion.stop))
+            which, members = spread(first[part], last[part])
+            cells = (runs[part][which] - portion.start) * count + postings.members[members]
+            cells, hits = _totals(cells, repeats[part][which], (portion.stop - portion.start) * count)
+            scored, targets = np.divmod(cells, count)
+            enough = hits >= postings.needed[targets]
+            yield scored[enough] + portion.start, targets[enough], hits[enough]
+
+    def _resembling(self, tier: Tier, counts: Indexes, ranks: Indexes) -> Iterator[Hit]:
+        """The hits are estimated, from the similarity and the sizes of the two sets."""
+        numbers, sizes, signatures = self._signed
+        members, postings = tier.documents(), self._query.postings
+        kept = np.empty((3, 0), np.int64)
+        for left, right, jaccard in minhash.similar(
+            minhash.truncated(signatures, tier.shape[1]), tier.signature_rows()
+        ):
+            targets, documents, ours = numbers[left], members[right], sizes[left]
+            theirs = counts[documents]
+            hits = np.minimum(np.rint(jaccard / (1 + jaccard) * (ours + theirs)), np.minimum(ours, theirs))
+            found = np.stack([targets, hits.astype(np.int64), documents])[:, hits >= postings.needed[targets]]
+            if found.size:
+                np.add.at(self.similar, found[0], 1)
+                kept = np.hstack([kept, found])
+                kept = kept[:, _best(kept[0], kept[1], ranks[kept[2]], kept[2])]
+        for target, count, document in kept.T.tolist():
+            yield Hit(target, document, count, postings.find(self._targets[target].values))
+
+    @cached_property
+    def _signed(self) -> tuple[Indexes, Indexes, minhash.Signatures]:
+        """The targets that have a signature, their sizes and the signatures. Two empty sets would look alike."""
+        signed = {
+            n: each.values for n, each in enumerate(self._targets) if each.channel == "words" and len(each.values)
+        }
+        sizes = np.array([len(values) for values in signed.values()], np.int64)
+        values = np.concatenate([np.empty(0, np.uint64), *signed.values()])
+        return np.fromiter(signed, np.int64), sizes, minhash.signatures(values, sizes)
+
+    @cached_property
+    def _scattered(self) -> Hashes:
+        return np.random.PCG64(0).random_raw(len(self._query.postings.values))
+
+
+def _totals(cells: Indexes, amounts: Indexes, size: int) -> tuple[Indexes, Indexes]:
+    """The distinct `cells`, which are below `size`, and the sum of the amounts of each."""
+    if size > 4 * len(cells):
+        distinct, places = np.unique(cells, return_inverse=True)
+        return distinct, np.bincount(places, amounts).astype(np.int64)
+    sums = np.bincount(cells, amounts)
+    distinct = np.flatnonzero(sums)
+    return distinct, sums[distinct].astype(np.int64)
+
+
+def _best(targets: Indexes, hits: Indexes, ranks: Indexes, documents: Indexes) -> Indexes:
+    """The places of each target's best few."""
+    order = np.lexsort((documents, ranks, -hits, targets))
+    ordered = targets[order]
+    best: Indexes = order[np.arange(len(order)) - ordered.searchsorted(ordered) < DOCUMENTS_KEPT]
+    return best

@@ -1,0 +1,96 @@
+"""MinHash signatures of many sets at once, equal to datasketch's, and the search for similar ones."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bundlekit._dedup.index.inverted import spread
+from bundlekit._fingerprint.reference import Hashes, Indexes
+
+Signatures = NDArray[np.uint32]
+Truncated = NDArray[np.uint8]
+
+SCHEME = "affine32"
+SEED = 1
+PERMUTATIONS = 64
+LENGTHS = ((1535, 16), (4095, 32), (1 << 62, 64))
+"""The most bytes that a document has, and the values kept of its signature."""
+AGREEMENT = {16: 8, 32: 14, 64: 26}
+"""How many of those must be equal. The fewer there are, the rougher the estimate, so the more is demanded."""
+
+_BLOCK = 1 << 16
+
+
+def signatures(values: Hashes, counts: Indexes) -> Signatures:
+    """A row for each set. The sets lie end to end in `values`, and their low 32 bits are hashed."""
+    result = np.full((len(counts), PERMUTATIONS), 0xFFFFFFFF, np.uint32)
+    filled = np.flatnonzero(counts)
+    starts = (np.cumsum(counts) - counts)[filled]
+    # A block stays in the cache for all the permutations.
+    for start in range(0, len(values), _BLOCK):
+        mixed = _mixed(values[start : start + _BLOCK])
+        sets = slice(starts.searchsorted(start, "right") - 1, starts.searchsorted(start + _BLOCK))
+        cuts, permuted = np.maximum(starts[sets] - start, 0), np.empty_like(mixed)
+        least = np.empty((PERMUTATIONS, len(cuts)), np.uint32)
+        for row, factor, addend in zip(least, *_permutations(), strict=True):
+            np.multiply(mixed, factor, out=permuted)
+            permuted += addend
+            np.minimum.reduceat(permuted, cuts, out=row)
+        result[filled[sets]] = np.minimum(result[filled[sets]], least.T)
+    return result
+
+
+def truncated(whole: Signatures, length: int) -> Truncated:
+    return whole[:, :length].astype(np.uint8)
+
+
+def similar(ours: Truncated, theirs: Truncated) -> Iterator[tuple[Indexes, Indexes, NDArray[np.float64]]]:
+    """Rows of each that agree enough, and their estimated Jaccard similarity. No row may be of an empty set.
+
+    A band is two values, which lets nearly every similar pair through. Each candidate is then compared in full.
+    """
+    length = theirs.shape[1]
+    our_bands, their_bands = ours.view(np.uint16), theirs.view(np.uint16)
+    for band in range(length // 2):
+        for left, right in _candidates(our_bands[:, band], their_bands[:, band]):
+            equal = ours[left] == theirs[right]
+            agreeing = equal.sum(axis=1)
+            kept = np.flatnonzero(agreeing >= AGREEMENT[length])
+            kept = kept[(equal[kept].view(np.uint16) == 0x0101).argmax(axis=1) == band]
+            # Unlike values agree in 8 bits once in 256 times.
+            yield left[kept], right[kept], (agreeing[kept] / length * 256 - 1) / 255
+
+
+def _candidates(ours: NDArray[np.uint16], theirs: NDArray[np.uint16]) -> Iterator[tuple[Indexes, Indexes]]:
+    order = np.argsort(theirs, kind="stable")
+    starts, stops = theirs[order].searchsorted(ours), theirs[order].searchsorted(ours, "right")
+    for rows in portions(stops - starts, _BLOCK):
+        left, places = spread(starts[rows], stops[rows])
+        yield left + rows.start, order[places]
+
+
+def portions(costs: Indexes, budget: int) -> Iterator[slice]:
+    """Consecutive stretches of `costs`, each adding up to about `budget`."""
+    start = 0
+    for last in np.flatnonzero(np.diff(np.cumsum(costs) // budget, append=-1)).tolist():
+        yield slice(start, last + 1)
+        start = last + 1
+
+
+@cache
+def _permutations() -> tuple[Signatures, Signatures]:
+    # NumPy promises that this generator's stream never changes.
+    generator = np.random.RandomState(SEED)
+    factors = generator.randint(0, 1 << 31, PERMUTATIONS, np.uint32) * np.uint32(2) + np.uint32(1)
+    return factors, generator.randint(0, 1 << 32, PERMUTATIONS, np.uint32)
+
+
+def _mixed(values: Hashes) -> Signatures:
+    """MurmurHash3's finaliser."""
+    mixed = values.astype(np.uint32)
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        mixed ^= mixed >> np.uint32(shift)
+        mixed *= np.uint32(multiplier)
+    return mixed

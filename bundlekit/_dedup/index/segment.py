@@ -1,0 +1,140 @@
+"""A segment: some documents, with their digests, signatures or fingerprints. One fits in memory."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from bundlekit._dedup.index.inverted import Inverted, every_pair, invert
+from bundlekit._fingerprint.reference import Indexes
+
+MAX_WEIGHT = 2_000_000
+DOCUMENT_WEIGHT = 24
+"""A segment's weight, which bounds its memory, is its fingerprints and this much for each document."""
+
+SOURCE, ROW, COUNT, DIGEST = range(4)
+NO_ROW = -1
+NO_DIGEST = 0
+
+Label = tuple[str | None, str | None, str | None]
+"""A document's field, its id, and its name inside an archive."""
+Shape = tuple[Literal["words", "blind", "minhash"], int]
+"""What is kept of a document, and how much: the bits of each fingerprint, or the values of a signature."""
+
+
+class Draft(msgspec.Struct):
+    """A segment in the open. `columns` has a row each for SOURCE, ROW, COUNT and DIGEST.
+
+    `contents` has, for each shape, pieces: document numbers, and a key or a signature for each.
+    """
+
+    columns: Indexes
+    labels: list[Label]
+    contents: dict[Shape, list[tuple[Indexes, NDArray[Any]]]]
+
+    @property
+    def weight(self) -> int:
+        sizes = (len(owners) for pieces in self.contents.values() for owners, _ in pieces)
+        return sum(sizes) + DOCUMENT_WEIGHT * len(self.labels)
+
+
+class Tier(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The documents of one shape. Within it, they are numbered by their place in `members`."""
+
+    shape: Shape
+    members: memoryview
+    inverted: Inverted | None = None
+    signatures: memoryview | None = None
+
+    def documents(self) -> Indexes:
+        return np.cumsum(_unshuffled(self.members))
+
+    def signature_rows(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self.signatures or b"", np.uint8).reshape(-1, self.shape[1])
+
+
+class Segment(msgspec.Struct, frozen=True):
+    sources: memoryview
+    rows: memoryview
+    counts: memoryview
+    digests: memoryview
+    labels: memoryview
+    tiers: list[Tier]
+
+    def columns(self) -> Indexes:
+        sources, rows = np.cumsum(_unshuffled(self.sources)), np.cumsum(_unshuffled(self.rows))
+        return np.stack([sources, rows, _unshuffled(self.counts), _unshuffled(self.digests)])
+
+    def every_label(self) -> list[Label]:
+        fields, ids, members = msgspec.msgpack.decode(zstandard.decompress(self.labels))
+        return list(zip(fields, ids, members, strict=True))
+
+
+def short(digest: bytes) -> int:
+    """What is kept of a digest."""
+    return int.from_bytes(digest[:8], "little", signed=True)
+
+
+def sealed(draft: Draft) -> Segment:
+    sources, rows, counts, digests = draft.columns
+    columns = np.diff(sources, prepend=0), np.diff(rows, prepend=0), counts, digests
+    labels = compressed(msgspec.msgpack.encode(list(zip(*draft.labels, strict=True))))
+    tiers = [tier for shape, pieces in sorted(draft.contents.items()) if (tier := _tier(shape, pieces, len(rows)))]
+    packed_sources, packed_rows, packed_counts, packed_digests = map(_shuffled, columns)
+    return Segment(packed_sources, packed_rows, packed_counts, packed_digests, labels, tiers)
+
+
+def merged(parts: Iterable[tuple[Segment, tuple[int, ...], int]]) -> Draft:
+    """One draft of several segments. With each come the sources to leave out, and a number to add to its rows."""
+    draft = Draft(np.empty((4, 0), np.int64), [], defaultdict(list))
+    for segment, dropped, shift in parts:
+        columns = segment.columns()
+        columns[ROW, columns[ROW] != NO_ROW] += shift
+        kept = ~np.isin(columns[SOURCE], dropped)
+        renumbered = np.cumsum(kept) - 1 + len(draft.labels)
+        draft.columns = np.hstack([draft.columns, columns[:, kept]])
+        draft.labels += (label for label, keep in zip(segment.every_label(), kept.tolist(), strict=True) if keep)
+        for tier in segment.tiers:
+            owners, content = _opened(tier)
+            alive = kept[owners]
+            draft.contents[tier.shape].append((renumbered[owners[alive]], content[alive]))
+    return draft
+
+
+def compressed(data: bytes) -> memoryview:
+    return memoryview(zstandard.compress(data, 9))
+
+
+def _opened(tier: Tier) -> tuple[Indexes, NDArray[Any]]:
+    documents = tier.documents()
+    if tier.inverted is None:
+        return documents, tier.signature_rows()
+    keys, owners = every_pair(tier.inverted, len(documents))
+    return documents[owners], keys
+
+
+def _tier(shape: Shape, pieces: list[tuple[Indexes, NDArray[Any]]], documents: int) -> Tier | None:
+    owners, content = (np.concatenate(each) for each in zip(*pieces, strict=True))
+    if not len(owners):
+        return None
+    present = np.zeros(documents, np.bool_)
+    present[owners] = True
+    numbers = np.flatnonzero(present)
+    members = _shuffled(np.diff(numbers, prepend=0))
+    if shape[0] == "minhash":
+        return Tier(shape, members, signatures=memoryview(content.tobytes()))
+    owners = (np.cumsum(present) - 1)[owners]
+    return Tier(shape, members, invert(content, owners, shape[1], len(numbers)))
+
+
+def _shuffled(numbers: Indexes) -> memoryview:
+    """Every number's first byte, then every second, and so on, which leaves long runs of zeros."""
+    return compressed(numbers.astype("<i8").view(np.uint8).reshape(-1, 8).T.tobytes())
+
+
+def _unshuffled(data: memoryview) -> Indexes:
+    return np.frombuffer(zstandard.decompress(data), np.uint8).reshape(8, -1).T.copy().view("<i8").ravel()

@@ -1,0 +1,169 @@
+"""An index's folder. Data files are named by their content and never change; replacing the manifest commits them."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from blake3 import blake3
+from zstandard import ZstdError
+
+from bundlekit._core.atomic import STAGING_NAME, write_files
+from bundlekit._core.errors import UsageError
+from bundlekit._core.litter import is_litter
+from bundlekit._dedup.index.catalog import Catalog, Stored, restored
+from bundlekit._dedup.index.manifest import (
+    DATA,
+    FORMAT,
+    MANIFEST,
+    Damaged,
+    Manifest,
+    Options,
+    Part,
+    new_manifest,
+    read_file,
+    read_manifest,
+    require_alike,
+)
+from bundlekit._dedup.index.segment import SOURCE, Draft, sealed
+
+T = TypeVar("T")
+
+_MAGIC = FORMAT.encode() + b"\n"
+_DATA_NAME = re.compile(r"[0-9a-f]{64}")
+_WINDOWS_LOCK = ".bundlekit-0000000000000000.tmp"
+
+
+def is_index(path: str | Path) -> bool:
+    """Either name is enough, so that an index which lost its manifest is not taken for a corpus."""
+    return any(os.path.lexists(os.path.join(path, name)) for name in (MANIFEST, DATA))
+
+
+def put(folder: Path, value: msgspec.Struct) -> str:
+    content = _MAGIC + msgspec.msgpack.encode(value)
+    name = blake3(content).hexdigest()
+    write_files({folder / DATA / name: content})
+    return name
+
+
+def put_segment(folder: Path, draft: Draft) -> Part:
+    sources = draft.columns[SOURCE]
+    return Part(put(folder, sealed(draft)), draft.weight, (int(sources.min()), int(sources.max())))
+
+
+def read_catalog(folder: Path, manifest: Manifest) -> Catalog:
+    if manifest.catalog is None:
+        raise Damaged(MANIFEST, "The index's first build has not ended.")
+    with opened(folder, manifest.catalog, Stored) as stored:
+        return restored(stored)
+
+
+def checked(folder: Path, name: str) -> bytes:
+    if not _DATA_NAME.fullmatch(name):
+        raise Damaged(MANIFEST, "It names a file that is no part of an index.")
+    content = read_file(folder, f"{DATA}/{name}")
+    if blake3(content).hexdigest() != name:
+        raise Damaged(f"{DATA}/{name}", "It was changed, cut or replaced: it does not match its checksum.")
+    return content
+
+
+@contextmanager
+def opened(folder: Path, name: str, kind: type[T]) -> Iterator[T]:
+    """A checksum shows only that a file is what its maker wrote, so faults met while using it are the file's too."""
+    content = checked(folder, name)
+    try:
+        yield msgspec.msgpack.decode(memoryview(content)[len(_MAGIC) :], type=kind)
+    except (msgspec.MsgspecError, ZstdError, ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise Damaged(f"{DATA}/{name}", f"It is not valid {FORMAT} ({error}).") from None
+
+
+def commit(folder: Path, manifest: Manifest) -> None:
+    _sync(folder / DATA)
+    write_files({folder / MANIFEST: manifest.encoded()})
+    _sync(folder)
+
+
+@contextmanager
+def updating(folder: Path, options: Options) -> Iterator[Manifest]:
+    """Hold the index, new or old, against other writers. However the block ends, what is not committed is removed."""
+    was_there = os.path.lexists(folder)
+    if was_there and not folder.is_dir():
+        raise UsageError(f"{folder}: this is not a folder. Give a new folder, or an index to add to.")
+    with _locked(folder):
+        manifest = _begun(folder, options)
+        try:
+            yield manifest
+        finally:
+            with suppress(OSError, Damaged):
+                _tidy(folder, was_there)
+
+
+def _begun(folder: Path, options: Options) -> Manifest:
+    if not is_index(folder):
+        if any(not STAGING_NAME.fullmatch(name) and not _is_litter(folder / name) for name in os.listdir(folder)):
+            raise UsageError(f"{folder}: this folder is not an index, and is not empty. Give a new folder.")
+    elif (manifest := read_manifest(folder)).catalog:
+        require_alike(folder, manifest.options, options, "Give the same options, or a new folder.")
+        for name in manifest.files():
+            checked(folder, name)
+        return manifest
+    manifest = new_manifest(options, None, [])
+    write_files({folder / MANIFEST: manifest.encoded()})
+    (folder / DATA).mkdir(exist_ok=True)
+    return manifest
+
+
+def _is_litter(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return is_litter(path.name, file.read(16))
+
+
+def _tidy(folder: Path, keep_folder: bool) -> None:
+    manifest = read_manifest(folder)
+    used = set(manifest.files())
+    for path in (folder / DATA).iterdir():
+        if path.name not in used and (_DATA_NAME.fullmatch(path.name) or STAGING_NAME.fullmatch(path.name)):
+            path.unlink()
+    if not manifest.catalog:
+        (folder / DATA).rmdir()
+        (folder / MANIFEST).unlink()
+        if not keep_folder:
+            folder.rmdir()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The system lets go of the lock when its holder dies, so none is ever stale."""
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        if sys.platform == "win32":
+            descriptor = os.open(folder / _WINDOWS_LOCK, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        else:
+            descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # A first build that failed takes its folder away from under those who wait.
+            if os.fstat(descriptor).st_nlink:
+                yield
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _sync(folder: Path) -> None:
+    # Not every system can flush a folder.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

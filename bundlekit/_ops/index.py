@@ -1,0 +1,84 @@
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import get_args
+
+from bundlekit._core.arguments import StrPath, existing, one_or_many
+from bundlekit._core.errors import UsageError, explaining_os_errors
+from bundlekit._core.findings import encodable
+from bundlekit._core.limits import Limits
+from bundlekit._core.overlap import Depth
+from bundlekit._core.progress import Progress
+from bundlekit._core.report import Check, Report, conclude
+from bundlekit._core.units import counted, size_text
+from bundlekit._core.workers import job_count
+from bundlekit._fingerprint import backend
+
+
+@explaining_os_errors()
+def index(
+    corpus: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    depth: Depth = "full",
+    renamed: bool = False,
+    text_field: str | None = None,
+    id_field: str | None = None,
+    jobs: int | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Write in the folder `output` what `dedup` needs of a corpus. It contains no text.
+
+    If `output` is an index already, new files are added to it and changed ones replaced. What could not be read is
+    remembered, and makes this report and every scan of the index incomplete.
+    """
+    from bundlekit._dedup.index.build import build_index
+    from bundlekit._dedup.index.manifest import Options
+
+    if depth not in get_args(Depth):
+        raise UsageError(f"depth must be exact, minhash or full, not {depth!r}.")
+    if renamed and depth != "full":
+        raise UsageError(f"--renamed needs an index of depth full, not {depth}.")
+    folder, jobs = Path(output), job_count(jobs)
+    options = Options(depth, renamed, text_field and text_field.replace("[]", ""), id_field)
+    built = build_index(
+        _corpora(corpus, folder), folder, options, jobs=jobs, limits=limits or Limits(), progress=progress
+    )
+    summary, findings = built.catalog.summary(), built.catalog.findings(str(output), depth)
+    read = f"{counted(summary.documents, 'document')}, {size_text(summary.bytes)} of text"
+    share = f" ({built.size / summary.bytes:.1%} of the text)" if summary.bytes > built.size else ""
+    news = f"{counted(built.added, 'file')} added, {built.replaced:,} replaced"
+    checks = [
+        Check("corpus", "skipped", f"not in full, for the reasons below; {read}")
+        if findings
+        else Check("corpus", "pass", read),
+        Check("index", "pass", f"depth {depth}, {size_text(built.size)}{share}; {news}"),
+    ]
+    return conclude(
+        "index",
+        None,
+        checks,
+        findings,
+        caveat="the corpus was not indexed in full" if findings else "",
+        written=[encodable(str(output))],
+        backend=backend.backend_name(),
+        corpus=summary,
+    )
+
+
+def _corpora(given: StrPath | Iterable[StrPath], output: Path) -> list[Path]:
+    from bundlekit._dedup.index import is_index
+
+    paths = []
+    for each in one_or_many(given):
+        if not isinstance(each, str | os.PathLike):
+            raise UsageError(f"Give the path of a corpus to index, not a {type(each).__name__}.")
+        paths.append(path := existing(each))
+        if is_index(path):
+            raise UsageError(f"{path}: this is an index, not a corpus. To add to it, give it as the output.")
+        if path.resolve().is_relative_to(output.resolve()):
+            raise UsageError(f"{output}: the corpus {path} lies here. Give the index a folder of its own.")
+    if not paths:
+        raise UsageError("Give at least one corpus to index.")
+    return paths
