@@ -7,17 +7,13 @@ from bundlekit._checks.traces import trace_rows
 from bundlekit._checks.trials import gold_turns
 from bundlekit._core.codes.trials import CLAIM_MISMATCH
 from bundlekit._core.derived import Derived
-from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._core.listing import CONTENT_KINDS
-from bundlekit._core.names import MANIFEST
+from bundlekit._core.names import MANIFEST, REPO
 from bundlekit._core.units import counted
-from bundlekit._layout.patch import PatchError, parse_patch
-from bundlekit._layout.solution import solution_patch
-from bundlekit._layout.task import ENVIRONMENT, GOLD, Task
+from bundlekit._layout.solution import solution
+from bundlekit._layout.task import GOLD, Task
 from bundlekit._layout.trajectory import TRAJECTORY
-
-_REPO = f"{ENVIRONMENT}/repo"
 
 
 def check_claims(task: Task) -> Outcome:
@@ -43,18 +39,12 @@ def claims_equal_the_recounts(task: Task, claims: dict[str, int]) -> Iterator[Fi
 
 
 def repo_files(task: Task) -> int | None:
-    entries = task.snapshot.under(_REPO)
+    entries = task.snapshot.under(REPO)
     return sum(entry.kind in CONTENT_KINDS for entry in entries) if entries else None
 
 
 def patch_files(task: Task) -> int | None:
-    path = solution_patch(task)
-    if not (path and task.snapshot.is_file(path)):
-        return None
-    try:
-        return len({file.new_path or file.old_path for file in parse_patch(task.snapshot.read(path))})
-    except (PatchError, Refusal):
-        return None
+    return solution(task)[0].file_count
 
 
 def _reported_elsewhere(task: Task, name: str) -> bool:
@@ -63,7 +53,7 @@ def _reported_elsewhere(task: Task, name: str) -> bool:
 
 
 _RECOUNTS: dict[str, tuple[Callable[[Task], int | None], str]] = {
-    "repo_files": (repo_files, f"folder {_REPO}"),
+    "repo_files": (repo_files, f"folder {REPO}"),
     "patch_files": (patch_files, "solution patch"),
     "gold_turns": (gold_turns, "gold trajectory"),
     "trace_rows": (trace_rows, "count of the traces"),

@@ -7,6 +7,8 @@ from functools import partial
 from typing import IO, Any, NamedTuple
 
 from bundlekit._container.decompress import CHUNK, GZIP_MAGIC, ZSTD_MAGIC, gzip_chunks, plain_chunks, zstd_chunks
+from bundlekit._core.codes.envelope import LIMIT_EXCEEDED
+from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import GIB, MIB, Limits
 from bundlekit._core.listing import Entry
 from bundlekit._core.snapshot import Snapshot
@@ -16,6 +18,7 @@ MAX_UNPACKED = 2 * GIB
 MAX_DEPTH = 6
 _MEMBER_COST = 4 << 10
 _HEAD = 512
+_DAMAGED = "it is damaged or encrypted"
 _PACKED = re.compile(
     rb"(?P<stream>\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY)|(?P<zip>PK\x03\x04)|(?P<parquet>PAR1\x15)"
     rb"|(?P<closed>7z\xbc\xaf\x27\x1c|Rar!\x1a\x07|\x04\x22M\x18)|(?P<tar>.{257}ustar[\0 ])",
@@ -89,8 +92,11 @@ class Unpacker:
             yield from items
         except _Unsearchable:
             self.unscanned[path] = f"the task's archives unpack to more than {MAX_UNPACKED // GIB} GiB"
+        except Refusal as refusal:
+            is_limit = refusal.finding.code == LIMIT_EXCEEDED.code
+            self.unscanned[path] = "it is past a limit on what is unpacked at once" if is_limit else _DAMAGED
         except Exception:  # Each decoder has errors of its own, and their text can quote the data.
-            self.unscanned[path] = "it is damaged or encrypted"
+            self.unscanned[path] = _DAMAGED
 
     def _counted(self, members: Iterable[Any]) -> Iterator[Any]:
         for member in members:
@@ -109,11 +115,12 @@ class Unpacker:
     def _table_text(self, file: IO[bytes]) -> Iterator[bytes]:
         """Each distinct string of a batch once: a trace repeats its whole conversation in every row."""
         import pyarrow as pa
-        import pyarrow.parquet as pq
 
-        table = pq.ParquetFile(file)
+        from bundlekit._layout.parquet_sizes import BATCH_ROWS, bounded_parquet
+
+        table = bounded_parquet(file, self.limits, "")
         yield b"\n".join((table.metadata.metadata or {}).values()) + b"\n"
-        for batch in table.iter_batches(64, use_threads=False):
+        for batch in table.iter_batches(4 * BATCH_ROWS, use_threads=False):
             # Repeats are cheap to drop, so they count for less.
             self._charge(batch.nbytes // 16)
             for strings in (leaf for column in batch.columns for leaf in _string_leaves(column)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bundlekit._core.codes.task import LAYOUT_ABSENT, LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._layout.harbor import (
@@ -49,7 +49,8 @@ def _has_an_environment(task: Task) -> Iterator[Finding]:
     if not prebuilt and not task.snapshot.exists(ENVIRONMENT):
         yield _missing(task, ENVIRONMENT, hint)
     elif not prebuilt and not _builds_an_image(task, ENVIRONMENT):
-        yield LAYOUT_ABSENT.at(DOCKERFILE, "Harbor would load the task, but has no image to run it in.", hint)
+        message = "Harbor would load the task, but has no image to run it in."
+        yield LAYOUT_MISSING.at(DOCKERFILE, message, hint, severity="warning")
     elif refusal := too_large(task, DOCKERFILE):
         yield refusal
     elif not prebuilt and (built := dockerfile(task, DOCKERFILE)) and not built.stages:

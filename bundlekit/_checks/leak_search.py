@@ -180,6 +180,10 @@ class Search:
         if is_copy:
             may_be_earlier_version = needle.kind == "test" and share < 1 and TEST_PATH.search(basename(text.path))
             return Match(needle, needle.kind != "answers" and not may_be_earlier_version, what)
+        named = sum(name in text.spelt_out for name in needle.names)
+        if needle.kind == "test" and size >= _SIZEABLE and named > _RESEMBLANCE * len(needle.names):
+            # Dropping a case or two hides nothing, but among tests the file may be an earlier version.
+            return Match(needle, share >= _COPY and not TEST_PATH.search(text.path), what)
         return Match(needle, False, what) if size >= _SIZEABLE and (has_names or share >= _NAMELESS_COPY) else None
 
     def _part(self, needle: Needle, change: Change, text: _Text, amount: str) -> Match | None:

@@ -12,9 +12,9 @@ from bundlekit._core.limits import option_for
 from bundlekit._core.names import REPO
 from bundlekit._layout.patch_model import PatchTooCostly
 from bundlekit._layout.roles import role_of
+from bundlekit._layout.run_record import CHANGE
 from bundlekit._layout.solution import (
     CANONICAL,
-    CHANGE,
     PATCH_SUFFIXES,
     VARIANT_KINDS,
     Attempt,

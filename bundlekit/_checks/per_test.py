@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bundlekit._core.codes.evidence import EVIDENCE_COUNT_MISMATCH, GATE_BROKEN_TEST, GATE_NOT_EVIDENCED
+from bundlekit._core.codes.evidence import EVIDENCE_COUNT_MISMATCH, GATE_FAILED, GATE_NOT_EVIDENCED
 from bundlekit._core.codes.task import LAYOUT_INVALID
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
@@ -16,6 +16,7 @@ from bundlekit._layout.task import Task, once_per_task
 from bundlekit._layout.test_results import CTRF, JUNIT, Results, Status, parse_ctrf, parse_junit
 
 _NAMED = 3
+_UNBREAK = "Fix the solution, or take the test out of the grader if the change in behaviour is meant."
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,10 @@ def _compared(before: dict[str, Status], after: dict[str, Status], path: str) ->
     broken = sorted(name for name, status in before.items() if status == "passed" and after.get(name) != "passed")
     findings = []
     if failing := [name for name in broken if after.get(name) == "failed"]:
-        findings.append(GATE_BROKEN_TEST.at(path, f"The solution makes {_some(failing)} fail."))
+        findings.append(GATE_FAILED.at(path, f"The solution makes {_some(failing)} fail.", _UNBREAK))
     if lost := [name for name in broken if after.get(name) != "failed"]:
         message = f"The solution leaves out or skips what passed with no edits: {_some(lost)}."
-        findings.append(GATE_BROKEN_TEST.at(path, message, severity="warning"))
+        findings.append(GATE_FAILED.at(path, message, _UNBREAK, severity="warning"))
     if not fixed:
         hint = "Have the per-test results cover the tests that the solution fixes."
         findings.append(GATE_NOT_EVIDENCED.at(path, "No test in it goes from failing to passing.", hint))

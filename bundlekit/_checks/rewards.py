@@ -8,10 +8,10 @@ from bundlekit._checks.per_test import results_match_log
 from bundlekit._core.codes.evidence import (
     EVIDENCE_COUNT_MISMATCH,
     EVIDENCE_GOLD_UNSOLVED,
-    EVIDENCE_INCOMPLETE,
     EVIDENCE_REWARD_MISMATCH,
 )
-from bundlekit._core.codes.task import LAYOUT_INVALID
+from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._core.codes.trials import TRIALS_INCOMPLETE
 from bundlekit._core.findings import Finding, Severity
 from bundlekit._core.units import counted
 from bundlekit._layout.grading import (
@@ -77,7 +77,7 @@ def reward_findings(task: Task, folder: str) -> list[Finding]:
         findings += opaque_full_marks_have_no_failure(run, folder)
     if folder == GOLD and run.reward is not None and run.reward < 1:
         findings.append(EVIDENCE_GOLD_UNSOLVED.at(folder, f"The gold trajectory scores {shown(run)}, not 1."))
-    findings += reward_has_a_log(run, folder, kind)
+    findings += log_states_the_reward(run, folder)
     return [*findings, *results_match_log(task, folder)]
 
 
@@ -118,6 +118,9 @@ def every_test_is_counted(reward: Reward, run: Grade, path: str, kind: str | Non
     elif kind == "faulty":
         hint = "Prefer a fault that a test catches to one that stops the tests from running."
         yield EVIDENCE_COUNT_MISMATCH.at(path, message, hint, severity="warning")
+    elif kind != "zero-tests" and run.log.layers:
+        hint = "They earned nothing. Have the grader count a test that did not run as failed."
+        yield EVIDENCE_COUNT_MISMATCH.at(path, message, hint, severity="warning")
 
 
 def uncounted_tests(reward: Reward, log: Log) -> dict[str, int]:
@@ -147,7 +150,7 @@ def trial_keeps_its_score(reward: Reward, run: Grade, folder: str) -> Iterator[F
         yield EVIDENCE_REWARD_MISMATCH.at(path, message, hint)
     elif run.log.layers:
         message = "The grader counted some tests but gave no reward, so the trial is left out of the mean."
-        yield EVIDENCE_INCOMPLETE.at(path, message, "Have the grader go on after a failed test: drop `set -e`.")
+        yield TRIALS_INCOMPLETE.at(path, message, "Have the grader go on after a failed test: drop `set -e`.")
 
 
 def opaque_full_marks_have_no_failure(run: Grade, folder: str) -> Iterator[Finding]:
@@ -157,14 +160,10 @@ def opaque_full_marks_have_no_failure(run: Grade, folder: str) -> Iterator[Findi
         yield EVIDENCE_REWARD_MISMATCH.at(f"{folder}/{LOG}", message, severity="warning")
 
 
-def reward_has_a_log(run: Grade, folder: str, kind: str | None) -> Iterator[Finding]:
-    """A gate with no log fails as a gate."""
-    if not run.has_reward_file or LOG in run.unreadable:
-        return
-    if run.log is None and kind is None:
-        yield EVIDENCE_INCOMPLETE.at(f"{folder}/{LOG}", "There is no log, so nothing supports the reward.")
-    elif run.log and run.log.layers and LOG not in run.stated:
-        yield EVIDENCE_INCOMPLETE.at(f"{folder}/{LOG}", "It has count lines, but no line such as `REWARD: 0.8310`.")
+def log_states_the_reward(run: Grade, folder: str) -> Iterator[Finding]:
+    if run.has_reward_file and run.log and run.log.layers and LOG not in (*run.stated, *run.unreadable):
+        message, hint = "It has count lines, but no line such as `REWARD: 0.8310`.", "Ship the grader's whole output."
+        yield LAYOUT_MISSING.at(f"{folder}/{LOG}", message, hint, severity="warning")
 
 
 def shown(run: Grade) -> str:

@@ -63,7 +63,7 @@ def same_model(one: str, other: str) -> bool:
 
 
 def stands_for(printed: str, value: Fraction) -> bool:
-    """The rounding rule for a JSON number, whose writer drops final zeros: 0.6 may be 0.6000."""
+    """The rounding rule for a mean or deviation, which is seldom exact. JSON drops final zeros: 0.6 may be 0.6000."""
     return agrees(printed + "000" if re.fullmatch(r"[0-9]\.[0-9]", printed) else printed, value)
 
 
@@ -72,7 +72,7 @@ def is_reward_of(printed: str, result: Grade) -> bool:
     shown = number(printed)
     if shown is None or result.reward is None or result.printed is None:
         return False
-    if stands_for(printed, result.reward) or shown == number(result.printed):
+    if agrees(printed, result.reward) or shown == number(result.printed):
         return True
     # A reward that was only recorded may have more digits here than in reward.txt.
     return result.score is None and agrees(result.printed, shown)

@@ -8,7 +8,7 @@ from bundlekit._checks.trial_facts import is_reward_of, reward_text, same_model,
 from bundlekit._core.codes.trials import TRIALS_STATS_MISMATCH
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
-from bundlekit._layout.grading import Grade, grade, number
+from bundlekit._layout.grading import Grade, agrees, grade, number
 from bundlekit._layout.stats import STATS, PrintedStats, read_stats
 from bundlekit._layout.task import TRAJECTORIES, Task
 
@@ -72,7 +72,8 @@ def _figure_faults(stats: PrintedStats, rewarded: list[Grade], listed: bool) -> 
             sound = not values
         else:
             lone_spread = name == "std" and not values and float(printed) == 0
-            sound = lone_spread or any(stands_for(printed, value) for value in values)
+            fits = stands_for if name in ("mean", "std") else agrees
+            sound = lone_spread or any(fits(printed, value) for value in values)
         if not sound:
             found = f"the trials give {reward_text(values[0])}" if values else "too few trials have a reward to give it"
             yield f"`{name}` is {(printed or 'not given')[:20]}, but {found}.{_cause(name, printed, rewarded)}"

@@ -9,7 +9,6 @@ from bundlekit._checks.outcome import Outcome
 from bundlekit._checks.trial_copies import no_trial_is_a_copy
 from bundlekit._checks.trial_facts import outline, reward_text, same_model
 from bundlekit._checks.trial_stats import stats_equal_the_recomputed_figures
-from bundlekit._core.codes.task import LAYOUT_INVALID
 from bundlekit._core.codes.trials import (
     CLAIM_MISMATCH,
     TRIALS_INCOMPLETE,
@@ -30,7 +29,7 @@ from bundlekit._layout.trajectory import TRAJECTORY
 
 def check_trials(task: Task) -> Outcome:
     runs, calibration, folders = task.manifest.runs, task.manifest.calibration, trial_folders(task)
-    findings = [*gold_is_a_folder(task), *no_trial_is_a_copy(task, folders)]
+    findings = list(no_trial_is_a_copy(task, folders))
     for folder in folders:
         findings += trial_is_whole(task, folder)
     for run in runs:
@@ -58,12 +57,6 @@ def check_trials(task: Task) -> Outcome:
 def gold_turns(task: Task) -> int | None:
     gold = outline(task, GOLD)
     return len(gold.turns) if gold.files else None
-
-
-def gold_is_a_folder(task: Task) -> Iterator[Finding]:
-    for path in (TRAJECTORIES, GOLD):
-        if path in task.snapshot.entries and task.snapshot.entries[path].kind != "d":
-            yield LAYOUT_INVALID.at(path, "It is a link or a file.", "Put the folder itself here.")
 
 
 def declared_trials_are_there(task: Task, run: str) -> Iterator[Finding]:

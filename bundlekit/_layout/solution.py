@@ -11,10 +11,10 @@ from bundlekit._core.snapshot import link_targets
 from bundlekit._layout.patch import parse_patch
 from bundlekit._layout.patch_apply import Applied, Tree, apply_to_tree, refuse_unsafe_paths
 from bundlekit._layout.patch_model import EXECUTABLE, FILE, LINK, FilePatch, PatchError, PatchTooCostly
+from bundlekit._layout.run_record import CHANGE
 from bundlekit._layout.task import SOLUTION, Task, once_per_task
 
 CANONICAL = f"{SOLUTION}/canonical.patch"
-CHANGE = "change.patch"
 PATCH_SUFFIXES = (".patch", ".diff")
 VARIANT_KINDS = ("conforming", "faulty", "zero-tests")
 _MODES = {"f": FILE, "x": EXECUTABLE, "l": LINK}

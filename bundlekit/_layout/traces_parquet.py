@@ -5,17 +5,17 @@ from itertools import pairwise
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from bundlekit._core.codes.trials import TRACES_UNREADABLE
 from bundlekit._core.errors import Refusal
-from bundlekit._core.limits import MIB
+from bundlekit._core.limits import Limits, enforce
+from bundlekit._layout.parquet_sizes import BATCH_ROWS, bounded_parquet
 from bundlekit._layout.task import Task
 from bundlekit._layout.traces import Row, Rows
 from bundlekit._layout.trajectory import LFS_CAUSE, LFS_POINTER
 
-# A row holds a whole conversation, and the file's own sizes say little: repeated texts are stored once.
-_BATCH_ROWS = 16
+# As a Python object, an item of a list takes about this many bytes, however short it is.
+_ITEM_COST = 64
 
 
 def parquet_rows(task: Task, path: str) -> Rows:
@@ -24,7 +24,7 @@ def parquet_rows(task: Task, path: str) -> Rows:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise Refusal(TRACES_UNREADABLE.at(path, f"{LFS_CAUSE}."))
         try:
-            for number, row in enumerate(_rows(file), 1):
+            for number, row in enumerate(_rows(file, task.limits, path), 1):
                 yield f"Row {number}", row
         except UnicodeError:
             raise Refusal(TRACES_UNREADABLE.at(path, "It holds text that is not UTF-8.")) from None
@@ -33,21 +33,27 @@ def parquet_rows(task: Task, path: str) -> Rows:
             raise Refusal(TRACES_UNREADABLE.at(path, f"It is cut short, damaged or not Parquet ({detail}).")) from None
 
 
-def _rows(file: IO[bytes]) -> Iterator[Row]:
-    # The defaults hold a whole row group in memory and ignore page checksums.
-    table = pq.ParquetFile(file, pre_buffer=False, buffer_size=MIB, page_checksum_verification=True)
+def _rows(file: IO[bytes], limits: Limits, path: str) -> Iterator[Row]:
+    table = bounded_parquet(file, limits, path)
     names = table.schema_arrow.names
     if len(set(names)) < len(names):
         raise ValueError("two columns have one name")
     columns, count = [_Column() for _ in names], 0
-    for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+    for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
         batch.validate()
+        enforce(limits, "max_line_size", batch.nbytes + _ITEM_COST * sum(map(_items, batch.columns)), path)
         cells = [column.values(array) for column, array in zip(columns, batch.columns, strict=True)]
         for values in zip(*cells, strict=True):
             count += 1
             yield dict(zip(names, values, strict=True))
     if count != table.metadata.num_rows:
         raise ValueError(f"{count:,} rows came where {table.metadata.num_rows:,} were promised")
+
+
+def _items(array: pa.Array) -> int:
+    if pa.types.is_struct(array.type):
+        return sum(map(_items, array.flatten()))
+    return len(array.values) + _items(array.values) if hasattr(array, "values") else 0
 
 
 class _Column:

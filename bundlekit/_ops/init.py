@@ -14,7 +14,7 @@ from bundlekit._checks.layout import check_layout
 from bundlekit._container.extract import write_tree
 from bundlekit._core.arguments import StrPath, existing_folder
 from bundlekit._core.atomic import Staging, staged_folder
-from bundlekit._core.codes.task import LAYOUT_ABSENT, LAYOUT_INFERRED
+from bundlekit._core.codes.task import LAYOUT_INFERRED, LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._core.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.limits import Limits
@@ -157,7 +157,7 @@ def _adopt(root: Path, request: _Request) -> Report:
 
 def _kept(loaded: Loaded, request: _Request) -> Iterator[str]:
     if loaded.manifest is None:
-        raise Refusal(loaded.manifest_fault or LAYOUT_ABSENT.at(MANIFEST, "It cannot be read.", severity="error"))
+        raise Refusal(loaded.manifest_fault or LAYOUT_INVALID.at(MANIFEST, "It cannot be read."))
     if loaded.manifest.format != TASK_FORMAT:
         remedy = "Move it away to have one written for a task."
         raise UsageError(f"{request.target / MANIFEST} has the format {loaded.manifest.format}. {remedy}")
@@ -187,7 +187,7 @@ def _reward_advice(task: Task) -> Iterator[Finding]:
             f'{example}, with your own figures, or the kind "binary" for all or nothing.'
         )
     message = f"The reward is opaque, so a buyer cannot recompute it. {why}."
-    yield LAYOUT_ABSENT.at(MANIFEST, message, hint, severity="note")
+    yield LAYOUT_MISSING.at(MANIFEST, message, hint, severity="note")
 
 
 def _refused(findings: list[Finding]) -> Report:

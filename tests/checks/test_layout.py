@@ -37,8 +37,8 @@ def test_a_name_in_the_wrong_case_is_pointed_out(task):
 )
 def test_an_undeclared_folder(task, folder, line):
     outcome = task.result(folder, (1, 1)).sealed().verify()
-    assert outcome.errors == {"layout.undeclared"}
-    assert line in outcome.said("layout.undeclared")
+    assert outcome.errors == {"layout.invalid"}
+    assert line in outcome.said("layout.invalid")
 
 
 def test_other_files_are_allowed(task):
@@ -66,14 +66,14 @@ def test_a_link_cannot_stand_for_a_part(task, path):
 
 @pytest.mark.parametrize("path", ["README.md", "trajectories/gold/diff.patch", "env/solution/solve.sh", DOCKERFILE])
 def test_a_usual_part_is_absent(task, path):
-    assert layout(task.remove(path)) == {("warning", "layout.absent", path)}
+    assert layout(task.remove(path)) == {("warning", "layout.missing", path)}
 
 
 def test_an_absence_in_every_trial_is_one_warning(task):
     for number in (1, 2, 3):
         task.remove(f"{RUN}/trial-{number}/recording.cast")
     assert len(layout(task)) == 1
-    assert "3 of 3 trials" in task.lint().said("layout.absent")
+    assert "3 of 3 trials" in task.lint().said("layout.missing")
 
 
 def test_test_sh_is_required_unless_there_is_a_run_sh(task):
@@ -159,7 +159,7 @@ def test_each_step_needs_an_instruction_and_a_grader(task):
 
 def test_a_prebuilt_image_needs_no_environment(task):
     task.remove("env/environment").write(TOML, CLOSED + 'docker_image = "node:20.18.1"')
-    assert layout(task) == {("warning", "layout.absent", REPO)}
+    assert layout(task) == {("warning", "layout.missing", REPO)}
 
 
 def test_a_verifier_image_needs_no_test_sh(task):
@@ -194,3 +194,14 @@ def test_the_images_of_services_count_but_not_the_repos_own(task):
     task.write("env/environment/docker-compose.yaml", "services: {api: {build: api}}\n")
     task.write(service, "FROM node\n").write(f"{REPO}/Dockerfile", "FROM node\n")
     assert layout(task) == {("warning", "layout.unpinned-image", service)}
+
+
+@pytest.mark.parametrize("name", ["verifier-run.log", "reward.txt", "change.patch"])
+def test_a_declared_gate_lacks_a_file(task, name):
+    path = f"qa-evidence/renamed/{name}"
+    assert layout(task.remove(path)) == {("error", "layout.missing", path)}
+
+
+def test_an_absent_solution_patch_is_a_warning(task):
+    path = "env/solution/canonical.patch"
+    assert layout(task.remove(path)) == {("warning", "layout.missing", path)}

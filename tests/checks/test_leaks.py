@@ -218,3 +218,9 @@ def test_archive_past_the_allowance_is_reported(task, monkeypatch):
 def test_instruction(task, text, code):
     expected = {(code, "error", "env/instruction.md")} if code else set()
     assert leaks(task.write("env/instruction.md", INSTRUCTION + text)) == expected
+
+
+def test_copy_of_the_tests_that_drops_a_case_is_a_leak(task):
+    cases = [f"def test_case_{n}():\n    assert total(lines_{n}, voucher_{n}) == sum_{n}\n" for n in range(15)]
+    task.write("env/tests/test_many.py", "".join(cases)).write(f"{REPO}/old.py", "".join(cases[:-1]))
+    assert leaks(task) == {("leak.tests", "error", f"{REPO}/old.py")}

@@ -54,7 +54,7 @@ def test_binary_change_without_data_is_not_checked(task):
 )
 def test_variant_that_changes_nothing_proves_nothing(task, text):
     result = (task.remove(FAULTY) if text is None else task.write(FAULTY, text)).sealed().verify()
-    assert result.errors == {"gate.not-evidenced"}
+    assert result.errors == {"gate.not-evidenced", *["layout.missing"] * (text is None)}
     assert FAULTY in result.paths("gate.not-evidenced")
 
 

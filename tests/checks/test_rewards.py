@@ -107,7 +107,7 @@ def test_total_counted_from_the_tests_that_ran_fails(task):
 def test_short_log_that_is_scored_over_the_declared_total_passes(task):
     edit(task, f"{NOP}/{LOG}", "Test Results: 0 passed, 3 failed (behavioral)", "ImportError")
     outcome = edit(task, f"{FAULTY}/{LOG}", "1 failed", "0 failed").sealed().verify()
-    assert (outcome.errors, outcome.paths(COUNTS)) == (set(), {f"{FAULTY}/{LOG}"})
+    assert (outcome.errors, outcome.paths(COUNTS)) == (set(), {f"{FAULTY}/{LOG}", f"{NOP}/{LOG}"})
 
 
 def test_flood_of_layers_fails(task):
@@ -138,12 +138,12 @@ def test_trial_cannot_shed_its_score(task, emptied, reward_line):
 def test_trial_that_was_never_graded_has_no_reward(task):
     task.remove(f"{TRIAL}/reward.txt").write(f"{TRIAL}/{LOG}", "Test Results: 1 passed, 1 failed (unit)\nKilled\n")
     outcome = task.sealed().verify()
-    assert (outcome.paths(MISMATCH), outcome.paths("evidence.incomplete")) == (set(), {f"{TRIAL}/reward.txt"})
+    assert (outcome.paths(MISMATCH), outcome.paths("trials.incomplete")) == (set(), {TRIAL, f"{TRIAL}/reward.txt"})
 
 
 def test_trial_without_a_log_is_in_the_headline(task):
     outcome = task.remove(f"{TRIAL}/{LOG}").sealed().verify()
-    assert outcome.paths("evidence.incomplete") == {f"{TRIAL}/{LOG}"}
+    assert outcome.paths("layout.missing") == {f"{TRIAL}/{LOG}"}
     assert "rewards without logs" in outcome.report.headline
 
 
@@ -168,7 +168,7 @@ def test_per_test_results_may_cover_one_layer(task, name, report):
 def test_a_test_that_the_solution_breaks(task, name, report):
     task.write(f"{ORACLE}/{name}", report(**ALL_PASS, old="failed"))
     outcome = task.write(f"{NOP}/{name}", report(a="passed", old="passed")).sealed().verify()
-    assert outcome.errors == {"gate.broken-test", "gate.failed", COUNTS}
+    assert outcome.errors == {"gate.failed", COUNTS}
     assert outcome.report.derived.broken_by_solution == ["old"]
 
 
@@ -199,8 +199,21 @@ def test_opaque_trial_that_scores_1_with_a_failed_test_warns(task):
 
 def test_log_with_no_reward_line_warns(task):
     outcome = edit(task, f"{NOP}/{LOG}", "REWARD:", "").sealed().verify()
-    assert (outcome.errors, outcome.paths("evidence.incomplete")) == (set(), {f"{NOP}/{LOG}"})
+    assert (outcome.errors, outcome.paths("layout.missing")) == (set(), {f"{NOP}/{LOG}"})
 
 
 def test_gold_that_does_not_solve_the_task_warns(task):
     assert "evidence.gold-unsolved" in task.result("trajectories/gold", (2, 2)).sealed().verify().warnings
+
+
+def test_trial_whose_log_counts_too_few_tests_warns(task):
+    outcome = edit(task, f"{TRIAL}/{LOG}", "2 failed", "0 failed").sealed().verify()
+    assert (outcome.errors, outcome.paths(COUNTS)) == (set(), {f"{TRIAL}/{LOG}"})
+
+
+def test_per_test_results_that_show_no_fix_or_lose_a_test_warn(task):
+    task.write(f"{ORACLE}/ctrf.json", ctrf(a="passed", b="passed"))
+    outcome = task.write(f"{NOP}/ctrf.json", ctrf(a="passed", b="passed")).sealed().verify()
+    assert (outcome.errors, outcome.paths("gate.not-evidenced")) == (set(), {f"{ORACLE}/ctrf.json"})
+    outcome = task.write(f"{NOP}/ctrf.json", ctrf(a="passed", old="passed")).sealed().verify()
+    assert (outcome.errors, outcome.paths("gate.failed")) == (set(), {f"{ORACLE}/ctrf.json"})

@@ -130,3 +130,8 @@ def test_acknowledged_dummy_is_a_note_and_excuses_no_other(task):
 def test_damaged_archive_is_reported(task):
     outcome = task.write("logs/x", gzip.compress(noise(999).encode())[:-20]).sealed().verify()
     assert outcome.paths("secret.unscanned") == {"logs/x"}
+
+
+def test_dummy_that_matches_nothing_is_a_note(task):
+    outcome = task.declare(dummy_secrets=[{"id": "0" * 16, "reason": "gone"}]).sealed().verify()
+    assert (outcome.errors, outcome.paths("secret.acknowledged")) == (set(), {"manifest.json"})

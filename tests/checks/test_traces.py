@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bundlekit import Limits
 from bundlekit._layout.traces import _RowDecoder
 from tests.support.tasks import RUN
 
@@ -252,3 +253,21 @@ def test_parsing_only_what_a_row_adds_gives_the_whole_row(changes, separators):
         items = items * extends + more
         row = {"conversations": items, "n": len(items)}
         assert decoder.decode(json.dumps(row, separators=separators).encode()) == row
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize(
+    "cell", ["x" * 200_000, ["x" * 5000] * 500, [None, True] * 50_000], ids=["page", "repeats", "items"]
+)
+def test_parquet_that_unpacks_past_the_limit_is_never_unpacked(task, cell, version):
+    pq.write_table(pa.table({"note": [cell]}), task / PARQUET, compression="zstd", data_page_version=version)
+    outcome = task.lint(limits=Limits(max_line_size=100_000))
+    assert outcome.paths("limit.exceeded") == outcome.paths("secret.unscanned") == {PARQUET}
+
+
+@pytest.mark.parametrize(
+    "options", [{"data_page_version": "2.0"}, {"use_dictionary": False}, {"write_page_index": True}]
+)
+def test_parquet_of_many_pages_is_read_under_a_tight_limit(task, rows, options):
+    pq.write_table(pa.Table.from_pylist(rows), task / PARQUET, data_page_size=1, write_batch_size=1, **options)
+    assert task.lint(limits=Limits(max_line_size=20_000)).errors == set()

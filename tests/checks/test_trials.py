@@ -1,10 +1,12 @@
 import json
 import shutil
+from fractions import Fraction
 
 import pytest
 
 import bundlekit
-from bundlekit._checks.trial_facts import same_model
+from bundlekit._checks.trial_facts import is_reward_of, same_model
+from bundlekit._layout.grading import Grade
 from tests.support.tasks import RUN
 
 GOLD = "trajectories/gold"
@@ -239,3 +241,10 @@ def test_trajectory_of_another_model_fails(task):
 )
 def test_model_names(one, other, same):
     assert same_model(one, other) == same_model(other, one) == same
+
+
+@pytest.mark.parametrize(
+    ("recorded", "listed", "same"), [("0.99999", "1.0", False), ("0.99999", "1.00", True), ("1.0000", "1.0", True)]
+)
+def test_listed_reward_with_one_decimal_is_exact_or_the_recorded_one(recorded, listed, same):
+    assert is_reward_of(listed, Grade(Fraction(99_999, 100_000), recorded, "99999/100000")) == same

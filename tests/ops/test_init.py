@@ -31,8 +31,8 @@ def test_it_reads_off_all_that_the_files_show(task):
     assert (found["source"], found["gates"]) == ({"license": "MIT"}, {"oracle": "oracle", "nop": "nop"})
     assert "calibration" not in found
     assert outcome.report.headline == "pass, 4 to settle before signing"
-    assert 'Add "no-expiry": "KIND" to "gates"' in outcome.said("layout.undeclared")
-    assert task.sign().errors == {"layout.undeclared"}
+    assert 'Add "no-expiry": "KIND" to "gates"' in outcome.said("layout.invalid")
+    assert task.sign().errors == {"layout.invalid"}
     task.declare(gates={name: kind for name, (kind, _, _) in GATES.items()})
     assert task.packed(lint=True).verify().verdict == "pass"
 
@@ -48,7 +48,7 @@ def test_it_never_overwrites(task):
 
 def test_it_spells_out_the_reward_for_a_manifest_that_it_keeps(task):
     declared = json.dumps(manifest(task)["reward"])
-    assert declared in Outcome(bundlekit.init(task.declare(reward={}))).said("layout.absent")
+    assert declared in Outcome(bundlekit.init(task.declare(reward={}))).said("layout.missing")
 
 
 def test_a_broken_manifest_stops_it(task):
@@ -68,7 +68,7 @@ def test_a_harbor_task_goes_from_init_to_verify(task, tmp_path, key, exists):
     assert (manifest(new)["id"], manifest(new)["title"]) == ("Cafe-till", "Discounts")
     outcome = new.packed(lint=True).verify()
     assert outcome.verdict == "pass"
-    assert "producer is not named" in outcome.said("layout.absent")
+    assert "producer is not named" in outcome.said("layout.missing")
 
 
 @pytest.mark.parametrize("exists", [False, True])

@@ -178,3 +178,8 @@ def test_capped_log_keeps_both_ends_and_the_results_between():
     assert len(kept) < 4100
     assert kept.startswith(b"first\n") and kept.endswith(b"last\n")
     assert b"\nTest Results: 1 passed, 0 failed\n" in kept
+
+
+def test_setup_that_fails_is_a_warning(graded):
+    outcome = graded.write("env/tests/setup.sh", "exit 1\n").record(gate="oracle")
+    assert (outcome.errors, outcome.paths("replay.setup-failed")) == (set(), {"qa-evidence/oracle"})

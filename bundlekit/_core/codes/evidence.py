@@ -14,12 +14,6 @@ EVIDENCE_COUNT_MISMATCH = Code(
     "A log's test counts differ from the declared layers, from each other, or from the per-test results.",
     "Declare each layer's true number of tests, and have the grader print one count line for each layer.",
 )
-EVIDENCE_INCOMPLETE = Code(
-    "evidence.incomplete",
-    "warning",
-    "A run lacks its log, its REWARD line or its reward, so less could be cross-checked.",
-    "Ship the grader's whole output as verifier-run.log, with the reward.txt that it led to.",
-)
 EVIDENCE_GOLD_UNSOLVED = Code(
     "evidence.gold-unsolved",
     "warning",
@@ -58,10 +52,4 @@ GATE_HIGH_FLOOR = Code(
     "warning",
     "Making no edits earns more than half of the reward.",
     "Give more weight to the tests that fail before the fix.",
-)
-GATE_BROKEN_TEST = Code(
-    "gate.broken-test",
-    "error",
-    "A test that passes with no edits does not pass with the canonical solution.",
-    "Fix the solution, or take the test out of the grader if the change in behaviour is meant.",
 )

@@ -5,13 +5,13 @@ from bundlekit._core.findings import Code
 LAYOUT_MISSING = Code(
     "layout.missing",
     "error",
-    "A part that the format requires, or that the manifest declares, is absent.",
+    "A part that the format requires, or that the manifest declares, is absent. For a usual part it is a warning.",
     "Add it, or take its declaration out of manifest.json.",
 )
 LAYOUT_INVALID = Code(
     "layout.invalid",
     "error",
-    "A document of the bundle does not parse, or holds a value that the format does not allow.",
+    "A document of the bundle does not parse or holds a value that is not allowed, or a folder is undeclared.",
     "Correct the file and sign again.",
 )
 LAYOUT_LOOKS_LIKE_TASK = Code(
@@ -19,18 +19,6 @@ LAYOUT_LOOKS_LIKE_TASK = Code(
     "warning",
     "The bundle looks like a task but declares the format files/1, which has no content rules.",
     'Set "format": "predev-task/1" in manifest.json, so that its evidence is audited.',
-)
-LAYOUT_UNDECLARED = Code(
-    "layout.undeclared",
-    "error",
-    "A folder of evidence or of trials is not declared in the manifest, so nothing says what it must show.",
-    "Declare it under `gates` or `runs` in manifest.json, or remove it.",
-)
-LAYOUT_ABSENT = Code(
-    "layout.absent",
-    "warning",
-    "A part of the layout that is usual, but not required, is absent.",
-    "Add it if the buyer expects it.",
 )
 LAYOUT_MISSPELT_KEY = Code(
     "layout.misspelt-key",
