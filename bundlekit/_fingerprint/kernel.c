@@ -153,7 +153,7 @@ static PyObject *new_table(PyObject *module, PyObject *arguments) {
     table->value_count = (size_t)values.len / 8;
     table->group_count = (size_t)starts.len / 4 - 1;
     table->target_count = (size_t)needed.len / 4;
-    table->filter_mask = mask_for(table->value_count / 4, 1024);
+    table->filter_mask = mask_for(table->value_count / 4, 4096);
     table->slot_mask = mask_for(table->value_count * 2, 1024);
     table->values = take_copy(&values, &failed);
     table->group_of = take_copy(&group_of, &failed);

@@ -4,12 +4,13 @@
 
 #include "winnow.h"
 
-enum { CROWDED = 64, MEMO_SLOTS = 4096 };
+enum { CROWDED = 64, MEMO_SLOTS = 4096, PATTERNS = 1024 };
 
 /* Read-only once built, so threads share it. */
 typedef struct {
     size_t value_count, group_count, target_count, filter_mask, slot_mask;
     uint64_t *values, *filter;
+    uint64_t patterns[PATTERNS]; /* of a few bits each: one load is cheaper than the shifts */
     uint32_t *slots; /* 1 + an index into `values`, or 0 */
     uint32_t *group_of, *group_starts, *members, *needed;
 } Table;
@@ -48,14 +49,15 @@ static void append(Vector *vector, const uint64_t *items, size_t count) {
 }
 
 /* A fingerprint is the least of several hashes, so only its lower bits are evenly spread. */
-INLINE uint64_t filter_bits(uint64_t value) {
-    return 1ull << (value & 63) | 1ull << (value >> 6 & 63) | 1ull << (value >> 12 & 63);
-}
+INLINE uint64_t filter_bits(const Table *table, uint64_t value) { return table->patterns[value % PATTERNS]; }
 
 static void index_values(Table *table) {
+    for (uint64_t i = 0; i < PATTERNS; i++)
+        for (uint64_t hash = stir(stir(i + 1, HEAD_MULTIPLIER), TAIL_MULTIPLIER), bit = 0; bit < 4; bit++, hash >>= 6)
+            table->patterns[i] |= 1ull << (hash & 63);
     for (size_t i = 0; i < table->value_count; i++) {
         uint64_t value = table->values[i];
-        table->filter[value >> 18 & table->filter_mask] |= filter_bits(value);
+        table->filter[value >> 18 & table->filter_mask] |= filter_bits(table, value);
         size_t slot = value >> 18 & table->slot_mask;
         while (table->slots[slot]) slot = (slot + 1) & table->slot_mask;
         table->slots[slot] = (uint32_t)i + 1;
@@ -67,10 +69,10 @@ static void probe(void *context, uint64_t *values, size_t count) {
     const Table *table = scorer->table;
     const uint64_t *filter = table->filter;
     size_t likely = 0, mask = table->filter_mask;
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
-        uint64_t value = values[i], bits = filter_bits(value);
-        values[likely] = value;
-        likely += (filter[value >> 18 & mask] & bits) == bits;
+        uint64_t value = values[i], bits = filter_bits(table, value);
+        if (!(bits & ~filter[value >> 18 & mask])) values[likely++] = value;
     }
     for (size_t i = 0; i < likely; i++) {
         size_t slot = values[i] >> 18 & table->slot_mask;
