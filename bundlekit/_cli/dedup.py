@@ -30,18 +30,27 @@ class _Command(click.Command):
     required=True,
     type=options.PATH,
     metavar="CORPUS...",
-    help="Source folders, JSONL (plain, gzip, zstd) or Parquet files, or folders of them.",
+    help="Source folders, shards (JSONL, JSON, Parquet, Arrow, CSV, tar), lists of hashes, or indexes.",
 )
+@click.option(
+    "--depth",
+    type=click.Choice(["exact", "minhash", "full"]),
+    default="full",
+    show_default=True,
+    help="The least that will do. A lower one accepts a shallow index or a table of hashes.",
+)
+@click.option("--renamed", is_flag=True, help="Also find code whose identifiers were all renamed.")
 @click.option("--text-field", metavar="NAME", help="Scan this field alone. [default: every string field]")
 @click.option("--id-field", metavar="NAME", help="The field that names a row. [default: id, path or the like]")
+@options.attest_options
 @options.jobs_option
 @options.reporting
 @options.limit_options()
 def command(**given: Any) -> "bundlekit.Report":
     """Look for a bundle's files in a training corpus.
 
-    PATH is a bundle or any folder. Exact copies, near copies and parts are found, also inside larger documents.
-    A corpus that cannot be read in full is incomplete, never a pass.
+    PATH is a bundle, any folder, or a fingerprint file. Exact copies, near copies and parts are found, also inside
+    larger documents. A corpus that cannot be read in full is incomplete, never a pass.
 
     \b
     Example:

@@ -9,12 +9,13 @@ from bundlekit._core.findings import Severity
 Kind = Literal["exact", "near", "partial"]
 MatchRole = Literal["repo", "instruction", "solution", "tests", "trajectory", "other"]
 Depth = Literal["exact", "minhash", "full"]
+ApartReason = Literal["tiny", "licence", "scaffolding", "third-party"]
 
 
 class DocumentRef(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a text lies in the corpus. `row` counts from 0, and is null for a plain file.
 
-    `corpus` is there when several were given.
+    A file inside an archive is `a.tar!/b.py`. `corpus` is there when several were given.
     """
 
     source: str
@@ -24,30 +25,51 @@ class DocumentRef(msgspec.Struct, frozen=True, omit_defaults=True):
     corpus: str | None = None
 
 
-class Match(msgspec.Struct, frozen=True, omit_defaults=True):
+class Match(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """A file that one corpus document holds, wholly or in part.
 
-    `lines` are ranges of the file's lines, from 1, both ends included. `documents` counts all that match the file,
-    listed or not. `bundle` is there when several were given.
+    `lines` are ranges of the file's lines, from 1, both ends included. With a fingerprint file, `entry`, the file's
+    line in the listing, stands in place of `path` and `lines`. `documents` counts all that match the file, listed or
+    not. `renamed` means that identifiers were ignored. `bundle` is there when several were given.
     """
 
-    path: str
+    path: str | None = None
+    entry: int | None = None
     role: MatchRole
     kind: Kind
     containment: float
-    lines: list[tuple[int, int]]
+    lines: list[tuple[int, int]] | None = None
     severity: Severity
     document: DocumentRef
     documents: int
+    renamed: bool = False
     bundle: str | None = None
 
 
-class FolderMatch(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A folder with the same file-tree hash as `source`, a folder of the corpus. The root of either is `.`."""
+class ApartMatch(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A file that is in the corpus and does not count, with its best document."""
 
-    path: str
+    path: str | None = None
+    entry: int | None = None
+    reason: ApartReason
+    kind: Kind
+    containment: float
+    document: DocumentRef
+    bundle: str | None = None
+
+
+class FolderMatch(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A folder whose files are all in the corpus unchanged. `entries` are its first and last lines in the listing.
+
+    If it is `identical`, `source` is a folder of the corpus with the same file-tree hash; a root is `.`. If not,
+    `source` holds the copy of its first file.
+    """
+
+    path: str | None = None
+    entries: tuple[int, int]
     files: int
     tree_hash: str
+    identical: bool
     source: str
     corpus: str | None = None
     bundle: str | None = None
@@ -78,12 +100,49 @@ class CorpusSummary(msgspec.Struct, frozen=True, omit_defaults=True):
     digest: str | None = None
 
 
-class OverlapSummary(msgspec.Struct, frozen=True):
+class Share(msgspec.Struct, frozen=True):
+    """So many `files` and `bytes`, out of `of_files` and `of_bytes`."""
+
+    files: int
+    of_files: int
+    bytes: int
+    of_bytes: int
+
+    @property
+    def by_files(self) -> float:
+        return self.files / max(1, self.of_files)
+
+    @property
+    def by_bytes(self) -> float:
+        return self.bytes / max(1, self.of_bytes)
+
+    @property
+    def larger(self) -> float:
+        """What a bound is held against, since padding can shrink either share alone."""
+        return max(self.by_files, self.by_bytes)
+
+
+class OverlapSummary(msgspec.Struct, frozen=True, kw_only=True):
     """Of all `files`, the `matched` are in the corpus, the `exact_only` were compared by hash alone, and the
-    `too_small` were not judged."""
+    `too_small` were not judged.
+
+    `found` has, for each role, the share of its judged files that is in the corpus. `third_party` is the share of the
+    repo that the manifest exempts. `blind_spots` say what this scan could not have found.
+    """
 
     files: int
     matched: int
     exact_only: int
     too_small: int
+    found: dict[MatchRole, Share]
+    third_party: Share
     folders: list[FolderMatch]
+    apart: list[ApartMatch]
+    blind_spots: list[str]
+
+
+def percent(share: float) -> str:
+    """Rounding never turns some into none, or most into all."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return f"{min(share, 0.999) if share < 1 else 1:.1%}".replace(".0%", "%")

@@ -1,58 +1,41 @@
-"""Folders that the corpus holds whole, recognised by their file-tree hashes."""
+"""Folders that the corpus holds whole: by their file-tree hashes, or file by file."""
 
 import os
-from collections import Counter
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 
 from blake3 import blake3
 
 from bundlekit._core.findings import encodable
-from bundlekit._core.listing import FILE_KINDS
 from bundlekit._core.overlap import FolderMatch
-from bundlekit._core.snapshot import folder_hashes
 from bundlekit._core.treehash import tree_hashes
 from bundlekit._corpus.model import Ledger
 from bundlekit._corpus.shards import Corpus
-from bundlekit._dedup.query import Subject, Target
+from bundlekit._dedup.judging import Seen
+from bundlekit._dedup.sketch import Folder
+
+Place = tuple[str, str | None]
+"""A name in a corpus, and that corpus if several were given."""
 
 _UNKNOWN = bytes(32)
 _MIN_FILES = 2
 
 
-def identical_folders(
-    subjects: list[Subject], targets: list[Target], corpora: list[Corpus], ledgers: Mapping[str, Ledger]
-) -> Iterator[FolderMatch]:
-    """Only the outermost, and only those with two files or more that are not tiny."""
-    theirs: dict[str, tuple[str, str | None]] = {}
-    for corpus in corpora:
-        for folder, tree_hash in sorted(_corpus_hashes(corpus, ledgers[corpus.path]).items()):
-            theirs.setdefault(tree_hash, (folder or ".", encodable(corpus.path) if len(corpora) > 1 else None))
-    if not theirs:
-        return
-    judged = Counter(
-        (subject.label, folder)
-        for target in targets
-        for subject, entry in target.files
-        for folder in folders_above(entry.path)
-    )
-    for subject in subjects:
-        same = {folder: key for folder, key in folder_hashes(subject.entries()).items() if key in theirs}
-        for folder, key in sorted(same.items()):
-            if judged[subject.label, folder] >= _MIN_FILES and same.keys().isdisjoint(folders_above(folder)):
-                source, origin = theirs[key]
-                files = sum(entry.kind in FILE_KINDS for entry in subject.entries(folder))
-                yield FolderMatch(encodable(folder or "."), files, key, encodable(source), origin, subject.label)
+def whole_folders(seen: Seen, theirs: Mapping[str, Place]) -> list[FolderMatch]:
+    """Only the outermost, and only those with two files or more that count. `theirs` is by file-tree hash."""
+    taken: set[int] = set()
+    chosen = []
+    for _, match in sorted(
+        _candidates(seen, theirs), key=lambda item: (-item[0], not item[1].identical, -item[1].files)
+    ):
+        if taken.isdisjoint(entries := range(match.entries[0], match.entries[1] + 1)):
+            taken.update(entries)
+            chosen.append(match)
+    return sorted(chosen, key=lambda match: match.entries)
 
 
-def folders_above(path: str) -> Iterator[str]:
-    """Up to the root, which is ""."""
-    while path:
-        path = path.rpartition("/")[0]
-        yield path
-
-
-def _corpus_hashes(corpus: Corpus, ledger: Ledger) -> dict[str, str]:
-    """Right for each folder that holds nothing but files of the query, and no other folder can match."""
+def corpus_folders(corpus: Corpus, ledger: Ledger) -> dict[str, str]:
+    """Names by file-tree hash. Right for each folder that holds only files of the query, and no other can match."""
     if not corpus.is_folder or len(ledger.digests) < _MIN_FILES:
         return {}
     digests = {source.name: digest for source, digest in ledger.digests}
@@ -60,6 +43,46 @@ def _corpus_hashes(corpus: Corpus, ledger: Ledger) -> dict[str, str]:
     leaves = {name: (False, digests.get(name, _UNKNOWN)) for name in names}
     leaves |= {name: (True, blake3(os.fsencode(target)).digest()) for name, target in corpus.links.items()}
     links = corpus.links.keys()
-    return tree_hashes(
-        (name, *leaf) for name, leaf in leaves.items() if not links or links.isdisjoint(folders_above(name))
+    hashes = tree_hashes(
+        (name, *leaf) for name, leaf in leaves.items() if not links or links.isdisjoint(_folders_above(name))
     )
+    return {tree_hash: folder for folder, tree_hash in sorted(hashes.items(), reverse=True)}
+
+
+def _candidates(seen: Seen, theirs: Mapping[str, Place]) -> Iterator[tuple[int, FolderMatch]]:
+    """Each with its number of files that count."""
+    counting = {probe.entry for probe in seen.sketch.probes if not probe.apart}
+    copies = {entry: best[0].document for (entry, _), best in seen.matches.items() if best[0].kind == "exact"}
+    found, missing = sorted({entry for entry, _ in seen.matches}), sorted(counting - copies.keys())
+    for folder in seen.sketch.folders:
+        inside = _within(found, folder)
+        if len(inside) < _MIN_FILES:
+            continue
+        if folder.tree_hash in theirs:
+            yield len(inside), _match(seen, folder, *theirs[folder.tree_hash], identical=True)
+        elif not _within(missing, folder):
+            first = copies[found[inside[0]]]
+            yield len(inside), _match(seen, folder, first.source, first.corpus, identical=False)
+
+
+def _within(entries: list[int], folder: Folder) -> range:
+    return range(bisect_left(entries, folder.first_entry), bisect_right(entries, folder.last_entry))
+
+
+def _match(seen: Seen, folder: Folder, source: str, corpus: str | None, *, identical: bool) -> FolderMatch:
+    return FolderMatch(
+        path=None if folder.path is None else encodable(folder.path or "."),
+        entries=(folder.first_entry, folder.last_entry),
+        files=folder.files,
+        tree_hash=folder.tree_hash,
+        identical=identical,
+        source=encodable(source or "."),
+        corpus=corpus,
+        bundle=seen.sketch.label,
+    )
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path:
+        path = path.rpartition("/")[0]
+        yield path

@@ -1,85 +1,132 @@
-"""From what the scan saw to the matches and findings of a report."""
+"""From what the scan saw of each target to the matches of each file: one for each document, at its best."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
+import msgspec
 import numpy as np
 
-from bundlekit._core.codes.overlap import DEDUP_OVERLAP
-from bundlekit._core.findings import Finding, Severity, encodable
-from bundlekit._core.overlap import DocumentRef, FolderMatch, Kind, Match
-from bundlekit._core.units import counted
+from bundlekit._core.findings import encodable
+from bundlekit._core.overlap import ApartMatch, DocumentRef, Kind, Match
 from bundlekit._corpus.model import Origin
-from bundlekit._dedup.folders import folders_above
-from bundlekit._dedup.query import MAX_TEXT_SIZE, Query, Target
-from bundlekit._dedup.rules import kind_of, severity_of
+from bundlekit._dedup.judging import Seen, severity_of
+from bundlekit._dedup.query import Query, Target
+from bundlekit._dedup.rules import DOCUMENTS_KEPT, kind_of
 from bundlekit._dedup.scan import Sighting, Sightings
+from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._fingerprint.reference import Hashes, Located
 from bundlekit._fingerprint.scoring import locate
 
 Lines = list[tuple[int, int]]
 
-_FINDINGS_SHOWN: dict[Severity, int] = {"error": 20, "warning": 8}
-_RANGES_SHOWN = 4
-_ID_SHOWN = 120
+
+class _Hit(msgspec.Struct, frozen=True):
+    """One probe, seen in one document on one channel."""
+
+    probe: Probe
+    target: Target
+    sighting: Sighting
+    kind: Kind
+    containment: float
+    documents: int
+
+    def rank(self) -> tuple[bool, bool, bool, float]:
+        return self.kind != "exact", self.kind != "near", self.target.channel == "blind", -self.containment
 
 
-def matches_of(query: Query, targets: list[Target], found: Sightings, *, name_corpus: bool) -> list[Match]:
-    """In the order of the paths, and each file's best match first."""
-    matches = []
-    for index, best in found.best.items():
+def seen_in(
+    sketches: list[Sketch], query: Query, targets: list[Target], found: Sightings, *, name_corpus: bool
+) -> list[Seen]:
+    """For each sketch, its files in the order of their entries."""
+    hits: defaultdict[int, defaultdict[tuple[int, str], list[_Hit]]] = defaultdict(lambda: defaultdict(list))
+    for sketch, hit in _hits(targets, found):
+        hits[id(sketch)][hit.probe.entry, hit.probe.path or ""].append(hit)
+    every = [Seen(sketch) for sketch in sketches]
+    for seen in every:
+        for _, of_file in sorted(hits[id(seen.sketch)].items()):
+            ranked = sorted(of_file, key=_Hit.rank)
+            if counting := [hit for hit in ranked if not hit.probe.apart]:
+                _add_matches(seen, counting, query, name_corpus)
+            else:
+                seen.apart.append(_apart(ranked[0], seen.sketch.label, name_corpus))
+    return every
+
+
+def _hits(targets: list[Target], found: Sightings) -> Iterator[tuple[Sketch, _Hit]]:
+    for index, best in sorted(found.best.items()):
         target, documents = targets[index], max(found.similar[index], found.exact[index], len(best))
-        for sighting, lines in zip(best, _lines_of(query, target, best), strict=True):
-            kind: Kind = "exact" if sighting.is_exact else kind_of(sighting.hits, target.fingerprints)
-            share = 1.0 if sighting.is_exact else round(sighting.hits / target.fingerprints, 4)
-            document = _reference(sighting.origin, name_corpus)
-            for subject, entry in target.files:
-                role, path = subject.role_of(entry.path), encodable(entry.path)
-                severity = severity_of(kind, role)
-                matches.append(Match(path, role, kind, share, lines, severity, document, documents, subject.label))
-    return sorted(matches, key=lambda match: (match.bundle or "", match.path))
+        for sighting in best:
+            values = len(target.values)
+            kind: Kind = "exact" if sighting.is_exact else kind_of(sighting.hits, values, target.channel)
+            share = 1.0 if sighting.is_exact else round(min(1.0, sighting.hits / values), 4)
+            for sketch, probe in target.probes:
+                yield sketch, _Hit(probe, target, sighting, kind, share, documents)
 
 
-def overlap_findings(matches: list[Match], folders: list[FolderMatch]) -> Iterator[Finding]:
-    """The gravest folders and files, and a count of the rest, which the report's own sections list."""
-    findings = list(_every_finding(matches, folders))
-    for severity, room in _FINDINGS_SHOWN.items():
-        alike = [finding for finding in findings if finding.severity == severity]
-        if len(alike) <= room:
-            yield from alike
-            continue
-        yield from alike[: room - 1]
-        message = f"And {len(alike) - room + 1:,} more like these. With --json, `matches` lists every file."
-        yield DEDUP_OVERLAP.at("", message, severity=severity)
+def _add_matches(seen: Seen, ranked: list[_Hit], query: Query, name_corpus: bool) -> None:
+    by_document: dict[Origin, _Hit] = {}
+    by_probe: dict[int, _Hit] = {}
+    for hit in ranked:
+        by_document.setdefault(hit.sighting.origin, hit)
+        by_probe.setdefault(id(hit.probe), hit)
+    seen.contained += [(hit.probe, hit.containment) for hit in by_probe.values()]
+    probe, documents = ranked[0].probe, max(len(by_document), *(hit.documents for hit in ranked))
+    lines_of = _line_finder(probe, query)
+    seen.matches[probe.entry, probe.path] = [
+        Match(
+            path=probe.path and encodable(probe.path),
+            entry=None if probe.path else probe.entry,
+            role=probe.role,
+            kind=hit.kind,
+            containment=hit.containment,
+            lines=lines_of(hit) if probe.path else None,
+            severity=severity_of(hit.kind, probe.role),
+            document=_reference(hit.sighting.origin, name_corpus),
+            documents=documents,
+            renamed=hit.target.channel == "blind",
+            bundle=seen.sketch.label,
+        )
+        for hit in list(by_document.values())[:DOCUMENTS_KEPT]
+    ]
 
 
-def _every_finding(matches: list[Match], folders: list[FolderMatch]) -> Iterator[Finding]:
-    for folder in folders:
-        where = "the corpus folder itself" if folder.source == "." else f"the corpus folder {folder.source}"
-        message = f"The whole folder, {counted(folder.files, 'file')}, is identical to {where}{_of(folder.corpus)}."
-        yield DEDUP_OVERLAP.at(_shown(folder.bundle, folder.path), message)
-    folded = {(folder.bundle, "" if folder.path == "." else folder.path) for folder in folders}
-    best = [next(group) for _, group in groupby(matches, lambda match: (match.bundle, match.path))]
-    for match in sorted(best, key=_gravity):
-        if not any((match.bundle, folder) in folded for folder in folders_above(match.path)):
-            yield DEDUP_OVERLAP.at(_shown(match.bundle, match.path), _describe(match), severity=match.severity)
+def _apart(hit: _Hit, label: str | None, name_corpus: bool) -> ApartMatch:
+    return ApartMatch(
+        path=hit.probe.path and encodable(hit.probe.path),
+        entry=None if hit.probe.path else hit.probe.entry,
+        reason=hit.probe.apart or "tiny",
+        kind=hit.kind,
+        containment=hit.containment,
+        document=_reference(hit.sighting.origin, name_corpus),
+        bundle=label,
+    )
 
 
-def _lines_of(query: Query, target: Target, best: list[Sighting]) -> Iterator[Lines]:
-    text = target.text() if target.is_text and target.files[0][1].size <= MAX_TEXT_SIZE else b""
-    located = None
-    for sighting in best:
-        if sighting.shared is None:
-            yield [(1, text.count(b"\n") + (not text.endswith(b"\n")))] if text else []
-        else:
-            located = located or locate(text)
-            yield _shared_lines(located, query.postings.values[sighting.shared])
+def _line_finder(probe: Probe, query: Query) -> Callable[[_Hit], Lines]:
+    """Only fingerprints of words can be placed. Any other match is given the whole file."""
+    text = probe.text() if probe.text else b""
+    whole = [(1, text.count(b"\n") + (not text.endswith(b"\n")))] if text else []
+    located = lru_cache(1)(lambda: locate(text))
+
+    def lines_of(hit: _Hit) -> Lines:
+        if hit.sighting.shared is None or hit.target.channel != "words":
+            return whole
+        # What a patch or a trajectory only quotes is in the text, but not in the target.
+        shared = np.intersect1d(query.postings.values[hit.sighting.shared], hit.target.values, assume_unique=True)
+        return _shared_lines(located(), shared) or whole
+
+    return lines_of
 
 
 def _shared_lines(located: Located, shared: Hashes) -> Lines:
     """Neighbouring fingerprints that are both shared make one range, as do lines that touch. `shared` is sorted."""
+    if not len(shared):
+        return []
     places = np.minimum(shared.searchsorted(located.values), len(shared) - 1)
     hits = np.flatnonzero(shared[places] == located.values)
+    if not len(hits):
+        return []
     first, last = located.first_lines[hits], located.last_lines[hits]
     apart = (np.diff(hits) > 1) & (first[1:] > last[:-1] + 1)
     return list(zip(first[np.append(True, apart)].tolist(), last[np.append(apart, True)].tolist(), strict=True))
@@ -89,33 +136,3 @@ def _reference(origin: Origin, name_corpus: bool) -> DocumentRef:
     identity = None if origin.id is None else encodable(origin.id)
     corpus = encodable(origin.source.corpus) if name_corpus else None
     return DocumentRef(encodable(origin.source.name), origin.row, identity, origin.field, corpus)
-
-
-def _gravity(match: Match) -> tuple[bool, float]:
-    return match.role not in ("instruction", "solution", "tests"), -match.containment
-
-
-def _describe(match: Match) -> str:
-    document = match.document
-    where = document.source + _of(document.corpus)
-    if document.row is not None:
-        where += f", row {document.row}" + (f" (id {document.id[:_ID_SHOWN]})" if document.id else "")
-    more = f" Also in {counted(match.documents - 1, 'other document')}." if match.documents > 1 else ""
-    if match.kind == "exact":
-        return f"An exact copy of this {_noun(match)} is in {where}.{more}"
-    ranges = ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in match.lines[:_RANGES_SHOWN])
-    ranges += ", …" * (len(match.lines) > _RANGES_SHOWN)
-    what = "A near copy" if match.kind == "near" else "A part"
-    return f"{what} of this {_noun(match)} ({match.containment:.0%}, lines {ranges}) is in {where}.{more}"
-
-
-def _noun(match: Match) -> str:
-    return {"solution": "solution file", "tests": "test file", "instruction": "instruction"}.get(match.role, "file")
-
-
-def _of(corpus: str | None) -> str:
-    return f" of {corpus}" if corpus else ""
-
-
-def _shown(bundle: str | None, path: str) -> str:
-    return f"{bundle}/{path}".removesuffix("/.") if bundle else path

@@ -1,111 +1,127 @@
-"""The whole search: build the query, sweep the corpus, and say what was found and what was not looked at."""
+"""The whole search: build the query, put it to every corpus and index, and gather one answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+from blake3 import blake3
 
-from bundlekit._core.codes.overlap import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_SLOW_BACKEND
-from bundlekit._core.findings import Finding
-from bundlekit._core.limits import MIB, Limits
-from bundlekit._core.listing import FILE_KINDS
-from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary
-from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.report import Check
-from bundlekit._core.units import counted, size_text
+from bundlekit._core.findings import Finding, encodable
+from bundlekit._core.limits import Limits
+from bundlekit._core.overlap import CorpusSummary, Depth
+from bundlekit._core.progress import Progress
 from bundlekit._corpus.model import Reading
-from bundlekit._corpus.shards import find_corpus
+from bundlekit._corpus.shards import Corpus, corpus_digest, corpus_of_documents, find_corpus
 from bundlekit._dedup.coverage import coverage, require_fields
-from bundlekit._dedup.folders import identical_folders
-from bundlekit._dedup.matches import matches_of, overlap_findings
-from bundlekit._dedup.query import MAX_TEXT_SIZE, Subject, Target, build_query
+from bundlekit._dedup.folders import Place, corpus_folders
+from bundlekit._dedup.index import is_index, search_index
+from bundlekit._dedup.judging import Seen
+from bundlekit._dedup.matches import seen_in
+from bundlekit._dedup.query import Query, Target, build_query
+from bundlekit._dedup.scan import Sightings
+from bundlekit._dedup.sketch import Sketch
 from bundlekit._dedup.sweep import sweep
-from bundlekit._fingerprint import backend
+
+_ONLY_HASHES = "A table of hashes finds only copies that are the same in every byte."
 
 
-class Outcome(msgspec.Struct, frozen=True):
-    checks: list[Check]
-    findings: list[Finding]
-    caveat: str
-    corpus: CorpusSummary
-    overlap: OverlapSummary
-    matches: list[Match]
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """Where to look, and how. `paths` are corpora and indexes."""
+
+    paths: list[Path]
+    documents: Iterable[object] | None
+    depth: Depth
+    renamed: bool
+    text_field: str | None
+    id_field: str | None
+    wants_digest: bool
+    jobs: int
+    limits: Limits
+    progress: Progress | None
+
+    @property
+    def names_corpus(self) -> bool:
+        return len(self.paths) + (self.documents is not None) > 1
 
 
-def search(
-    subjects: list[Subject],
-    against: list[Path],
-    text_field: str | None,
-    id_field: str | None,
-    *,
-    jobs: int,
-    limits: Limits,
-    progress: Progress | None,
-) -> Outcome:
-    files = [(subject, entry) for subject in subjects for entry in subject.entries() if entry.kind in FILE_KINDS]
-    sizes = [entry.size for _, entry in files]
-    query, targets = build_query(files, Meter(progress, "Fingerprinting", sum(sizes)))
-    corpora = [find_corpus(str(path)) for path in against]
-    reading = Reading(text_field and text_field.replace("[]", ""), id_field, limits, frozenset(sizes))
-    swept = sweep(query, corpora, reading, jobs, progress)
+class Answer(msgspec.Struct, kw_only=True):
+    """What every corpus and index said. `gaps` are findings on what was not scanned; `folders` is by tree hash."""
+
+    targets: list[Target]
+    seen: list[Seen] = []
+    summaries: list[CorpusSummary] = []
+    digests: list[str] = []
+    gaps: list[Finding] = []
+    folders: dict[str, Place] = {}
+    blind_spots: list[str] = []
+
+    def corpus(self) -> CorpusSummary:
+        """The digest of several does not depend on the order in which they were given."""
+        digests = sorted(self.digests)
+        if len(digests) > 1:
+            digests = ["blake3:" + blake3("\n".join(digests).encode()).hexdigest()]
+        return CorpusSummary(
+            documents=sum(each.documents for each in self.summaries),
+            bytes=sum(each.bytes for each in self.summaries),
+            unread=list(dict.fromkeys(name for each in self.summaries for name in each.unread)),
+            fields=list(dict.fromkeys(name for each in self.summaries for name in each.fields)),
+            digest=digests[0] if digests else None,
+        )
+
+
+def search(sketches: list[Sketch], request: Request) -> Answer:
+    query, targets = build_query(sketches, renamed=request.renamed, exact_only=request.depth == "exact")
+    answer, indexes = Answer(targets=targets), [path for path in request.paths if is_index(path)]
+    corpora = [find_corpus(str(path)) for path in request.paths if path not in indexes]
+    if request.documents is not None:
+        corpora.append(corpus_of_documents(request.documents))
+    found = _scan(answer, query, sketches, corpora, request) if corpora else Sightings()
+    for path in indexes:
+        _merge(found, _look_up(answer, query, sketches, path, request))
+    answer.seen = seen_in(sketches, query, targets, found, name_corpus=request.names_corpus)
+    return answer
+
+
+def _scan(answer: Answer, query: Query, sketches: list[Sketch], corpora: list[Corpus], request: Request) -> Sightings:
+    sizes = frozenset(probe.size for sketch in sketches for probe in sketch.probes if probe.digests)
+    text_field = request.text_field and request.text_field.replace("[]", "")
+    reading = Reading(text_field, request.id_field, request.limits, sizes)
+    swept = sweep(query, corpora, reading, request.jobs, request.progress)
     require_fields(swept.ledgers, reading)
+    summary, gaps = coverage(corpora, swept.ledgers, request.depth)
+    answer.summaries.append(summary)
+    answer.gaps += gaps
+    for corpus in corpora:
+        ledger = swept.ledgers[corpus.path]
+        _add_folders(answer, corpus_folders(corpus, ledger), corpus.path, request)
+        if any(table.hash_fields and not table.text_fields for table in ledger.tables):
+            answer.blind_spots.append(_ONLY_HASHES)
+        if request.wants_digest:
+            answer.digests.append(corpus_digest(corpus))
+    return swept.sightings
 
-    corpus, gaps = coverage(corpora, swept.ledgers)
-    matches = matches_of(query, targets, swept.sightings, name_corpus=len(corpora) > 1)
-    overlap = OverlapSummary(
-        files=len(files),
-        matched=len({(match.bundle, match.path) for match in matches}),
-        exact_only=sum(len(target.files) for target in targets if not target.fingerprints),
-        too_small=len(files) - sum(len(target.files) for target in targets),
-        folders=list(identical_folders(subjects, targets, corpora, swept.ledgers)),
+
+def _look_up(answer: Answer, query: Query, sketches: list[Sketch], path: Path, request: Request) -> Sightings:
+    said = search_index(
+        path, query, answer.targets, sketches, depth=request.depth, renamed=request.renamed, progress=request.progress
     )
-    findings = [*overlap_findings(matches, overlap.folders), *gaps, *_unjudged(subjects, targets)]
-    if backend.backend_name() != "c":
-        findings.append(DEDUP_SLOW_BACKEND.at("", "The C kernel is not built, so the scan ran many times slower."))
-    checks = list(_checks(corpus, overlap, matches, gaps))
-    return Outcome(checks, findings, _caveat(overlap, gaps), corpus, overlap, matches)
+    answer.summaries.append(CorpusSummary(said.documents, said.bytes, said.unread, said.fields))
+    answer.gaps += said.findings
+    answer.blind_spots += said.blind_spots
+    if request.wants_digest:
+        answer.digests.append(said.digest)
+    _add_folders(answer, said.folders, str(path), request)
+    return said.sightings
 
 
-def _unjudged(subjects: list[Subject], targets: list[Target]) -> Iterator[Finding]:
-    judged = {subject.label for target in targets for subject, _ in target.files}
-    for subject in subjects:
-        if subject.label not in judged:
-            yield DEDUP_NOTHING_TO_JUDGE.at(subject.shown(""), "It has no files, or only empty and tiny ones.")
-    message = f"It is over {MAX_TEXT_SIZE // MIB} MiB, so only an exact copy was looked for."
-    for target in targets:
-        for subject, entry in target.files:
-            if target.is_text and entry.size > MAX_TEXT_SIZE:
-                yield DEDUP_NOT_SCANNED.at(subject.shown(entry.path), message)
+def _add_folders(answer: Answer, folders: dict[str, str], corpus: str, request: Request) -> None:
+    for tree_hash, name in folders.items():
+        answer.folders.setdefault(tree_hash, (name, encodable(corpus) if request.names_corpus else None))
 
 
-def _checks(
-    corpus: CorpusSummary, overlap: OverlapSummary, matches: list[Match], gaps: list[Finding]
-) -> Iterator[Check]:
-    scanned = f"{counted(corpus.documents, 'document')}, {size_text(corpus.bytes)} of text"
-    if gaps:
-        yield Check("corpus", "skipped", f"not in full, for the reasons below; scanned {scanned}")
-    else:
-        yield Check("corpus", "pass", scanned)
-    judged = overlap.files - overlap.too_small
-    if any(match.severity == "error" for match in matches):
-        yield Check("overlap", "fail", f"{overlap.matched:,} of {counted(judged, 'file')} found in the corpus")
-    elif not (judged and corpus.bytes):
-        yield Check("overlap", "skipped", "there was nothing to compare")
-    else:
-        parts = f", but parts of {overlap.matched:,}" if matches else ""
-        yield Check("overlap", "pass", f"{counted(judged, 'file')} looked for; no copy in what was scanned{parts}")
-    if overlap.exact_only:
-        detail = f"of {counted(overlap.exact_only, 'short or binary file')}, compared by hash alone"
-        yield Check("near-copies", "skipped", detail)
-    if overlap.too_small:
-        yield Check("tiny-files", "skipped", f"{counted(overlap.too_small, 'file')} too small to judge")
-
-
-def _caveat(overlap: OverlapSummary, gaps: list[Finding]) -> str:
-    if gaps:
-        return "the corpus was not scanned in full"
-    if overlap.matched:
-        return f"parts of {counted(overlap.matched, 'file')} are in the corpus"
-    if overlap.too_small == overlap.files:
-        return "nothing to look for"
-    return "only exact copies were looked for" if overlap.too_small + overlap.exact_only == overlap.files else ""
+def _merge(found: Sightings, more: Sightings) -> None:
+    found.similar.update(more.similar)
+    found.exact.update(more.exact)
+    for target, best in more.best.items():
+        for sighting in best:
+            found.add(target, sighting)

@@ -6,30 +6,62 @@ from typing import get_args
 
 from click import style
 
-from bundlekit._core.overlap import Kind, Match, MatchRole
+from bundlekit._core.overlap import ApartMatch, ApartReason, Kind, Match, OverlapSummary, percent
 from bundlekit._core.report import Report
+from bundlekit._core.units import counted
+from bundlekit._render.terminal import wrapped
 from bundlekit._render.text import printable
 
 _FIELDS_SHOWN = 6
+_APART_SHOWN = 3
 
 
 def overlap_lines(report: Report, width: int) -> Iterator[str]:
-    best = {(match.bundle, match.path): match for match in reversed(report.matches or ())}
-    if best:
-        yield from _by_role(list(best.values()))
-        yield ""
-    rows = [("backend", report.backend or "")]
-    if report.corpus and (fields := report.corpus.fields):
-        more = f" and {len(fields) - _FIELDS_SHOWN:,} more" if len(fields) > _FIELDS_SHOWN else ""
-        rows.insert(0, ("text fields", ", ".join(fields[:_FIELDS_SHOWN]) + more))
+    if overlap := report.overlap:
+        if report.matches:
+            yield from [*_by_role(overlap, report.matches), ""]
+        if overlap.apart:
+            yield style("Listed apart", bold=True) + " (in the corpus, but never a failure)"
+            yield from [*_rows(_apart(overlap.apart), width), ""]
+        if overlap.blind_spots:
+            yield style("Could not have been found", bold=True)
+            yield from [*(line for spot in overlap.blind_spots for line in wrapped(spot, "  ", width)), ""]
     yield style("Scan", bold=True)
+    yield from _rows(_scan(report), width)
+
+
+def _by_role(overlap: OverlapSummary, matches: list[Match]) -> Iterator[str]:
+    best = {(match.bundle, match.path, match.entry): match for match in reversed(matches)}
+    counts = Counter((match.role, match.kind) for match in best.values())
+    columns = "".join(f"{title:>9}" for title in (*get_args(Kind), "out of")) + f"{'by files':>12}{'by bytes':>12}"
+    yield style("Files found".ljust(13), bold=True) + style(columns, dim=True)
+    for role, share in overlap.found.items():
+        cells = "".join(f"{cell:>9,}" for cell in (*(counts[role, kind] for kind in get_args(Kind)), share.of_files))
+        yield f"  {role:<11}{cells}{percent(share.by_files):>12}{percent(share.by_bytes):>12}"
+
+
+def _apart(matches: list[ApartMatch]) -> Iterator[tuple[str, str]]:
+    for reason in get_args(ApartReason):
+        if names := [match.path or f"entry {match.entry}" for match in matches if match.reason == reason]:
+            yield reason, f"{counted(len(names), 'file')}: {_some(names, _APART_SHOWN)}"
+
+
+def _scan(report: Report) -> Iterator[tuple[str, str]]:
+    if parameters := report.parameters:
+        yield "depth", parameters.depth + ", and with identifiers ignored" * parameters.renamed
+    if report.corpus and report.corpus.fields:
+        yield "text fields", _some(report.corpus.fields, _FIELDS_SHOWN)
+    if report.corpus and report.corpus.digest:
+        yield "corpus", report.corpus.digest
+    yield "backend", report.backend or ""
+
+
+def _rows(rows: Iterator[tuple[str, str]], width: int) -> Iterator[str]:
+    room = max(width, 100) - 15
     for label, value in rows:
-        yield f"  {style(label.ljust(11), dim=True)}  {printable(value)[: width - 15]}"
+        text = printable(value)
+        yield f"  {style(label.ljust(11), dim=True)}  {text if len(text) <= room else text[: room - 3] + '...'}"
 
 
-def _by_role(matches: list[Match]) -> Iterator[str]:
-    counts = Counter((match.role, match.kind) for match in matches)
-    yield style("Files found".ljust(15), bold=True) + style("".join(f"{k:>9}" for k in get_args(Kind)), dim=True)
-    for role in get_args(MatchRole):
-        if any(cells := [counts[role, kind] for kind in get_args(Kind)]):
-            yield f"  {role:<13}" + "".join(f"{cell:>9,}" for cell in cells)
+def _some(names: list[str], room: int) -> str:
+    return ", ".join(names[:room]) + (f" and {len(names) - room:,} more" if len(names) > room else "")

@@ -11,15 +11,23 @@ DEDUP_OVERLAP = Code(
 DEDUP_NOTHING_TO_JUDGE = Code(
     "dedup.nothing-to-judge",
     "warning",
-    "No file is large enough to be told from a coincidence, so nothing was looked for.",
+    "Every file is tiny, a licence, stock scaffolding or declared third-party code, so no match could have counted.",
     "Check that the path is the bundle or folder that you meant.",
     incomplete=True,
 )
 DEDUP_NOT_SCANNED = Code(
     "dedup.not-scanned",
     "warning",
-    "A text file is too large to fingerprint, so only an exact copy of it would have been found.",
-    "Split the file, or check it by other means.",
+    "Something was not looked for: an archive that cannot be opened, a text too large to fingerprint, or renamed "
+    "copies with a fingerprint file made without --renamed.",
+    "Unpack or split the file, or check it by other means.",
+    incomplete=True,
+)
+DEDUP_TOO_MUCH_EXEMPT = Code(
+    "dedup.too-much-exempt",
+    "warning",
+    "The manifest declares over 20% of the repo, by files or by bytes, as third-party, where no match counts.",
+    "Check that those files really are third-party code, or ask for narrower `third_party` globs.",
     incomplete=True,
 )
 DEDUP_SLOW_BACKEND = Code(

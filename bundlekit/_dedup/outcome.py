@@ -1,0 +1,153 @@
+"""A search's answer becomes a report's parts: what was found, what was not looked at, and the headline."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from bundlekit._core.codes.overlap import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_TOO_MUCH_EXEMPT
+from bundlekit._core.findings import Finding
+from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters, percent
+from bundlekit._core.report import Check
+from bundlekit._core.units import counted, size_text
+from bundlekit._dedup import rules
+from bundlekit._dedup.folders import whole_folders
+from bundlekit._dedup.judging import Seen, Tolerance, found_shares, third_party_share, tolerated
+from bundlekit._dedup.search import Answer, Request
+from bundlekit._dedup.sketch import Probe, Sketch
+from bundlekit._dedup.wording import overlap_findings, roles_found, shown
+from bundlekit._fingerprint.scheme import SCHEME
+
+_UNSCANNED_SHOWN = 20
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """`caveat` follows the verdict in the headline."""
+
+    checks: list[Check]
+    findings: list[Finding]
+    caveat: str
+    corpus: CorpusSummary
+    overlap: OverlapSummary
+    matches: list[Match]
+
+
+def outcome_of(answer: Answer, request: Request, tolerance: Tolerance) -> Outcome:
+    seen = [tolerated(each, tolerance) for each in answer.seen]
+    matches = [match for each in seen for best in each.matches.values() for match in best]
+    corpus, overlap = answer.corpus(), _summary(seen, answer, request)
+    unjudged = [finding for each in seen for finding in _unjudged(each.sketch, request, tolerance)]
+    findings = [*overlap_findings(seen, overlap.folders, overlap.found), *answer.gaps, *unjudged]
+    checks = list(_checks(corpus, overlap, matches, answer.gaps))
+    caveat = "; ".join(_caveats(overlap, matches, answer.gaps, unjudged, request))
+    return Outcome(checks, findings, caveat, corpus, overlap, matches)
+
+
+def parameters_of(request: Request, tolerance: Tolerance, fingerprint_files: list[str]) -> ScanParameters:
+    thresholds = {
+        "near_containment": rules.NEAR_PERCENT / 100,
+        "near_hits": rules.MIN_FINGERPRINTS,
+        "partial_hits": rules.PARTIAL_HITS,
+        "small_containment": rules.SMALL_PERCENT / 100,
+        **msgspec.structs.asdict(tolerance),
+    }
+    return ScanParameters(
+        depth=request.depth,
+        renamed=request.renamed,
+        text_field=request.text_field,
+        id_field=request.id_field,
+        scheme=SCHEME,
+        thresholds=thresholds,
+        fingerprint_files=fingerprint_files,
+    )
+
+
+def _summary(seen: list[Seen], answer: Answer, request: Request) -> OverlapSummary:
+    sketches = [each.sketch for each in seen]
+    probes = [(sketch, probe) for sketch in sketches for probe in sketch.probes]
+    files, sought = _files(probes), _files(pair for pair in probes if pair[1].apart != "tiny")
+    by_text = _files(pair for target in answer.targets if len(target.values) for pair in target.probes)
+    return OverlapSummary(
+        files=len(files),
+        matched=len({(each.sketch.label, entry) for each in seen for entry, _ in each.matches}),
+        exact_only=len(sought - by_text),
+        too_small=len(files - sought),
+        found=found_shares(seen),
+        third_party=third_party_share(sketches),
+        folders=[folder for each in seen for folder in whole_folders(each, answer.folders)],
+        apart=[match for each in seen for match in each.apart],
+        blind_spots=list(dict.fromkeys([*answer.blind_spots, *_blind_spots(probes, request)])),
+    )
+
+
+def _files(probes: Iterable[tuple[Sketch, Probe]]) -> set[tuple[str | None, int]]:
+    return {(sketch.label, probe.entry) for sketch, probe in probes}
+
+
+def _blind_spots(probes: list[tuple[Sketch, Probe]], request: Request) -> Iterator[str]:
+    if request.depth == "exact":
+        yield "At depth exact, a copy that differs in any byte is not looked for."
+    if any(probe.path is None for _, probe in probes):
+        yield "A fingerprint file finds small files and small changes only as exact copies, and gives no lines."
+        yield "It speaks for the bundle only once `bundlekit verify --fingerprint` has confirmed it."
+
+
+def _unjudged(sketch: Sketch, request: Request, tolerance: Tolerance) -> Iterator[Finding]:
+    name = shown(sketch.label, "")
+    if all(probe.apart for probe in sketch.probes):
+        message = "It has no files, or only tiny ones, licences, stock scaffolding and third-party code."
+        yield DEDUP_NOTHING_TO_JUDGE.at(name, message)
+    if request.renamed and not sketch.renamed:
+        message = "The fingerprint file was made without --renamed, so a renamed copy could not have been found."
+        yield DEDUP_NOT_SCANNED.at(name, message, "Ask for a file made with `bundlekit fingerprint --renamed`.")
+    if (exempt := third_party_share([sketch])).larger > tolerance.third_party_share:
+        share = f"{percent(exempt.by_files)} of the repo's files and {percent(exempt.by_bytes)} of its bytes"
+        yield DEDUP_TOO_MUCH_EXEMPT.at(
+            name, f"The manifest exempts {share}, over {percent(tolerance.third_party_share)}."
+        )
+    for entry, path, reason in sketch.unscanned[:_UNSCANNED_SHOWN]:
+        yield DEDUP_NOT_SCANNED.at(shown(sketch.label, path, entry), reason)
+    if more := len(sketch.unscanned[_UNSCANNED_SHOWN:]):
+        yield DEDUP_NOT_SCANNED.at(name, f"And {counted(more, 'more file')} that could not be looked into.")
+
+
+def _checks(
+    corpus: CorpusSummary, overlap: OverlapSummary, matches: list[Match], gaps: list[Finding]
+) -> Iterator[Check]:
+    scanned = f"{counted(corpus.documents, 'document')}, {size_text(corpus.bytes)} of text"
+    if gaps:
+        yield Check("corpus", "skipped", f"not in full, for the reasons below; scanned {scanned}")
+    else:
+        yield Check("corpus", "pass", scanned)
+    judged = sum(share.of_files for share in overlap.found.values())
+    if any(match.severity == "error" for match in matches):
+        yield Check("overlap", "fail", f"{overlap.matched:,} of {counted(judged, 'file')} found in the corpus")
+    elif not (judged and corpus.documents) or (gaps and not corpus.bytes):
+        yield Check("overlap", "skipped", "there was nothing, or no text, to compare")
+    else:
+        result = f"only warnings, on {overlap.matched:,}" if matches else "no copy in what was scanned"
+        yield Check("overlap", "pass", f"{counted(judged, 'file')} looked for; {result}")
+    if overlap.exact_only:
+        yield Check("near-copies", "skipped", f"of {counted(overlap.exact_only, 'file')}, compared by hash alone")
+    if overlap.too_small:
+        yield Check("tiny-files", "skipped", f"{counted(overlap.too_small, 'file')} too small to judge")
+
+
+def _caveats(
+    overlap: OverlapSummary, matches: list[Match], gaps: list[Finding], unjudged: list[Finding], request: Request
+) -> Iterator[str]:
+    if found := roles_found(matches, overlap.found):
+        yield f"the corpus holds {found}"
+    elif overlap.matched:
+        yield f"parts of {counted(overlap.matched, 'file')} are in the corpus"
+    if gaps:
+        yield "the corpus was not scanned in full"
+    if not overlap.found:
+        yield "nothing to look for"
+    elif overlap.too_small + overlap.exact_only == overlap.files:
+        yield "only exact copies were looked for"
+    elif request.depth != "full":
+        yield f"at depth {request.depth}"
+    if any(finding.code == DEDUP_NOT_SCANNED.code for finding in unjudged):
+        yield "not everything was looked for"
+    if overlap.third_party.files:
+        yield f"{percent(overlap.third_party.larger)} of the repo is exempt as third-party"

@@ -1,0 +1,139 @@
+"""Overlap put into words: a few findings for each role, however many matches there are."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from bundlekit._core.codes.overlap import DEDUP_OVERLAP
+from bundlekit._core.findings import Finding, Severity
+from bundlekit._core.overlap import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
+from bundlekit._core.units import counted
+from bundlekit._dedup.judging import Seen
+
+# The gravest first.
+_NOUNS: dict[MatchRole, str] = {
+    "solution": "the solution",
+    "tests": "the tests",
+    "instruction": "the instruction",
+    "repo": "the repo",
+    "trajectory": "a trajectory",
+    "other": "another file",
+}
+_HINTS: dict[MatchRole, str] = {
+    "solution": "A model trained on that corpus has seen the answer. Replace the task, or tell the buyer.",
+    "tests": "A model trained on that corpus has seen what the grader checks. Rewrite the tests, or tell the buyer.",
+    "instruction": "A model trained on that corpus has seen this task. Replace it, or tell the buyer.",
+    "trajectory": "A model trained on that corpus has seen this attempt at the task. Tell the buyer.",
+    "repo": "Compare the two. Replace what was copied, declare it in the manifest's `third_party`, or tell the buyer.",
+}
+_REPO_ERRORS_SHOWN = 12
+_OTHERS_SHOWN = 4
+_RANGES_SHOWN = 4
+_ID_SHOWN = 120
+
+
+class _Line(msgspec.Struct, frozen=True):
+    """One file, or one folder's files of one role."""
+
+    path: str
+    message: str
+    files: int
+    containment: float
+
+
+def overlap_findings(
+    seen: list[Seen], folders: list[FolderMatch], found: Mapping[MatchRole, Share]
+) -> Iterator[Finding]:
+    """Each role has room of its own, so that no number of repo files can crowd out the solution."""
+    lines: defaultdict[tuple[MatchRole, Severity], list[_Line]] = defaultdict(list)
+    for each in seen:
+        for match, line in _lines(each, [folder for folder in folders if folder.bundle == each.sketch.label]):
+            lines[match.role, match.severity].append(line)
+    for role in _NOUNS:
+        if errors := lines[role, "error"]:
+            yield from _findings(role, "error", errors, _lead(role, found[role]))
+        yield from _findings(role, "warning", lines[role, "warning"], "")
+
+
+def roles_found(matches: list[Match], found: Mapping[MatchRole, Share]) -> str:
+    """For a headline: "the solution and 3% of the repo's files"."""
+    roles = {match.role for match in matches if match.severity == "error"}
+    nouns = [
+        f"{percent(found[role].by_files)} of the repo's files" if role == "repo" else noun
+        for role, noun in _NOUNS.items()
+        if role in roles
+    ]
+    return " and ".join(filter(None, (", ".join(nouns[:-1]), *nouns[-1:])))
+
+
+def shown(bundle: str | None, path: str | None, entry: int | None = None) -> str:
+    """A finding's path. A fingerprint file knows only the entry."""
+    name = f"entry {entry}" if path is None else path
+    return f"{bundle}/{name}".removesuffix("/.").rstrip("/") if bundle else name
+
+
+def _findings(role: MatchRole, severity: Severity, lines: list[_Line], lead: str) -> Iterator[Finding]:
+    room = _REPO_ERRORS_SHOWN if (role, severity) == ("repo", "error") else _OTHERS_SHOWN
+    lines = sorted(lines, key=lambda line: (-line.files, -line.containment))
+    rest = lines[room:] if len(lines) > room + 1 else []
+    for number, line in enumerate(lines[: len(lines) - len(rest)]):
+        yield DEDUP_OVERLAP.at(line.path, lead * (number == 0) + line.message, _HINTS.get(role), severity=severity)
+    if rest:
+        more = f"And {sum(line.files for line in rest):,} more {role} files. With --json, `matches` lists every one."
+        yield DEDUP_OVERLAP.at("", more, _HINTS.get(role), severity=severity)
+
+
+def _lead(role: MatchRole, share: Share) -> str:
+    if role == "other":
+        return ""
+    claim = f"{_NOUNS[role].capitalize()} {'are' if role == 'tests' else 'is'} in your corpus"
+    if role != "repo":
+        return f"{claim}. "
+    return f"{claim}: {share.files:,} of {counted(share.of_files, 'file')}, {percent(share.by_bytes)} by bytes. "
+
+
+def _lines(seen: Seen, folders: list[FolderMatch]) -> Iterator[tuple[Match, _Line]]:
+    folder_of = {entry: folder for folder in folders for entry in range(folder.entries[0], folder.entries[1] + 1)}
+    groups: defaultdict[object, list[tuple[int, Match]]] = defaultdict(list)
+    for (entry, path), (best, *_) in seen.matches.items():
+        groups[(folder_of[entry], best.role) if entry in folder_of else (entry, path)].append((entry, best))
+    for group in groups.values():
+        entry, match = min(group, key=lambda item: item[1].severity != "error")
+        if len(group) == 1:
+            yield match, _Line(shown(match.bundle, match.path, entry), _describe(match), 1, match.containment)
+        else:
+            folder = folder_of[entry]
+            name = folder.path or "entries {}-{}".format(*folder.entries)
+            yield match, _Line(shown(folder.bundle, name), _describe_folder(folder), len(group), 1.0)
+
+
+def _describe_folder(folder: FolderMatch) -> str:
+    files, of = counted(folder.files, "file"), _of(folder.corpus)
+    if not folder.identical:
+        return f"Of this folder's {files}, each that counts has an exact copy, the first in {folder.source}{of}."
+    where = "the corpus folder itself" if folder.source == "." else f"the corpus folder {folder.source}"
+    return f"The whole folder, {files}, is identical to {where}{of}."
+
+
+def _describe(match: Match) -> str:
+    more = f" Also in {counted(match.documents - 1, 'other document')}." if match.documents > 1 else ""
+    if match.kind == "exact":
+        return f"An exact copy of this file is in {_where(match.document)}.{more}"
+    details = [f"{match.containment:.0%}" + " with identifiers ignored" * match.renamed]
+    if lines := match.lines:
+        ranges = [f"{first}-{last}" if last > first else str(first) for first, last in lines[:_RANGES_SHOWN]]
+        details.append("lines " + ", ".join(ranges) + ", …" * (len(lines) > _RANGES_SHOWN))
+    what = "A near copy" if match.kind == "near" else "A part"
+    return f"{what} of this file ({', '.join(details)}) is in {_where(match.document)}.{more}"
+
+
+def _where(document: DocumentRef) -> str:
+    where = document.source + _of(document.corpus)
+    if document.row is not None:
+        where += f", row {document.row}"
+    return where + (f" (id {document.id[:_ID_SHOWN]})" if document.id else "")
+
+
+def _of(corpus: str | None) -> str:
+    return f" of {corpus}" if corpus else ""
