@@ -11,7 +11,7 @@ from typing import Any
 
 from bundlekit._dedup.sketching.prints import Prints, merged, prints_of, shingles_of
 from bundlekit._layout.traces import CONVERSATION, SHAREGPT, Row
-from bundlekit._layout.trajectory import Trajectory, parse_call
+from bundlekit._layout.trajectory import Trajectory
 
 COLUMNS = (CONVERSATION, SHAREGPT, "messages")
 
@@ -114,8 +114,8 @@ def _read_message(conversation: Conversation, message: Any) -> None:
     for text in content:
         conversation.say(text)
     _add(conversation.done, _strings(message.get("reasoning_content")))
-    for call in calls if isinstance(calls := message.get("tool_calls"), list) else ():
-        _add(conversation.done, _unwrapped(parse_call(call).arguments))
+    for arguments in _strings(message.get("tool_calls")):
+        _add(conversation.done, _unwrapped(arguments))
 
 
 def _add(texts: dict[bytes, None], more: Iterable[str]) -> None:

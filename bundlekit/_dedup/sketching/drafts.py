@@ -19,7 +19,7 @@ from bundlekit._dedup.sketching.stock import digest_key, is_stock
 from bundlekit._fingerprint.reference import Hashes
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.scoring import fingerprint
-from bundlekit._fingerprint.text import is_binary
+from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
 from bundlekit._layout.manifest import FORMATS
 from bundlekit._layout.patch_apply import Tree
 from bundlekit._layout.run_record import RUN_FORMAT
@@ -140,7 +140,7 @@ class Drafter:
                 from bundlekit._layout.traces_parquet import parquet_rows
 
                 rows = parquet_rows(task, source.entry.path)
-            elif _TRACE_ROW.match(head):
+            elif _TRACE_ROW.match(head) and b'"steps"' not in head:
                 rows = jsonl_rows(task, source.entry.path)
             else:
                 return self._large_trajectory(source)
@@ -170,7 +170,7 @@ class Drafter:
 
     def _run_file(self, source: Source, text: bytes) -> Draft | None:
         """A recording, a trajectory or a record, each known by its content."""
-        if conversations.is_cast(text):
+        if conversations.is_cast(text[:HEAD_SIZE]):
             prints = prints_of([conversations.screen_text(text)])
             return Draft(source, prints, min_shingles=SURE_RUN, is_recording=True)
         if b'"steps"' in text and (draft := self._trajectory(source, text)):
