@@ -9,12 +9,13 @@ import pytest
 
 import bundlekit
 from bundlekit._core.limits import Limits
+from bundlekit._core.report import BundleInfo
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.shards import find_corpus, shards_of
-from bundlekit._dedup import query as query_module
 from bundlekit._dedup import scan as scan_module
+from bundlekit._dedup.query import build_query
+from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._fingerprint import backend
-from bundlekit._fingerprint.postings import build_postings
 from bundlekit._fingerprint.scoring import fingerprint
 from bundlekit._render.terminal import render
 from tests.dedup.samples import SECRET, code, found, jsonl, parquet, rows_of, write
@@ -58,7 +59,8 @@ def test_a_part_is_a_warning_in_a_repo_and_names_its_lines(scan):
 @pytest.mark.parametrize("manifest", [json.dumps(MANIFEST), "{broken"])
 def test_a_part_is_an_error_in_the_instruction_solution_and_tests(scan, manifest):
     paths = ["README.md", "env/environment/repo/a.py", "env/instruction.md", "env/solution/a.sh", "env/tests/a.py"]
-    report = scan({"b.py": PART}, {"manifest.json": manifest} | dict.fromkeys(paths, LONG))
+    files = {path: code(path, 200) for path in paths}
+    report = scan({"b.py": "".join(text[:2000] for text in files.values())}, {"manifest.json": manifest} | files)
     assert [(match.role, match.severity) for match in report.matches] == [
         ("other", "warning"),
         ("repo", "warning"),
@@ -101,10 +103,8 @@ def test_short_numeric_and_binary_files_match_exactly(scan):
     ]
 
 
-def test_text_too_large_to_fingerprint_is_no_pass(scan, monkeypatch):
-    monkeypatch.setattr(query_module, "MAX_TEXT_SIZE", 100)
-    monkeypatch.setattr("bundlekit._dedup.search.MAX_TEXT_SIZE", 100)
-    report = scan({"b.py": code(1)})
+def test_an_archive_that_cannot_be_opened_is_no_pass(scan):
+    report = scan({"b.py": code(1)}, {"a.py": SECRET, "more.zip": b"PK\x03\x04" + bytes(900)})
     assert (report.verdict, report.findings[0].code) == ("incomplete", "dedup.not-scanned")
 
 
@@ -116,7 +116,8 @@ def test_an_identical_folder_is_one_finding(scan, tmp_path):
     assert (folder.path, folder.source, folder.files) == ("src/lib", "vendor/x", 4)
     assert folder.tree_hash == bundlekit.hash(tmp_path / "repo/src/lib").tree_hash
     assert ([finding.path for finding in report.findings], len(report.matches)) == (["src/lib"], 3)
-    assert [folder.path for folder in scan({"vendor/x/extra": "x"}, ours).overlap.folders] == ["src/lib/sub"]
+    [grown] = scan({"vendor/x/extra": "x"}, ours).overlap.folders
+    assert (grown.path, grown.identical, folder.identical) == ("src/lib", False, True)
 
 
 def test_many_matches_stay_readable(scan):
@@ -162,7 +163,8 @@ def test_the_fallback_gives_the_same_matches_and_says_so_once(scan, monkeypatch)
 
 def test_a_scan_can_be_sent_to_another_process_and_back(tmp_path):
     [shard] = shards_of(find_corpus(str(write(tmp_path / "a.jsonl", jsonl(rows_of(code(1), SECRET))))))
-    query = query_module.Query(build_postings([fingerprint(SECRET.encode())[0]], [12]), {}, frozenset())
+    probe = Probe(entry=2, role="repo", size=len(SECRET), digests=None, fingerprints=fingerprint(SECRET.encode())[0])
+    query, _ = build_query([Sketch(label=None, info=BundleInfo("a"), probes=[probe], folders=[])], renamed=False)
     arguments = query, shard, Reading(None, None, Limits(), frozenset())
     scan_module.scan(*arguments)
     result = pickle.loads(pickle.dumps(scan_module.scan(*pickle.loads(pickle.dumps(arguments)))))
