@@ -112,7 +112,7 @@ def _account(changes: Changes, source: Source, ledger: Ledger) -> None:
 
 def _settle_retries(changes: Changes) -> set[int]:
     """A file that fared no better than before stays as it is. Returns those."""
-    same = set()
+    same = set[int]()
     for number, before in changes.retried.items():
         entry = changes.catalog.sources[number]
         entry.roots = before.roots

@@ -12,10 +12,10 @@ from bundlekit._container.decompress import plain_chunks
 from bundlekit._core.codes.corpus import CORPUS_UNREADABLE
 from bundlekit._core.findings import encodable
 from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.treehash import tree_hashes
 from bundlekit._core.workers import parallel_map
-from bundlekit._corpus.model import Source
+from bundlekit._corpus.model import Ledger, Source
 from bundlekit._corpus.shards import Corpus, find_corpus
+from bundlekit._dedup.folders import corpus_folders
 from bundlekit._dedup.index.catalog import Catalog, Indexed, Root, tree_key
 from bundlekit._dedup.index.minhash import portions
 from bundlekit._dedup.index.segment import NO_DIGEST, short
@@ -47,11 +47,11 @@ class Changes:
         root = self._root(path if corpus.is_folder else path.parent)
         digests = _digests(corpus.sources, jobs, progress)
         if corpus.is_folder:
-            trees = _trees(corpus, digests)
-            self.catalog.roots[root].folders = [encodable(folder or ".") for folder in trees]
-            self.catalog.roots[root].trees = [tree_key(tree) for tree in trees.values()]
-            self._forget_opened(root, trees)
-        sources = [source for source in corpus.sources if self._is_wanted(root, source, short(digests[source.name]))]
+            trees = corpus_folders(corpus, Ledger(digests=digests))
+            self.catalog.roots[root].folders = [encodable(folder or ".") for folder in trees.values()]
+            self.catalog.roots[root].trees = [tree_key(tree) for tree in trees]
+            self._forget_opened(root, corpus.sources)
+        sources = [source for source, digest in digests if self._is_wanted(root, source, short(digest))]
         unread = [gap for gap in corpus.unread if self._is_wanted(root, gap.source, NO_DIGEST)]
         return replace(corpus, sources=sources, unread=unread)
 
@@ -61,12 +61,12 @@ class Changes:
             roots.append(Root(place))
         return [root.place for root in roots].index(place)
 
-    def _forget_opened(self, root: int, trees: dict[str, str]) -> None:
+    def _forget_opened(self, root: int, sources: list[Source]) -> None:
         """A folder that once could not be listed is no gap now that it has been."""
-        for folder in trees:
-            if (number := self._by_place.get((root, encodable(folder or ".")))) is not None:
-                entry = self.catalog.sources[number]
-                if entry.digest == NO_DIGEST:
+        for entry in self.catalog.sources:
+            if entry.gaps and entry.digest == NO_DIGEST and root in entry.roots:
+                inside = "" if entry.name == "." else entry.name + "/"
+                if any(encodable(source.name).startswith(inside) for source in sources):
                     entry.gaps = ()
 
     def _is_wanted(self, root: int, source: Source, digest: int) -> bool:
@@ -103,12 +103,12 @@ def _without(corpus: Corpus, path: Path, index: Path) -> Corpus:
     return replace(corpus, sources=[source for source in corpus.sources if not source.name.startswith(prefix)])
 
 
-def _digests(sources: list[Source], jobs: int, progress: Progress | None) -> dict[str, bytes]:
+def _digests(sources: list[Source], jobs: int, progress: Progress | None) -> list[tuple[Source, bytes]]:
     sizes = np.array([source.size for source in sources], np.int64)
     groups = [sources[each] for each in portions(sizes + _OPENING_COST, _JOB_SIZE)]
-    digests, meter = dict[str, bytes](), Meter(progress, "Hashing", int(sizes.sum()))
+    digests, meter = list[tuple[Source, bytes]](), Meter(progress, "Hashing", int(sizes.sum()))
     for group, found in zip(groups, parallel_map(_hash_files, groups, jobs, processes=True), strict=True):
-        digests.update(zip((source.name for source in group), found, strict=True))
+        digests += zip(group, found, strict=True)
         meter.advance(sum(source.size for source in group))
     return digests
 
@@ -123,12 +123,3 @@ def _hash_files(sources: list[Source]) -> list[bytes]:
                 hasher.update(chunk)
             digests[place] = hasher.digest()
     return digests
-
-
-def _trees(corpus: Corpus, digests: dict[str, bytes]) -> dict[str, str]:
-    leaves = {gap.source.name: (False, _UNKNOWN) for gap in corpus.unread}
-    leaves |= {name: (False, digest) for name, digest in digests.items()}
-    leaves |= {name: (True, blake3(os.fsencode(target)).digest()) for name, target in corpus.links.items()}
-    linked = tuple(f"{name}/" for name in corpus.links if name not in digests)
-    trees = tree_hashes((name, *leaf) for name, leaf in leaves.items() if not name.startswith(linked))
-    return dict(sorted(trees.items()))

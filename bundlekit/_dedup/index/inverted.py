@@ -94,4 +94,5 @@ def _packed(numbers: Indexes, width: int) -> memoryview:
 def _unpacked(inverted: Inverted, places: Indexes) -> Indexes:
     word_at: Indexes = np.ndarray(len(inverted.low) - 7, "<i8", inverted.low, strides=(1,))
     starts = places * inverted.width
-    return (word_at[starts >> 3] >> (starts & 7)) & ((1 << inverted.width) - 1)
+    numbers: Indexes = word_at[starts >> 3] >> (starts & 7)
+    return numbers & ((1 << inverted.width) - 1)
