@@ -162,7 +162,7 @@ def run_files(seed):
         "traces.parquet": table.getvalue(),
         "recording.cast": "".join(json.dumps(line) + "\n" for line in [{"version": 2}, *events]),
     }
-    return {f"trajectories/run/{name}": content for name, content in files.items()}, json.dumps(chat)
+    return {f"trajectories/run/{name}": content for name, content in files.items()}, json.dumps({"messages": chat})
 
 
 def test_trajectory_is_found_by_what_its_agent_wrote(found):
