@@ -5,8 +5,10 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -30,16 +32,22 @@ MOST_FALSE_ALARMS = 0.5
 
 
 def measure(settings: Settings) -> list[Section]:
-    return [_section(each, settings) for each in ([TUNING] if settings.quick else [TUNING, HELD_OUT_SET])]
+    if settings.quick:
+        return [_section(TUNING, settings)]
+    # Nothing here is timed, so the sets run side by side, once what they share is in the cache.
+    SMALL.folder()
+    _corpus_signatures()
+    with ProcessPoolExecutor(2) as pool:
+        return list(pool.map(_section, [TUNING, HELD_OUT_SET], repeat(settings)))
 
 
 def _section(packages: PackageSet, settings: Settings) -> Section:
     run = _Run(packages.trials(), keep_peer=settings.quick)
     results = [
         *map(run.copies, KINDS),
-        *(run.patches(*trial) for trial in PATCH_TRIALS),
+        *(run.patches(*trial) for trial in (PATCH_TRIALS[:1] if settings.quick else PATCH_TRIALS)),
         run.unpatched_files(),
-        run.unpatched_releases(),
+        *([] if settings.quick else [run.unpatched_releases()]),
         *run.unrelated(),
     ]
     log = cache_root() / "logs" / f"recall-{packages.name}-{time.strftime('%Y%m%d-%H%M%S')}.log"
