@@ -1,23 +1,25 @@
 """Making an index, or bringing one up to date."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from bundlekit._core.codes.corpus import CORPUS_UNREADABLE
 from bundlekit._core.errors import BundlekitError
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.workers import parallel_map
 from bundlekit._corpus.model import Ledger, Reading, Source
+from bundlekit._corpus.setting import describes_others
 from bundlekit._corpus.shards import Corpus, shards_of
 from bundlekit._dedup.coverage import coverage, require_fields
 from bundlekit._dedup.index import store
-from bundlekit._dedup.index.catalog import Catalog, Gap
+from bundlekit._dedup.index.catalog import Catalog, Gap, Indexed
 from bundlekit._dedup.index.changes import Changes
 from bundlekit._dedup.index.collect import collect
 from bundlekit._dedup.index.manifest import DATA, MANIFEST, Damaged, Options, Part, new_manifest
@@ -81,33 +83,55 @@ def _read(
     results = parallel_map(partial(collect, folder, options, reading), work, jobs, processes=True)
     meter = Meter(progress, "Indexing", sum(shard.size for shard in shards))
     pieces: list[_Piece] = []
-    ledgers = {gap.source: Ledger(unread=[gap]) for corpus in corpora for gap in corpus.unread}
+    ledgers = {
+        changes.numbers[gap.source]: (gap.source, Ledger(unread=[gap])) for corpus in corpora for gap in corpus.unread
+    }
     for shard, result in zip(shards, results, strict=True):
         shift = 0
         for source, ledger in zip(shard.sources, result.ledgers, strict=True):
-            if shard.part or ledger.tables or ledger.unread or source.path == source.corpus:
-                shift = ledgers.setdefault(source, Ledger()).merge(shard, ledger)
+            number = changes.numbers[source]
+            if shard.part or ledger.tables or ledger.unread or source.path == source.corpus or number in ledgers:
+                shift = ledgers.setdefault(number, (source, Ledger()))[1].merge(shard, ledger)
             else:
-                entry = changes.catalog.sources[changes.numbers[source]]
+                entry = changes.catalog.sources[number]
                 entry.documents, entry.size, entry.metadata_size = ledger.files, ledger.text_size, ledger.metadata_size
         pieces += (_Piece(part, shift) for part in result.parts)
         meter.advance(shard.size)
     whole = Ledger()
-    for source, ledger in ledgers.items():
-        _account(changes, source, ledger)
+    for number, (source, ledger) in ledgers.items():
+        _account(changes.catalog.sources[number], source, ledger)
         whole.tables += ledger.tables
         whole.unread += ledger.unread
+    _excuse_side_tables(changes.catalog, {gap.source.name for gap in whole.unread}, ledgers.keys())
     return pieces, whole
 
 
-def _account(changes: Changes, source: Source, ledger: Ledger) -> None:
+def _account(entry: Indexed, source: Source, ledger: Ledger) -> None:
     summary, findings = coverage([Corpus(source.corpus, False, [source])], {source.corpus: ledger})
-    entry = changes.catalog.sources[changes.numbers[source]]
     entry.documents, entry.size, entry.metadata_size = summary.documents, summary.bytes, ledger.metadata_size
     entry.fields = tuple(
         (encodable(name), table.sizes.get(name, 0)) for table in ledger.tables for name in sorted(table.text_fields)
     )
     entry.gaps = tuple(Gap(finding.code, finding.path, finding.message) for finding in findings)
+
+
+def _excuse_side_tables(catalog: Catalog, unread: set[str], numbers: Iterable[int]) -> None:
+    """A table that only describes the files beside it needs no text of its own, as in a direct scan."""
+
+    @cache
+    def neighbours(root: int) -> tuple[set[str], bool]:
+        beside = [each for each in catalog.sources if root in each.roots]
+        has_plain_text = any(each.size > each.metadata_size and not each.fields for each in beside)
+        return {each.name for each in beside if each.fields}, has_plain_text
+
+    def is_excused(gap: Gap, root: int) -> bool:
+        if gap.code == CORPUS_UNREADABLE.code or gap.path in unread:
+            return False
+        with_text, has_plain_text = neighbours(root)
+        return describes_others(gap.path, with_text, has_plain_text=has_plain_text)
+
+    for entry in map(catalog.sources.__getitem__, numbers):
+        entry.gaps = tuple(gap for gap in entry.gaps if not is_excused(gap, entry.roots[0]))
 
 
 def _settle_retries(changes: Changes) -> set[int]:

@@ -73,7 +73,7 @@ class Catalog(msgspec.Struct, dict=True):
     def findings(self, label: str, depth: str) -> list[Finding]:
         """Tables of hashes are enough at depth `exact`."""
         gaps = (gap for source in self.sources for gap in source.gaps)
-        remedy = "It was so when indexed. The owner can repair it and run `bundlekit index` again, or build a new index."
+        remedy = "It was so when indexed. Its owner can repair it and index it again, or build a new index."
         return [
             *(
                 CODES[gap.code].at(gap.path, gap.message, None if gap.code == CORPUS_TOO_SHALLOW.code else remedy)

@@ -183,6 +183,16 @@ def test_folder_that_was_out_of_reach_is_a_gap_until_it_is_read(lab, tmp_path):
     assert lab.index() and lab.scan()
 
 
+def test_table_that_describes_the_shards_is_no_gap(lab):
+    assert lab.index({"a.jsonl": jsonl(rows_of(OTHER)), "metadata.jsonl": jsonl([{"rows": 1}] * 2)}) and lab.scan()
+
+
+def test_shard_that_a_data_set_lists_but_lacks_is_a_gap_until_it_comes(lab):
+    state = b'{"_data_files": [{"filename": "a.jsonl"}, {"filename": "b.jsonl"}]}'
+    assert not lab.index({"a.jsonl": jsonl(rows_of(OTHER)), "state.json": state}) and not lab.scan()
+    assert lab.index({"b.jsonl": jsonl(rows_of(OTHER))}) and lab.scan()
+
+
 @pytest.mark.parametrize("files", [{}, {"a.png": bytes(2000)}, {"a.jsonl": b""}])
 def test_corpus_without_text_never_passes(lab, files):
     assert lab.index(files).verdict == lab.scan().verdict == "incomplete"
