@@ -1,17 +1,27 @@
 """Arrow record batches to batches of documents. Plain string columns are scanned where they lie."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from bundlekit._corpus import fields
-from bundlekit._corpus.model import Batch, Origin, Reading, Table
+from bundlekit._corpus.model import Batch, Origin, Reading, Table, Unreadable
 
 _NARROW = (pa.string(), pa.binary())
 _WIDE = (pa.large_string(), pa.large_binary())
 _VIEWS = (pa.string_view(), pa.binary_view())
+
+
+@contextmanager
+def explaining_damage(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError, MemoryError) as error:
+        detail = " ".join(str(error).split()).rstrip(".")[:200]
+        raise Unreadable(f"It is cut short, damaged or not {kind} ({detail}).") from None
 
 
 def leaf_types(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
@@ -24,6 +34,8 @@ def leaf_types(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]
     elif pa.types.is_map(kind):
         yield from leaf_types(f"{name}.key", kind.key_type)
         yield from leaf_types(f"{name}.value", kind.item_type)
+    elif pa.types.is_union(kind):
+        raise Unreadable(f"Its field {name} is a union, which dedup does not read.")
     elif hasattr(kind, "value_type"):
         yield from leaf_types(name, kind.value_type)
     else:
@@ -31,7 +43,7 @@ def leaf_types(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]
 
 
 def holds_strings(kind: pa.DataType) -> bool:
-    return kind in (*_NARROW, *_WIDE, *_VIEWS)
+    return kind in (*_NARROW, *_WIDE, *_VIEWS) or pa.types.is_fixed_size_binary(kind)
 
 
 def arrow_batches(records: pa.RecordBatch, first_row: int, table: Table, reading: Reading) -> Iterator[Batch]:
@@ -52,12 +64,16 @@ def _string_leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]
         yield name, array
     elif not any(holds_strings(kind) for _, kind in leaf_types(name, array.type)):
         return
-    elif array.type in _VIEWS:
+    elif holds_strings(array.type):
         yield name, array.cast(pa.large_binary())
     elif isinstance(array, pa.ExtensionArray):
         yield from _string_leaves(name, array.storage)
     elif isinstance(array, pa.DictionaryArray):
         yield from _string_leaves(name, array.dictionary_decode())
+    elif isinstance(array, pa.RunEndEncodedArray):
+        import pyarrow.compute as pc
+
+        yield from _string_leaves(name, pc.run_end_decode(array))
     elif isinstance(array, pa.StructArray):
         for field, child in zip(array.type, array.flatten(), strict=True):
             yield from _string_leaves(f"{name}.{field.name}", child)
@@ -69,7 +85,9 @@ def _joined_leaves(name: str, lists: pa.Array) -> Iterator[tuple[str, pa.Array]]
     import pyarrow.compute as pc
 
     if isinstance(lists, pa.ListArray | pa.LargeListArray):
-        offsets, items = lists.offsets, lists.values
+        # `values` ignores slicing, and would be converted whole for each slice.
+        bounds = lists.offsets.to_numpy()
+        offsets, items = bounds - bounds[0], lists.values[int(bounds[0]) : int(bounds[-1])]
     else:
         offsets, items = np.cumsum([0, *lists.value_lengths().fill_null(0).to_numpy()]), lists.flatten()
     for leaf_name, strings in _string_leaves(name, items):

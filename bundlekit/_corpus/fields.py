@@ -6,6 +6,8 @@ Every string field is scanned unless one was asked for, so a wrong guess here ne
 import re
 from collections.abc import Collection
 
+import numpy as np
+
 from bundlekit._corpus.model import Batch, Reading
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
@@ -13,11 +15,27 @@ from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
 WHOLE_ROW = "(row)"
 _MAX_NAMES = 1000
 
-_TEXT = re.compile(r"(.*[._])?(text|contents?|code|body|prompt|completion|patch|problem_statement)", re.IGNORECASE)
-_LABEL = re.compile(
-    r"(.*[._])?(ids?|uuid|paths?|ur[il]s?|(hex)?sha\d*|hash(es)?|digest|(file)?name|licen[cs]es?|role|from|type)",
+_TEXT = re.compile(
+    r"(.*[._])?((?<!language_)(?<!country_)(?<!status_)code|text|contents?|body|prompt|completion|patch"
+    r"|problem_statement)|conversations\.value",
     re.IGNORECASE,
 )
+_LABEL = re.compile(
+    r"(.*[._])?(ids?|uuid|paths?|ur[il]s?|(hex)?sha\d*|hash(es)?|digest|(file)?name|licen[cs]es?|role|from|type"
+    r"|lang(uage)?|encoding|ext(ension)?|date(time)?s?|at)",
+    re.IGNORECASE,
+)
+_HASH = re.compile(
+    r"(.*[._])?((hex)?sha-?\d*(sum)?|hash(es)?|digest|checksum|blake3|oid|(blob|content)_id|blob)", re.IGNORECASE
+)
+# Beside a hash, these speak of the text and are not it.
+_REMARK = re.compile(r"(.*[._])?(description|title|summary|comment|notes?|message|tags|topics|authors?)", re.IGNORECASE)
+_POINTER = re.compile(
+    rb"(?:\s*+(?:\w++://\S++|(?:[\w-]++:)*+[0-9a-fA-F]{32,}+|[\w.-]*+(?:/[\w.-]++)++))++\s*+|version https://git-lfs.*",
+    re.DOTALL,
+)
+_TEXT_IN_JSON = re.compile(rb'"(?:text|contents?|code|caption|value)"\s*+:\s*+"[^"]|(?:[^\s":]++ ){6}')
+_SAMPLES = 16
 _IDS = ("id", "instance_id", "doc_id", "uuid", "path", "max_stars_repo_path", "file_path", "filename", "url", "hexsha")
 
 
@@ -31,7 +49,27 @@ def is_scanned(name: str, reading: Reading) -> bool:
 
 
 def id_field(names: Collection[str], reading: Reading) -> str | None:
-    return reading.id_field or next((name for name in _IDS if name in names), None)
+    if reading.id_field:
+        return reading.id_field
+    spellings = {name.lower(): name for name in names}
+    return next((spellings[name] for name in _IDS if name in spellings), None)
+
+
+def is_text_name(name: str) -> bool:
+    return bool(_TEXT.fullmatch(name))
+
+
+def is_hash_name(name: str) -> bool:
+    return bool(_HASH.fullmatch(name)) and not re.search("commit|ur[il]", name, re.IGNORECASE)
+
+
+def is_well_known(name: str) -> bool:
+    return name.isidentifier() and (is_text_name(name) or is_hash_name(name) or name.lower() in _IDS)
+
+
+def is_label_member(name: str, head: bytes) -> bool:
+    """Whether a member of a WebDataset shard only labels its sample."""
+    return name.endswith(".cls") or (name.endswith(".json") and not _TEXT_IN_JSON.search(head[:HEAD_SIZE]))
 
 
 def id_in(value: object, keys: list[str]) -> str | None:
@@ -51,10 +89,27 @@ def record_scan(batch: Batch, most_words: int, reading: Reading) -> None:
     name = batch.field if batch.field in table.sizes or len(table.sizes) < _MAX_NAMES else "(others)"
     start, end = int(batch.offsets[0]), int(batch.offsets[-1])
     table.sizes[name] = table.sizes.get(name, 0) + end - start
-    if name in table.text_fields or not most_words or is_binary(bytes(batch.data[start:end][:HEAD_SIZE])):
+    if name in table.text_fields or not most_words:
         return
-    if reading.text_field or _TEXT.fullmatch(name) or (most_words >= SURE_RUN and not _LABEL.fullmatch(name)):
+    is_likely = (
+        reading.text_field or is_text_name(name) or (most_words >= SURE_RUN and not _is_label(name, table.names))
+    )
+    if is_likely and _holds_text(batch):
         table.text_fields.add(name)
+
+
+def _is_label(name: str, names: set[str]) -> bool:
+    return bool(_LABEL.fullmatch(name) or (_REMARK.fullmatch(name) and any(map(is_hash_name, names))))
+
+
+def _holds_text(batch: Batch) -> bool:
+    """Whether any of the longest values is more than an address, a path, a hash or binary data."""
+    starts, lengths = batch.offsets, np.diff(batch.offsets)
+    longest = [document for document in lengths.argsort(kind="stable")[-_SAMPLES:] if lengths[document]]
+    heads = (bytes(batch.data[starts[each] : starts[each + 1]][:HEAD_SIZE]) for each in longest)
+    # The head of a long list of pointers ends within one.
+    whole = (head.rpartition(b"\n")[0] or head if len(head) == HEAD_SIZE else head for head in heads)
+    return any(not (is_binary(head) or _POINTER.fullmatch(head)) for head in whole)
 
 
 def record_names(known: set[str], names: Collection[str], reading: Reading) -> None:

@@ -1,40 +1,83 @@
-"""Telling a corpus file's format from its name and first bytes."""
+"""Telling a corpus file's format from its first bytes and, where they do not say, from its name."""
 
 import re
+from typing import Literal
 
+from bundlekit._container.decompress import GZIP_MAGIC, is_zstd
+from bundlekit._container.tar_reader import looks_like_tar
 from bundlekit._corpus.model import Unreadable
 
-PARQUET_MAGIC = b"PAR1"
+Compression = Literal["gzip", "zstd", "xz", "bzip2"]
+Packing = Literal["parquet", "arrow", "zip", "tar"]
+Syntax = Literal["JSONL", "JSON", "CSV", "hashes"]
 
-_JSONL_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.(gz|gzip|zst|zstd))?$", re.IGNORECASE)
-_TWO_ROWS = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{[^\n]*\}[ \t\r]*+\n\s*+\{")
-_ONE_ROW = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{[^\n]{2,}+\s*+\Z")
-_OTHER_TABLE_NAME = re.compile(r"\.(csv|tsv|json)(\.(gz|gzip|zst|zstd))?$", re.IGNORECASE)
-_HASH_LINE = re.compile(rb"(\w+:)?[0-9a-fA-F]{32}")
+PARQUET_MAGIC = b"PAR1"
+ARROW_MAGIC = b"ARROW1"
+CONVERT = "Extract it, or convert it to Parquet or JSONL, and scan that. If it is no part of the corpus, move it out."
+
+_COMPRESSED = r"(\.(gz|gzip|zstd?|xz|bz2|bzip2|br|lz4|snappy))*$"
+_ROWS_NAME = re.compile(rf"\.(?:(jsonl|ndjson|jsonlines)|(json)|(csv|tsv)){_COMPRESSED}", re.IGNORECASE)
+_VAGUE_NAME = re.compile(r"(^|/)[^./]*(\.(txt|dat|data|part|tmp|\d+))?$", re.IGNORECASE)
+_PACKED_NAME = re.compile(
+    r"\.(arrows?|feather|orc|avro|tfrecords?|mds|lance|duckdb|br|bz2|xz|lzma|lz4|snappy|t?gz|zstd?|zip|tar|7z)$",
+    re.IGNORECASE,
+)
+_START = rb"(?:\xef\xbb\xbf)?\s*+"
+_TWO_ROWS = re.compile(_START + rb'\{\s*+"[^\n]*\}[ \t\r]*+\n\s*+\{')
+_JSON = re.compile(_START + rb'(?:\[\s*+)?\{\s*+"')
+_SPREAD_JSON = re.compile(_START + rb'(?:[\[{][ \t\r]*+\n\s*+[{"]|\[\s*+\{[^\n]*+(?<![\]\r ])\r?\n)')
+_WEB_PAGE = re.compile(_START + rb"<(?:!doctype|html|\?xml)", re.IGNORECASE)
+_HASH_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\\?(?:[\w:-]+:|\d{6} blob |[\w-]+ \(.*\) = )?[0-9a-fA-F]{32}")
+_ADDRESS_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\w+://\S+|\S+\.(?:gz|zst|parquet|jsonl|tar))\s*$")
+_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
 _POINTERS = {
     b"version https://git-lfs.github.com/spec/": ("a Git LFS pointer", "git lfs pull"),
     b"/annex/objects/": ("a git-annex pointer", "git annex get"),
 }
-_NOT_READ_YET = {
-    b"PK\x03\x04": "a zip archive",
+_NOT_READ = {
     b"7z\xbc\xaf\x27\x1c": "a 7z archive",
     b"Rar!\x1a\x07": "a RAR archive",
-    b"\xfd7zXZ\x00": "compressed with xz",
     b"\x04\x22\x4d\x18": "compressed with LZ4",
     b"\xff\x06\x00\x00sNaPpY": "compressed with Snappy",
-    **{b"BZh%d1AY&SY" % level: "compressed with bzip2" for level in range(1, 10)},
-    b"ARROW1": "an Arrow file",
     b"Obj\x01": "an Avro file",
-    b"SQLite format 3\x00": "an SQLite database",
-    b"%PDF-": "a PDF document",
     b"PACK\x00\x00\x00": "a git pack",
 }
-_MAGICS = tuple(_NOT_READ_YET)
-_PACKED_NAME = re.compile(
-    r"\.(arrow|feather|orc|avro|tfrecords?|mds|lance|duckdb|br|bz2|xz|lzma|lz4|snappy|gz|tgz|zstd?|zip|tar|7z)$",
-    re.IGNORECASE,
-)
-_CONVERT = "Extract it, or convert it to Parquet or JSONL, and scan that. If it is no part of the corpus, move it out."
+_ASSETS = {b"SQLite format 3\x00": "an SQLite database", b"%PDF-": "a PDF document"}
+_NOT_READ_STARTS, _ASSET_STARTS = tuple(_NOT_READ), tuple(_ASSETS)
+_DATA_NAME = re.compile(r"\.(bin|np[yz]|pkl|pickle|pt|h5|hdf5|msgpack|bson|xls|db)$", re.IGNORECASE)
+
+
+def compression_of(head: bytes) -> Compression | None:
+    if head.startswith(GZIP_MAGIC):
+        return "gzip"
+    if head.startswith(b"\xfd7zXZ\x00"):
+        return "xz"
+    return "zstd" if is_zstd(head) else "bzip2" if _BZIP2.match(head) else None
+
+
+def packing_of(name: str, head: bytes) -> Packing | None:
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "zip"
+    if head.startswith(ARROW_MAGIC + b"\0\0") or (head.startswith(b"\xff\xff\xff\xff") and head[9:12] == b"\0\0\0"):
+        return "arrow"
+    if head.startswith(PARQUET_MAGIC + b"\x15") and not name.endswith("_metadata"):
+        return "parquet"
+    if 0 in head[:257] and looks_like_tar(head):
+        return "tar"
+    return "parquet" if is_parquet_name(name) else None
+
+
+def syntax_of(name: str, head: bytes, *, may_be_rows: bool) -> Syntax | None:
+    """`may_be_rows` says that the name is no guide, as for a compressed file."""
+    if named := _ROWS_NAME.search(name):
+        if named[1]:
+            return "JSON" if _SPREAD_JSON.match(head) else "JSONL"
+        if _TWO_ROWS.match(head):
+            return "JSONL"
+        return "JSON" if named[2] or _JSON.match(head) else "CSV"
+    if _JSON.match(head) and (may_be_rows or ".json" in name.lower() or _VAGUE_NAME.search(name)):
+        return "JSONL" if _TWO_ROWS.match(head) else "JSON"
+    return "hashes" if _lines_match(_HASH_LINE, head) else None
 
 
 def is_parquet_name(name: str) -> bool:
@@ -42,42 +85,50 @@ def is_parquet_name(name: str) -> bool:
 
 
 def is_jsonl_name(name: str) -> bool:
-    return bool(_JSONL_NAME.search(name))
+    return bool((named := _ROWS_NAME.search(name)) and named[1])
 
 
-def is_other_table_name(name: str) -> bool:
-    return bool(_OTHER_TABLE_NAME.search(name))
+def is_shard_name(name: str) -> bool:
+    return bool(_ROWS_NAME.search(name) or _PACKED_NAME.search(name)) or is_parquet_name(name)
 
 
-def is_hash_list(head: bytes) -> bool:
-    """Whether the lines start with digests, but for a title."""
-    lines = head[:1024].split(b"\n", 4)[:4]
-    return all(map(_HASH_LINE.match, lines[1:-1] or lines[:1]))
+def is_address_list(head: bytes) -> bool:
+    return _lines_match(_ADDRESS_LINE, head)
 
 
-def holds_json_rows(head: bytes, *, one_is_enough: bool) -> bool:
-    return bool(_TWO_ROWS.match(head) or (one_is_enough and _ONE_ROW.match(head)))
+def asset_kind(name: str, head: bytes, *, is_binary: bool) -> str | None:
+    """What a file is that may hold text that is out of reach, but that source trees often have too."""
+    if head.startswith(_ASSET_STARTS):
+        return next(what for magic, what in _ASSETS.items() if head.startswith(magic))
+    return f"binary data ({suffix[0]})" if is_binary and (suffix := _DATA_NAME.search(name)) else None
 
 
 def refuse_pointer(head: bytes) -> None:
     for start, (what, command) in _POINTERS.items():
         if head.startswith(start):
             raise Unreadable(f"It is {what}, not the data.", f"Run `{command}`, then scan again.")
+    if head.startswith((b"outs:\n- md5: ", b"outs:\n- hash: ")):
+        raise Unreadable("It is a DVC pointer, not the data.", "Run `dvc pull`, and scan the data that it fetches.")
+
+
+def refuse_web_page(head: bytes) -> None:
+    if _WEB_PAGE.match(head):
+        raise Unreadable("It is a web page or XML, as when a download link has expired or needs a login.")
 
 
 def refuse_unknown_format(head: bytes) -> None:
-    if head.startswith(_MAGICS):
-        what = next(what for magic, what in _NOT_READ_YET.items() if head.startswith(magic))
-    elif head[257:263] in (b"ustar\x00", b"ustar ") and 0 in head[:257]:
-        what = "a tar archive"
-    elif head.startswith(b"\xff\xff\xff\xff") and head[6:8] == b"\0\0" and head[9:12] == b"\0\0\0":
-        what = "an Arrow stream"
-    else:
-        return
-    raise Unreadable(f"It is {what}, which dedup does not read.", _CONVERT)
+    if head.startswith(_NOT_READ_STARTS):
+        what = next(what for magic, what in _NOT_READ.items() if head.startswith(magic))
+        raise Unreadable(f"It is {what}, which dedup does not read.", CONVERT)
 
 
 def refuse_packed_name(name: str) -> None:
     """For a file whose bytes showed no known format."""
     if suffix := _PACKED_NAME.search(name):
-        raise Unreadable(f"It is damaged, or in a format that dedup does not read ({suffix[0]}).", _CONVERT)
+        raise Unreadable(f"It is damaged, or in a format that dedup does not read ({suffix[0]}).", CONVERT)
+
+
+def _lines_match(pattern: re.Pattern[bytes], head: bytes) -> bool:
+    """Whether the first lines do, but for a title and a last one that may be cut."""
+    lines = [line for line in head[:1024].split(b"\n", 8)[:8] if line.strip() and not line.startswith(b"#")]
+    return bool(lines) and (all(map(pattern.match, lines[1:-1] or lines[-1:])) or bool(pattern.fullmatch(lines[0])))

@@ -17,7 +17,7 @@ _MAX_NAME = 1024
 
 
 def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
-    for lines in _whole_lines(chunks, reading.limits):
+    for lines in whole_lines(chunks, reading.limits):
         columns, packed_starts, packed_bad_rows = _split(lines)
         starts, bad_rows = _numbers(packed_starts), _numbers(packed_bad_rows)
         first_row = table.rows
@@ -44,7 +44,7 @@ def lines_starting_in(file: IO[bytes], span: range) -> Iterator[bytes]:
         yield chunk
 
 
-def _whole_lines(chunks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
+def whole_lines(chunks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
     pending: list[bytes | memoryview] = []
     size = 0
     for chunk in chunks:

@@ -67,6 +67,8 @@ class Unread(msgspec.Struct, frozen=True):
     source: Source
     reason: str
     remedy: str | None = None
+    lacks_text: bool = False
+    """It was read, and had nothing to scan."""
 
 
 class Unreadable(Exception):
@@ -88,6 +90,11 @@ class Table(msgspec.Struct):
     first_bad_rows: list[int] = []
     hash_fields: set[str] = set()
     syntax: str = "JSON"
+
+    def note_bad_row(self, row: int) -> None:
+        self.bad_rows += 1
+        if len(self.first_bad_rows) < BAD_ROWS_NAMED:
+            self.first_bad_rows.append(row)
 
     def extend(self, part: "Table", shift: int) -> None:
         self.rows += part.rows

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bundlekit._core.limits import MIB
 from bundlekit._corpus import fields
-from bundlekit._corpus.arrow import arrow_batches, holds_strings, leaf_types
+from bundlekit._corpus.arrow import arrow_batches, explaining_damage, holds_strings, leaf_types
 from bundlekit._corpus.model import Batch, Reading, Shard, Source, Table, Unreadable
 
 _BATCH_SIZE = 3 * MIB // 4  # Still in the cache when the kernel reads it.
@@ -32,9 +33,11 @@ def parquet_parts(source: Source, part_size: int, max_parts: int) -> list[Shard]
     return parts
 
 
-def parquet_batches(shard: Shard, table: Table, reading: Reading, reach: Callable[[float], None]) -> Iterator[Batch]:
-    """`reach` is told the share of the rows that has been read."""
-    with _opened(table.source) as file:
+def parquet_batches(
+    shard: Shard, table: Table, reading: Reading, reach: Callable[[float], None], copy: IO[bytes] | None
+) -> Iterator[Batch]:
+    """`reach` is told the share of the rows that has been read. A file that was packed is read from its `copy`."""
+    with _opened(table.source, copy) as file:
         columns = _columns(file.schema_arrow, table, reading)
         groups = shard.part or range(file.num_row_groups)
         sizes = [file.metadata.row_group(index) for index in groups]
@@ -52,15 +55,11 @@ def parquet_batches(shard: Shard, table: Table, reading: Reading, reach: Callabl
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[pq.ParquetFile]:
-    try:
-        # Opened here, as pyarrow would take some names for addresses. Its defaults hold a whole row group in
-        # memory and ignore page checksums.
-        with pa.OSFile(os.fsencode(source.path)) as file:
-            yield pq.ParquetFile(file, pre_buffer=False, buffer_size=MIB, page_checksum_verification=True)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        detail = " ".join(str(error).split()).rstrip(".")[:200]
-        raise Unreadable(f"It is cut short, damaged or not Parquet ({detail}).") from None
+def _opened(source: Source, copy: IO[bytes] | None = None) -> Iterator[pq.ParquetFile]:
+    # Opened here, as pyarrow would take some names for addresses. Its defaults hold a whole row group in
+    # memory and ignore page checksums.
+    with explaining_damage("Parquet"), nullcontext(copy) if copy else pa.OSFile(os.fsencode(source.path)) as file:
+        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=MIB, page_checksum_verification=True)
 
 
 def _columns(schema: pa.Schema, table: Table, reading: Reading) -> list[str]:

@@ -1,25 +1,44 @@
-"""Turning a shard into batches, whatever the formats of its files."""
+"""Turning a shard into batches, whatever the formats of its files and however they are nested."""
 
 from collections.abc import Iterator
-from itertools import accumulate, chain
+from contextlib import contextmanager
+from itertools import chain
+from tempfile import SpooledTemporaryFile
 from typing import IO
 
-import msgspec
-import numpy as np
 from blake3 import blake3
 
-from bundlekit._container.decompress import GZIP_MAGIC, gzip_chunks, is_zstd, plain_chunks, zstd_chunks
+from bundlekit._container.decompress import plain_chunks
+from bundlekit._container.member import Member, chunks_of
+from bundlekit._container.tar_reader import tar_members
+from bundlekit._container.zip_reader import zip_members
 from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import GIB, MIB
-from bundlekit._corpus import formats
+from bundlekit._core.litter import is_litter
+from bundlekit._core.progress import Meter
+from bundlekit._corpus import fields, formats, setting
 from bundlekit._corpus.documents import document_batch
+from bundlekit._corpus.hashes import with_digests
 from bundlekit._corpus.jsonl import jsonl_batches, lines_starting_in
-from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard, Source, Table, Unread, Unreadable
+from bundlekit._corpus.model import INSIDE, Advance, Batch, Ledger, Reading, Shard, Source, Table, Unread, Unreadable
+from bundlekit._corpus.plain import PlainFiles
+from bundlekit._corpus.rows import is_mere_file, row_batches
+from bundlekit._corpus.streams import ChunkFile, decompressed, peek
 from bundlekit._fingerprint.text import from_utf16, is_binary, is_utf16
 
-_WINDOW_SIZE = 2 * GIB  # Public corpora are made with `zstd --long=31`.
-SLICE_SIZE = 16 * MIB
-SLICE_OVERLAP = MIB
+MAX_LAYERS = 8
+"""Each archive and each compression is a layer."""
+MAX_UNPACKED = GIB
+MAX_GROWTH = 200
+"""A file may unpack to `MAX_UNPACKED` bytes and this many times its size, not counting its outermost compression."""
+
+_MEMBER_COST = 512
+_HEAD_SIZE = MIB // 16
+_EXTRACT = "Extract it, and scan the result."
+
+
+class _TooLarge(Exception):
+    """Ends the reading of the outermost file, where `Unreadable` ends that of one member."""
 
 
 class ShardReader:
@@ -28,95 +47,177 @@ class ShardReader:
     def __init__(self, shard: Shard, reading: Reading, advance: Advance) -> None:
         self.ledger = Ledger()
         self._shard, self._reading, self._advance = shard, reading, advance
-        self._texts: list[tuple[Source, bytes]] = []
-        self._texts_size = self._file_done = 0
+        self._plain = PlainFiles(self.ledger)
+        self._file_done = self._allowance = 0
 
     def batches(self) -> Iterator[Batch]:
-        if self._shard.documents:
-            yield document_batch(self._shard, self._new_table(self._shard.sources[0]))
-            self._reach(self._shard.size)
-            return
         for source in self._shard.sources:
-            self._file_done = 0
+            self._file_done, self._allowance = 0, MAX_UNPACKED + MAX_GROWTH * source.size
             try:
-                with open(source.path, "rb") as file:
-                    yield from self._read(source, file)
-            except Unreadable as error:
-                self.ledger.unread.append(Unread(source, *error.args))
-            except Refusal as refusal:
-                remedy = refusal.finding.hint if refusal.finding.code == "limit.exceeded" else None
-                self.ledger.unread.append(Unread(source, refusal.finding.message, remedy))
-            except OSError as error:
-                self.ledger.unread.append(Unread(source, f"It cannot be read: {error.strerror or error}."))
+                yield from self._guarded(source, self._read_file(source))
+            except _TooLarge:
+                reason = f"It unpacks to more than {MAX_UNPACKED // MIB:,} MiB and {MAX_GROWTH} times its size."
+                self.ledger.unread.append(Unread(source, reason, _EXTRACT))
             self._reach(source.size if self._shard.part is None else self._shard.size)
-        yield from self._flush_texts()
+        yield from self._plain.flush()
 
-    def _read(self, source: Source, file: IO[bytes]) -> Iterator[Batch]:
+    def _guarded(self, source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
+        try:
+            yield from batches
+        except Unreadable as error:
+            self.ledger.unread.append(Unread(source, *error.args))
+        except Refusal as refusal:
+            found = refusal.finding
+            remedy = {"limit.exceeded": found.hint, "archive.truncated": None}.get(found.code, _EXTRACT)
+            self.ledger.unread.append(Unread(source, found.message.replace("a bundle may not", "are not read"), remedy))
+        except OSError as error:
+            self.ledger.unread.append(Unread(source, f"It cannot be read: {error.strerror or error}."))
+
+    def _read_file(self, source: Source) -> Iterator[Batch]:
         part = self._shard.part
-        head = file.read(min(source.size + 1, MIB) if part is None else 4)
-        if source.size in self._reading.hashed_sizes and not (part and part.start):
-            self._hash(source, head, file)
+        if self._shard.documents:
+            yield document_batch(self._shard, self._new_table(source))
+            return
+        with open(source.path, "rb") as file:
+            head = file.read(min(source.size + 1, MIB) if part is None else 4)
+            if source.size in self._reading.hashed_sizes and not (part and part.start):
+                self._hash(source, head, file)
+            if part is None:
+                chunks = chain([head], plain_chunks(file)) if len(head) != source.size else iter([head])
+                batches = self._read(source, head, chunks, 0, file)
+                yield from self._metered(batches, file) if source.size > MIB else batches
+            elif head == formats.PARQUET_MAGIC:
+                yield from self._read_parquet(source, None)
+            else:
+                table = self._new_table(source)
+                batches = jsonl_batches(lines_starting_in(file, part), table, self._reading)
+                yield from self._metered(with_digests(batches, table), file, part.start)
+
+    def _read(
+        self, source: Source, head: bytes, chunks: Iterator[bytes], layers: int, file: IO[bytes] | None = None
+    ) -> Iterator[Batch]:
+        """`chunks` has all the content, `head` included. So has `file`, if it lies on the disk as it is."""
         formats.refuse_pointer(head)
-        if not head and formats.is_parquet_name(source.name):
-            self._new_table(source)
-        elif formats.is_parquet_name(source.name) or head.startswith(formats.PARQUET_MAGIC + b"\x15"):
-            yield from self._read_parquet(source)
-        elif part is None:
-            yield from self._read_stream(source, head, file)
-        elif head == formats.PARQUET_MAGIC:
-            yield from self._read_parquet(source)
-        else:
-            lines = self._metered(lines_starting_in(file, part), file, part.start)
-            yield from jsonl_batches(lines, self._new_table(source), self._reading)
+        compression, packing = formats.compression_of(head), formats.packing_of(source.name, head)
+        if not (head and (compression or packing)):
+            return self._read_text(source, head, chunks, is_unpacked=layers > 0 and file is None)
+        if layers >= MAX_LAYERS:
+            raise Unreadable(f"It lies under more than {MAX_LAYERS} layers of archives and compression.", _EXTRACT)
+        if compression:
+            if file:
+                file.seek(0)
+            chunks = decompressed(compression, file or ChunkFile(chunks), self._reading.limits)
+            return self._read(source, *peek(self._charged(chunks) if layers else chunks, _HEAD_SIZE), layers + 1)
+        if packing == "tar":
+            return self._read_archive(source, tar_members(filter(None, chunks)), layers + 1)
+        if packing == "parquet" and file:
+            return self._read_parquet(source, None)
+        return self._read_seekable(source, packing, chunks, layers + 1, file)
 
-    def _read_parquet(self, source: Source) -> Iterator[Batch]:
-        from bundlekit._corpus.parquet import parquet_batches
-
-        size = source.size if self._shard.part is None else self._shard.size
-        table = self._new_table(source)
-        return parquet_batches(self._shard, table, self._reading, lambda share: self._reach(int(share * size)))
-
-    def _read_stream(self, source: Source, head: bytes, file: IO[bytes]) -> Iterator[Batch]:
-        chunks = plain_chunks(file) if len(head) != source.size else iter(())
-        if compressed := head.startswith(GZIP_MAGIC) or is_zstd(head):
-            file.seek(0)
-            limits = msgspec.structs.replace(self._reading.limits, max_window_size=_WINDOW_SIZE)
-            chunks = zstd_chunks(file, limits) if is_zstd(head) else gzip_chunks(file)
-            head = _gather(chunks, MIB // 16)
-            if head.startswith((GZIP_MAGIC, formats.PARQUET_MAGIC + b"\x15")) or is_zstd(head):
-                raise Unreadable("It holds another packed file.", "Decompress it, and scan the result.")
+    def _read_text(self, source: Source, head: bytes, chunks: Iterator[bytes], *, is_unpacked: bool) -> Iterator[Batch]:
         formats.refuse_unknown_format(head)
         if is_utf16(head):
-            chunks = from_utf16(chain([head], chunks))
-            head = next(chunks, b"")
-        chunks = self._metered(chain([head], chunks), file)
-        may_be_rows = compressed or ".json" in source.name.lower() or source.path == source.corpus
-        if formats.is_jsonl_name(source.name) or (
-            may_be_rows and formats.holds_json_rows(head, one_is_enough=compressed or len(head) == MIB)
-        ):
-            return jsonl_batches(chunks, self._new_table(source), self._reading)
-        if not compressed:
+            head, chunks = peek(from_utf16(chunks), _HEAD_SIZE)
+        may_be_rows = source.path == source.corpus or (is_unpacked and INSIDE not in source.name)
+        syntax = formats.syntax_of(source.name, head, may_be_rows=may_be_rows)
+        if syntax and not is_mere_file(source, syntax, head):
+            return row_batches(source, syntax, chunks, self._reading, self.ledger, self._plain)
+        binary = is_binary(head)
+        if not syntax and source.setting != "tree":
+            self._refuse_what_is_no_text(source, head, binary=binary, is_unpacked=is_unpacked)
+        is_text = not (binary or syntax == "hashes" or head.startswith(b"%PDF-") or formats.is_address_list(head))
+        is_metadata = source.path != source.corpus and (
+            setting.is_metadata(source.name) or (INSIDE in source.name and fields.is_label_member(source.name, head))
+        )
+        return self._plain.read(source, chunks, is_text=is_text, is_metadata=is_metadata)
+
+    def _refuse_what_is_no_text(self, source: Source, head: bytes, *, binary: bool, is_unpacked: bool) -> None:
+        if not head and formats.is_shard_name(source.name):
+            self._new_table(source)
+        elif binary or not is_unpacked:
             formats.refuse_packed_name(source.name)
-        return self._read_plain(source, chunks, is_text=not (is_binary(head) or formats.is_hash_list(head)))
+        is_data = source.setting == "data" and INSIDE not in source.name
+        if is_data and (what := formats.asset_kind(source.name, head, is_binary=binary)):
+            raise Unreadable(f"It is {what}, which dedup does not read.", formats.CONVERT)
 
-    def _read_plain(self, source: Source, chunks: Iterator[bytes], *, is_text: bool) -> Iterator[Batch]:
-        """A file is one document. A huge one is scanned in slices that overlap."""
-        overlap = b""
-        while text := _gather(chunks, SLICE_SIZE):
-            self.ledger.text_size += len(text) * is_text
-            self._texts.append((source, overlap + text))
-            self._texts_size += len(text)
-            overlap = text[-SLICE_OVERLAP:]
-            if self._texts_size >= MIB:
-                yield from self._flush_texts()
-        self.ledger.files += 1
+    def _read_seekable(
+        self,
+        source: Source,
+        packing: formats.Packing | None,
+        chunks: Iterator[bytes],
+        layers: int,
+        file: IO[bytes] | None,
+    ) -> Iterator[Batch]:
+        with self._seekable(chunks, file) as whole:
+            if packing == "zip":
+                yield from self._read_archive(source, zip_members(whole, Meter(None, "", None)), layers)
+            elif packing == "parquet":
+                yield from self._read_parquet(source, whole)
+            else:
+                from bundlekit._corpus.ipc import ipc_batches
 
-    def _flush_texts(self) -> Iterator[Batch]:
-        if self._texts:
-            sources, texts = zip(*self._texts, strict=True)
-            self._texts, self._texts_size = [], 0
-            offsets = np.array([0, *accumulate(map(len, texts))], np.int64)
-            yield Batch(memoryview(b"".join(texts)), offsets, lambda document: Origin(sources[document]))
+                table = self._new_table(source)
+                yield from with_digests(ipc_batches(whole, table, self._reading), table)
+
+    def _read_parquet(self, source: Source, copy: IO[bytes] | None) -> Iterator[Batch]:
+        from bundlekit._corpus.parquet import parquet_batches
+
+        size = 0 if copy else source.size if self._shard.part is None else self._shard.size
+        table = self._new_table(source)
+        batches = parquet_batches(self._shard, table, self._reading, lambda share: self._reach(int(share * size)), copy)
+        return with_digests(batches, table)
+
+    def _read_archive(self, archive: Source, members: Iterator[Member], layers: int) -> Iterator[Batch]:
+        before, code = self._found(), 0
+        for member in members:
+            self._charge(member.size + _MEMBER_COST)
+            if member.kind not in ("f", "x") or "/.git/" in f"/{member.name}":
+                continue
+            code += code < setting.TREE_FILES and setting.is_code(member.name)
+            is_tree = archive.setting == "tree" or code == setting.TREE_FILES
+            source = archive.member(member.name, member.size, "tree" if is_tree else "mixed" if code else "data")
+            yield from self._guarded(source, self._read_member(source, member, layers))
+        if self._found() == before and archive.setting == "data" and INSIDE not in archive.name:
+            self.ledger.unread.append(Unread(archive, "No member of the archive holds text.", lacks_text=True))
+
+    def _read_member(self, source: Source, member: Member, layers: int) -> Iterator[Batch]:
+        chunks, hasher = iter(chunks_of(member.content)), blake3()
+        if is_hashed := member.size in self._reading.hashed_sizes:
+            chunks = (chunk for chunk in chunks if hasher.update(chunk))
+        head, whole = peek(chunks, _HEAD_SIZE)
+        if is_litter(member.name, head):
+            return
+        yield from self._guarded(source, self._read_lazily(source, head, whole, layers))
+        if is_hashed:
+            for _ in chunks:
+                pass
+            self.ledger.digests.append((source, hasher.digest()))
+
+    def _read_lazily(self, source: Source, head: bytes, chunks: Iterator[bytes], layers: int) -> Iterator[Batch]:
+        yield from self._read(source, head, chunks, layers)
+
+    def _found(self) -> tuple[int, int, int]:
+        return self.ledger.text_size - self.ledger.metadata_size, len(self.ledger.tables), len(self.ledger.unread)
+
+    @contextmanager
+    def _seekable(self, chunks: Iterator[bytes], file: IO[bytes] | None) -> Iterator[IO[bytes]]:
+        if file:
+            yield file
+            return
+        with SpooledTemporaryFile(16 * MIB) as copy:
+            for chunk in self._charged(chunks):
+                copy.write(chunk)
+            yield copy
+
+    def _charged(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._charge(len(chunk))
+            yield chunk
+
+    def _charge(self, size: int) -> None:
+        self._allowance -= size
+        if self._allowance < 0:
+            raise _TooLarge
 
     def _hash(self, source: Source, head: bytes, file: IO[bytes]) -> None:
         hasher = blake3(head)
@@ -130,21 +231,12 @@ class ShardReader:
         self.ledger.tables.append(table := Table(source))
         return table
 
-    def _metered(self, chunks: Iterator[bytes], file: IO[bytes], start: int = 0) -> Iterator[bytes]:
-        for chunk in chunks:
-            yield chunk
-            if len(chunk) >= MIB // 16:
-                self._reach(min(file.tell() - start, self._shard.size))
+    def _metered(self, batches: Iterator[Batch], file: IO[bytes], start: int = 0) -> Iterator[Batch]:
+        for batch in batches:
+            yield batch
+            self._reach(min(file.tell() - start, self._shard.size))
 
     def _reach(self, position: int) -> None:
-        self._advance(max(0, position - self._file_done))
-        self._file_done = max(position, self._file_done)
-
-
-def _gather(chunks: Iterator[bytes], size: int) -> bytes:
-    """At least `size` bytes, or all that are left."""
-    pieces = []
-    while size > 0 and (chunk := next(chunks, None)) is not None:
-        pieces.append(chunk)
-        size -= len(chunk)
-    return b"".join(pieces)
+        if position > self._file_done:
+            self._advance(position - self._file_done)
+            self._file_done = position

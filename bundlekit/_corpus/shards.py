@@ -13,6 +13,7 @@ from bundlekit._core.litter import is_litter
 from bundlekit._corpus import formats
 from bundlekit._corpus.documents import DocumentStream
 from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
+from bundlekit._corpus.setting import setting_of
 
 SHARD_SIZE = 16 << 20
 _SHARD_FILES = 2000
@@ -58,6 +59,9 @@ def find_corpus(path: str) -> Corpus:
     corpus = Corpus(path, os.path.isdir(path))
     if corpus.is_folder:
         _walk(corpus)
+        _require_saved_shards(corpus)
+        if (setting := setting_of(corpus.sources)) != "data":
+            corpus.sources = [Source(path, each.name, each.path, each.size, setting) for each in corpus.sources]
     else:
         _add_file(corpus, os.path.basename(path), path)
     return corpus
@@ -121,6 +125,26 @@ def _walk(corpus: Corpus) -> None:
             elif entry.name != ".git":
                 (linked if is_link else folders).append((name + "/", entry.path))
     corpus.sources.sort(key=lambda source: source.name)
+
+
+class _SavedFile(msgspec.Struct):
+    filename: str
+
+
+class _SavedState(msgspec.Struct):
+    files: list[_SavedFile] = msgspec.field(name="_data_files")
+
+
+def _require_saved_shards(corpus: Corpus) -> None:
+    """`save_to_disk` lists a data set's shards, so one that never arrived can be missed."""
+    for state in corpus.sources:
+        if state.name.rpartition("/")[2] != "state.json" or state.size > SHARD_SIZE:
+            continue
+        with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError), open(state.path, "rb") as file:
+            for listed in msgspec.json.decode(file.read(), type=_SavedState).files:
+                name, path = (each.removesuffix("state.json") + listed.filename for each in (state.name, state.path))
+                if not os.path.lexists(path):
+                    _skip(corpus, name, path, "It is listed in state.json, and is not there.")
 
 
 def _add_file(corpus: Corpus, name: str, path: str) -> None:

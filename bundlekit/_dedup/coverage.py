@@ -10,12 +10,16 @@ from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.overlap import CorpusSummary
 from bundlekit._core.units import counted
 from bundlekit._corpus.fields import within
-from bundlekit._corpus.formats import is_other_table_name
 from bundlekit._corpus.model import Ledger, Reading, Source, Table
+from bundlekit._corpus.setting import describes_others
 from bundlekit._corpus.shards import Corpus
 
 _NAMES_LISTED = 20
-_TABLES_SHARE = 0.8
+_ROW_FAULTS = {
+    "JSON": "Not valid JSON, so not scanned",
+    "CSV": "A quote is unmatched or the cells do not fit the header, so a copy could be missed in",
+    "hashes": "No whole hash, so not compared",
+}
 
 
 def require_fields(ledgers: Mapping[str, Ledger], reading: Reading) -> None:
@@ -25,7 +29,7 @@ def require_fields(ledgers: Mapping[str, Ledger], reading: Reading) -> None:
         return
     for option, field in (("--text-field", reading.text_field), ("--id-field", reading.id_field)):
         if field is not None and not any(within(name, field) for name in names):
-            known = f"Its fields are: {_listed(names)}." if names else "It has no Parquet or JSONL shards."
+            known = f"Its fields are: {_listed(names)}." if names else "It has no tables, only plain files."
             raise UsageError(f"{option}: the corpus has no field named {field!r}. {known}")
 
 
@@ -38,11 +42,12 @@ def coverage(
     sizes: Counter[str] = Counter()
     for table in tables:
         sizes.update({name: table.sizes[name] for name in sorted(table.text_fields)})
+    hashes = {name for table in tables if not table.text_fields for name in table.hash_fields}
     summary = CorpusSummary(
         documents=sum(ledger.files for ledger in ledgers.values()) + sum(t.rows - t.bad_rows for t in tables),
         bytes=sum(ledger.text_size for ledger in ledgers.values()) + sizes.total(),
         unread=list(dict.fromkeys(gap.path for gap in findings if gap.code == CORPUS_UNREADABLE.code)),
-        fields=[encodable(name) for name, _ in sizes.most_common()],
+        fields=[encodable(name) for name in [*dict(sizes.most_common()), *sorted(hashes - sizes.keys())]],
     )
     return summary, findings
 
@@ -55,47 +60,45 @@ def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool) -> Iterator[Find
     unread = {gap.source: gap for gap in reversed([*corpus.unread, *ledger.unread])}
     for source, gap in sorted(unread.items(), key=lambda item: item[0].name):
         scanned = f" Only {counted(rows, 'row')} of it could be scanned." if (rows := rows_read.get(source)) else ""
-        yield CORPUS_UNREADABLE.at(shown(source), gap.reason + scanned, gap.remedy)
+        yield (CORPUS_NO_TEXT if gap.lacks_text else CORPUS_UNREADABLE).at(
+            shown(source), gap.reason + scanned, gap.remedy
+        )
+    with_text = {table.source.name for table in ledger.tables if table.text_fields}
+    has_plain_text = ledger.text_size > ledger.metadata_size
     for table in ledger.tables:
         if table.bad_rows:
             yield CORPUS_UNREADABLE.at(shown(table.source), _bad_rows(table))
-        elif table.source in unread:
+        elif table.text_fields or table.source in unread:
             continue
-        elif not table.rows:
-            yield CORPUS_EMPTY.at(shown(table.source), "The shard has no rows.")
-        elif table.hash_fields and not table.text_fields:
-            yield CORPUS_TOO_SHALLOW.at(shown(table.source), "It holds only hashes, so near copies were not checked.")
-        elif not table.text_fields:
-            known = f" Its fields are: {_listed(table.names)}." if table.names else ""
-            yield CORPUS_NO_TEXT.at(shown(table.source), f"No field that was scanned holds text.{known}")
-    for source in _unparsed_tables(corpus, rows_read.keys() | unread.keys()):
-        message = "It was scanned as one plain text, so a cut row, or rows that hold no text, would not be noticed."
-        yield CORPUS_UNREADABLE.at(shown(source), message, "Convert it to JSONL or Parquet, and scan that.")
-    if not (unread or ledger.tables or ledger.text_size):
+        elif not describes_others(table.source.name, with_text, has_plain_text=has_plain_text):
+            yield _without_text(table, shown(table.source))
+    if not (unread or ledger.tables or has_plain_text):
         name = corpus.path if is_one_of_many or corpus.is_folder else os.path.basename(corpus.path)
         if any(source.size for source in corpus.sources):
-            yield CORPUS_NO_TEXT.at(
-                name, "The corpus holds only binary files or hashes.", "Give the corpus that has the text."
-            )
+            message = "The corpus holds only binary files, addresses or notes about a data set."
+            yield CORPUS_NO_TEXT.at(name, message, "Give the corpus that has the text.")
         else:
             yield CORPUS_EMPTY.at(name, "The corpus holds no documents.")
 
 
-def _unparsed_tables(corpus: Corpus, accounted: set[Source]) -> list[Source]:
-    """CSV and JSON files are mere files in a source tree. Where they are nearly all of the corpus, they are shards."""
-    tables = [source for source in corpus.sources if is_other_table_name(source.name) and source not in accounted]
-    share = sum(source.size for source in tables) / max(1, sum(source.size for source in corpus.sources))
-    return tables if share > _TABLES_SHARE else []
+def _without_text(table: Table, path: str) -> Finding:
+    if not table.rows:
+        return CORPUS_EMPTY.at(path, "The shard has no rows.")
+    if table.hash_fields:
+        message = f"It holds only hashes ({_listed(table.hash_fields)}), so near copies and parts were not checked."
+        return CORPUS_TOO_SHALLOW.at(path, message, "Scan the text itself, or accept this with --depth exact.")
+    known = f" Its fields are: {_listed(table.names)}." if table.names else ""
+    return CORPUS_NO_TEXT.at(path, f"No field that was scanned holds text.{known}")
 
 
 def _bad_rows(table: Table) -> str:
     rows = ", ".join(f"row {row}" for row in table.first_bad_rows)
     more = f" and {extra:,} more" if (extra := table.bad_rows - len(table.first_bad_rows)) else ""
     if table.bad_rows == table.rows > 1:
-        cause = " The file may be indented JSON, or in another format: JSONL has one value on each line."
+        cause = " The file may be in another format than its name says."
     else:
         cause = " The file may have been cut short." if table.first_bad_rows[-1] == table.rows - 1 else ""
-    return f"Not valid JSON, so not scanned: {rows}{more} (counting from 0).{cause}"
+    return f"{_ROW_FAULTS[table.syntax]}: {rows}{more} (counting from 0).{cause}"
 
 
 def _listed(names: set[str]) -> str:

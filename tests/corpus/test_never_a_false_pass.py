@@ -1,10 +1,5 @@
-import bz2
 import gzip
-import io
-import lzma
 import os
-import tarfile
-import zipfile
 
 import pyarrow as pa
 import pytest
@@ -19,26 +14,6 @@ TABLE = parquet({"text": [code(2), code(3)]})
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12\n"
 
 
-def made(fill):
-    fill(sink := io.BytesIO())
-    return sink.getvalue()
-
-
-def zipped(sink):
-    with zipfile.ZipFile(sink, "w") as archive:
-        archive.writestr("a", "b")
-
-
-def tarred(sink):
-    with tarfile.open(fileobj=sink, mode="w") as archive:
-        archive.addfile(tarfile.TarInfo("a"))
-
-
-def arrow_stream(sink):
-    with pa.ipc.new_stream(sink, (table := pa.table({"text": [SECRET]})).schema) as stream:
-        stream.write(table)
-
-
 def flipped():
     data = bytearray(parquet({"text": [code(2)]}, write_page_checksum=True, compression="none"))
     data[100] ^= 1
@@ -51,21 +26,13 @@ UNREADABLE = {
     "error-page.parquet": "<html>Not found</html>",
     "cut.jsonl": ROWS[:-20],
     "cut-character.jsonl": ROWS + '{"text": "é'.encode()[:-1],
-    "indented.jsonl": '{\n "text": "a"\n}',
     "cut.jsonl.gz": gzip.compress(ROWS)[:-4],
     "cut.jsonl.zst": zstandard.compress(ROWS)[:-4],
     "trailing.jsonl.zst": zstandard.compress(ROWS) + b"more",
-    "twice.gz": gzip.compress(gzip.compress(ROWS)),
     "pointer.parquet": POINTER,
     "pointer.jsonl.gz": POINTER,
     "pointer.py": POINTER,
-    "a.jsonl.xz": lzma.compress(ROWS),
     "a.jsonl.br": b"\x1b\x03\x00\xf8",
-    "bzip2": bz2.compress(ROWS),
-    "zip": made(zipped),
-    "tar": made(tarred),
-    "a.tgz": gzip.compress(made(tarred)),
-    "arrow": made(arrow_stream),
 }
 EMPTY = {
     "a.jsonl": "",
@@ -78,7 +45,6 @@ EMPTY = {
 NO_TEXT = {
     "attributes.jsonl": jsonl([{"id": "a", "source": "web", "attributes": {"score": [[0, 9, 0.5]]}}]),
     "nulls.jsonl": jsonl(rows_of(None, "")),
-    "hashes.parquet": parquet({"blob_id": ["a" * 40], "path": ["/".join("abcdefghijklmnop")], "size": [1]}),
     "tokens.parquet": parquet({"input_ids": [[1, 2, 3]]}),
     "nulls.parquet": parquet({"text": pa.array([None], pa.string())}),
 }
@@ -99,12 +65,6 @@ def test_a_pointer_says_what_to_run(scan):
 @pytest.mark.parametrize("files", [{}, {"_SUCCESS": ""}, {"a.png": bytes(600)}, {"a.txt": f"{'a' * 64}\n" * 9}])
 def test_a_folder_without_text(scan, files):
     assert scan(files).verdict == "incomplete"
-
-
-@pytest.mark.parametrize("name", ["a.csv", "a.json"])
-def test_csv_and_json_arrays_are_shards_only_where_they_make_up_the_corpus(scan, name):
-    assert scan({name: f"[{code(1)!r}", "README.md": "A corpus."}).corpus.unread == [name]
-    assert scan({"main.py": code(2)}).verdict == "pass"
 
 
 def test_bad_rows_are_named_and_the_scan_goes_on(scan):

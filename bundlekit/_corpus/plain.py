@@ -1,0 +1,51 @@
+"""Files that are one document each, gathered into batches."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+
+from bundlekit._core.limits import MIB
+from bundlekit._corpus.model import INSIDE, Batch, Ledger, Origin, Source
+from bundlekit._corpus.streams import gather
+
+SLICE_SIZE = 16 * MIB
+SLICE_OVERLAP = MIB
+
+
+class PlainFiles:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._size = ledger, 0
+        self._texts: list[tuple[Source, bytes]] = []
+
+    def read(self, source: Source, chunks: Iterator[bytes], *, is_text: bool, is_metadata: bool) -> Iterator[Batch]:
+        """A huge file is scanned in slices that overlap."""
+        overlap = b""
+        while text := gather(chunks, SLICE_SIZE):
+            size = len(text) * (is_text and not text.isspace())
+            self._ledger.text_size += size
+            self._ledger.metadata_size += size * is_metadata
+            yield from self.add(source, overlap + text)
+            overlap = text[-SLICE_OVERLAP:]
+        self._ledger.files += 1
+
+    def add(self, source: Source, text: bytes) -> Iterator[Batch]:
+        self._texts.append((source, text))
+        self._size += len(text)
+        return self.flush() if self._size >= MIB else iter(())
+
+    def flush(self) -> Iterator[Batch]:
+        if self._texts:
+            sources, texts = zip(*self._texts, strict=True)
+            self._texts, self._size = [], 0
+            offsets = np.array([0, *accumulate(map(len, texts))], np.int64)
+            yield Batch(memoryview(b"".join(texts)), offsets, lambda document: file_origin(sources[document]))
+
+
+def file_origin(source: Source) -> Origin:
+    """A member of a WebDataset shard has its sample's key for an id."""
+    shard, _, member = source.name.rpartition(INSIDE)
+    if not (shard.endswith(".tar") and member.endswith((".txt", ".json"))):
+        return Origin(source)
+    folder, slash, name = member.rpartition("/")
+    return Origin(source, id=folder + slash + name.partition(".")[0])
