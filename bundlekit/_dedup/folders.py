@@ -51,9 +51,13 @@ def corpus_folders(corpus: Corpus, ledger: Ledger) -> dict[str, str]:
 
 def _candidates(seen: Seen, theirs: Mapping[str, Place]) -> Iterator[tuple[int, FolderMatch]]:
     """Each with its number of files that count."""
-    counting = {probe.entry for probe in seen.sketch.probes if not probe.apart}
-    copies = {entry: best[0].document for (entry, _), best in seen.matches.items() if best[0].kind == "exact"}
-    found, missing = sorted({entry for entry, _ in seen.matches}), sorted(counting - copies.keys())
+    counting = {(probe.entry, probe.path) for probe in seen.sketch.probes if not probe.apart}
+    copies = {file: best[0].document for file, best in seen.matches.items() if best[0].kind == "exact"}
+    documents = {entry: document for (entry, _), document in copies.items()}
+    found, missing = (
+        sorted({entry for entry, _ in seen.matches}),
+        sorted(entry for entry, _ in counting - copies.keys()),
+    )
     for folder in seen.sketch.folders:
         inside = _within(found, folder)
         if len(inside) < _MIN_FILES:
@@ -61,7 +65,7 @@ def _candidates(seen: Seen, theirs: Mapping[str, Place]) -> Iterator[tuple[int, 
         if folder.tree_hash in theirs:
             yield len(inside), _match(seen, folder, *theirs[folder.tree_hash], identical=True)
         elif not _within(missing, folder):
-            first = copies[found[inside[0]]]
+            first = documents[found[inside[0]]]
             yield len(inside), _match(seen, folder, first.source, first.corpus, identical=False)
 
 

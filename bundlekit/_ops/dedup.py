@@ -68,7 +68,7 @@ def dedup(
     if renamed and depth == "exact":
         raise UsageError("A renamed copy is no exact copy. Leave out --renamed or --depth exact.")
     given, (corpora, documents) = _distinct(one_or_many(paths)), _corpora(against)
-    _require_right_sides(given, corpora)
+    _require_right_sides(given, corpora, has_fields=text_field is not None or id_field is not None)
     signer = attester(attest, key, passphrase, [*given, *corpora])
     request = Request(
         paths=corpora,
@@ -180,7 +180,7 @@ def _distinct(paths: Iterable[object]) -> list[Path]:
     return list(distinct.values())
 
 
-def _require_right_sides(given: list[Path], corpora: list[Path]) -> None:
+def _require_right_sides(given: list[Path], corpora: list[Path], *, has_fields: bool) -> None:
     """Read as plain files, an index or a fingerprint file would match nothing, and pass."""
     from bundlekit._dedup.fingerprint_file import is_fingerprint_file
     from bundlekit._dedup.index import is_index
@@ -191,6 +191,8 @@ def _require_right_sides(given: list[Path], corpora: list[Path]) -> None:
         raise UsageError(f"{path}: this is an index of a corpus. Give it after --against.")
     for path in filter(is_fingerprint_file, corpora):
         raise UsageError(f"{path}: this is a fingerprint file, not a corpus. Give it before --against.")
+    if has_fields and corpora and all(map(is_index, corpora)):
+        raise UsageError("An index's fields were chosen when it was built. Leave out --text-field and --id-field.")
 
 
 def _faults(path: Path, label: str | None, bundle: Loaded) -> Iterator[Finding]:

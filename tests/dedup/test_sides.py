@@ -82,6 +82,7 @@ def test_no_documents_is_no_pass(nothing):
         ("tree", {"against": "repo.fp"}),
         ("repo", {"against": [("id", "text")]}),
         ("repo", {"against": None}),
+        ("repo", {"against": "index", "text_field": "text"}),
         ("repo", {"against": "tree", "depth": "deep"}),
         ("repo", {"against": "tree", "depth": "exact", "renamed": True}),
     ],
