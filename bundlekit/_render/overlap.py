@@ -48,7 +48,7 @@ def _apart(matches: list[ApartMatch]) -> Iterator[tuple[str, str]]:
 
 def _scan(report: Report) -> Iterator[tuple[str, str]]:
     if parameters := report.parameters:
-        yield "depth", parameters.depth + ", and with identifiers ignored" * parameters.renamed
+        yield "depth asked", parameters.depth + ", and with identifiers ignored" * parameters.renamed
     if report.corpus and report.corpus.fields:
         yield "text fields", _some(report.corpus.fields, _FIELDS_SHOWN)
     if report.corpus and report.corpus.digest:
