@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from bundlekit._core.limits import MIB
-from bundlekit._corpus.model import INSIDE, Batch, Ledger, Origin, Source
+from bundlekit._corpus.model import Batch, Ledger, Origin, Source
 from bundlekit._corpus.streams import gather
 
 SLICE_SIZE = 16 * MIB
@@ -39,13 +39,4 @@ class PlainFiles:
             sources, texts = zip(*self._texts, strict=True)
             self._texts, self._size = [], 0
             offsets = np.array([0, *accumulate(map(len, texts))], np.int64)
-            yield Batch(memoryview(b"".join(texts)), offsets, lambda document: file_origin(sources[document]))
-
-
-def file_origin(source: Source) -> Origin:
-    """A member of a WebDataset shard has its sample's key for an id."""
-    shard, _, member = source.name.rpartition(INSIDE)
-    if not (shard.endswith(".tar") and member.endswith((".txt", ".json"))):
-        return Origin(source)
-    folder, slash, name = member.rpartition("/")
-    return Origin(source, id=folder + slash + name.partition(".")[0])
+            yield Batch(memoryview(b"".join(texts)), offsets, lambda document: Origin(sources[document]))
