@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import IO, Any, NamedTuple
 
-from bundlekit._container.decompress import CHUNK, GZIP_MAGIC, ZSTD_MAGIC, gzip_chunks, plain_chunks, zstd_chunks
+from bundlekit._container.decompress import CHUNK, plain_chunks
+from bundlekit._container.nested import PACKED, packed_members
 from bundlekit._core.codes.envelope import LIMIT_EXCEEDED
 from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import GIB, MIB, Limits
@@ -19,11 +19,7 @@ MAX_DEPTH = 6
 _MEMBER_COST = 4 << 10
 _HEAD = 512
 _DAMAGED = "it is damaged or encrypted"
-_PACKED = re.compile(
-    rb"(?P<stream>\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY)|(?P<zip>PK\x03\x04)|(?P<parquet>PAR1\x15)"
-    rb"|(?P<closed>7z\xbc\xaf\x27\x1c|Rar!\x1a\x07|\x04\x22M\x18)|(?P<tar>.{257}ustar[\0 ])",
-    re.DOTALL,
-)
+_PARQUET = b"PAR1\x15"
 
 
 class Document(NamedTuple):
@@ -51,7 +47,7 @@ class Unpacker:
     def documents(self, entry: Entry) -> Iterator[Document]:
         if entry.size <= CHUNK:
             content = self.snapshot.read(entry.path)
-            if not (_PACKED.match(content) or is_utf16(content)):
+            if not ((PACKED.match(content) or content.startswith(_PARQUET)) or is_utf16(content)):
                 yield Document("", (content,))
                 return
         with self.snapshot.open(entry.path) as file:
@@ -60,14 +56,14 @@ class Unpacker:
     def _opened(self, path: str, member: str, file: IO[bytes], depth: int) -> Iterator[Document]:
         head = file.read(_HEAD)
         file.seek(0)
-        if not (packed := _PACKED.match(head)):
+        if head.startswith(_PARQUET):
+            yield Document(member, self._guarded(path, self._table_text(file)), has_lines=False)
+        elif not (packed := PACKED.match(head)):
             yield Document(member, from_utf16(plain_chunks(file)) if is_utf16(head) else plain_chunks(file))
         elif depth >= MAX_DEPTH:
             self.unscanned[path] = f"archives are nested more than {MAX_DEPTH} deep"
         elif packed["closed"]:
             self.unscanned[path] = "bundlekit does not read 7-Zip, RAR or LZ4"
-        elif packed["parquet"]:
-            yield Document(member, self._guarded(path, self._table_text(file)), has_lines=False)
         else:
             yield from self._members(path, member, file, depth, packed)
 
@@ -76,10 +72,7 @@ class Unpacker:
     ) -> Iterator[Document]:
         from tempfile import SpooledTemporaryFile
 
-        if packed["stream"]:
-            members: Iterable[tuple[str, Iterable[bytes]]] = [("", _inflated(file, packed["stream"], self.limits))]
-        else:
-            members = _zip_members(file) if packed["zip"] else _tar_members(file)
+        members = packed_members(file, packed, self.limits)
         for name, chunks in self._guarded(path, self._counted(members)):
             with SpooledTemporaryFile(16 * MIB) as copy:
                 for chunk in self._guarded(path, map(self._charged, chunks)):
@@ -143,38 +136,6 @@ def _string_leaves(column: Any) -> Iterator[Any]:
         yield from _string_leaves(column.values)
     elif re.search("string|binary", str(column.type)):
         yield column
-
-
-def _inflated(file: IO[bytes], magic: bytes, limits: Limits) -> Iterator[bytes]:
-    import bz2
-    import lzma
-
-    if magic.startswith(GZIP_MAGIC):
-        return gzip_chunks(file)
-    if magic == ZSTD_MAGIC:
-        return zstd_chunks(file, limits)
-    return plain_chunks(bz2.BZ2File(file) if magic.startswith(b"BZh") else lzma.LZMAFile(file))
-
-
-def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, Iterable[bytes]]]:
-    import zipfile
-
-    def chunks(info: zipfile.ZipInfo) -> Iterator[bytes]:
-        with archive.open(info) as member:
-            yield from plain_chunks(member)
-
-    with zipfile.ZipFile(file) as archive:
-        for info in archive.infolist():
-            yield info.filename, chunks(info)
-
-
-def _tar_members(file: IO[bytes]) -> Iterator[tuple[str, Iterable[bytes]]]:
-    import tarfile
-
-    with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as archive:
-        for info in archive:
-            member = archive.extractfile(info) if info.isreg() else None
-            yield info.name, iter(partial(member.read, CHUNK), b"") if member else ()
 
 
 class Window(NamedTuple):

@@ -43,7 +43,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def input_digests(snapshot: Snapshot, *, agent_run: bool = False) -> dict[str, str]:
-    """What a run depends on, by path: each part of env/. A gate never reads the instruction, nor an agent the solution."""
+    """The parts of env/ that a run depends on. A gate never reads the instruction, nor an agent the solution."""
     unread = ("env/README.md", "env/solution") if agent_run else _PROSE
     paths = (f"{ENV}/{name}" for name in snapshot.children(ENV))
     return {path: digest for path in paths if path not in unread and (digest := digest_of(snapshot, path))}

@@ -1,3 +1,4 @@
+import posixpath
 import re
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from bundlekit._core.progress import Progress
 from bundlekit._core.report import Check, Report, conclude, judged
 from bundlekit._core.units import counted, size_text
 
+_ENTRIES = re.compile(r"\bentries ([0-9]{1,15})-([0-9]{1,15})\b")
 _ENTRY = re.compile(r"\bentry ([0-9]{1,15})\b")
 
 
@@ -71,9 +73,17 @@ def _resolved(file: Path, source: Path, limits: Limits, progress: Progress | Non
         finding = PROVENANCE_MISMATCH.at(str(file), message, "Give the bundle as it was when it was fingerprinted.")
         return conclude("fingerprint", loaded.info, [], [*loaded.findings, finding])
 
+    def folder(first: int, last: int) -> str:
+        return posixpath.commonpath([posixpath.dirname(paths.get(line, "")) for line in (first, last)]) or "."
+
     def named(text: str) -> str:
+        text = _ENTRIES.sub(lambda span: folder(int(span[1]), int(span[2])), text)
         return _ENTRY.sub(lambda entry: paths.get(int(entry[1]), entry[0]), text)
 
     report.findings = [replace(each, path=named(each.path), message=named(each.message)) for each in report.findings]
     report.matches = [replace(each, path=each.path or paths.get(each.entry or 0)) for each in report.matches or ()]
+    if overlap := report.overlap:
+        apart = [replace(each, path=each.path or paths.get(each.entry or 0)) for each in overlap.apart]
+        folders = [replace(each, path=each.path or folder(*each.entries)) for each in overlap.folders]
+        report.overlap = replace(overlap, apart=apart, folders=folders)
     return report

@@ -182,3 +182,15 @@ def test_another_version_or_scheme_is_refused_by_name(fingerprints, corpus, old,
     body = fingerprints.read_bytes()[:-32].replace(old, new)
     fingerprints.write_bytes(body + blake3(body).digest())
     assert Outcome(bundlekit.dedup(fingerprints, against=corpus())).errors == {"provenance.unsupported-version"}
+
+
+def test_a_whole_folder_is_mapped_back_too(bundle, tmp_path):
+    (tmp_path / "corpus/lib").mkdir(parents=True)
+    for number in range(3):
+        bundle.write(f"src/{number}.txt", prose(number))
+        (tmp_path / f"corpus/lib/{number}.txt").write_text(prose(number))
+    bundlekit.fingerprint(bundle, tmp_path / "task.fp")
+    (tmp_path / "result.json").write_text(bundlekit.dedup(tmp_path / "task.fp", against=tmp_path / "corpus").to_json())
+    resolved = bundlekit.fingerprint(bundle, resolve=tmp_path / "result.json")
+    assert [folder.path for folder in resolved.overlap.folders] == ["src"]
+    assert "src" in Outcome(resolved).paths("dedup.overlap")
