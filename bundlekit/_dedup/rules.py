@@ -9,6 +9,7 @@ Channel = Literal["words", "small", "blind"]
 
 MIN_FINGERPRINTS = 6
 PARTIAL_HITS = 12
+PARTIAL_PERCENT = 35
 MIN_SHINGLES = WINDOW
 SMALL_PERCENT = 90
 MIN_BLIND_FINGERPRINTS = 5
@@ -29,8 +30,9 @@ def is_tiny(content: bytes, words: int) -> bool:
 
 def hits_needed(values: int, channel: Channel = "words") -> int:
     """Only words give a partial match: a stretch of the same shape says nothing."""
-    near = _hits_for_near(values, channel)
-    return min(PARTIAL_HITS, near) if channel == "words" else near
+    if channel == "words":
+        return min(PARTIAL_HITS, _share(PARTIAL_PERCENT, values, channel))
+    return _hits_for_near(values, channel)
 
 
 def kind_of(hits: int, values: int, channel: Channel = "words") -> Kind:
@@ -38,10 +40,12 @@ def kind_of(hits: int, values: int, channel: Channel = "words") -> Kind:
 
 
 def _hits_for_near(values: int, channel: Channel) -> int:
-    def share(percent: int) -> int:
-        return max(FEWEST[channel], (values * percent + 99) // 100)
-
+    half = _share(NEAR_PERCENT, values, channel)
     if channel == "blind":
         # Short files of boilerplate have much of their shape in common, so half is enough only of a long one.
-        return min(share(BLIND_PERCENT), max(BLIND_SURE_HITS, share(NEAR_PERCENT)))
-    return share(SMALL_PERCENT if channel == "small" else NEAR_PERCENT)
+        return min(_share(BLIND_PERCENT, values, channel), max(BLIND_SURE_HITS, half))
+    return _share(SMALL_PERCENT, values, channel) if channel == "small" else half
+
+
+def _share(percent: int, values: int, channel: Channel) -> int:
+    return max(FEWEST[channel], (values * percent + 99) // 100)

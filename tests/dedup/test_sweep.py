@@ -118,6 +118,7 @@ def test_a_scan_and_its_result_can_be_pickled(tmp_path):
     ("channel", "values", "needed"),
     [
         ("words", 6, 6),
+        ("words", 20, 7),
         ("words", 900, 12),
         ("small", 8, 8),
         ("small", 30, 27),
