@@ -9,6 +9,7 @@ KEY_BITS = ((256, 32), (4096, 36), (65536, 40), (1 << 62, 46))
 """The most fingerprints that a document has, and the bits kept of each. A short text has few to collide with."""
 
 _WIDTHS = range(8, 57)
+_BLOCK = 4096  # So many keys, and all that is made of them, stay in the cache.
 
 
 class Inverted(msgspec.Struct, frozen=True):
@@ -54,11 +55,16 @@ def every_pair(inverted: Inverted, documents: int) -> tuple[Indexes, Indexes]:
 def look_up(inverted: Inverted, documents: int, keys: Indexes) -> tuple[Indexes, Indexes]:
     """For every document that holds one of `keys`: the place of the key, and the document."""
     ends = np.append(-1, np.flatnonzero(_bits(inverted.high)))
-    buckets, wanted = np.divmod(keys, _span(inverted.width, documents))
-    asked, places = spread(ends[buckets] + 1 - buckets, ends[buckets + 1] - buckets)
-    owners = _unpacked(inverted, places) - wanted[asked] * documents
-    same = np.flatnonzero((owners >= 0) & (owners < documents))
-    return asked[same], owners[same]
+    span, found = _span(inverted.width, documents), [np.empty((2, 0), np.int64)]
+    for start in range(0, len(keys), _BLOCK):
+        block = keys[start : start + _BLOCK]
+        buckets = block // span
+        asked, places = spread(ends[buckets] + 1 - buckets, ends[buckets + 1] - buckets)
+        owners = _unpacked(inverted, places) - ((block - buckets * span) * documents)[asked]
+        same = np.flatnonzero(owners.view(np.uint64) < documents)
+        found.append(np.stack([asked[same] + start, owners[same]]))
+    asked, owners = np.hstack(found)
+    return asked, owners
 
 
 def spread(starts: Indexes, stops: Indexes) -> tuple[Indexes, Indexes]:

@@ -92,11 +92,9 @@ class Lookup:
         """Each document and each place in the postings whose value it has, sorted."""
         if tier.inverted is None:
             raise ValueError("a tier has no fingerprints")
-        (order, keys), members, found = self._keys(tier.shape[1]), tier.documents(), []
-        for start in range(0, len(keys), _PORTION):
-            asked, owners = look_up(tier.inverted, len(members), keys[start : start + _PORTION])
-            found.append(members[owners] << 32 | order[asked + start])
-        pairs = np.sort(np.concatenate(found))
+        (order, keys), members = self._keys(tier.shape[1]), tier.documents()
+        asked, owners = look_up(tier.inverted, len(members), keys)
+        pairs = np.sort(members[owners] << 32 | order[asked])
         return pairs >> 32, pairs & 0xFFFFFFFF
 
     def _keys(self, bits: int) -> tuple[Indexes, Indexes]:
