@@ -47,8 +47,10 @@ class Comparison:
 
     def _differs(self, signed: Entry, seen: Entry | None) -> None:
         path = signed.path
-        if signed.kind == "w" and seen is None:
-            self.findings.append(codes.TREE_WITHHELD.at(path, "This part is withheld."))
+        if signed.kind == "w" and (seen is None or seen.kind == "d"):
+            self.findings.append(codes.TREE_WITHHELD.at(path, "This part is withheld, so it was not checked."))
+        elif signed.kind == "b" and seen is None:
+            pass  # A pack's tasks are read, and accounted for, apart.
         elif signed.kind == "d" and seen is None:
             self.matched[path] = signed
             if normalize("NFC", path) not in self._folders:

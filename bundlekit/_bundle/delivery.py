@@ -1,17 +1,17 @@
 """Are these the signed bytes? The one path that `verify`, `unpack` and `pack` all take."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from bundlekit._bundle.compare import Comparison
 from bundlekit._bundle.predicate import statement_mismatches
 from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import Received, Request
+from bundlekit._bundle.received import Received, Request, Source
+from bundlekit._bundle.withholding import expanded
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.listing import Listing, totals
-from bundlekit._core.names import MANIFEST
+from bundlekit._core.names import MANIFEST, is_envelope
 from bundlekit._core.report import BundleInfo, Check, Signer, judged
 from bundlekit._core.units import counted, size_text
 from bundlekit._layout.manifest import Manifest, manifest_fields, parse_manifest
@@ -25,8 +25,11 @@ class Contents:
     manifest: Manifest
     fields: dict[str, Any]
     listing: Listing
+    """The files, links and empty folders that are at hand, those of withheld parts included."""
+    signed: Signed
+    absent: list[str]
+    """The withheld folders that are not at hand."""
     documents: dict[str, bytes]
-    signed_at: str
     arrived_as: dict[str, str]
 
 
@@ -47,7 +50,7 @@ class Delivery:
         self.checks.append(Check(name, "skipped", reason))
 
 
-def check_delivery(path: Path, trust: Trust, request: Request) -> Delivery:
+def check_delivery(path: Source, trust: Trust, request: Request) -> Delivery:
     request = replace(request, open_envelope=lambda documents: open_envelope(documents, trust, request.limits))
     received = receive(path, request)
     envelope = received.envelope or Envelope()
@@ -99,9 +102,16 @@ def _judge_envelope(delivery: Delivery, envelope: Envelope | None) -> None:
 def _judge_contents(
     delivery: Delivery, received: Received, signed: Signed, strays: list[Finding], request: Request
 ) -> None:
-    comparison = Comparison(signed.listing, received)
-    files, size = totals(signed.listing)
-    delivery.judge("tree", strays + comparison.findings, f"{counted(files, 'file')}, {size_text(size)}, all as signed")
+    expected, wrong_parts = expanded(signed.listing, received, request.limits)
+    comparison = Comparison(expected, received)
+    listing, absent = comparison.matched, [path for path, entry in expected.items() if entry.kind == "w"]
+    for path in filter(is_envelope, received.documents):
+        listing.pop(path, None)
+    files, size = totals(listing)
+    detail = f"{counted(files, 'file')}, {size_text(size)}, all as signed"
+    delivery.judge("tree", strays + wrong_parts + comparison.findings, detail)
+    if absent:
+        delivery.skip("withheld", f"{', '.join(absent)}: give the withheld archive with --with")
     if has_error(delivery.findings):
         delivery.skip("provenance", "it needs the tree to hold")
         return
@@ -110,11 +120,9 @@ def _judge_contents(
     except Refusal as refusal:
         delivery.judge("provenance", [refusal.finding], "")
         return
-    mismatches = list(statement_mismatches(signed.statement, manifest, comparison.matched))
+    public = {path: listing.get(path, entry) for path, entry in signed.listing.items()}
+    mismatches = list(statement_mismatches(signed.statement, manifest, public))
     delivery.judge("provenance", mismatches, "the signed statement agrees with the manifest and the files")
     if not mismatches:
         fields = manifest_fields(received.documents[MANIFEST], request.limits)
-        signed_at = signed.statement.predicate.signed_at
-        delivery.contents = Contents(
-            manifest, fields, comparison.matched, received.documents, signed_at, comparison.arrived_as
-        )
+        delivery.contents = Contents(manifest, fields, listing, signed, absent, received.documents, comparison.arrived_as)

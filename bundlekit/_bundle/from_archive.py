@@ -1,22 +1,27 @@
 """Receiving a bundle that is an archive, in one pass, whatever the order of its members."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from math import inf
 from pathlib import Path
 
 import msgspec
 
-from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, Received, Request, Tally, size_limit_of, special_file
+from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, IsPack, Received, Request, Source, Tally, size_limit_of, special_file
 from bundlekit._container.archive import archive_members
 from bundlekit._container.member import Member, chunks_of, digest, member_name, prehashed
+from bundlekit._container.parcel import Parcel
 from bundlekit._core.codes import envelope as codes
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._core.limits import enforce
 from bundlekit._core.listing import FILE_KINDS, Entry, totals
 from bundlekit._core.litter import MAC_FOLDER, is_litter
-from bundlekit._core.names import ENVELOPE, MAX_PATH_BYTES, SIGNATURE, folders_of, path_fault
+from bundlekit._core.names import ENVELOPE, MANIFEST, MAX_PATH_BYTES, SIGNATURE, WITHHELD_FOLDER, folders_of, path_fault
+from bundlekit._core.parts import PART_LISTING
+from bundlekit._core.progress import Progress
 from bundlekit._core.store import Store
 
 # Past the signed size, this much more is read, so that the changed and extra files can be named.
@@ -24,16 +29,17 @@ _SLACK = 64 << 20
 _MEMBER_COST = 512  # Without it a flood of empty members would be free.
 _MAX_NAME = 2 * MAX_PATH_BYTES
 _MAX_UNCOUNTED = 2 * len(ENVELOPE)
+_DOCUMENT = re.compile(rf"(?:[^/]*/){{0,{MAX_ROOT_DEPTH}}}?({'|'.join(map(re.escape, DOCUMENTS))}|{PART_LISTING.pattern})")
 
 
 class _Enough(Exception):
     """The envelope has failed, so the rest of the archive cannot matter."""
 
 
-def receive_archive(path: Path, request: Request) -> Received:
+def receive_archive(path: Source, request: Request) -> Received:
     with closing(_Reading(path, request, eager_depth=1)) as reading:
         received = reading.read()
-    if reading.misled and path.is_file():
+    if reading.misled and _can_reread(path):
         with closing(_Reading(path, request, eager_depth=0)) as reading:
             return reading.read()
     return received
@@ -42,7 +48,7 @@ def receive_archive(path: Path, request: Request) -> Received:
 class _Reading:
     """The first whole envelope within `eager_depth` folders of the top is taken for the bundle's, and acted on."""
 
-    def __init__(self, path: Path, request: Request, *, eager_depth: int) -> None:
+    def __init__(self, path: Source, request: Request, *, eager_depth: int) -> None:
         self._path, self._request = path, request
         self._received = Received(path.name, reread=self._reread)
         self._entries: dict[str, Entry] = {}
@@ -51,12 +57,14 @@ class _Reading:
         self._faults: list[Finding] = []
         self._documents = Store()
         self._kept: set[str] = set()
+        self._part_listings: set[str] = set()
         self._tally = Tally(request.limits)
         self._store, self._tree_hashing = request.needs(None)
-        self._eager_depth = eager_depth if request.open_envelope else -1
+        self._eager_depth = -1 if request.in_pack else eager_depth
         self._uncounted = _MAX_UNCOUNTED
         self._root: str | None = None  # with a final slash, unless empty
-        self._allowance = 0
+        self._allowance: float = inf
+        self._withheld: tuple[str, ...] = ()
         self.misled = False
 
     def close(self) -> None:
@@ -64,8 +72,9 @@ class _Reading:
 
     def read(self) -> Received:
         try:
-            with closing(archive_members(self._path, self._request.limits, self._request.progress)) as members:
-                for member in prehashed(members, self._request.jobs):
+            members = self._members(self._request.progress)
+            with closing(members), closing(prehashed(members, self._request.jobs)) as hashed:
+                for member in hashed:
                     self._add(member)
             self._finish()
         except Refusal as refusal:
@@ -78,20 +87,27 @@ class _Reading:
         ]
         return self._received
 
+    def _members(self, progress: Progress | None = None) -> Generator[Member, None, None]:
+        if isinstance(self._path, Parcel):
+            return self._path.members()
+        return archive_members(self._path, self._request.limits, progress)
+
     def _add(self, member: Member) -> None:
         name = member.name
         if len(name) > _MAX_NAME and (fault := path_fault(name[: _MAX_NAME + 1])):
             raise Refusal(fault)
         if member.kind in ("l", "hard link") and isinstance(member.content, bytes) and len(member.content) > _MAX_NAME:
             raise Refusal(codes.ARCHIVE_UNSAFE_PATH.at(name, f"The link's target is over {MAX_PATH_BYTES:,} bytes."))
-        is_document = name.endswith(DOCUMENTS) and _document_name(name)
-        if self._root and name in ENVELOPE and member.kind != "d":
+        is_document = _document_name(name)
+        if self._root and self._request.open_envelope and name in ENVELOPE and member.kind != "d":
             raise self._misled()
         if member.kind == "d":
             self._spend(member)
             self._tally.count_folder()
             self._folders.add(name)
             return
+        if is_document and is_document not in DOCUMENTS:
+            self._part_listings.add(name)
         if name in self._entries:
             self._faults.append(codes.ARCHIVE_DUPLICATE_ENTRY.at(name, "The archive holds this path twice."))
         if is_document in ENVELOPE and self._uncounted and member.size <= self._request.limits.max_listing_size:
@@ -132,9 +148,11 @@ class _Reading:
             self._kept.add(member.sha256)
             self._documents.put(member.sha256, content)
         self._entries[name] = digest(member.kind, name, content, self._tree_hashing, self._store, member.sha256)
-        if folder.count("/") <= self._eager_depth and all(folder + each in self._entries for each in ENVELOPE):
+        needed = ENVELOPE if self._request.open_envelope else DOCUMENTS
+        if folder.count("/") <= self._eager_depth and all(folder + each in self._entries for each in needed):
             self._eager_depth = -1
             self._open(folder)
+            self._root = self._root if self._request.open_envelope else None
 
     def _open(self, root: str) -> None:
         self._root = root
@@ -148,9 +166,14 @@ class _Reading:
             size = totals(listing)[1]
             # Each entry may come with folders, and from a Mac with a `._` file of a few kilobytes.
             self._allowance = size + size // 8 + 16 * _MEMBER_COST * len(listing) + _SLACK
+            # The size of a withheld part is not public.
+            if parts := [path for path, entry in listing.items() if entry.kind == "w"]:
+                self._withheld = tuple(f"{root}{path}/" for path in (*parts, WITHHELD_FOLDER))
+        if isinstance(self._path, Path) and self._request.stops_at(self._received):
+            raise IsPack(self._path, root, self._received)
 
     def _spend(self, member: Member) -> None:
-        if self._root is None:
+        if self._root is None or member.name.startswith(self._withheld):
             return
         self._allowance -= member.size + _MEMBER_COST
         if self._allowance >= 0:
@@ -189,9 +212,10 @@ class _Reading:
         return Refusal(codes.ARCHIVE_UNRECOGNIZED.at("", message, "Verify it from a file, not a pipe."))
 
     def _find_root(self) -> str:
-        marked = {
-            name.removesuffix(document) for name in self._entries if (document := _document_name(name)) in ENVELOPE
-        }
+        if self._request.in_pack:
+            return f"{self._path.name}/"
+        found = [(name, document) for name in self._entries if (document := _document_name(name)) not in ("", MANIFEST)]
+        marked = {name.removesuffix(document) for name, document in found}
         if marked:
             return min(marked, key=lambda folder: (folder.count("/"), folder))
         deep = [name for name in self._entries if name.endswith("/" + SIGNATURE)]
@@ -219,7 +243,7 @@ class _Reading:
 
     def _documents_in(self, root: str) -> dict[str, bytes]:
         documents = {}
-        for name in DOCUMENTS:
+        for name in (*DOCUMENTS, *sorted(name[len(root) :] for name in self._part_listings if name.startswith(root))):
             if (entry := self._entries.get(root + name)) and entry.kind in FILE_KINDS:
                 enforce(self._request.limits, size_limit_of(name), entry.size, name)
                 if entry.sha256 in self._kept:
@@ -233,9 +257,9 @@ class _Reading:
         for path in paths:
             name = (self._root or "") + path
             wanted.setdefault(self._origins.get(name, name), []).append(path)
-        if not (wanted and self._path.is_file()):
+        if not (wanted and _can_reread(self._path)):
             return
-        with suppress(Refusal), closing(archive_members(self._path, self._request.limits)) as members:
+        with suppress(Refusal), closing(self._members()) as members:
             for member in members:
                 if member.name in wanted and member.size == self._entries[member.name].size:
                     content = b"".join(chunks_of(member.content))
@@ -247,10 +271,9 @@ class _Reading:
 
 def _document_name(name: str) -> str:
     """The document that `name` would be if the bundle's root were its folder, or nothing."""
-    if (
-        name.endswith(DOCUMENTS)
-        and name.count("/") <= MAX_ROOT_DEPTH
-        and (last := name.rpartition("/")[2]) in DOCUMENTS
-    ):
-        return last
-    return ""
+    found = ("PROVENANCE." in name or name.endswith(MANIFEST)) and _DOCUMENT.fullmatch(name)
+    return found[1] if found else ""
+
+
+def _can_reread(source: Source) -> bool:
+    return isinstance(source, Parcel) or source.is_file()

@@ -1,12 +1,13 @@
 """Receiving a bundle that is a folder."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, Received, Request, Tally, size_limit_of, special_file
+from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, IsPack, Received, Request, Tally, manifest_if_any, size_limit_of, special_file
 from bundlekit._container.folder import Excluded, content_of, described, digest_files, walk
 from bundlekit._container.member import Member, chunks_of, digest
 from bundlekit._core.atomic import STAGING_NAME
@@ -14,22 +15,26 @@ from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import Limits, enforce
 from bundlekit._core.listing import FILE_KINDS, Entry, Listing
 from bundlekit._core.litter import MAC_FOLDER, is_litter
-from bundlekit._core.names import ENVELOPE, MANIFEST, WITHHELD_FOLDER
+from bundlekit._core.names import ENVELOPE, MANIFEST, TASKS, WITHHELD_FOLDER
+from bundlekit._core.parts import PART_LISTING
 from bundlekit._core.progress import Meter
-from bundlekit._layout.manifest import Manifest, parse_manifest
+from bundlekit._layout.manifest import Manifest
 from bundlekit._layout.patterns import matcher
 
 _NEVER_LITTER = 64 << 20
+_TASK_FOLDER = re.compile(f"{TASKS}/[^/]+/")
 
 
 def receive_folder(root: Path, request: Request) -> Received:
-    received = Received(root.resolve().name, reread=partial(_reread, root))
+    received = Received(root.name if request.in_pack else root.resolve().name, reread=partial(_reread, root))
     try:
         received.documents = read_documents(root, request.limits)
         if request.open_envelope:
             received.envelope = request.open_envelope(received.documents)
             if not received.envelope.signed:
                 return received
+        if request.stops_at(received):
+            raise IsPack(root, None, received)
         _read_tree(root, request, received)
     except Refusal as refusal:
         received.findings.append(refusal.finding)
@@ -40,7 +45,7 @@ def unwrapped(folder: Path) -> Path:
     """The signed bundle that is all there is in `folder`, as after extracting an archive there; else `folder`."""
     inner = folder
     for _ in range(MAX_ROOT_DEPTH + 1):
-        if any(os.path.lexists(inner / name) for name in ENVELOPE):
+        if any(os.path.lexists(inner / name) for name in (*ENVELOPE, WITHHELD_FOLDER)):
             return inner
         children = [child for child in inner.iterdir() if not _is_clutter(child)]
         if len(children) != 1 or children[0].is_symlink() or not children[0].is_dir():
@@ -51,7 +56,7 @@ def unwrapped(folder: Path) -> Path:
 
 def read_documents(root: Path, limits: Limits) -> dict[str, bytes]:
     documents = {}
-    for name in DOCUMENTS:
+    for name in (*DOCUMENTS, *_part_listings(root)):
         with suppress(FileNotFoundError):
             member = described(name, os.lstat(root / name))
             if member.kind in FILE_KINDS:
@@ -62,9 +67,9 @@ def read_documents(root: Path, limits: Limits) -> dict[str, bytes]:
 
 def _read_tree(root: Path, request: Request, received: Received) -> None:
     signed = received.envelope.signed if received.envelope else None
-    manifest = _manifest_if_any(received.documents, request.limits) if request.excluding else None
+    manifest = manifest_if_any(received.documents, request.limits) if request.excluding else None
     store, tree_hashing = request.needs(signed)
-    if manifest and not signed:
+    if manifest and not signed and not manifest.withheld:
         store = request.store_for(manifest.format)
 
     entries: list[Entry] = []
@@ -73,7 +78,7 @@ def _read_tree(root: Path, request: Request, received: Received) -> None:
 
     def files() -> Iterator[Member]:
         tally = Tally(request.limits)
-        for member in walk(root, excluded):
+        for member in walk(root, _without_tasks(excluded) if request.pack else excluded):
             name = member.name
             if member.kind == "d":
                 tally.count_folder()
@@ -90,7 +95,7 @@ def _read_tree(root: Path, request: Request, received: Received) -> None:
                     yield member
 
     members: Iterable[Member]
-    if signed:
+    if signed and not any(entry.kind == "w" for entry in signed.listing.values()):
         # The total is known, so hashing starts while the walk goes on.
         members = _worth_hashing(files(), signed.listing, request.hash_later and not tree_hashing, entries)
         total = signed.statement.predicate.bytes - len(received.documents.get(MANIFEST, b""))
@@ -117,11 +122,24 @@ def _worth_hashing(
             yield member
 
 
-def _manifest_if_any(documents: dict[str, bytes], limits: Limits) -> Manifest | None:
-    try:
-        return parse_manifest(documents.get(MANIFEST), limits)
-    except Refusal:
-        return None
+def task_folders(root: Path, documents: dict[str, bytes], limits: Limits, *, excluding: bool) -> list[str]:
+    """The names of the folders in a pack's tasks/."""
+    if (root / TASKS).is_symlink() or not (root / TASKS).is_dir():
+        return []
+    excluded = _vendor_exclusions(manifest_if_any(documents, limits) if excluding else None)
+    with os.scandir(root / TASKS) as children:
+        names = sorted(child.name for child in children if child.is_dir(follow_symlinks=False))
+    return [name for name in names if not excluded(f"{TASKS}/{name}/")]
+
+
+def _without_tasks(excluded: Excluded | None) -> Excluded:
+    return lambda path: bool(_TASK_FOLDER.fullmatch(path) or (excluded and excluded(path)))
+
+
+def _part_listings(root: Path) -> list[str]:
+    folder = root / WITHHELD_FOLDER
+    names = os.listdir(folder) if folder.is_dir() and not folder.is_symlink() else []
+    return sorted(filter(PART_LISTING.fullmatch, (f"{WITHHELD_FOLDER}/{name}" for name in names)))
 
 
 def _vendor_exclusions(manifest: Manifest | None) -> Excluded:

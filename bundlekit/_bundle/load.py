@@ -1,13 +1,14 @@
 """Reading a bundle, or any folder or archive, with no signature needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import Received, Request
+from bundlekit._bundle.received import Received, Request, Source
+from bundlekit._bundle.withholding import Split, salts_for, split
+from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.limits import Limits
@@ -17,7 +18,7 @@ from bundlekit._core.progress import Progress
 from bundlekit._core.report import BundleInfo
 from bundlekit._core.snapshot import Snapshot
 from bundlekit._core.store import Store
-from bundlekit._layout.manifest import Manifest, manifest_fields, parse_manifest
+from bundlekit._layout.manifest import PACK_FORMAT, Manifest, manifest_fields, parse_manifest
 
 
 @dataclass(frozen=True)
@@ -33,29 +34,39 @@ class Loaded:
     """Why there is no manifest."""
     fields: dict[str, Any]
     """The manifest as it was written, or nothing."""
+    public: Listing
+    """The listing that is signed, in which one line stands for each withheld part."""
 
 
 @contextmanager
-def load(path: Path, limits: Limits, progress: Progress | None = None) -> Iterator[Loaded]:
-    """The contents that signing `path` would cover. The snapshot lasts as long as the block."""
+def load(path: Source, limits: Limits, progress: Progress | None = None, *, parts: Sequence[Source] = (), in_pack: bool = False) -> Iterator[Loaded]:
+    """The contents that signing `path` would cover. The snapshot lasts as long as the block. Raises IsPack."""
     with closing(Store()) as store:
-        yield loaded_from(
-            receive(path, Request(limits=limits, progress=progress, store=store, excluding=True)), store, limits
-        )
+        request = Request(limits=limits, progress=progress, store=store, excluding=True, parts=parts, in_pack=in_pack)
+        yield loaded_from(receive(path, request), store, limits)[0]
 
 
-def loaded_from(received: Received, store: Store, limits: Limits) -> Loaded:
+def loaded_from(received: Received, store: Store, limits: Limits, salts: Mapping[str, bytes] | None = None) -> tuple[Loaded, Split]:
+    """Without `salts`, a folder whose withheld parts were never signed has no id yet, since their salt is part of it."""
     listing = signable(received)
-    identity = bundle_id(encode_listing(listing)) if received.whole and not has_error(received.findings) else None
     manifest, fault, fields = None, None, {}
     try:
         manifest = parse_manifest(received.documents.get(MANIFEST), limits)
         fields = manifest_fields(received.documents[MANIFEST], limits)
     except Refusal as refusal:
         fault = refusal.finding
+    sound = received.whole and not has_error(received.findings)
+    folders = manifest.withheld_folders() if manifest and sound and manifest.format != PACK_FORMAT else []
+    parts = split(listing, salts or salts_for(folders, received.documents), received.documents, limits)
+    known = sound and not parts.findings and (salts or parts.documents.keys() <= received.documents.keys())
+    identity = bundle_id(encode_listing(parts.public)) if known else None
     name, declared = (manifest.id, manifest.format) if manifest else (encodable(received.name), None)
+    for folder in parts.absent:
+        listing.pop(folder, None)
+    withheld = [TREE_WITHHELD.at(folder, "This part is withheld, so it was not read.") for folder in parts.absent]
+    snapshot, findings = Snapshot(listing, store, parts.absent), received.findings + parts.findings + withheld
     info = BundleInfo(name, declared, identity)
-    return Loaded(info, Snapshot(listing, store), received.whole, received.findings, manifest, fault, fields)
+    return Loaded(info, snapshot, received.whole, findings, manifest, fault, fields, parts.public), parts
 
 
 def signable(received: Received) -> Listing:

@@ -1,21 +1,24 @@
 """What was found in a folder or archive, before any of it is believed."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bundlekit._container.parcel import Parcel
 from bundlekit._core.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, ARCHIVE_UNSAFE_PATH
+from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import Finding
 from bundlekit._core.limits import Limits, enforce, past
 from bundlekit._core.links import link_faults
 from bundlekit._core.listing import Entry, Listing, empty_folder, in_listing_order
 from bundlekit._core.litter import MAC_FOLDER
-from bundlekit._core.names import ENVELOPE, LISTING, MANIFEST, folders_of, name_faults
+from bundlekit._core.names import ENVELOPE, LISTING, MANIFEST, TASKS, folders_of, name_faults
 from bundlekit._core.progress import Progress
 from bundlekit._core.snapshot import link_targets
 from bundlekit._core.store import Store
-from bundlekit._layout.manifest import FILES_FORMAT
+from bundlekit._layout.manifest import FILES_FORMAT, PACK_FORMAT, Manifest, parse_manifest
 
 if TYPE_CHECKING:
     from bundlekit._provenance.envelope import Envelope, Signed
@@ -23,6 +26,25 @@ if TYPE_CHECKING:
 DOCUMENTS = (*ENVELOPE, MANIFEST)
 MAX_ROOT_DEPTH = 2
 """A bundle lies at the top, in its own folder, or in one wrapper around that."""
+
+Source = Path | Parcel
+
+
+class IsPack(UsageError):
+    """What was given is a pack, whose tasks are read one at a time through a `PackSource`.
+
+    `path` is its root folder, or the archive in which `prefix` leads to that. `signed` is there if it was opened.
+    """
+
+    def __init__(self, path: Path, prefix: str | None, received: "Received") -> None:
+        super().__init__(f"{path} is a pack, where one task is needed. Give a folder from its {TASKS}/.")
+        self.path, self.prefix, self.documents = path, prefix, received.documents
+        self.signed = received.envelope.signed if received.envelope else None
+
+    def like(self, other: "IsPack") -> "IsPack":
+        """This volume, holding on to nothing but what it shares with another of the same pack."""
+        self.documents, self.signed = other.documents, other.signed
+        return self.with_traceback(None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +62,21 @@ class Request:
     """Whether a folder is read as its vendor does, without what the manifest excludes."""
     hash_later: bool = False
     """Whether the caller will itself hash each file that has its signed size, if nothing else needs its bytes."""
+    parts: Sequence[Source] = ()
+    """Withheld parts, to be read with it."""
+    pack: bool = False
+    """Whether it is a pack, of which only its own files are read."""
+    in_pack: bool = False
+    """Whether it is a pack's task, which can have no wrapper and cannot be a pack."""
+
+    def stops_at(self, received: "Received") -> bool:
+        """Whether the documents read so far show a pack, where none was expected."""
+        if self.pack or self.in_pack:
+            return False
+        if received.envelope:
+            return bool(received.envelope.signed and received.envelope.signed.statement.predicate.format == PACK_FORMAT)
+        manifest = manifest_if_any(received.documents, self.limits)
+        return bool(manifest and manifest.format == PACK_FORMAT)
 
     def store_for(self, declared_format: str | None) -> Store | None:
         return self.store if self.store_plain or declared_format != FILES_FORMAT else None
@@ -122,8 +159,15 @@ class Tally:
 _DEFAULTS = Limits()
 
 
+def manifest_if_any(documents: Mapping[str, bytes], limits: Limits) -> Manifest | None:
+    try:
+        return parse_manifest(documents.get(MANIFEST), limits)
+    except Refusal:
+        return None
+
+
 def size_limit_of(document: str) -> str:
-    return "max_listing_size" if document == LISTING else "max_document_size"
+    return "max_document_size" if document in DOCUMENTS and document != LISTING else "max_listing_size"
 
 
 def special_file(path: str) -> Finding:

@@ -49,13 +49,16 @@ def signing_findings(root: Path, received: Received, listing: Listing) -> Iterat
 
 
 def seal(
-    manifest: Manifest, listing: Listing, present: Mapping[str, bytes], key: PrivateKey, now: str, limits: Limits
+    manifest: Manifest, listing: Listing, present: Mapping[str, bytes], key: PrivateKey, now: str, limits: Limits, volumes: list[list[str]] | None = None
 ) -> Seal:
-    """The envelope with `key`'s signature. If the `present` one still fits, it only gains that signature."""
+    """The envelope with `key`'s signature. If the `present` one still fits, it only gains that signature.
+
+    It then also keeps its `volumes`, unless others are given.
+    """
     document = encode_listing(listing)
 
-    def statement(signed_at: str) -> bytes:
-        predicate = predicate_for(manifest, listing, signed_at)
+    def statement(signed_at: str, earlier_volumes: list[list[str]] | None = None) -> bytes:
+        predicate = predicate_for(manifest, listing, signed_at, volumes or earlier_volumes)
         return indented(statement_about(manifest.id, content_root(document), predicate))
 
     earlier = _earlier(present, limits)
@@ -65,7 +68,7 @@ def seal(
     else:
         dsse = Dsse(statement(now)).signed_with(key)
         for keyid in set(earlier.keyids() if earlier else ()) - {key.public.keyid}:
-            findings.append(codes.SIGNATURE_DROPPED.at(SIGNATURE, f"The signature of {keyid} was for other content."))
+            findings.append(codes.SIGNATURE_DROPPED.at(SIGNATURE, f"The signature of {keyid} was for other content, or other volumes."))
     if len(dsse.signatures) > MAX_SIGNATURES:
         message = f"It already holds {MAX_SIGNATURES} signatures, the most that the format allows."
         raise Refusal(codes.LIMIT_EXCEEDED.at(SIGNATURE, message, f"Remove {SIGNATURE} and have fewer keys sign."))
@@ -96,10 +99,10 @@ def _earlier(present: Mapping[str, bytes], limits: Limits) -> Dsse | None:
         return None
 
 
-def _same_meaning(payload: bytes, statement: Callable[[str], bytes], limits: Limits) -> bool:
+def _same_meaning(payload: bytes, statement: Callable[[str, list[list[str]] | None], bytes], limits: Limits) -> bool:
     try:
         stated = parse_statement(payload, limits)
     except Refusal:
         return False
     # Field by field, unknown ones too: a second signer must not lend their key to words that someone slipped in.
-    return bool(json.loads(payload) == json.loads(statement(stated.predicate.signed_at)))
+    return bool(json.loads(payload) == json.loads(statement(stated.predicate.signed_at, stated.predicate.volumes)))

@@ -14,7 +14,7 @@ from bundlekit._core.limits import Limits
 from bundlekit._core.names import MANIFEST
 from bundlekit._core.report import Check, judged
 from bundlekit._core.snapshot import Snapshot
-from bundlekit._layout.manifest import FILES_FORMAT, Manifest
+from bundlekit._layout.manifest import FILES_FORMAT, PACK_FORMAT, Manifest
 
 NOTHING_AUDITED = "no evidence audited"
 RERUN = Check("replay", "skipped", "that the logs came from real runs: `bundlekit replay` reruns the gates")
@@ -35,6 +35,10 @@ def not_audited(reason: str) -> Audit:
 
 def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits: Limits) -> Audit:
     findings = list(_licence_is_spdx(manifest))
+    if manifest.format == PACK_FORMAT:
+        return Audit([judged("manifest", findings, f"a valid {PACK_FORMAT}")], findings, "")
+    if manifest.format != FILES_FORMAT and snapshot.absent:
+        return not_audited("it needs the withheld parts")
     if manifest.format != FILES_FORMAT:
         return _audit_task(snapshot, fields, limits, findings)
     reason = f"the format {FILES_FORMAT} has no content rules"

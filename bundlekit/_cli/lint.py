@@ -8,7 +8,9 @@ from bundlekit._cli import options
 
 @click.command("lint")
 @click.argument("path", type=options.PATH)
+@options.with_option
 @options.strict_option
+@options.jobs_option
 @options.reporting
 @options.limit_options()
 def command(**given: Any) -> "bundlekit.Report":

@@ -27,6 +27,9 @@ trust_option = click.option(
     metavar="FILE",
     help="A public key or an allowed_signers file. May repeat.",
 )
+with_option = click.option(
+    "--with", "with_parts", multiple=True, type=PATH, metavar="PART", help="A withheld archive or folder. May repeat."
+)
 jobs_option = click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Cores to use. [default: all]")
 lint_option = click.option("--no-lint", "lint", flag_value=False, default=True, help="Leave out the content checks.")
 strict_option = click.option("--strict", is_flag=True, help="Make warnings fail.")

@@ -3,6 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
+from bundlekit._core.progress import COUNTING_TASKS
 from bundlekit._render.text import printable
 
 if TYPE_CHECKING:
@@ -31,16 +32,15 @@ class ProgressBar:
         if now < self._due:
             return
         self._due = now + _REFRESH
-        self._bar = bar = self._bar or _started_bar()
-        if stage != self._stage:
-            self._stage = stage
-            for task in bar.task_ids:
-                bar.remove_task(task)
-            bar.add_task(printable(stage), total=total, completed=done)
+        if self._bar is None or stage != self._stage:
+            self.__exit__()
+            self._bar, self._stage = _started_bar(in_tasks=stage == COUNTING_TASKS), stage
+            self._bar.add_task(printable(stage), total=total, completed=done)
+        bar = self._bar
         bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
 
 
-def _started_bar() -> "Progress":
+def _started_bar(in_tasks: bool) -> "Progress":
     from rich import progress
     from rich.console import Console
 
@@ -48,8 +48,7 @@ def _started_bar() -> "Progress":
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
+        *((progress.MofNCompleteColumn(),) if in_tasks else (progress.DownloadColumn(), progress.TransferSpeedColumn())),
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         auto_refresh=False,

@@ -9,6 +9,7 @@ from bundlekit._cli import options
 @click.command("sign")
 @click.argument("folder", metavar="DIR", type=options.PATH)
 @options.key_option(required=True)
+@click.option("--withhold", multiple=True, metavar="SUBDIR", help="Sign this folder, but deliver it apart. May repeat.")
 @options.lint_option
 @options.jobs_option
 @options.reporting

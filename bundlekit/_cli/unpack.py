@@ -10,8 +10,12 @@ from bundlekit._cli import options
 @click.argument("path", type=options.PATH)
 @click.argument("dest", type=options.PATH)
 @options.trust_option
+@options.with_option
+@click.option("--view", type=click.Choice(["all", "agent"]), default="all", help="`agent`: only what the solver may see.")
+@click.option("--task", metavar="ID", help="Take this one task out of a pack.")
 @options.integrity_option
 @options.strict_option
+@options.jobs_option
 @options.reporting
 @options.limit_options()
 def command(**given: Any) -> "bundlekit.Report":

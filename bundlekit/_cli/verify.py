@@ -9,6 +9,7 @@ from bundlekit._cli import options
 @click.command("verify")
 @click.argument("path", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 @options.trust_option
+@options.with_option
 @click.option("--attestation", multiple=True, type=options.PATH, metavar="FILE", help="Check and show it. May repeat.")
 @click.option("--fingerprint", type=options.PATH, metavar="FILE", help="Confirm that it was made from this bundle.")
 @options.integrity_option

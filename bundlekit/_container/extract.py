@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bundlekit._core.errors import BundlekitError
 from bundlekit._core.listing import FILE_KINDS, Listing, totals
-from bundlekit._core.names import folders_of
+from bundlekit._core.names import TASKS, folders_of
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.snapshot import Snapshot, link_targets
 
@@ -17,7 +17,7 @@ def write_tree(snapshot: Snapshot, root: Path, progress: Progress | None, only: 
     meter = Meter(progress, "Writing", totals(entries)[1])
     try:
         for folder in sorted(folders_of(entries).union(path for path, entry in entries.items() if entry.kind == "d")):
-            os.mkdir(root / folder)
+            (root / folder).mkdir(exist_ok=folder == TASKS)
         for entry in (entry for entry in entries.values() if entry.kind in FILE_KINDS):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
             descriptor = os.open(f"{root}/{entry.path}", flags, 0o777 if entry.kind == "x" else 0o666)

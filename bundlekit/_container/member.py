@@ -1,6 +1,6 @@
 """What an archive holds, and how it becomes a listing entry."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from hashlib import sha256
 from typing import Literal
 
@@ -48,7 +48,7 @@ def chunks_of(content: Content) -> Iterable[bytes]:
     return (content,) if isinstance(content, bytes) else content
 
 
-def prehashed(members: Iterable[Member], jobs: int = 1) -> Iterator[Member]:
+def prehashed(members: Iterable[Member], jobs: int = 1) -> Generator[Member, None, None]:
     """The same members, a batch or two behind, with `sha256` set on the small ones. An error comes in its turn."""
     stream = iter(members)
     stop: list[Member | Refusal] = []

@@ -2,12 +2,16 @@
 
 import stat
 import struct
+import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from bundlekit._container.decompress import CHUNK
 from bundlekit._container.member import Member, chunks_of
 from bundlekit._container.tar_reader import BLOCK, header_checksum
+
+if TYPE_CHECKING:
+    import zstandard
 
 _MODES = {"f": 0o644, "x": 0o755, "l": 0o777, "d": 0o755}
 _TAR_TYPES = {"f": b"0", "x": b"0", "l": b"2", "d": b"5"}
@@ -16,27 +20,67 @@ _HEADER = struct.Struct("100s8s8s8s12s12s8sc100s8s247x")
 _FIELD_SIZE = 100
 _MAX_OCTAL_SIZE = 8**11 - 1
 _ZSTD_LEVEL = 3
+_LEAST_FRAME = 256 << 20
+
+FRAME_CUT = Member("special", "")
 
 
-def write_tar_zst(members: Iterable[Member], file: IO[bytes], jobs: int) -> None:
-    import zstandard
-
+def write_tar_zst(members: Iterable[Member], file: IO[bytes], jobs: int, *, long_window: bool = False) -> None:
+    """A `FRAME_CUT` among the members ends the zstd frame, if that has had time to use its window."""
     # Any number of threads from 1 up gives the same bytes; 0 gives others.
-    compressor = zstandard.ZstdCompressor(level=_ZSTD_LEVEL, write_checksum=True, threads=jobs).compressobj()
+    compressor, in_frame = _compressor(jobs, long_window), 0
     pending = bytearray()
     for piece in _tar_pieces(members):
+        if piece is None:
+            if in_frame >= _LEAST_FRAME:
+                file.write(compressor.compress(pending) + compressor.flush())
+                compressor, in_frame, pending = _compressor(jobs, long_window), 0, bytearray()
+            continue
         pending += piece
+        in_frame += len(piece)
         if len(pending) >= CHUNK:
             file.write(compressor.compress(pending))
             pending.clear()
     file.write(compressor.compress(pending) + compressor.flush())
 
 
+class TarGauge:
+    """Tells, a little on the high side, how large members would be as a .tar.zst with the long window."""
+
+    def __init__(self) -> None:
+        self._compressor, self.size = _compressor(0, long_window=True), 0
+
+    def add(self, members: Iterable[Member]) -> None:
+        import zstandard
+
+        self.size += sum(len(self._compressor.compress(piece)) for piece in _tar_pieces(members) if piece)
+        self.size += len(self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
+
+
+class ZipGauge:
+    def __init__(self) -> None:
+        self.size = 0
+
+    def add(self, members: Iterable[Member]) -> None:
+        with tempfile.TemporaryFile() as file:
+            write_zip(members, file)
+            self.size += file.seek(0, 2)
+
+
+def _compressor(threads: int, long_window: bool) -> "zstandard.ZstdCompressionObj":
+    import zstandard
+
+    # Tasks that share a repo then cost almost nothing. Stock tar refuses a longer window.
+    distance = {"window_log": 27, "enable_ldm": True, "job_size": 32 << 20} if long_window else {}
+    parameters = zstandard.ZstdCompressionParameters(compression_level=_ZSTD_LEVEL, write_checksum=1, threads=threads, **distance)
+    return zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+
+
 def write_zip(members: Iterable[Member], file: IO[bytes]) -> None:
     import zipfile
 
     with zipfile.ZipFile(file, "w") as archive:
-        for member in members:
+        for member in (member for member in members if member is not FRAME_CUT):
             info = zipfile.ZipInfo(member.name + "/" * (member.kind == "d"))
             info.create_system = 3  # Unix: without it unzip ignores the mode.
             info.external_attr = (_ZIP_TYPES[member.kind] | _MODES[member.kind]) << 16
@@ -46,8 +90,11 @@ def write_zip(members: Iterable[Member], file: IO[bytes]) -> None:
                 entry.writelines(chunks_of(member.content))
 
 
-def _tar_pieces(members: Iterable[Member]) -> Iterator[bytes]:
+def _tar_pieces(members: Iterable[Member]) -> Iterator[bytes | None]:
     for member in members:
+        if member is FRAME_CUT:
+            yield None
+            continue
         name = member.name.encode() + b"/" * (member.kind == "d")
         if member.kind in "fx":
             yield _headers(member.kind, name, member.size, b"")

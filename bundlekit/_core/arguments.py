@@ -7,6 +7,7 @@ from pathlib import Path
 from bundlekit._core.errors import UsageError
 
 StrPath = str | os.PathLike[str]
+Paths = StrPath | Iterable[StrPath] | None
 
 
 def existing(path: StrPath, what: str = "file or folder") -> Path:
@@ -22,6 +23,10 @@ def existing_folder(path: StrPath) -> Path:
     if not folder.is_dir():
         raise UsageError(f"{folder}: this is not a folder. If it is an archive, run `bundlekit unpack` first.")
     return folder
+
+
+def existing_parts(paths: Paths) -> list[Path]:
+    return [existing(path, "withheld part") for path in one_or_many(paths)]
 
 
 def one_or_many(paths: StrPath | Iterable[StrPath] | None) -> list[StrPath]:

@@ -12,6 +12,7 @@ from typing import IO
 
 from bundlekit._core.errors import UsageError
 
+_MOST_OPEN = 64
 STAGING_NAME = re.compile(r"\.bundlekit-[0-9a-f]{16}\.tmp")
 
 
@@ -22,7 +23,9 @@ def _beside(target: Path) -> Path:
 class Staging:
     """Files that replace their targets together on `commit`. Leaving the block without it changes nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, durable: bool = True) -> None:
+        """Without `durable` the caller syncs the disk itself, once for many."""
+        self._durable = durable
         self._cleanup = ExitStack()
         self._staged: list[tuple[Path, Path, IO[bytes]]] = []
 
@@ -36,7 +39,10 @@ class Staging:
         with suppress(OSError):
             self._cleanup.close()
 
-    def create(self, target: Path, mode: int = 0o666) -> IO[bytes]:
+    def create(self, target: Path, mode: int = 0o666, *, new_folder: bool = False) -> IO[bytes]:
+        if new_folder and not os.path.lexists(target.parent):
+            target.parent.mkdir()
+            self._cleanup.callback(_remove_if_empty, target.parent)
         if not target.parent.is_dir():
             raise UsageError(f"{target.parent}: there is no such folder. Create it first.")
         if target.is_dir():
@@ -48,11 +54,23 @@ class Staging:
         self._staged.append((target, staged, file))
         return file
 
-    def commit(self) -> None:
-        for target, _, file in self._staged:
+    def set_aside(self, *files: IO[bytes]) -> None:
+        """These are written. Once there are many, they are closed, since a process may hold only so many open."""
+        if len(self._staged) > _MOST_OPEN:
+            for target, staged, file in self._staged[-len(files) :]:
+                self._settle(target, file)
+                _give_name(file, staged)
+
+    def _settle(self, target: Path, file: IO[bytes]) -> None:
+        if not file.closed:
             with _blaming(target):
                 file.flush()
-                os.fsync(file.fileno())
+                if self._durable:
+                    os.fsync(file.fileno())
+
+    def commit(self) -> None:
+        for target, _, file in self._staged:
+            self._settle(target, file)
         with _uninterrupted(), ExitStack() as undo:
             for target, staged, file in self._staged:
                 with _blaming(target):
@@ -97,6 +115,11 @@ def staged_folder(target: Path) -> Iterator[Path]:
             shutil.rmtree(staged, ignore_errors=True)
             for parent in new_parents:
                 parent.rmdir()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _open_unseen(staged: Path, mode: int) -> int:

@@ -9,6 +9,9 @@ Progress = Callable[[str, int, int | None], None]
 It may be called from a worker thread, but never from two at once.
 """
 
+COUNTING_TASKS = "Tasks"
+"""The one stage that counts the tasks of a pack, not bytes."""
+
 _STEP = 1 << 18
 
 

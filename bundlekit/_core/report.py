@@ -9,6 +9,7 @@ from bundlekit._core.codes import CODES
 from bundlekit._core.derived import Derived
 from bundlekit._core.findings import Code, Finding
 from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters
+from bundlekit._core.pack_summary import PackSummary, TaskVerdict
 
 Verdict = Literal["pass", "fail", "incomplete"]
 Status = Literal["pass", "fail", "skipped"]
@@ -78,6 +79,8 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     derived: Derived | None = None
     attested: dict[str, str] | None = None
     attestations: list[AttestationInfo] | None = None
+    pack: PackSummary | None = None
+    tasks: list[TaskVerdict] | None = None
     deliveries: list[Delivered] | None = None
     written: list[str] | None = None
     content_root: str | None = None

@@ -1,7 +1,7 @@
 """A bundle as it was read: the only thing that content checks and dedup look at."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import IO
 
@@ -13,8 +13,10 @@ from bundlekit._core.treehash import tree_hashes
 class Snapshot:
     """`entries` are in listing order. Each file and link has its `blake3`, and each link its `target`."""
 
-    def __init__(self, entries: Listing, store: Store) -> None:
+    def __init__(self, entries: Listing, store: Store, absent: Sequence[str] = ()) -> None:
         self.entries = entries
+        self.absent = absent
+        """The withheld folders that are not at hand."""
         self._store = store
         self._paths = list(entries)
 

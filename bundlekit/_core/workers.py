@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
+_THREAD_NAME = "bundlekit"
+
 
 def job_count(jobs: int | None) -> int:
     if jobs is None:
@@ -27,14 +29,17 @@ def job_count(jobs: int | None) -> int:
 
 
 def parallel_map(
-    work: Callable[[T], R], items: Iterable[T], jobs: int, *, processes: bool = False, ahead: int = 4
+    work: Callable[[T], R], items: Iterable[T], jobs: int, *, processes: bool = False, ahead: int = 4, fork_first: bool = False
 ) -> Iterator[R]:
-    """Like `map`, with `ahead` items a job in flight. Ask for `processes` when the work holds the GIL."""
+    """Like `map`, with `ahead` items a job in flight. Ask for `processes` when the work holds the GIL.
+
+    Ask to `fork_first` when `items` starts threads, after which forking would not be safe.
+    """
     items = iter(items)
-    first = deque(islice(items, 2 if jobs > 1 else 0))
+    first = deque(islice(items, 2 if jobs > 1 and not fork_first else 0))
     count = len(first)
     items = chain((first.popleft() for _ in range(count)), items)  # An item may be large, so none is held on to.
-    if count < 2:
+    if jobs == 1 or (count < 2 and not fork_first):
         yield from map(work, items)
         return
     from concurrent.futures import BrokenExecutor
@@ -42,6 +47,8 @@ def parallel_map(
     pool = _pool(jobs, processes)
     pending: deque[Future[R]] = deque()
     try:
+        if fork_first:
+            pool.submit(int).result()
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > ahead * jobs:
@@ -57,6 +64,9 @@ def parallel_map(
 def _pool(jobs: int, processes: bool) -> "Executor":
     import concurrent.futures
 
+    for thread in threading.enumerate() if processes else ():
+        if thread.name.startswith(_THREAD_NAME) and thread is not threading.current_thread():
+            thread.join(0.5)  # It is left from reading that was abandoned, and is about to end.
     # Spawning would rerun a script that has no __main__ guard, and forking is safe only with one thread.
     if processes and sys.platform == "linux" and threading.active_count() == 1:
         import multiprocessing
@@ -64,7 +74,7 @@ def _pool(jobs: int, processes: bool) -> "Executor":
         if not multiprocessing.current_process().daemon:
             context = multiprocessing.get_context("fork")
             return concurrent.futures.ProcessPoolExecutor(jobs, context, _serve_parent, (os.getpid(),))
-    return concurrent.futures.ThreadPoolExecutor(jobs)
+    return concurrent.futures.ThreadPoolExecutor(jobs, _THREAD_NAME)
 
 
 def _serve_parent(parent: int) -> None:
@@ -98,7 +108,7 @@ def read_ahead(items: Iterator[T], depth: int = 4) -> Generator[T, None, None]:
         except BaseException as error:
             ready.put(error)
 
-    producer = threading.Thread(target=produce, daemon=True)
+    producer = threading.Thread(target=produce, name=_THREAD_NAME, daemon=True)
     producer.start()
     try:
         while (message := ready.get()) is not None:

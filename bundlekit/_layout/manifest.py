@@ -1,5 +1,6 @@
 """manifest.json: the fields that every format has."""
 
+import json
 import re
 from typing import Annotated, Any, TypeVar
 
@@ -15,7 +16,8 @@ from bundlekit._core.strict_json import parse_strictly
 
 FILES_FORMAT = "files/1"
 TASK_FORMAT = "predev-task/1"
-FORMATS = (FILES_FORMAT, TASK_FORMAT)
+PACK_FORMAT = "predev-pack/1"
+FORMATS = (FILES_FORMAT, TASK_FORMAT, PACK_FORMAT)
 
 # `$` alone would let a final newline through.
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$(?!\n)", max_length=200)]
@@ -64,6 +66,18 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     exclude: list[str] = []
     withheld: list[str] = []
     supersedes: BundleId | None = None
+
+    def withheld_folders(self) -> list[str]:
+        return sorted({plain_folder(folder) for folder in self.withheld})
+
+
+def plain_folder(folder: str) -> str:
+    """As a listing spells it, from the way in which people type it."""
+    return folder.removeprefix("./").rstrip("/")
+
+
+def encode_manifest(fields: dict[str, Any]) -> bytes:
+    return (json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def parse_manifest(document: bytes | None, limits: Limits) -> Manifest:

@@ -1,36 +1,33 @@
 from bundlekit._bundle.load import load
-from bundlekit._checks.audit import audit, not_audited
-from bundlekit._core.arguments import StrPath, existing
+from bundlekit._bundle.received import IsPack
+from bundlekit._core.arguments import Paths, StrPath, existing, existing_parts
 from bundlekit._core.errors import explaining_os_errors
 from bundlekit._core.limits import Limits
-from bundlekit._core.listing import totals
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import Check, Report, conclude, judged
-from bundlekit._core.units import counted, size_text
+from bundlekit._core.report import Report
+from bundlekit._core.workers import job_count
+from bundlekit._ops.linting import lint_report
 
 
 @explaining_os_errors()
 def lint(
-    path: StrPath, *, strict: bool = False, limits: Limits | None = None, progress: Progress | None = None
+    path: StrPath,
+    *,
+    with_parts: Paths = None,
+    strict: bool = False,
+    jobs: int | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     """Run every content check of `verify` on a folder or archive, signed or not. `strict` makes warnings fail."""
-    limits = limits or Limits()
-    with load(existing(path), limits, progress) as loaded:
-        files, size = totals(loaded.snapshot.entries)
-        findings = list(loaded.findings)
-        checks = [
-            judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")
-        ]
-        if loaded.whole and loaded.manifest:
-            content = audit(loaded.snapshot, loaded.manifest, loaded.fields, limits)
-        elif loaded.whole and loaded.manifest_fault:
-            findings.append(loaded.manifest_fault)
-            checks.append(judged("manifest", [loaded.manifest_fault]))
-            content = not_audited("it needs a valid manifest")
-        else:
-            content = not_audited("it could not be read")
-    checks += [*content.checks, Check("signature", "skipped", "`bundlekit verify --trust` checks it")]
-    findings += content.findings
-    return conclude(
-        "lint", loaded.info, checks, findings, strict=strict, caveat=content.caveat, derived=content.derived
-    )
+    limits, parts = limits or Limits(), existing_parts(with_parts)
+    try:
+        with load(existing(path), limits, progress, parts=parts) as loaded:
+            return lint_report(loaded, limits, strict)
+    except IsPack as found:
+        volumes = [found.with_traceback(None)]
+    from bundlekit._bundle.pack_source import PackSource
+    from bundlekit._ops.packs.checking import lint_pack
+
+    with PackSource(volumes, limits, parts=parts, jobs=job_count(jobs), progress=progress, excluding=True) as pack:
+        return lint_pack(pack, strict)

@@ -1,34 +1,23 @@
-import errno
-import hashlib
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import IO, cast
 
+from bundlekit._bundle.cargo import Cargo
 from bundlekit._bundle.from_folder import unwrapped
-from bundlekit._bundle.received import Request
-from bundlekit._container.decompress import plain_chunks
-from bundlekit._container.folder import metered, with_contents
-from bundlekit._container.member import Member, MemberKind, digest
-from bundlekit._container.writer import write_tar_zst, write_zip
+from bundlekit._bundle.received import IsPack, Request, manifest_if_any
 from bundlekit._core.arguments import StrPath, existing_folder
 from bundlekit._core.atomic import Staging
-from bundlekit._core.codes.envelope import SIGNATURE_UNCHECKED, TREE_FILE_MODIFIED, TREE_LITTER
 from bundlekit._core.errors import Refusal, UsageError, explaining_os_errors
-from bundlekit._core.findings import encodable
+from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.limits import Limits
-from bundlekit._core.listing import Entry, totals
-from bundlekit._core.names import ENVELOPE, MANIFEST, character_fault
+from bundlekit._core.names import STATEMENT
 from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.report import Check, Report, revised
+from bundlekit._core.report import Check, Report, conclude, revised
 from bundlekit._core.workers import job_count
-from bundlekit._ops.keyfiles import Passphrase, read_trust
-from bundlekit._ops.sign import Prepared, prepare_signing
-from bundlekit._ops.verified import verified
-
-_SUFFIXES = (".tar.zst", ".tzst", ".zip")
+from bundlekit._ops.archiving import Archives
+from bundlekit._ops.keyfiles import Passphrase
+from bundlekit._ops.preparing import Signing, prepare_signed, prepare_signing, signing_with
+from bundlekit._provenance.statement import parse_statement
 
 
 @explaining_os_errors()
@@ -39,6 +28,7 @@ def pack(
     key: StrPath | None = None,
     passphrase: Passphrase = None,
     lint: bool = True,
+    volume_size: int | None = None,
     jobs: int | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
@@ -46,119 +36,78 @@ def pack(
     """Write `folder` as the archive `output`, a .tar.zst or .zip, with `output.sha256` beside it.
 
     With a `key` it is signed first; without one it must be signed and unchanged. On an error nothing is written.
+    Withheld parts go into a second archive: x.tar.zst comes with x.withheld.tar.zst. `volume_size`, in bytes, cuts
+    a pack into x.vol-001.tar.zst and so on.
     """
-    root, archive = existing_folder(folder), Path(output)
-    if key is None:
-        root = unwrapped(root)
-    if not archive.name.lower().endswith(_SUFFIXES):
-        raise UsageError(f"{archive}: the archive's name must end in .tar.zst or .zip.")
-    if character_fault(archive.name):
-        raise UsageError(f"{archive}: a .sha256 file cannot hold this name. Use plain UTF-8, with no backslash.")
-    if archive.parent.resolve().is_relative_to(root.resolve()):
-        raise UsageError(f"{archive}: the archive would lie inside the bundle. Write it somewhere else.")
+    root = existing_folder(folder) if key is not None else unwrapped(existing_folder(folder))
+    if volume_size is not None and volume_size < 1:
+        raise UsageError("The volume size must be above 0, such as 2GB.")
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True)
-    sidecar = Path(f"{archive}.sha256")
     with Staging() as staging:
-        sidecar_file, file = staging.create(sidecar), staging.create(archive)
-        if key is None:
-            prepared = _prepare_signed(root, lint, replace(request, hash_later=True))
-        else:
-            prepared = prepare_signing("pack", root, key, passphrase, lint, request)
-        if not prepared.report:
-            return _failure(prepared.report, root, key, request)
+        archives = Archives(Path(output), root, staging, request.jobs)
+        signing = None if key is None else signing_with(key, passphrase, lint)
         try:
-            sidecar_file.write(f"{_write(prepared, root, file, archive, request)}  {archive.name}\n".encode())
-        except Refusal as refusal:
-            checks = [*prepared.report.checks, Check("archive", "fail", "it was not written")]
-            return _failure(revised(prepared.report, checks, [refusal.finding]), root, key, request)
-        for target, document in prepared.to_write.items():
-            staging.create(target).write(document)
-        staging.commit()
-    prepared.report.written = [encodable(str(path)) for path in (archive, sidecar, *prepared.to_write)]
-    return prepared.report
-
-
-def _prepare_signed(root: Path, lint: bool, request: Request) -> Prepared:
-    unaudited = None if lint else "--no-lint was given"
-    with verified("pack", root, read_trust(None), replace(request, store_plain=False), unaudited=unaudited) as result:
-        # Whose signature it is, is the buyer's question; and litter is left out, as at signing.
-        findings = [
-            TREE_LITTER.at(finding.path, "Operating-system litter, left out.", severity="note")
-            if finding.code == TREE_LITTER.code
-            else finding
-            for finding in result.report.findings
-            if finding.code != SIGNATURE_UNCHECKED.code
-        ]
-        checks = [
-            Check("signature", "skipped", "packed as it is: `bundlekit verify --trust` checks it")
-            if (check.name, check.status) == ("signature", "skipped")
-            else check
-            for check in result.report.checks
-        ]
-        report = revised(result.report, checks, findings)
-        if not result.contents:
-            return Prepared(report)
-        envelope = {name: result.contents.documents[name] for name in ENVELOPE}
-        return Prepared(report, result.contents.listing, envelope, arrived_as=result.contents.arrived_as)
-
-
-def _failure(report: Report, root: Path, key: StrPath | None, request: Request) -> Report:
-    """Without a key, files are hashed only as they are written, so a failure takes another look to name them all."""
-    if key is None and any(finding.code.startswith("tree.file-") for finding in report.findings):
-        thorough = _prepare_signed(root, False, request).report
-        return report if thorough else thorough
+            report, cargo = _pack_bundle(root, archives, signing, lint, volume_size, request)
+        except IsPack as found:
+            report, cargo = _pack_pack(found, archives, signing, lint, volume_size, request)
+        if cargo and report.verdict != "fail":
+            paths = [*archives.written, *cargo.stage(staging)]
+            staging.commit()
+            cargo.drop_obsolete()
+            report.written = [encodable(str(path)) for path in paths]
     return report
 
 
-def _write(prepared: Prepared, root: Path, file: IO[bytes], archive: Path, request: Request) -> str:
-    members = _members(prepared, root, request.jobs, Meter(request.progress, "Packing", totals(prepared.listing)[1]))
-    if archive.suffix.lower() == ".zip":
-        write_zip(members, file)
+def _pack_bundle(
+    root: Path, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
+) -> tuple[Report, Cargo | None]:
+    if signing:
+        prepared = prepare_signing("pack", root, signing, request)
     else:
-        write_tar_zst(members, file, request.jobs)
-    file.seek(0)
-    return digest("f", archive.name, plain_chunks(file), False, None).sha256
+        prepared = prepare_signed(root, lint, replace(request, hash_later=True))
+    report, cargo = prepared.report, prepared.cargo
+    if cargo and report.bundle:
+        if volume_size:
+            raise UsageError(f"{root} is one bundle, and only a pack can be cut into volumes. Leave out --volume-size.")
+        meter, top = Meter(request.progress, "Packing", cargo.size()), report.bundle.name
+        try:
+            archives.write(cargo.members(top, meter, request.jobs))
+            if cargo.withheld:
+                archives.write(cargo.members(top, meter, request.jobs, withheld=True), ".withheld")
+        except Refusal as refusal:
+            report = _unwritten(report, refusal.finding)
+    if not signing and any(finding.code.startswith("tree.file-") for finding in report.findings):
+        # Files were hashed only as they were written, so it takes another look to name all that differ.
+        thorough = prepare_signed(root, False, request).report
+        report = thorough if thorough.verdict == "fail" else report
+    return report, cargo
 
 
-def _members(prepared: Prepared, root: Path, jobs: int, meter: Meter) -> Iterator[Member]:
-    top = prepared.report.bundle.name if prepared.report.bundle else root.name
-    for name, document in prepared.envelope.items():
-        yield Member("f", f"{top}/{name}", len(document), document)
-    entries = sorted(prepared.listing.values(), key=lambda entry: entry.path != MANIFEST)
-    on_disk = (
-        Member(cast(MemberKind, each.kind), prepared.arrived_as.get(each.path, each.path), each.size)
-        for each in entries
-    )
-    with _noticing_removal(root):
-        for entry, member in zip(entries, with_contents(root, on_disk, jobs), strict=True):
-            if not isinstance(member.content, bytes):
-                member.content = _unchanged(member.content, entry, root)
-            elif entry.kind != "d" and member.sha256 != entry.sha256:
-                raise _changed(entry.path)
-            yield Member(member.kind, f"{top}/{entry.path}", entry.size, metered(member.content, meter))
+def _pack_pack(
+    found: IsPack, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
+) -> tuple[Report, Cargo | None]:
+    from bundlekit._ops.packs.loading import PackCargo
+    from bundlekit._ops.packs.volumes import cut, write_pack
+
+    if volume_size and found.signed and not found.signed.statement.predicate.volumes:
+        raise UsageError("Which tasks each volume holds is signed, so --volume-size needs --key.")
+    manifest = manifest_if_any(found.documents, request.limits)
+    top = manifest.id if manifest else ""
+    cutting = partial(cut, size=volume_size, top=top, is_zip=archives.is_zip, progress=request.progress) if volume_size else None
+    with PackCargo(found, request) as pack:
+        report = None
+        try:
+            report = pack.prepare("pack", signing, lint, cutting)
+            if report.verdict == "fail" or pack.own is None:
+                return report, None
+            signed_volumes = parse_statement(pack.own.documents[STATEMENT], request.limits).predicate.volumes
+            volumes = signed_volumes if volume_size else None
+            report.findings += write_pack(pack, top, archives, volumes, volume_size, request.progress)
+        except Refusal as refusal:
+            return _unwritten(report or conclude("pack", None), refusal.finding), None
+        pack.write_envelopes(request.progress)
+        return report, pack.own
 
 
-def _unchanged(chunks: Iterator[bytes], entry: Entry, root: Path) -> Iterator[bytes]:
-    sha256 = hashlib.sha256()
-    with _noticing_removal(root):
-        for chunk in chunks:
-            sha256.update(chunk)
-            yield chunk
-    if sha256.hexdigest() != entry.sha256:
-        raise _changed(entry.path)
-
-
-@contextmanager
-def _noticing_removal(root: Path) -> Iterator[None]:
-    """A file that has gone, or become something else, has changed too."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINVAL):
-            raise
-        raise _changed(os.path.relpath(error.filename, root) if isinstance(error.filename, str) else "") from None
-
-
-def _changed(path: str) -> Refusal:
-    hint = "Stop whatever is writing to the folder, and pack again."
-    return Refusal(TREE_FILE_MODIFIED.at(path, "It changed while it was being packed.", hint))
+def _unwritten(report: Report, finding: Finding) -> Report:
+    return revised(report, [*report.checks, Check("archive", "fail", "it was not written")], [*report.findings, finding])

@@ -1,18 +1,73 @@
 import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from bundlekit._bundle.received import Request
+from bundlekit._bundle.received import IsPack, Request
 from bundlekit._container.extract import write_tree
-from bundlekit._core.arguments import StrPath, existing
+from bundlekit._core.arguments import Paths, StrPath, existing, existing_parts
 from bundlekit._core.atomic import staged_folder
+from bundlekit._core.codes import CODES
+from bundlekit._core.codes.envelope import TREE_WITHHELD
+from bundlekit._core.codes.packs import PACK_VOLUME_MISSING
 from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
-from bundlekit._core.names import ENVELOPE
+from bundlekit._core.names import TASKS, is_envelope, path_fault
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import Report
+from bundlekit._core.report import Report, revised
+from bundlekit._core.workers import job_count
+from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT
+from bundlekit._layout.view import agent_view, is_beyond_view
 from bundlekit._ops.keyfiles import TrustFiles, read_trust
-from bundlekit._ops.verified import INTEGRITY_ONLY, verified
+from bundlekit._ops.verified import INTEGRITY_ONLY, Verified, verified
+
+View = Literal["all", "agent"]
+
+# What is at hand is still the signed bytes, so it is written.
+_HARMLESS_GAPS = (TREE_WITHHELD.code, PACK_VOLUME_MISSING.code)
+
+
+class _NothingToKeep(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """Writes what has verified into the staging folder: a pack's tasks by name, unless only one was asked for."""
+
+    root: Path
+    view: View
+    only: str | None
+    strict: bool
+    progress: Progress | None = None
+
+    def __call__(self, name: str | None, result: Verified) -> None:
+        if not (result.contents and result.snapshot and result.report.signers) or name != (self.only or name) or (name and path_fault(name)):
+            return
+        contents, root = result.contents, self.root / TASKS / name if name and not self.only else self.root
+        if self.view == "agent" and contents.manifest.format == PACK_FORMAT:
+            return
+        if self.view == "agent" and contents.manifest.format != TASK_FORMAT:
+            raise UsageError(f"Only a {TASK_FORMAT} has an agent's view, and {contents.manifest.id} is none.")
+        if name:
+            # A pack may be read twice.
+            shutil.rmtree(root, ignore_errors=True)
+            root.mkdir(parents=True)
+        elif (root / "manifest.json").exists():
+            return
+        if self.view == "agent":
+            write_tree(result.snapshot, root, self.progress, agent_view(result.snapshot))
+            report = result.report
+            needed = [each for each in report.findings if not (each.code == TREE_WITHHELD.code and is_beyond_view(each.path))]
+            result.report = revised(report, report.checks, needed, strict=self.strict)
+            return
+        write_tree(result.snapshot, root, self.progress)
+        for path in filter(is_envelope, contents.documents):
+            (root / path).parent.mkdir(exist_ok=True)
+            (root / path).write_bytes(contents.documents[path])
 
 
 @explaining_os_errors()
@@ -21,33 +76,62 @@ def unpack(
     dest: StrPath,
     *,
     trust: TrustFiles = None,
+    with_parts: Paths = None,
+    view: View = "all",
+    task: str | None = None,
     integrity_only: bool = False,
     strict: bool = False,
+    jobs: int | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Verify a bundle as `verify` does and, on a pass, write it so that `dest` is its root.
+    """Verify a bundle as `verify` does and, if it holds, write it so that `dest` is its root.
 
     `dest` must be absent or empty. It gets the signed names, modes and bytes and nothing else: whole, or not at all.
+    `task` takes that one task out of a pack. The `agent` view is only what the solver may see, with no envelope.
+    A withheld part or a volume that is not at hand makes the verdict `incomplete`, and the rest is written.
     """
+    if view not in ("all", "agent"):
+        raise UsageError(f"There is no view {view!r}. Choose all or agent.")
     source, target = existing(path), Path(os.path.realpath(dest))
+    scratch = _check_destination(source, target, os.fspath(dest))
+    request = Request(limits=limits or Limits(), progress=progress, parts=existing_parts(with_parts))
+    unaudited, keys = INTEGRITY_ONLY if integrity_only else None, read_trust(trust)
+    with suppress(_NothingToKeep), staged_folder(target) as staged:
+        try:
+            with verified("unpack", source, keys, request, unaudited=unaudited, strict=strict, scratch=scratch) as result:
+                if task is not None and result.contents and result.contents.manifest.id != task:
+                    raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
+                _Writer(staged, view, None, strict, progress)(None, result)
+                report = result.report
+        except IsPack as found:
+            from bundlekit._bundle.pack_source import PackSource
+            from bundlekit._ops.packs.checking import PackCheck, verify_pack
+
+            check = PackCheck("unpack", keys, request, unaudited, strict, _Writer(staged, view, task, strict))
+            parts, workers = existing_parts(with_parts), job_count(jobs)
+            with PackSource([found], request.limits, parts=parts, jobs=workers, progress=progress, scratch=scratch) as pack:
+                report = verify_pack(pack, check, task)
+        if not (_may_keep(report) and any(staged.iterdir())):
+            raise _NothingToKeep
+        report.written = [encodable(os.fspath(dest))]
+    return report
+
+
+def _may_keep(report: Report) -> bool:
+    gaps = {finding.code for finding in report.findings if CODES[finding.code].incomplete}
+    return report.verdict != "fail" and bool(report.signers) and gaps.issubset(_HARMLESS_GAPS)
+
+
+def _check_destination(source: Path, target: Path, shown: str) -> Path:
+    """Returns the nearest folder above it that exists."""
     if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
-        raise UsageError(f"{os.fspath(dest)} already exists and is not an empty folder. Choose a new name.")
+        raise UsageError(f"{shown} already exists and is not an empty folder. Choose a new name.")
     if target == Path.cwd() or os.path.ismount(target):
         raise UsageError(f"{target}: the current folder or a mount point cannot be replaced. Name a new folder in it.")
     if target.is_relative_to(source.resolve()):
-        raise UsageError(f"{os.fspath(dest)} is inside the bundle. Choose a place outside it.")
+        raise UsageError(f"{shown} is inside the bundle. Choose a place outside it.")
     scratch = next(parent for parent in target.parents if parent.exists())
     if not scratch.is_dir():
         raise UsageError(f"{scratch} is not a folder, so nothing can be unpacked below it. Choose another place.")
-    request = Request(limits=limits or Limits(), progress=progress)
-    unaudited = INTEGRITY_ONLY if integrity_only else None
-    keys = read_trust(trust)
-    with verified("unpack", source, keys, request, unaudited=unaudited, strict=strict, scratch=scratch) as result:
-        if result.report and result.contents and result.snapshot:
-            with staged_folder(target) as staged:
-                for name in ENVELOPE:
-                    (staged / name).write_bytes(result.contents.documents[name])
-                write_tree(result.snapshot, staged, progress)
-            result.report.written = [encodable(os.fspath(dest))]
-        return result.report
+    return scratch

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bundlekit._bundle.delivery import Contents, check_delivery
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.received import Request
+from bundlekit._bundle.received import Request, Source
 from bundlekit._checks.audit import audit, not_audited
 from bundlekit._core.report import Report, conclude
 from bundlekit._core.snapshot import Snapshot
@@ -17,7 +17,7 @@ from bundlekit._provenance.envelope import Trust
 INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Verified:
     report: Report
     contents: Contents | None = None
@@ -27,13 +27,13 @@ class Verified:
     def as_loaded(self) -> Loaded | None:
         if not (self.report.bundle and self.contents and self.snapshot):
             return None
-        return Loaded(self.report.bundle, self.snapshot, True, [], self.contents.manifest, None, self.contents.fields)
+        return Loaded(self.report.bundle, self.snapshot, True, [], self.contents.manifest, None, self.contents.fields, self.contents.signed.listing)
 
 
 @contextmanager
 def verified(
     command: str,
-    path: Path,
+    path: Source,
     trust: Trust,
     request: Request,
     *,
@@ -46,7 +46,7 @@ def verified(
         keeping = request.store_plain or not unaudited
         delivery = check_delivery(path, trust, replace(request, store=store if keeping else None))
         contents = delivery.contents
-        snapshot = Snapshot(contents.listing, store) if contents else None
+        snapshot = Snapshot(contents.listing, store, contents.absent) if contents else None
         if contents and snapshot:
             content = (
                 not_audited(unaudited)
@@ -78,7 +78,7 @@ def _attested(contents: Contents) -> dict[str, str]:
     claims = {
         "producer": manifest.producer,
         "version": manifest.version,
-        "signed_at": contents.signed_at,
+        "signed_at": contents.signed.statement.predicate.signed_at,
         "source": ", ".join(filter(None, (source.name, source.commit, source.visibility))),
         "license": source.license,
         "rights": ", ".join(terms),

@@ -2,11 +2,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from bundlekit._bundle.received import Request
-from bundlekit._core.arguments import StrPath, existing, one_or_many
+from bundlekit._bundle.received import IsPack, Request
+from bundlekit._core.arguments import Paths, StrPath, existing, existing_parts, one_or_many
 from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
+from bundlekit._core.names import STATEMENT
 from bundlekit._core.progress import Progress
 from bundlekit._core.report import BundleInfo, Report, combined, revised
 from bundlekit._core.workers import job_count
@@ -22,6 +23,7 @@ def verify(
     path: StrPath | Iterable[StrPath],
     *,
     trust: TrustFiles = None,
+    with_parts: Paths = None,
     attestation: StrPath | Iterable[StrPath] | None = None,
     fingerprint: StrPath | None = None,
     integrity_only: bool = False,
@@ -39,24 +41,39 @@ def verify(
     `incomplete`. `integrity_only` leaves out the content checks, and `strict` makes warnings fail. Each
     `attestation` must be by a trusted key and about these bytes, and the `fingerprint` file must have been made
     from them. `attest` names a file for the report, signed with `key`: a receipt.
+    `with_parts` are withheld parts. The volumes of a pack are given together, as several paths.
     Given several bundles, the report has the worst verdict, and each one's own in `deliveries`.
     """
     limits, paths, keys = limits or Limits(), [existing(each) for each in one_or_many(path)], read_trust(trust)
     if not paths:
         raise UsageError("There is nothing to verify. Give at least one bundle.")
+    parts = existing_parts(with_parts)
     opened = read_attestations([existing(each, "attestation") for each in one_or_many(attestation)], keys, limits)
     confirmation = None if fingerprint is None else Confirmation(existing(fingerprint, "fingerprint file"), limits)
     signer = attester(attest, key, passphrase, [*paths, *one_or_many(trust), *one_or_many(attestation)])
-    request = Request(limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation))
+    request = Request(limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation), parts=parts)
     unaudited = INTEGRITY_ONLY if integrity_only else None
 
-    reports = {}
+    reports: dict[str, Report] = {}
+    packs: dict[bytes, list[IsPack]] = {}
     for each in paths:
-        with verified("verify", each, keys, request, unaudited=unaudited, strict=strict) as result:
-            reports[encodable(str(each))] = result.report
-            if confirmation and (loaded := result.as_loaded()):
-                confirmation.hold_against(loaded, progress)
-    report = result.report if len(reports) == 1 else combined(reports)
+        try:
+            with verified("verify", each, keys, request, unaudited=unaudited, strict=strict) as result:
+                reports[encodable(str(each))] = result.report
+                if confirmation and (loaded := result.as_loaded()):
+                    confirmation.hold_against(loaded, progress)
+        except IsPack as found:
+            volumes = packs.setdefault(found.documents[STATEMENT], [])
+            volumes.append(found.like(volumes[0] if volumes else found))
+    if parts and len(reports) + len(packs) > 1:
+        raise UsageError("--with goes with one bundle, or with the volumes of one pack. Verify each by itself.")
+    for volumes in packs.values():
+        from bundlekit._bundle.pack_source import PackSource
+        from bundlekit._ops.packs.checking import PackCheck, verify_pack
+
+        with PackSource(volumes, limits, parts=parts, jobs=request.jobs, progress=progress) as pack:
+            reports[encodable(str(volumes[0].path))] = verify_pack(pack, PackCheck("verify", keys, request, unaudited, strict))
+    report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
     bundles: list[BundleInfo | None] = [each.bundle for each in reports.values()]
     if confirmation:
         check, findings = confirmation.outcome()

@@ -18,7 +18,7 @@ from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding, has_error
 from bundlekit._core.limits import Limits
 from bundlekit._core.listing import Listing, content_root, parse_listing
-from bundlekit._core.names import LISTING, SIGNATURE, STATEMENT
+from bundlekit._core.names import LISTING, SIGNATURE, STATEMENT, WITHHELD_FOLDER
 from bundlekit._core.report import Signer
 from bundlekit._provenance.dsse import Dsse, parse_dsse
 from bundlekit._provenance.statement import Statement, parse_statement
@@ -103,6 +103,9 @@ def judge_signers(dsse: Dsse, trust: Trust, path: str) -> tuple[list[Signer], li
 
 def _absences(documents: Mapping[str, bytes]) -> list[Finding]:
     if not {LISTING, STATEMENT, SIGNATURE} & documents.keys():
+        if any(name.startswith(WITHHELD_FOLDER) for name in documents):
+            hint = "Give the bundle itself as PATH, and this with --with."
+            return [codes.PROVENANCE_MISSING.at("", "It is the withheld part of a bundle, not a bundle.", hint)]
         return [
             codes.PROVENANCE_MISSING.at("", f"It is not signed: there is no {LISTING}, {STATEMENT} or {SIGNATURE}.")
         ]

@@ -62,6 +62,10 @@ class PrivateKey:
         self._key = key
         self.public = PublicKey(key.public_key())
 
+    def __reduce__(self) -> tuple[object, tuple[bytes, None]]:
+        """For this process's own workers."""
+        return load_private_key, (self.openssh(None), None)
+
     def sign(self, message: bytes) -> bytes:
         if isinstance(self._key, ed25519.Ed25519PrivateKey):
             return self._key.sign(message)

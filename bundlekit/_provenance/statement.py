@@ -56,6 +56,7 @@ class Predicate(_Closed, frozen=True, kw_only=True):
     files: Count
     bytes: Count
     repo_tree_hash: str | None = None
+    volumes: list[list[str]] | None = None
 
     def __post_init__(self) -> None:
         try:

@@ -10,6 +10,7 @@ from bundlekit._core.findings import Code, Finding, has_error
 from bundlekit._core.report import AttestationInfo, Check, Report
 from bundlekit._core.units import counted
 from bundlekit._render.derived import derived_rows
+from bundlekit._render.pack import pack_rows
 from bundlekit._render.text import printable
 
 COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "error": "red", "warning": "yellow", "note": "cyan"}
@@ -43,6 +44,8 @@ def wrapped(text: str, indent: str, width: int) -> list[str]:
 
 def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
     yield _heading(report)
+    if report.pack:
+        yield [style("Tasks", bold=True), *_table(list(pack_rows(report.pack, report.tasks or [])))]
     done = [check for check in report.checks if check.status != "skipped"]
     yield _checks("Checked", done)
     if rows := list(derived_rows(report.derived or Derived())):
@@ -87,8 +90,9 @@ def _heading(report: Report) -> Iterator[str]:
 def _checks(title: str, checks: list[Check]) -> Iterator[str]:
     if checks:
         yield style(title, bold=True)
+    column = max((len(check.name) for check in checks), default=0)
     for check in checks:
-        yield f"  {_MARKS[check.status]} {printable(check.name):<11} {printable(check.detail)}".rstrip()
+        yield f"  {_MARKS[check.status]} {printable(check.name):<{max(column, 11)}} {printable(check.detail)}".rstrip()
 
 
 def _attested(claims: dict[str, str]) -> Iterator[str]:

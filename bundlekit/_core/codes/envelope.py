@@ -137,7 +137,7 @@ TREE_WITHHELD = Code(
     "tree.withheld",
     "note",
     "The vendor signed this part but holds it back, so it was not checked.",
-    "Ask the vendor for the withheld part.",
+    "Ask the vendor for the withheld archive, and give it with --with.",
     incomplete=True,
 )
 

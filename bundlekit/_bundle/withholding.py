@@ -1,0 +1,124 @@
+"""Taking withheld parts out of a listing when signing, and putting them back on receipt."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from bundlekit._bundle.received import Received
+from bundlekit._core.causes import text_change
+from bundlekit._core.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, TREE_FILE_MODIFIED
+from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._core.errors import Refusal
+from bundlekit._core.findings import Finding
+from bundlekit._core.limits import Limits
+from bundlekit._core.listing import Entry, Listing, in_listing_order, parse_listing
+from bundlekit._core.names import LISTING, MANIFEST, is_envelope, path_fault
+from bundlekit._core.parts import SALT_SIZE, encode_part, parse_part, part_holding, part_listing_path, salt_of
+
+
+@dataclass
+class Split:
+    """A tree as it is signed. `absent` parts were signed before and are not at hand; the others have a `document`."""
+
+    public: Listing
+    documents: dict[str, bytes] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def salts_for(folders: list[str], documents: Mapping[str, bytes]) -> dict[str, bytes]:
+    """A part keeps its salt, so that signing an unchanged bundle again gives the same id."""
+    return {each: salt_of(documents.get(part_listing_path(each), b"")) or os.urandom(SALT_SIZE) for each in folders}
+
+
+def split(listing: Listing, salts: Mapping[str, bytes], documents: Mapping[str, bytes], limits: Limits) -> Split:
+    if not salts:
+        return Split(listing)
+    groups: dict[str | None, Listing] = {folder: {} for folder in (None, *salts)}
+    for path, entry in listing.items():
+        groups[part_holding(path, salts)][path] = entry
+    result, marks = Split({}), []
+    for folder, salt in salts.items():
+        entries = groups[folder]
+        if fault := _unfit(folder, entries, salts):
+            result.findings.append(fault)
+        elif entries and folder not in entries:
+            document = result.documents[part_listing_path(folder)] = encode_part(salt, entries)
+            marks.append(Entry("w", 0, hashlib.sha256(document).hexdigest(), folder))
+        elif part_listing_path(folder) not in documents and (earlier := _signed_before(folder, documents, limits)):
+            result.absent.append(folder)
+            marks.append(earlier)
+        else:
+            hint = "Check its spelling, or take it out of `withheld` in the manifest."
+            result.findings.append(LAYOUT_MISSING.at(folder, "It is to be withheld, but there is nothing in it.", hint))
+    result.public = in_listing_order([*groups[None].values(), *marks])
+    return result
+
+
+def merge(received: Received, part: Received) -> None:
+    """Add what was given with --with, as if both had been extracted into one folder."""
+    received.findings += part.findings
+    entries = {path: entry for path, entry in received.entries.items() if entry.kind != "d"}
+    for path, entry in part.entries.items():
+        first = entries.setdefault(path, entry) if entry.kind != "d" else entry
+        if (first.sha256, first.target) != (entry.sha256, entry.target) and not (first.litter and entry.litter):
+            message = f"The bundle and the part {part.name} both hold it, with different bytes."
+            received.findings.append(ARCHIVE_DUPLICATE_ENTRY.at(path, message))
+    received.documents = part.documents | received.documents
+    reread_own, in_part = received.reread, part.entries.keys() - received.entries.keys()
+    received.reread = lambda paths: iter(
+        [*reread_own(path for path in paths if path not in in_part), *part.reread(in_part.intersection(paths))]
+    )
+    whole = received.whole and part.whole
+    received.complete(list(entries.values()), received.folders | part.folders)
+    received.whole = whole
+
+
+def expanded(listing: Listing, received: Received, limits: Limits) -> tuple[Listing, list[Finding]]:
+    """The signed listing with each part that arrived in place of its mark. A wrong part is dropped from `received`."""
+    marks = [entry for entry in listing.values() if entry.kind == "w"]
+    if not marks:
+        return listing, []
+    entries, findings = dict(listing), []
+    for mark in marks:
+        path = part_listing_path(mark.path)
+        if (document := received.documents.get(path)) is None:
+            continue
+        del entries[mark.path]
+        try:
+            entries |= _listing_of(mark, document, limits)
+            entries[path] = Entry("f", len(document), mark.sha256, path)
+        except Refusal as refusal:
+            findings.append(refusal.finding)
+            for name in [name for name in received.entries if part_holding(name, (mark.path, path))]:
+                del received.entries[name]
+    return in_listing_order(entries.values()), findings
+
+
+def _listing_of(mark: Entry, document: bytes, limits: Limits) -> Listing:
+    if hashlib.sha256(document).hexdigest() != mark.sha256:
+        cause = text_change(document, mark.sha256) or "It was changed, or belongs to another bundle or version."
+        message = f"The part's listing, {part_listing_path(mark.path)}, is not the signed one. {cause}"
+        raise Refusal(TREE_FILE_MODIFIED.at(mark.path, message, "Ask the vendor for the part that goes with this id."))
+    return parse_part(document, mark.path, limits)
+
+
+def _unfit(folder: str, entries: Listing, folders: Mapping[str, bytes]) -> Finding | None:
+    reasons: Iterator[tuple[object, str]] = iter(
+        [
+            (path_fault(folder) or is_envelope(folder), "is no plain path inside the bundle, such as env/tests"),
+            (folder in entries and entries[folder].kind != "d", "is not a folder, and only folders can be withheld"),
+            (part_holding(folder, set(folders) - {folder}), "lies inside another withheld folder"),
+        ]
+    )
+    reason = next((reason for applies, reason in reasons if applies), None)
+    return LAYOUT_INVALID.at(MANIFEST, f"`withheld` names {folder!r}, which {reason}.") if reason else None
+
+
+def _signed_before(folder: str, documents: Mapping[str, bytes], limits: Limits) -> Entry | None:
+    try:
+        earlier = parse_listing(documents.get(LISTING, b""), limits).get(folder)
+    except Refusal:
+        return None
+    return earlier if earlier and earlier.kind == "w" else None

@@ -1,0 +1,43 @@
+"""The sections that a report on a pack adds."""
+
+from typing import Literal
+
+import msgspec
+
+
+class TaskVerdict(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """`errors` and `warnings` are finding codes. `mean_reward` is that of the calibration runs, or else of all trials."""
+
+    name: str
+    verdict: Literal["pass", "fail", "incomplete"]
+    id: str | None = None
+    caveat: str = ""
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    mean_reward: float | None = None
+    split: str | None = None
+
+
+class Difficulty(msgspec.Struct, frozen=True):
+    """The spread of the accepted tasks' mean rewards. `tenths` counts those from 0 to 0.1, 0.1 to 0.2, and so on."""
+
+    tasks: int
+    min: float
+    quartiles: tuple[float, float, float]
+    max: float
+    tenths: list[int]
+
+
+class PackSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """The vendor had `candidates`, `excluded` some and `listed` the rest. Of those, the `accepted` passed."""
+
+    candidates: int
+    excluded: int
+    exclusion_reasons: dict[str, int]
+    listed: int
+    accepted: int
+    rejected: int
+    rejection_reasons: dict[str, int]
+    incomplete: int
+    splits: dict[str, int]
+    difficulty: Difficulty | None

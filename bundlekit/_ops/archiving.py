@@ -1,0 +1,47 @@
+"""Writing archives and their .sha256 files, all of which appear together or not at all."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from bundlekit._container.decompress import plain_chunks
+from bundlekit._container.member import Member, digest
+from bundlekit._container.writer import write_tar_zst, write_zip
+from bundlekit._core.atomic import Staging
+from bundlekit._core.errors import UsageError
+from bundlekit._core.names import character_fault
+
+_SUFFIXES = (".tar.zst", ".tzst", ".zip")
+
+
+class Archives:
+    def __init__(self, output: Path, root: Path, staging: Staging, jobs: int) -> None:
+        """Refuses an `output` that could not be written, before any long work."""
+        suffix = next((suffix for suffix in _SUFFIXES if output.name.lower().endswith(suffix)), None)
+        if suffix is None:
+            raise UsageError(f"{output}: the archive's name must end in .tar.zst or .zip.")
+        if character_fault(output.name):
+            raise UsageError(f"{output}: a .sha256 file cannot hold this name. Use plain UTF-8, with no backslash.")
+        if output.parent.resolve().is_relative_to(root.resolve()):
+            raise UsageError(f"{output}: the archive would lie inside the bundle. Write it somewhere else.")
+        with Staging() as trial:
+            trial.create(output)
+        self._output, self._suffix_size, self._staging, self._jobs = output, len(suffix), staging, jobs
+        self.is_zip = suffix == ".zip"
+        self.written: list[Path] = []
+
+    def write(self, members: Iterable[Member], infix: str = "", *, long_window: bool = False) -> int:
+        """Stage one archive, with `infix` before the suffix of its name, and return its size."""
+        name = self._output.name
+        archive = self._output.with_name(name[: -self._suffix_size] + infix + name[-self._suffix_size :])
+        sidecar = Path(f"{archive}.sha256")
+        sidecar_file, file = self._staging.create(sidecar), self._staging.create(archive)
+        if self.is_zip:
+            write_zip(members, file)
+        else:
+            write_tar_zst(members, file, self._jobs, long_window=long_window)
+        file.seek(0)
+        entry = digest("f", archive.name, plain_chunks(file), False, None)
+        sidecar_file.write(f"{entry.sha256}  {archive.name}\n".encode())
+        self._staging.set_aside(sidecar_file, file)
+        self.written += [archive, sidecar]
+        return entry.size

@@ -1,0 +1,1 @@
+"""What the operations do when they are given a pack."""

@@ -1,0 +1,123 @@
+"""Are the tasks that arrived those that the pack lists, and do they fit its manifest?"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from bundlekit._checks.kinship import kinship_findings
+from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
+from bundlekit._core.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
+from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._core.errors import Refusal
+from bundlekit._core.findings import Finding
+from bundlekit._core.names import MANIFEST, TASKS
+from bundlekit._core.report import Check, Report, judged, verdict_of
+from bundlekit._core.units import counted
+from bundlekit._layout.pack_manifest import PackManifest, parse_pack_manifest
+from bundlekit._ops.packs.results import TaskResult, with_tasks
+from bundlekit._provenance.envelope import Signed
+
+_VERDICTS = ("pass", "incomplete", "fail")
+
+
+def pack_report(
+    own: Report,
+    fields: dict[str, Any] | None,
+    results: list[TaskResult],
+    *,
+    signed: Signed | None,
+    audited: bool,
+    strict: bool = False,
+    only: str | None = None,
+    whole: bool = True,
+) -> Report:
+    """`own` judges the pack's own files, whose manifest is `fields` if they hold up. `signed` is what it must hold.
+
+    With `only`, the other tasks were not asked for. Unless the pack was read `whole`, no task is called missing.
+    """
+    by_name = _worst_by_name(results)
+    listed = _listed(signed) if signed else {name: result.id for name, result in by_name.items()}
+    if only:
+        listed = {name: identity for name, identity in listed.items() if name == only}
+    findings = list(_mismatches(listed, by_name))
+    if signed and whole:
+        findings += _absences(listed, by_name, signed.statement.predicate.volumes)
+    elif not listed and whole:
+        findings.append(LAYOUT_MISSING.at(TASKS, "The pack has no tasks.", f"Put each task in {TASKS}/ under its id."))
+    own.checks.append(_accounted(findings, len(by_name), len(listed)))
+
+    manifest = None
+    try:
+        manifest = parse_pack_manifest(fields) if fields else None
+    except Refusal as refusal:
+        findings += [refusal.finding] * audited
+    if manifest and audited and not only:
+        traits = {name: result.traits for name, result in by_name.items() if result.traits and name in listed}
+        content = [*_declarations(manifest, listed), *kinship_findings(manifest, traits)]
+        own.checks.append(judged("kinship", content, f"no duplicate and no split family among {counted(len(traits), 'task')}"))
+        findings += content
+    else:
+        own.checks.append(Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks"))
+    return with_tasks(own, manifest, list(by_name.values()), findings, len(listed), strict=strict)
+
+
+def _listed(signed: Signed) -> dict[str, str | None]:
+    tasks = (entry for entry in signed.listing.values() if entry.kind == "b")
+    return {entry.path.removeprefix(f"{TASKS}/"): f"sha256:{entry.sha256}" for entry in tasks}
+
+
+def _worst_by_name(results: list[TaskResult]) -> dict[str, TaskResult]:
+    """A task arrives twice if a volume does."""
+    by_name: dict[str, TaskResult] = {}
+    for result in results:
+        other = by_name.setdefault(result.name, result)
+        if other is not result and other.id != result.id:
+            other.findings.append(TREE_FILE_MODIFIED.at("", "Two archives hold different tasks under this name."))
+        elif other is not result:
+            by_name[result.name] = max(other, result, key=lambda each: _VERDICTS.index(verdict_of(each.findings)))
+    return dict(sorted(by_name.items()))
+
+
+def _mismatches(listed: Mapping[str, str | None], results: Mapping[str, TaskResult]) -> Iterator[Finding]:
+    for name, result in results.items():
+        path = f"{TASKS}/{name}"
+        if name not in listed:
+            yield TREE_FILE_UNEXPECTED.at(path, "The pack does not list this task.")
+        elif result.id and result.id != listed[name]:
+            yield TREE_FILE_MODIFIED.at(path, f"It is not the task that the pack lists, {listed[name]}: another was put in its place.")
+        elif result.declared_name not in (None, name):
+            message = f"Its id is {result.declared_name!r}, but its folder is {name!r}."
+            yield LAYOUT_INVALID.at(f"{path}/{MANIFEST}", message, "Name each task's folder after its id.")
+
+
+def _absences(listed: Collection[str], present: Collection[str], volumes: list[list[str]] | None) -> Iterator[Finding]:
+    elsewhere: set[str] = set()
+    # An archive that has lost every task is no volume at all.
+    for number, names in enumerate(volumes if volumes and (present or len(listed) == 1) else (), 1):
+        if any(name in listed for name in names) and not any(name in present for name in names):
+            elsewhere.update(names)
+            message = f"Volume {number} of {len(volumes or ())}, with {counted(len(names), 'task')}, was not given."
+            yield PACK_VOLUME_MISSING.at(TASKS, message)
+    for name in listed:
+        if name not in present and name not in elsewhere:
+            yield PACK_TASK_MISSING.at(f"{TASKS}/{name}", "The pack lists this task, but it is not there.")
+    if not listed:
+        yield LAYOUT_MISSING.at(TASKS, "The pack lists no tasks.", "Ask the vendor for the whole pack.")
+
+
+def _accounted(findings: list[Finding], present: int, listed: int) -> Check:
+    check = judged("tasks", findings, f"{counted(listed, 'task')}, each the one that the pack lists")
+    if check.status == "pass" and present < listed:
+        return Check("tasks", "skipped", f"{listed - present:,} of {listed:,} were not at hand")
+    return check
+
+
+def _declarations(manifest: PackManifest, listed: Collection[str]) -> Iterator[Finding]:
+    for side, names in manifest.splits.items():
+        for name in names:
+            if name not in listed:
+                hint = "Run `bundlekit split` again, or add the task."
+                yield PACK_TASK_MISSING.at(MANIFEST, f"The split {side!r} names {name!r}, which is not in the pack.", hint)
+    for exclusion in manifest.excluded():
+        if exclusion.id in listed:
+            message = f"The pack's manifest says that this task was excluded: {exclusion.reason[:200]}"
+            yield LAYOUT_INVALID.at(f"{TASKS}/{exclusion.id}", message, "Remove the task, or its exclusion.")

@@ -1,0 +1,115 @@
+"""Verifying and linting a pack: each task by itself, then the pack's own files, then the two together."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bundlekit._bundle.load import Loaded, load, loaded_from
+from bundlekit._bundle.pack_source import PackSource, TaskSource
+from bundlekit._bundle.receive import receive
+from bundlekit._bundle.received import Request
+from bundlekit._core.codes.envelope import PROVENANCE_MISMATCH
+from bundlekit._core.codes.packs import PACK_TASK_MISSING
+from bundlekit._core.codes.task import LAYOUT_INVALID
+from bundlekit._core.errors import UsageError
+from bundlekit._core.findings import Finding, encodable
+from bundlekit._core.limits import Limits
+from bundlekit._core.names import MANIFEST, TASKS
+from bundlekit._core.report import BundleInfo, Report, conclude, judged, revised
+from bundlekit._core.store import Store
+from bundlekit._dedup.traits import Traits, traits_of
+from bundlekit._layout.manifest import PACK_FORMAT
+from bundlekit._ops.linting import lint_report
+from bundlekit._ops.packs.accounting import pack_report
+from bundlekit._ops.packs.results import Interner, TaskResult, result_of
+from bundlekit._ops.verified import Verified, verified
+from bundlekit._provenance.envelope import Trust
+
+
+def _nothing(_name: str | None, _result: Verified) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class PackCheck:
+    """How to verify a pack. `use` is given each verified task by name, in a worker, and then the pack's own files."""
+
+    command: str
+    trust: Trust
+    request: Request
+    unaudited: str | None
+    strict: bool
+    use: Callable[[str | None, Verified], None] = _nothing
+
+    def __call__(self, task: TaskSource) -> TaskResult:
+        request = replace(self.request, in_pack=True, parts=task.parts)
+        with verified(self.command, task.source, self.trust, request, unaudited=self.unaudited, strict=self.strict) as result:
+            self.use(task.name, result)
+            loaded = None if self.unaudited else result.as_loaded()
+            return task_result(task.name, result.report, traits_if_any(loaded) if loaded else None)
+
+
+def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> Report:
+    signed = pack.volumes[0].signed
+    assert signed, "only a pack whose envelope holds is opened"
+    if only is not None and f"{TASKS}/{only}" not in signed.listing:
+        raise UsageError(f"The pack has no task {only!r}. `bundlekit verify --json` lists them.")
+    check = replace(check, request=replace(check.request, jobs=1, progress=None, parts=()))
+    results = pack.map(check, only, Interner())
+    [subject] = signed.statement.subject
+    info = BundleInfo(subject.name, PACK_FORMAT, f"sha256:{subject.digest.sha256}")
+    own, fields, findings = conclude(check.command, info), None, [*pack.findings, *_empty_volumes(pack)]
+    for source in pack.own:
+        request = replace(check.request, pack=True)
+        with verified(check.command, source, check.trust, request, unaudited=check.unaudited, strict=check.strict) as result:
+            if own.verdict != "fail":
+                own, fields = result.report, result.contents.fields if result.contents else None
+            findings += result.report.findings
+            if result.contents and result.report.bundle != info:
+                findings.append(PROVENANCE_MISMATCH.at("", "The pack changed while it was being read."))
+            check.use(None, result)
+    checks = [each for each in own.checks if not (pack.findings and each.name == "container")]
+    checks += [judged("container", pack.findings)] if pack.findings else []
+    own = revised(own, checks, findings, strict=check.strict)
+    whole = len(pack.own) == len(pack.volumes)
+    return pack_report(own, fields, results, signed=signed, audited=not check.unaudited, strict=check.strict, only=only, whole=whole)
+
+
+def lint_pack(pack: PackSource, strict: bool) -> Report:
+    results = pack.map(_TaskLint(pack.limits), None, Interner())
+    fields: dict[str, Any] | None = None
+    own = conclude("lint", BundleInfo(encodable(pack.volumes[0].path.name), PACK_FORMAT), [judged("container", pack.findings)], pack.findings)
+    for source in pack.own:
+        with closing(Store()) as store:
+            received = receive(source, Request(limits=pack.limits, store=store, excluding=True, pack=True))
+            loaded, _ = loaded_from(received, store, pack.limits)
+            own, fields = lint_report(loaded, pack.limits, strict), loaded.fields
+        own = revised(own, own.checks, [*own.findings, *pack.findings], strict=strict)
+        own.bundle = BundleInfo(loaded.info.name, PACK_FORMAT)
+    return pack_report(own, fields, results, signed=None, audited=True, strict=strict, whole=bool(pack.own))
+
+
+@dataclass(frozen=True)
+class _TaskLint:
+    limits: Limits
+
+    def __call__(self, task: TaskSource) -> TaskResult:
+        with load(task.source, self.limits, parts=task.parts, in_pack=True) as loaded:
+            return task_result(task.name, lint_report(loaded, self.limits, False), traits_if_any(loaded))
+
+
+def task_result(name: str, report: Report, traits: Traits | None) -> TaskResult:
+    if report.bundle and report.bundle.format == PACK_FORMAT:
+        report.findings.append(LAYOUT_INVALID.at(MANIFEST, "A pack cannot hold a pack.", "Move its tasks up."))
+    return result_of(name, report, traits)
+
+
+def traits_if_any(loaded: Loaded) -> Traits | None:
+    return traits_of(loaded) if loaded.whole and loaded.manifest else None
+
+
+def _empty_volumes(pack: PackSource) -> list[Finding]:
+    """Among other volumes, one that has lost all its tasks would pass for one that was not given."""
+    empty = [volume for volume, count in zip(pack.volumes, pack.counts, strict=True) if not count]
+    return [PACK_TASK_MISSING.at(TASKS, f"{volume.path.name} holds none of the pack's tasks.") for volume in empty]

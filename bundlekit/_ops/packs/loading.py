@@ -1,0 +1,156 @@
+"""Getting a pack's folder ready to be written out. The tasks' cargo waits on disk, so that any number fit."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from bundlekit._bundle.cargo import Cargo
+from bundlekit._bundle.load import Loaded
+from bundlekit._bundle.pack_source import PackSource, TaskSource
+from bundlekit._bundle.received import IsPack, Request, manifest_if_any
+from bundlekit._core.atomic import Staging
+from bundlekit._core.errors import UsageError
+from bundlekit._core.listing import Entry
+from bundlekit._core.names import TASKS
+from bundlekit._core.progress import COUNTING_TASKS, Progress
+from bundlekit._core.report import Report
+from bundlekit._dedup.traits import Traits
+from bundlekit._ops.packs.accounting import pack_report
+from bundlekit._ops.packs.checking import task_result, traits_if_any
+from bundlekit._ops.packs.results import Interner, TaskResult
+from bundlekit._ops.preparing import Prepared, Signing, prepare_signed, prepare_signing
+
+Cut = Callable[["PackCargo"], list[list[str]]]
+
+
+@dataclass(frozen=True)
+class _Stowed:
+    name: str
+    repo: str
+    size: int
+    withholds: bool
+    changed: bool
+    offset: int
+
+
+@dataclass(frozen=True)
+class _TaskPreparation:
+    signing: Signing | None
+    lint: bool
+    request: Request
+
+    def __call__(self, task: TaskSource) -> tuple[TaskResult, str, Cargo | None]:
+        assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
+        if self.signing:
+            signing = replace(self.signing, withhold=_for_task(self.signing.withhold, task.name))
+            prepared = prepare_signing("sign", task.source, signing, self.request, inspect=self._inspect)
+        else:
+            prepared = prepare_signed(task.source, self.lint, self.request, self._inspect)
+        repo, traits = prepared.extra or ("", None)
+        return task_result(task.name, prepared.report, traits), repo, prepared.cargo
+
+    def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None]:
+        repo = (loaded.manifest.source.name if loaded.manifest else None) or ""
+        return repo, traits_if_any(loaded) if self.lint else None
+
+
+class PackCargo:
+    """After `prepare`, unless that failed: the pack's `own` cargo, and its `tasks` in the order in which to pack them."""
+
+    def __init__(self, found: IsPack, request: Request) -> None:
+        self._found, self._request = found, request
+        self._hold = tempfile.TemporaryFile()  # noqa: SIM115
+        self.tasks: dict[str, _Stowed] = {}
+        self.own: Cargo | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._hold.close()
+
+    def cargo(self, name: str) -> Cargo:
+        self._hold.seek(self.tasks[name].offset)
+        cargo: Cargo = pickle.load(self._hold)
+        return cargo
+
+    def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Report:
+        found, request = self._found, self._request
+        manifest = manifest_if_any(found.documents, request.limits)
+        wanted = [_for_all(folder) for folder in signing.withhold] if signing else []
+        for_tasks = replace(signing, withhold=[*wanted, *(manifest.withheld_folders() if manifest else ())]) if signing else None
+        results, withheld = self._stow(_TaskPreparation(for_tasks, lint, replace(request, jobs=1, progress=None, in_pack=True)))
+        sound = len(self.tasks) == len(results)
+        for folder in wanted if sound else ():
+            if folder not in withheld:
+                raise UsageError(f"No task has a folder {folder} to withhold. Give it relative to a task: env/tests.")
+
+        own_request = replace(request, pack=True, hash_later=False)
+        if signing:
+            tasks = [Entry("b", 0, each.id.removeprefix("sha256:"), f"{TASKS}/{each.name}") for each in results if each.id]
+            signing = replace(signing, withhold=[folder for folder in wanted if not folder.startswith(f"{TASKS}/")])
+
+            def prepare_own(volumes: list[list[str]] | None = None) -> Prepared:
+                return prepare_signing(command, found.path, signing, own_request, inspect=_fields, tasks=tasks, volumes=volumes)
+
+            own = prepare_own()
+        else:
+            own = prepare_signed(found.path, lint, own_request, _fields)
+        self.own = own.cargo
+        report = pack_report(own.report, own.extra, results, signed=found.signed, audited=lint)
+        if signing and cut and report.verdict != "fail":
+            own = prepare_own(cut(self))
+            self.own = own.cargo
+            report = pack_report(own.report, own.extra, results, signed=None, audited=False) if not own.cargo else report
+            report.findings += [each for each in own.report.findings if each not in report.findings]
+        return report
+
+    def write_envelopes(self, progress: Progress | None) -> None:
+        """Sign the tasks that need it, each whole or not at all."""
+        changed = [name for name, stowed in self.tasks.items() if stowed.changed]
+        for number, name in enumerate(changed):
+            if progress:
+                progress(COUNTING_TASKS, number, len(changed))
+            with Staging(durable=False) as staging:
+                (cargo := self.cargo(name)).stage(staging)
+                staging.commit()
+            cargo.drop_obsolete()
+        if changed and hasattr(os, "sync"):
+            os.sync()
+
+    def _stow(self, preparation: _TaskPreparation) -> tuple[list[TaskResult], set[str]]:
+        request, results, stowed, interned, withheld = self._request, [], [], Interner(), set()
+        with PackSource([self._found], request.limits, jobs=request.jobs, progress=request.progress, excluding=True) as pack:
+            for result, repo, cargo in pack.results(preparation):
+                results.append(interned(result))
+                if cargo:
+                    changed = bool(cargo.changed or cargo.obsolete)
+                    stowed.append(_Stowed(result.name, repo, cargo.size(), bool(cargo.withheld), changed, self._hold.tell()))
+                    withheld.update(_withheld_folders(cargo, preparation.signing, result.name))
+                    pickle.dump(cargo, self._hold)
+        self.tasks = {each.name: each for each in sorted(stowed, key=lambda each: (each.repo, each.name))}
+        return results, withheld
+
+
+def _fields(loaded: Loaded) -> dict[str, Any]:
+    return loaded.fields
+
+
+def _for_all(folder: str) -> str:
+    return folder.removeprefix(f"{TASKS}/*/")
+
+
+def _for_task(folders: Sequence[str], name: str) -> list[str]:
+    """A folder is relative to every task, unless it starts with one task's own path."""
+    own = (folder.removeprefix(f"{TASKS}/{name}/") for folder in folders)
+    return [folder for folder in own if not folder.startswith(f"{TASKS}/")]
+
+
+def _withheld_folders(cargo: Cargo, signing: Signing | None, name: str) -> Iterator[str]:
+    """Which of the folders that were asked for this task really withholds."""
+    for folder in signing.withhold if signing else ():
+        if any(entry.path.startswith(f"{own}/") for own in _for_task([folder], name) for entry in cargo.withheld):
+            yield folder
