@@ -54,7 +54,9 @@ class Cargo:
             yield Member("f", f"{top}/{name}", len(self.documents[name]), self.documents[name])
         entries = sorted(self.withheld if withheld else self.public, key=lambda entry: entry.path != MANIFEST)
         on_disk = (
-            Member("d", "") if each.path in self.documents else Member(cast(MemberKind, each.kind), self.arrived_as.get(each.path, each.path), each.size)
+            Member("d", "")
+            if each.path in self.documents
+            else Member(cast(MemberKind, each.kind), self.arrived_as.get(each.path, each.path), each.size)
             for each in entries
         )
         with _noticing_removal(self.root):
@@ -65,12 +67,16 @@ class Cargo:
                     member.content = _unchanged(member.content, entry, self.root)
                 elif entry.kind != "d" and member.sha256 != entry.sha256:
                     raise _changed(entry.path)
-                yield Member(cast(MemberKind, entry.kind), f"{top}/{entry.path}", entry.size, metered(member.content, meter))
+                yield Member(
+                    cast(MemberKind, entry.kind), f"{top}/{entry.path}", entry.size, metered(member.content, meter)
+                )
 
 
 def cargo_of(root: Path, listing: Listing, public: Listing, documents: dict[str, bytes]) -> Cargo:
     """`listing` has all that is at hand, and `public` what the signed listing names."""
-    open_, hidden = ([entry for path, entry in listing.items() if (path in public) == wanted] for wanted in (True, False))
+    open_, hidden = (
+        [entry for path, entry in listing.items() if (path in public) == wanted] for wanted in (True, False)
+    )
     return Cargo(root, open_, hidden, documents)
 
 

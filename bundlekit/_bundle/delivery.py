@@ -125,4 +125,6 @@ def _judge_contents(
     delivery.judge("provenance", mismatches, "the signed statement agrees with the manifest and the files")
     if not mismatches:
         fields = manifest_fields(received.documents[MANIFEST], request.limits)
-        delivery.contents = Contents(manifest, fields, listing, signed, absent, received.documents, comparison.arrived_as)
+        delivery.contents = Contents(
+            manifest, fields, listing, signed, absent, received.documents, comparison.arrived_as
+        )

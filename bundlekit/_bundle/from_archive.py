@@ -9,7 +9,17 @@ from pathlib import Path
 
 import msgspec
 
-from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, IsPack, Received, Request, Source, Tally, size_limit_of, special_file
+from bundlekit._bundle.received import (
+    DOCUMENTS,
+    MAX_ROOT_DEPTH,
+    IsPack,
+    Received,
+    Request,
+    Source,
+    Tally,
+    size_limit_of,
+    special_file,
+)
 from bundlekit._container.archive import archive_members
 from bundlekit._container.member import Member, chunks_of, digest, member_name, prehashed
 from bundlekit._container.parcel import Parcel
@@ -29,7 +39,9 @@ _SLACK = 64 << 20
 _MEMBER_COST = 512  # Without it a flood of empty members would be free.
 _MAX_NAME = 2 * MAX_PATH_BYTES
 _MAX_UNCOUNTED = 2 * len(ENVELOPE)
-_DOCUMENT = re.compile(rf"(?:[^/]*/){{0,{MAX_ROOT_DEPTH}}}?({'|'.join(map(re.escape, DOCUMENTS))}|{PART_LISTING.pattern})")
+_DOCUMENT = re.compile(
+    rf"(?:[^/]*/){{0,{MAX_ROOT_DEPTH}}}?({'|'.join(map(re.escape, DOCUMENTS))}|{PART_LISTING.pattern})"
+)
 
 
 class _Enough(Exception):

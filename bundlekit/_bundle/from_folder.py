@@ -7,7 +7,17 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from bundlekit._bundle.received import DOCUMENTS, MAX_ROOT_DEPTH, IsPack, Received, Request, Tally, manifest_if_any, size_limit_of, special_file
+from bundlekit._bundle.received import (
+    DOCUMENTS,
+    MAX_ROOT_DEPTH,
+    IsPack,
+    Received,
+    Request,
+    Tally,
+    manifest_if_any,
+    size_limit_of,
+    special_file,
+)
 from bundlekit._container.folder import Excluded, content_of, described, digest_files, walk
 from bundlekit._container.member import Member, chunks_of, digest
 from bundlekit._core.atomic import STAGING_NAME
@@ -15,7 +25,7 @@ from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import Limits, enforce
 from bundlekit._core.listing import FILE_KINDS, Entry, Listing
 from bundlekit._core.litter import MAC_FOLDER, is_litter
-from bundlekit._core.names import ENVELOPE, MANIFEST, TASKS, WITHHELD_FOLDER
+from bundlekit._core.names import ENVELOPE, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope
 from bundlekit._core.parts import PART_LISTING
 from bundlekit._core.progress import Meter
 from bundlekit._layout.manifest import Manifest
@@ -147,9 +157,9 @@ def _vendor_exclusions(manifest: Manifest | None) -> Excluded:
 
     def excluded(path: str) -> bool:
         # A staging name is what a killed `sign` can leave behind.
-        if path == WITHHELD_FOLDER + "/" or (path.startswith(".bundlekit-") and STAGING_NAME.fullmatch(path)):
+        if path.startswith(".bundlekit-") and STAGING_NAME.fullmatch(path):
             return True
-        return matches is not None and path not in DOCUMENTS and matches(path)
+        return matches is not None and path != MANIFEST and not is_envelope(path) and matches(path)
 
     return excluded
 

@@ -39,15 +39,24 @@ class Loaded:
 
 
 @contextmanager
-def load(path: Source, limits: Limits, progress: Progress | None = None, *, parts: Sequence[Source] = (), in_pack: bool = False) -> Iterator[Loaded]:
+def load(
+    path: Source,
+    limits: Limits,
+    progress: Progress | None = None,
+    *,
+    parts: Sequence[Source] = (),
+    in_pack: bool = False,
+) -> Iterator[Loaded]:
     """The contents that signing `path` would cover. The snapshot lasts as long as the block. Raises IsPack."""
     with closing(Store()) as store:
         request = Request(limits=limits, progress=progress, store=store, excluding=True, parts=parts, in_pack=in_pack)
         yield loaded_from(receive(path, request), store, limits)[0]
 
 
-def loaded_from(received: Received, store: Store, limits: Limits, salts: Mapping[str, bytes] | None = None) -> tuple[Loaded, Split]:
-    """Without `salts`, a folder whose withheld parts were never signed has no id yet, since their salt is part of it."""
+def loaded_from(
+    received: Received, store: Store, limits: Limits, salts: Mapping[str, bytes] | None = None
+) -> tuple[Loaded, Split]:
+    """Without `salts`, a folder whose withheld parts were never signed has no id, which depends on their salt."""
     listing = signable(received)
     manifest, fault, fields = None, None, {}
     try:

@@ -73,7 +73,9 @@ class PackSource:
     def __exit__(self, *_error: object) -> None:
         self._scratch.cleanup()
 
-    def map(self, work: Callable[[TaskSource], R], only: str | None = None, keep: Callable[[R], R] = lambda result: result) -> list[R]:
+    def map(
+        self, work: Callable[[TaskSource], R], only: str | None = None, keep: Callable[[R], R] = lambda result: result
+    ) -> list[R]:
         """`work` and its results must pickle. It may see a task twice, and then only the last result counts.
 
         `keep` sees each result as it arrives, and may make it smaller.

@@ -47,8 +47,12 @@ def statement_mismatches(statement: Statement, manifest: Manifest, listing: List
     for path, entry in listing.items():
         # In a pack, every folder in tasks/ is a task; elsewhere none is.
         in_place = is_pack and path.startswith(f"{TASKS}/")
-        if (entry.kind == "b") != (in_place and path.count("/") == 1 and entry.kind in "bd") or (in_place and path.count("/") > 1):
-            yield PROVENANCE_MALFORMED.at(path, f"Entries of kind b are the folders in a pack's {TASKS}/, and no others.")
+        if (entry.kind == "b") != (in_place and path.count("/") == 1 and entry.kind in "bd") or (
+            in_place and path.count("/") > 1
+        ):
+            yield PROVENANCE_MALFORMED.at(
+                path, f"Entries of kind b are the folders in a pack's {TASKS}/, and no others."
+            )
     expected = predicate_for(manifest, listing, statement.predicate.signed_at, statement.predicate.volumes)
     for field in expected.__struct_fields__:
         stated, actual = (

@@ -48,7 +48,9 @@ class Router:
     What belongs to no task is in `own`. A `root` of None is taken from the first member of a task.
     """
 
-    def __init__(self, path: Path, root: str | None, signed: Listing | None, limits: Limits, scratch: Path, spooling: bool) -> None:
+    def __init__(
+        self, path: Path, root: str | None, signed: Listing | None, limits: Limits, scratch: Path, spooling: bool
+    ) -> None:
         self._path, self._root, self._signed, self._limits, self._scratch = path, root, signed, limits, scratch
         self._shared = self._new_spool() if spooling else None
         self._piles: dict[str, Pile] = {}
@@ -74,7 +76,9 @@ class Router:
                 self._shared.close()
             yield from self._finished()
         finally:
-            for spool in filter(None, [self._shared, *(s for pile in (self._own, *self._piles.values()) for s in pile.spools)]):
+            for spool in filter(
+                None, [self._shared, *(s for pile in (self._own, *self._piles.values()) for s in pile.spools)]
+            ):
                 spool.close()
 
     def _task_of(self, member: Member) -> str | None:
@@ -120,9 +124,17 @@ class Router:
     def _spend(self, pile: Pile, member: Member, name: str) -> None:
         if member.kind == "d":
             pile.tally.count_folder()
-        elif not (name.endswith(ENVELOPE) and len(pile.parcel.items) < len(ENVELOPE)) or member.size > self._limits.max_listing_size:
+        elif (
+            not (name.endswith(ENVELOPE) and len(pile.parcel.items) < len(ENVELOPE))
+            or member.size > self._limits.max_listing_size
+        ):
             pile.tally.count_file(member.name.removeprefix(self._root or ""), member.size)
-        pile.size += member.size + _MEMBER_COST + len(name) + (len(member.content) if member.kind == "l" and isinstance(member.content, bytes) else 0)
+        pile.size += (
+            member.size
+            + _MEMBER_COST
+            + len(name)
+            + (len(member.content) if member.kind == "l" and isinstance(member.content, bytes) else 0)
+        )
         if pile.allowance is not None and pile.size > pile.allowance:
             message = "The archive holds far more here than was signed, so the rest was not read."
             raise Refusal(TREE_FILE_UNEXPECTED.at(member.name.removeprefix(self._root or ""), message))

@@ -12,8 +12,8 @@ from bundlekit._core.codes import envelope as codes
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._core.limits import Limits, enforce
-from bundlekit._core.listing import HEADER, Listing, content_root, encode_listing
-from bundlekit._core.names import ENVELOPE, LISTING, SIGNATURE, STATEMENT, WITHHELD_FOLDER, portability_warnings
+from bundlekit._core.listing import HEADER, Entry, Listing, content_root, encode_listing, in_listing_order
+from bundlekit._core.names import ENVELOPE, LISTING, SIGNATURE, STATEMENT, TASKS, WITHHELD_FOLDER, portability_warnings
 from bundlekit._layout.manifest import Manifest
 from bundlekit._provenance.dsse import MAX_SIGNATURES, Dsse, indented
 from bundlekit._provenance.envelope import read_signatures
@@ -48,8 +48,20 @@ def signing_findings(root: Path, received: Received, listing: Listing) -> Iterat
         yield from portability_warnings(listing)
 
 
+def with_tasks(own: Listing, ids: Mapping[str, str]) -> Listing:
+    """A pack's listing, from its own files and the id of each task by name."""
+    tasks = (Entry("b", 0, identity.removeprefix("sha256:"), f"{TASKS}/{name}") for name, identity in ids.items())
+    return in_listing_order([*(entry for path, entry in own.items() if path != TASKS), *tasks])
+
+
 def seal(
-    manifest: Manifest, listing: Listing, present: Mapping[str, bytes], key: PrivateKey, now: str, limits: Limits, volumes: list[list[str]] | None = None
+    manifest: Manifest,
+    listing: Listing,
+    present: Mapping[str, bytes],
+    key: PrivateKey,
+    now: str,
+    limits: Limits,
+    volumes: list[list[str]] | None = None,
 ) -> Seal:
     """The envelope with `key`'s signature. If the `present` one still fits, it only gains that signature.
 
@@ -68,7 +80,11 @@ def seal(
     else:
         dsse = Dsse(statement(now)).signed_with(key)
         for keyid in set(earlier.keyids() if earlier else ()) - {key.public.keyid}:
-            findings.append(codes.SIGNATURE_DROPPED.at(SIGNATURE, f"The signature of {keyid} was for other content, or other volumes."))
+            findings.append(
+                codes.SIGNATURE_DROPPED.at(
+                    SIGNATURE, f"The signature of {keyid} was for other content, or other volumes."
+                )
+            )
     if len(dsse.signatures) > MAX_SIGNATURES:
         message = f"It already holds {MAX_SIGNATURES} signatures, the most that the format allows."
         raise Refusal(codes.LIMIT_EXCEEDED.at(SIGNATURE, message, f"Remove {SIGNATURE} and have fewer keys sign."))

@@ -48,7 +48,11 @@ def _started_bar(in_tasks: bool) -> "Progress":
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        *((progress.MofNCompleteColumn(),) if in_tasks else (progress.DownloadColumn(), progress.TransferSpeedColumn())),
+        *(
+            (progress.MofNCompleteColumn(),)
+            if in_tasks
+            else (progress.DownloadColumn(), progress.TransferSpeedColumn())
+        ),
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         auto_refresh=False,

@@ -11,7 +11,9 @@ from bundlekit._cli import options
 @click.argument("dest", type=options.PATH)
 @options.trust_option
 @options.with_option
-@click.option("--view", type=click.Choice(["all", "agent"]), default="all", help="`agent`: only what the solver may see.")
+@click.option(
+    "--view", type=click.Choice(["all", "agent"]), default="all", help="`agent`: only what the solver may see."
+)
 @click.option("--task", metavar="ID", help="Take this one task out of a pack.")
 @options.integrity_option
 @options.strict_option

@@ -72,7 +72,9 @@ def _compressor(threads: int, long_window: bool) -> "zstandard.ZstdCompressionOb
 
     # Tasks that share a repo then cost almost nothing. Stock tar refuses a longer window.
     distance = {"window_log": 27, "enable_ldm": True, "job_size": 32 << 20} if long_window else {}
-    parameters = zstandard.ZstdCompressionParameters(compression_level=_ZSTD_LEVEL, write_checksum=1, threads=threads, **distance)
+    parameters = zstandard.ZstdCompressionParameters(
+        compression_level=_ZSTD_LEVEL, write_checksum=1, threads=threads, **distance
+    )
     return zstandard.ZstdCompressor(compression_params=parameters).compressobj()
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 
 class TaskVerdict(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """`errors` and `warnings` are finding codes. `mean_reward` is that of the calibration runs, or else of all trials."""
+    """`errors` and `warnings` are finding codes. `mean_reward` is over the calibration runs, or else all trials."""
 
     name: str
     verdict: Literal["pass", "fail", "incomplete"]

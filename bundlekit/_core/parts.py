@@ -43,5 +43,7 @@ def parse_part(document: bytes, folder: str, limits: Limits) -> Listing:
         raise Refusal(PROVENANCE_MALFORMED.at(path, "Its first line is not `bundlekit-part 1` and 32 bytes of salt."))
     listing = parse_listing(HEADER.encode() + document[first.end() :], limits)
     if not listing or any(entry.kind in "wb" or not name.startswith(folder + "/") for name, entry in listing.items()):
-        raise Refusal(PROVENANCE_MALFORMED.at(path, f"It must list files, links and folders below {folder}, and no more."))
+        raise Refusal(
+            PROVENANCE_MALFORMED.at(path, f"It must list files, links and folders below {folder}, and no more.")
+        )
     return listing

@@ -29,7 +29,13 @@ def job_count(jobs: int | None) -> int:
 
 
 def parallel_map(
-    work: Callable[[T], R], items: Iterable[T], jobs: int, *, processes: bool = False, ahead: int = 4, fork_first: bool = False
+    work: Callable[[T], R],
+    items: Iterable[T],
+    jobs: int,
+    *,
+    processes: bool = False,
+    ahead: int = 4,
+    fork_first: bool = False,
 ) -> Iterator[R]:
     """Like `map`, with `ahead` items a job in flight. Ask for `processes` when the work holds the GIL.
 

@@ -22,4 +22,6 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool) -> Report:
         content = not_audited("it could not be read")
     checks += [*content.checks, Check("signature", "skipped", "`bundlekit verify --trust` checks it")]
     findings += content.findings
-    return conclude("lint", loaded.info, checks, findings, strict=strict, caveat=content.caveat, derived=content.derived)
+    return conclude(
+        "lint", loaded.info, checks, findings, strict=strict, caveat=content.caveat, derived=content.derived
+    )

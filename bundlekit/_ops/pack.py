@@ -93,7 +93,11 @@ def _pack_pack(
         raise UsageError("Which tasks each volume holds is signed, so --volume-size needs --key.")
     manifest = manifest_if_any(found.documents, request.limits)
     top = manifest.id if manifest else ""
-    cutting = partial(cut, size=volume_size, top=top, is_zip=archives.is_zip, progress=request.progress) if volume_size else None
+    cutting = (
+        partial(cut, size=volume_size, top=top, is_zip=archives.is_zip, progress=request.progress)
+        if volume_size
+        else None
+    )
     with PackCargo(found, request) as pack:
         report = None
         try:
@@ -110,4 +114,6 @@ def _pack_pack(
 
 
 def _unwritten(report: Report, finding: Finding) -> Report:
-    return revised(report, [*report.checks, Check("archive", "fail", "it was not written")], [*report.findings, finding])
+    return revised(
+        report, [*report.checks, Check("archive", "fail", "it was not written")], [*report.findings, finding]
+    )

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from bundlekit._bundle.cargo import Cargo, cargo_of
 from bundlekit._bundle.from_folder import read_documents, receive_folder
 from bundlekit._bundle.load import Loaded, loaded_from
 from bundlekit._bundle.received import Received, Request, manifest_if_any
-from bundlekit._bundle.seal import seal, signing_findings
+from bundlekit._bundle.seal import seal, signing_findings, with_tasks
 from bundlekit._bundle.withholding import salts_for
 from bundlekit._checks.audit import audit, not_audited
 from bundlekit._container.member import digest
@@ -20,7 +20,7 @@ from bundlekit._core.arguments import StrPath, one_or_many
 from bundlekit._core.codes.envelope import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import encodable, has_error
-from bundlekit._core.listing import Entry, Listing, bundle_id, encode_listing, in_listing_order, totals
+from bundlekit._core.listing import Listing, bundle_id, encode_listing, totals
 from bundlekit._core.names import MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope
 from bundlekit._core.parts import part_holding
 from bundlekit._core.report import BundleInfo, Check, Report, Signer, conclude, judged, revised
@@ -57,7 +57,14 @@ def signing_with(key: StrPath, passphrase: Passphrase, lint: bool, withhold: str
     private, path = read_private_key(key, passphrase), Path(key)
     # A key that came through a pipe cannot be read again.
     secret = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
-    return Signing(private, encodable(path.name), secret, signing_time(), lint, [plain_folder(os.fspath(each)) for each in one_or_many(withhold)])
+    return Signing(
+        private,
+        encodable(path.name),
+        secret,
+        signing_time(),
+        lint,
+        [plain_folder(os.fspath(each)) for each in one_or_many(withhold)],
+    )
 
 
 def prepare_signing(
@@ -67,14 +74,16 @@ def prepare_signing(
     request: Request,
     *,
     inspect: Callable[[Loaded], Any] = lambda loaded: None,
-    tasks: Sequence[Entry] = (),
+    tasks: Mapping[str, str] | None = None,
     volumes: list[list[str]] | None = None,
 ) -> Prepared:
-    """Raises IsPack unless the request expects one. A pack is signed with its `tasks`, perhaps cut into `volumes`."""
+    """Raises IsPack unless the request expects one. A pack is signed with its `tasks`' ids and its `volumes`."""
     limits = request.limits
     with closing(Store()) as store:
         keeping = signing.lint or signing.withhold or (folder / WITHHELD_FOLDER).exists() or _withholds(folder, request)
-        received = receive_folder(folder, replace(request, store=store if keeping else None, store_plain=bool(signing.withhold)))
+        received = receive_folder(
+            folder, replace(request, store=store if keeping else None, store_plain=bool(signing.withhold))
+        )
         on_disk = dict(received.documents)
         salts, rewritten = _withhold(received, store, signing.withhold, request)
         loaded, parts = loaded_from(received, store, limits, salts)
@@ -82,7 +91,9 @@ def prepare_signing(
         _refuse_to_ship(signing, folder, listing)
         findings = [*loaded.findings, *signing_findings(folder, received, listing)]
         files, size = totals(listing)
-        checks = [judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")]
+        checks = [
+            judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")
+        ]
         if not (loaded.whole and manifest):
             faults = [loaded.manifest_fault] if loaded.whole and loaded.manifest_fault else []
             checks += [judged("manifest", faults)] if faults else []
@@ -92,10 +103,12 @@ def prepare_signing(
     checks, findings, info, public = checks + content.checks, findings + content.findings, loaded.info, parts.public
     if tasks and not has_error(findings):
         listing = {path: entry for path, entry in listing.items() if path != TASKS}
-        public = in_listing_order([*listing.values(), *tasks])
+        public = with_tasks(listing, tasks)
         info = BundleInfo(info.name, info.format, bundle_id(encode_listing(public)))
     try:
-        sealed = None if has_error(findings) else seal(manifest, public, on_disk, signing.key, signing.now, limits, volumes)
+        sealed = (
+            None if has_error(findings) else seal(manifest, public, on_disk, signing.key, signing.now, limits, volumes)
+        )
     except Refusal as refusal:
         sealed, findings = None, [*findings, refusal.finding]
     if sealed is None:
@@ -109,7 +122,9 @@ def prepare_signing(
     return Prepared(report, cargo, extra)
 
 
-def prepare_signed(root: Path, lint: bool, request: Request, inspect: Callable[[Loaded], Any] = lambda loaded: None) -> Prepared:
+def prepare_signed(
+    root: Path, lint: bool, request: Request, inspect: Callable[[Loaded], Any] = lambda loaded: None
+) -> Prepared:
     """Raises IsPack unless the request expects one."""
     request = replace(request, store_plain=False)
     with verified("pack", root, read_trust(None), request, unaudited=None if lint else NO_LINT) as result:
@@ -144,7 +159,9 @@ def _withholds(folder: Path, request: Request) -> bool:
     return bool(manifest and manifest.withheld)
 
 
-def _withhold(received: Received, store: Store, more: Sequence[str], request: Request) -> tuple[dict[str, bytes], dict[str, bytes]]:
+def _withhold(
+    received: Received, store: Store, more: Sequence[str], request: Request
+) -> tuple[dict[str, bytes], dict[str, bytes]]:
     """Add `more` to what the manifest withholds. Returns the salt of each part, and the files that were rewritten."""
     manifest = manifest_if_any(received.documents, request.limits) if received.whole else None
     if manifest is None or has_error(received.findings):

@@ -45,7 +45,11 @@ class _Writer:
     progress: Progress | None = None
 
     def __call__(self, name: str | None, result: Verified) -> None:
-        if not (result.contents and result.snapshot and result.report.signers) or name != (self.only or name) or (name and path_fault(name)):
+        if (
+            not (result.contents and result.snapshot and result.report.signers)
+            or name != (self.only or name)
+            or (name and path_fault(name))
+        ):
             return
         contents, root = result.contents, self.root / TASKS / name if name and not self.only else self.root
         if self.view == "agent" and contents.manifest.format == PACK_FORMAT:
@@ -61,7 +65,9 @@ class _Writer:
         if self.view == "agent":
             write_tree(result.snapshot, root, self.progress, agent_view(result.snapshot))
             report = result.report
-            needed = [each for each in report.findings if not (each.code == TREE_WITHHELD.code and is_beyond_view(each.path))]
+            needed = [
+                each for each in report.findings if not (each.code == TREE_WITHHELD.code and is_beyond_view(each.path))
+            ]
             result.report = revised(report, report.checks, needed, strict=self.strict)
             return
         write_tree(result.snapshot, root, self.progress)
@@ -99,7 +105,9 @@ def unpack(
     unaudited, keys = INTEGRITY_ONLY if integrity_only else None, read_trust(trust)
     with suppress(_NothingToKeep), staged_folder(target) as staged:
         try:
-            with verified("unpack", source, keys, request, unaudited=unaudited, strict=strict, scratch=scratch) as result:
+            with verified(
+                "unpack", source, keys, request, unaudited=unaudited, strict=strict, scratch=scratch
+            ) as result:
                 if task is not None and result.contents and result.contents.manifest.id != task:
                     raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
                 _Writer(staged, view, None, strict, progress)(None, result)
@@ -110,7 +118,9 @@ def unpack(
 
             check = PackCheck("unpack", keys, request, unaudited, strict, _Writer(staged, view, task, strict))
             parts, workers = existing_parts(with_parts), job_count(jobs)
-            with PackSource([found], request.limits, parts=parts, jobs=workers, progress=progress, scratch=scratch) as pack:
+            with PackSource(
+                [found], request.limits, parts=parts, jobs=workers, progress=progress, scratch=scratch
+            ) as pack:
                 report = verify_pack(pack, check, task)
         if not (_may_keep(report) and any(staged.iterdir())):
             raise _NothingToKeep

@@ -27,7 +27,16 @@ class Verified:
     def as_loaded(self) -> Loaded | None:
         if not (self.report.bundle and self.contents and self.snapshot):
             return None
-        return Loaded(self.report.bundle, self.snapshot, True, [], self.contents.manifest, None, self.contents.fields, self.contents.signed.listing)
+        return Loaded(
+            self.report.bundle,
+            self.snapshot,
+            True,
+            [],
+            self.contents.manifest,
+            None,
+            self.contents.fields,
+            self.contents.signed.listing,
+        )
 
 
 @contextmanager

@@ -51,7 +51,9 @@ def verify(
     opened = read_attestations([existing(each, "attestation") for each in one_or_many(attestation)], keys, limits)
     confirmation = None if fingerprint is None else Confirmation(existing(fingerprint, "fingerprint file"), limits)
     signer = attester(attest, key, passphrase, [*paths, *one_or_many(trust), *one_or_many(attestation)])
-    request = Request(limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation), parts=parts)
+    request = Request(
+        limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation), parts=parts
+    )
     unaudited = INTEGRITY_ONLY if integrity_only else None
 
     reports: dict[str, Report] = {}
@@ -72,7 +74,9 @@ def verify(
         from bundlekit._ops.packs.checking import PackCheck, verify_pack
 
         with PackSource(volumes, limits, parts=parts, jobs=request.jobs, progress=progress) as pack:
-            reports[encodable(str(volumes[0].path))] = verify_pack(pack, PackCheck("verify", keys, request, unaudited, strict))
+            reports[encodable(str(volumes[0].path))] = verify_pack(
+                pack, PackCheck("verify", keys, request, unaudited, strict)
+            )
     report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
     bundles: list[BundleInfo | None] = [each.bundle for each in reports.values()]
     if confirmation:

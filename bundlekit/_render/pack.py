@@ -25,7 +25,10 @@ def pack_rows(pack: PackSummary, tasks: list[TaskVerdict]) -> Iterator[tuple[str
         yield "splits", ", ".join(f"{count:,} {side}" for side, count in pack.splits.items())
     if spread := pack.difficulty:
         low, middle, high = spread.quartiles
-        yield "mean reward", f"median {middle:.2f}; half from {low:.2f} to {high:.2f}; all from {spread.min:.2f} to {spread.max:.2f}"
+        yield (
+            "mean reward",
+            f"median {middle:.2f}; half from {low:.2f} to {high:.2f}; all from {spread.min:.2f} to {spread.max:.2f}",
+        )
 
 
 def _reasons(counts: dict[str, int], lead: str = "") -> str:

@@ -1,11 +1,23 @@
 """The table of finding codes, which `explain`, the reference page and the verdict all read."""
 
-from bundlekit._core.codes import attestation, corpus, envelope, evidence, leaks, overlap, patches, replay, task, trials
+from bundlekit._core.codes import (
+    attestation,
+    corpus,
+    envelope,
+    evidence,
+    leaks,
+    overlap,
+    packs,
+    patches,
+    replay,
+    task,
+    trials,
+)
 from bundlekit._core.findings import Code
 
 CODES: dict[str, Code] = {
     value.code: value
-    for module in (corpus, envelope, attestation, task, patches, evidence, trials, leaks, replay, overlap)
+    for module in (corpus, envelope, attestation, task, patches, evidence, trials, leaks, replay, overlap, packs)
     for value in vars(module).values()
     if isinstance(value, Code)
 }

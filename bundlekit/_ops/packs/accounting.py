@@ -53,10 +53,14 @@ def pack_report(
     if manifest and audited and not only:
         traits = {name: result.traits for name, result in by_name.items() if result.traits and name in listed}
         content = [*_declarations(manifest, listed), *kinship_findings(manifest, traits)]
-        own.checks.append(judged("kinship", content, f"no duplicate and no split family among {counted(len(traits), 'task')}"))
+        own.checks.append(
+            judged("kinship", content, f"no duplicate and no split family among {counted(len(traits), 'task')}")
+        )
         findings += content
     else:
-        own.checks.append(Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks"))
+        own.checks.append(
+            Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks")
+        )
     return with_tasks(own, manifest, list(by_name.values()), findings, len(listed), strict=strict)
 
 
@@ -83,7 +87,9 @@ def _mismatches(listed: Mapping[str, str | None], results: Mapping[str, TaskResu
         if name not in listed:
             yield TREE_FILE_UNEXPECTED.at(path, "The pack does not list this task.")
         elif result.id and result.id != listed[name]:
-            yield TREE_FILE_MODIFIED.at(path, f"It is not the task that the pack lists, {listed[name]}: another was put in its place.")
+            yield TREE_FILE_MODIFIED.at(
+                path, f"It is not the task that the pack lists, {listed[name]}: another was put in its place."
+            )
         elif result.declared_name not in (None, name):
             message = f"Its id is {result.declared_name!r}, but its folder is {name!r}."
             yield LAYOUT_INVALID.at(f"{path}/{MANIFEST}", message, "Name each task's folder after its id.")
@@ -116,7 +122,9 @@ def _declarations(manifest: PackManifest, listed: Collection[str]) -> Iterator[F
         for name in names:
             if name not in listed:
                 hint = "Run `bundlekit split` again, or add the task."
-                yield PACK_TASK_MISSING.at(MANIFEST, f"The split {side!r} names {name!r}, which is not in the pack.", hint)
+                yield PACK_TASK_MISSING.at(
+                    MANIFEST, f"The split {side!r} names {name!r}, which is not in the pack.", hint
+                )
     for exclusion in manifest.excluded():
         if exclusion.id in listed:
             message = f"The pack's manifest says that this task was excluded: {exclusion.reason[:200]}"

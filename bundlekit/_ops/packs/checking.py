@@ -44,7 +44,9 @@ class PackCheck:
 
     def __call__(self, task: TaskSource) -> TaskResult:
         request = replace(self.request, in_pack=True, parts=task.parts)
-        with verified(self.command, task.source, self.trust, request, unaudited=self.unaudited, strict=self.strict) as result:
+        with verified(
+            self.command, task.source, self.trust, request, unaudited=self.unaudited, strict=self.strict
+        ) as result:
             self.use(task.name, result)
             loaded = None if self.unaudited else result.as_loaded()
             return task_result(task.name, result.report, traits_if_any(loaded) if loaded else None)
@@ -62,7 +64,9 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
     own, fields, findings = conclude(check.command, info), None, [*pack.findings, *_empty_volumes(pack)]
     for source in pack.own:
         request = replace(check.request, pack=True)
-        with verified(check.command, source, check.trust, request, unaudited=check.unaudited, strict=check.strict) as result:
+        with verified(
+            check.command, source, check.trust, request, unaudited=check.unaudited, strict=check.strict
+        ) as result:
             if own.verdict != "fail":
                 own, fields = result.report, result.contents.fields if result.contents else None
             findings += result.report.findings
@@ -73,13 +77,20 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
     checks += [judged("container", pack.findings)] if pack.findings else []
     own = revised(own, checks, findings, strict=check.strict)
     whole = len(pack.own) == len(pack.volumes)
-    return pack_report(own, fields, results, signed=signed, audited=not check.unaudited, strict=check.strict, only=only, whole=whole)
+    return pack_report(
+        own, fields, results, signed=signed, audited=not check.unaudited, strict=check.strict, only=only, whole=whole
+    )
 
 
 def lint_pack(pack: PackSource, strict: bool) -> Report:
     results = pack.map(_TaskLint(pack.limits), None, Interner())
     fields: dict[str, Any] | None = None
-    own = conclude("lint", BundleInfo(encodable(pack.volumes[0].path.name), PACK_FORMAT), [judged("container", pack.findings)], pack.findings)
+    own = conclude(
+        "lint",
+        BundleInfo(encodable(pack.volumes[0].path.name), PACK_FORMAT),
+        [judged("container", pack.findings)],
+        pack.findings,
+    )
     for source in pack.own:
         with closing(Store()) as store:
             received = receive(source, Request(limits=pack.limits, store=store, excluding=True, pack=True))

@@ -13,7 +13,6 @@ from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
 from bundlekit._core.atomic import Staging
 from bundlekit._core.errors import UsageError
-from bundlekit._core.listing import Entry
 from bundlekit._core.names import TASKS
 from bundlekit._core.progress import COUNTING_TASKS, Progress
 from bundlekit._core.report import Report
@@ -58,7 +57,7 @@ class _TaskPreparation:
 
 
 class PackCargo:
-    """After `prepare`, unless that failed: the pack's `own` cargo, and its `tasks` in the order in which to pack them."""
+    """After `prepare`, unless that failed: the pack's `own` cargo, and its `tasks` in packing order."""
 
     def __init__(self, found: IsPack, request: Request) -> None:
         self._found, self._request = found, request
@@ -81,8 +80,14 @@ class PackCargo:
         found, request = self._found, self._request
         manifest = manifest_if_any(found.documents, request.limits)
         wanted = [_for_all(folder) for folder in signing.withhold] if signing else []
-        for_tasks = replace(signing, withhold=[*wanted, *(manifest.withheld_folders() if manifest else ())]) if signing else None
-        results, withheld = self._stow(_TaskPreparation(for_tasks, lint, replace(request, jobs=1, progress=None, in_pack=True)))
+        for_tasks = (
+            replace(signing, withhold=[*wanted, *(manifest.withheld_folders() if manifest else ())])
+            if signing
+            else None
+        )
+        results, withheld = self._stow(
+            _TaskPreparation(for_tasks, lint, replace(request, jobs=1, progress=None, in_pack=True))
+        )
         sound = len(self.tasks) == len(results)
         for folder in wanted if sound else ():
             if folder not in withheld:
@@ -90,11 +95,13 @@ class PackCargo:
 
         own_request = replace(request, pack=True, hash_later=False)
         if signing:
-            tasks = [Entry("b", 0, each.id.removeprefix("sha256:"), f"{TASKS}/{each.name}") for each in results if each.id]
+            tasks = {each.name: each.id for each in results if each.id}
             signing = replace(signing, withhold=[folder for folder in wanted if not folder.startswith(f"{TASKS}/")])
 
             def prepare_own(volumes: list[list[str]] | None = None) -> Prepared:
-                return prepare_signing(command, found.path, signing, own_request, inspect=_fields, tasks=tasks, volumes=volumes)
+                return prepare_signing(
+                    command, found.path, signing, own_request, inspect=_fields, tasks=tasks, volumes=volumes
+                )
 
             own = prepare_own()
         else:
@@ -104,7 +111,9 @@ class PackCargo:
         if signing and cut and report.verdict != "fail":
             own = prepare_own(cut(self))
             self.own = own.cargo
-            report = pack_report(own.report, own.extra, results, signed=None, audited=False) if not own.cargo else report
+            report = (
+                pack_report(own.report, own.extra, results, signed=None, audited=False) if not own.cargo else report
+            )
             report.findings += [each for each in own.report.findings if each not in report.findings]
         return report
 
@@ -122,13 +131,17 @@ class PackCargo:
             os.sync()
 
     def _stow(self, preparation: _TaskPreparation) -> tuple[list[TaskResult], set[str]]:
-        request, results, stowed, interned, withheld = self._request, [], [], Interner(), set()
-        with PackSource([self._found], request.limits, jobs=request.jobs, progress=request.progress, excluding=True) as pack:
+        request, results, stowed, interned, withheld = self._request, [], [], Interner(), set[str]()
+        with PackSource(
+            [self._found], request.limits, jobs=request.jobs, progress=request.progress, excluding=True
+        ) as pack:
             for result, repo, cargo in pack.results(preparation):
                 results.append(interned(result))
                 if cargo:
                     changed = bool(cargo.changed or cargo.obsolete)
-                    stowed.append(_Stowed(result.name, repo, cargo.size(), bool(cargo.withheld), changed, self._hold.tell()))
+                    stowed.append(
+                        _Stowed(result.name, repo, cargo.size(), bool(cargo.withheld), changed, self._hold.tell())
+                    )
                     withheld.update(_withheld_folders(cargo, preparation.signing, result.name))
                     pickle.dump(cargo, self._hold)
         self.tasks = {each.name: each for each in sorted(stowed, key=lambda each: (each.repo, each.name))}

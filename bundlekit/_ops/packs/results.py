@@ -56,7 +56,13 @@ class Interner:
 
 
 def with_tasks(
-    own: Report, manifest: PackManifest | None, results: list[TaskResult], about_pack: list[Finding], listed: int, *, strict: bool
+    own: Report,
+    manifest: PackManifest | None,
+    results: list[TaskResult],
+    about_pack: list[Finding],
+    listed: int,
+    *,
+    strict: bool,
 ) -> Report:
     """`own` is the report on the pack's own files. A finding `about_pack` below tasks/NAME counts against that task."""
     blamed: dict[str, list[Finding]] = {}
@@ -84,10 +90,13 @@ def with_tasks(
 def _verdict(result: TaskResult, more: list[Finding], sides: dict[str, str], strict: bool) -> TaskVerdict:
     findings = [*result.findings, *more]
     errors, warnings = (
-        tuple(dict.fromkeys(each.code for each in findings if each.severity == severity)) for severity in ("error", "warning")
+        tuple(dict.fromkeys(each.code for each in findings if each.severity == severity))
+        for severity in ("error", "warning")
     )
     verdict = verdict_of(findings, strict=strict)
-    return TaskVerdict(result.name, verdict, result.id, result.caveat, errors, warnings, result.mean_reward, sides.get(result.name))
+    return TaskVerdict(
+        result.name, verdict, result.id, result.caveat, errors, warnings, result.mean_reward, sides.get(result.name)
+    )
 
 
 def _task_findings(results: list[TaskResult]) -> Iterator[Finding]:
@@ -102,7 +111,7 @@ def _task_findings(results: list[TaskResult]) -> Iterator[Finding]:
             else:
                 examples.setdefault((finding.code, finding.severity), finding)
     for kind, finding in examples.items():
-        message = f"{counted(tasks_with[kind] - _TASKS_NAMED, 'more task')} with this finding. With --json, `tasks` names them."
+        message = f"{counted(tasks_with[kind] - _TASKS_NAMED, 'more task')} with this finding. See `tasks` in --json."
         yield replace(finding, path=TASKS, message=message)
 
 
@@ -113,8 +122,12 @@ def _task_checks(results: list[TaskResult]) -> Iterator[Check]:
             counts.setdefault(name, Counter())[status] += tasks
     words = {"pass": "passed", "fail": "failed", "skipped": "not checked"}
     for name, statuses in counts.items():
-        status: Status = "fail" if statuses["fail"] else "skipped" if statuses["skipped"] else "pass"
-        yield Check(f"task-{name}", status, ", ".join(f"{statuses[key]:,} {word}" for key, word in words.items() if statuses[key]))
+        worst: Status = "fail" if statuses["fail"] else "skipped" if statuses["skipped"] else "pass"
+        yield Check(
+            f"task-{name}",
+            worst,
+            ", ".join(f"{statuses[key]:,} {word}" for key, word in words.items() if statuses[key]),
+        )
 
 
 def _caveats(tasks: list[TaskVerdict]) -> str:

@@ -43,7 +43,12 @@ def cut(pack: PackCargo, size: int, *, top: str, is_zip: bool, progress: Progres
 
 
 def write_pack(
-    pack: PackCargo, top: str, archives: Archives, volumes: list[list[str]] | None, size: int | None, progress: Progress | None
+    pack: PackCargo,
+    top: str,
+    archives: Archives,
+    volumes: list[list[str]] | None,
+    size: int | None,
+    progress: Progress | None,
 ) -> Iterator[Finding]:
     meter = Meter(progress, "Packing", sum(task.size for task in pack.tasks.values()))
     for number, listed in enumerate(volumes or [list(pack.tasks)], 1):
@@ -52,7 +57,9 @@ def write_pack(
         infix = f".vol-{number:0{max(3, len(str(len(volumes))))}}" if volumes else ""
         sizes = [archives.write(_public_members(pack, top, names, meter), infix, long_window=True)]
         if hidden := [name for name in names if pack.tasks[name].withholds]:
-            sizes.append(archives.write(_task_members(pack, top, hidden, meter, True), infix + WITHHELD, long_window=True))
+            sizes.append(
+                archives.write(_task_members(pack, top, hidden, meter, True), infix + WITHHELD, long_window=True)
+            )
         if size and max(sizes) > size:
             message = f"Volume {number}, with {counted(len(names), 'task')}, takes {size_text(max(sizes))}."
             yield PACK_VOLUME_OVERSIZE.at(TASKS, message)
