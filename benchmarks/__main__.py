@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.data.cache import PROJECT, cache_root
 from benchmarks.race import BUNDLEKIT, BenchmarkError, Settings, run
 from benchmarks.results import Section
-from benchmarks.suites import dedup, index, pack, recall, startup, verify
+from benchmarks.suites import dedup, index, pack, packs, recall, startup, verify
 
 SUITES: dict[str, Callable[[Settings], Section | list[Section]]] = {
     "recall": recall.measure,
@@ -21,6 +21,8 @@ SUITES: dict[str, Callable[[Settings], Section | list[Section]]] = {
     "index": index.measure,
     "verify": verify.measure,
     "pack": pack.measure,
+    "pack-size": packs.size,
+    "pack-scale": packs.scale,
     "startup": startup.measure,
 }
 PAGE = PROJECT / "docs" / "benchmarks.md"

@@ -1,33 +1,69 @@
-"""Small, distinct, sound tasks by the ten thousand. Their text is generated, and their evidence is scripted."""
+"""Packs of distinct, sound tasks. Their instructions and patches are generated, and their evidence is scripted."""
 
 import json
 import random
+import shutil
 from pathlib import Path
+
+from benchmarks.data.cache import cached, files_under
 
 TASKS_PER_REPO = 8
 
+_SOURCES = (".py", ".html")
 _CONSONANTS, _VOWELS = "bdfgklmnprstvz", "aeiou"
 _SYLLABLES = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWELS]
 _RESULTS = {"oracle": (3, "1.0000"), "nop": (0, "0.0000")}
 
 
-def write_small_pack(root: Path, count: int) -> None:
+def small_pack(count: int) -> Path:
+    """An unsigned pack with no splits. The cached folder is put back into that state."""
+
+    def fill(root: Path) -> None:
+        for number in range(count):
+            _write_task(root, number, f"repo-{number // TASKS_PER_REPO}")
+
+    root = cached(f"packs/small-{count}", fill)
+    for folder in (root, *(root / "tasks").iterdir()):
+        for name in ("PROVENANCE.files", "PROVENANCE.json", "PROVENANCE.sig"):
+            (folder / name).unlink(missing_ok=True)
+    return _as_pack(root)
+
+
+def versions_pack(root: Path, old: Path, new: Path, count: int) -> Path:
+    """Tasks on the `count` steps from one release of a package to another. A step updates some files, by name."""
+    before, after = (
+        {path.relative_to(each): path for path in files_under(each) if path.suffix in _SOURCES} for each in (old, new)
+    )
+    names = sorted(before.keys() | after.keys())
     for number in range(count):
-        name = f"task-{number:06}"
-        for path, text in _task(name, number).items():
-            file = root / "tasks" / name / path
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text, encoding="utf-8")
-    manifest = _manifest("predev-pack/1", root.name, "many")
-    (root / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8")
+        task = _write_task(root, number, "wagtail")
+        for place, name in enumerate(names):
+            if source := (after if place * count < (number + 1) * len(names) else before).get(name):
+                target = task / "env/environment/repo" / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, target)
+    return _as_pack(root)
 
 
-def _task(name: str, number: int) -> dict[str, str]:
-    repo, chance = number // TASKS_PER_REPO, random.Random(f"task {number}")
-    source, added = _statements(random.Random(f"repo {repo}"), 20), _statements(chance, 8)
+def _write_task(root: Path, number: int, source: str) -> Path:
+    task = root / "tasks" / f"task-{number:06}"
+    for path, text in _task(task.name, number, source).items():
+        (task / path).parent.mkdir(parents=True, exist_ok=True)
+        (task / path).write_text(text, encoding="utf-8")
+    return task
+
+
+def _as_pack(root: Path) -> Path:
+    (root / "manifest.json").write_text(json.dumps(_manifest("predev-pack/1", root.name, "many")), encoding="utf-8")
+    return root
+
+
+def _task(name: str, number: int, source_name: str) -> dict[str, str]:
+    chance = random.Random(f"task {number}")
+    source, added = _statements(random.Random(source_name), 20), _statements(chance, 8)
     context = "".join(f" {line}\n" for line in source[-3:])
     hunk = f"@@ -18,3 +18,{3 + len(added)} @@\n{context}" + "".join(f"+{line}\n" for line in added)
-    manifest = _manifest("predev-task/1", name, f"repo-{repo}") | {
+    manifest = _manifest("predev-task/1", name, source_name) | {
         "reward": {"kind": "weighted", "layers": {"unit": {"tests": 3, "weight": 1}}},
         "gates": {gate: gate for gate in _RESULTS},
     }
