@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import UNSET
+
 from bundlekit._bundle.compare import Comparison
 from bundlekit._bundle.predicate import statement_mismatches
 from bundlekit._bundle.receive import receive
@@ -80,7 +82,8 @@ def _info(received: Received, signed: Signed | None) -> BundleInfo:
     if signed is None:
         return BundleInfo(encodable(received.name))
     [subject] = signed.statement.subject
-    return BundleInfo(subject.name, signed.statement.predicate.format, f"sha256:{subject.digest.sha256}")
+    withheld = tuple(path for path, entry in signed.listing.items() if entry.kind == "w") or UNSET
+    return BundleInfo(subject.name, signed.statement.predicate.format, f"sha256:{subject.digest.sha256}", withheld)
 
 
 def _judge_envelope(delivery: Delivery, envelope: Envelope | None) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import UNSET
 
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request, Source
@@ -14,6 +16,7 @@ from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.limits import Limits
 from bundlekit._core.listing import Listing, bundle_id, encode_listing
 from bundlekit._core.names import MANIFEST, is_envelope
+from bundlekit._core.parts import part_holding, salts_in
 from bundlekit._core.progress import Progress
 from bundlekit._core.report import BundleInfo
 from bundlekit._core.snapshot import Snapshot
@@ -36,6 +39,14 @@ class Loaded:
     """The manifest as it was written, or nothing."""
     public: Listing
     """The listing that is signed, in which one line stands for each withheld part."""
+
+    def without_withheld(self) -> "Loaded":
+        """As the public archive would load."""
+        folders = [folder for folder in self.info.withheld or () if folder not in self.snapshot.absent]
+        if not folders:
+            return self
+        findings = [each for each in self.findings if each.severity == "error" or not part_holding(each.path, folders)]
+        return replace(self, snapshot=self.snapshot.without(folders), findings=findings + _unread(folders))
 
 
 @contextmanager
@@ -65,17 +76,22 @@ def loaded_from(
     except Refusal as refusal:
         fault = refusal.finding
     sound = received.whole and not has_error(received.findings)
-    folders = manifest.withheld_folders() if manifest and sound and manifest.format != PACK_FORMAT else []
+    declared_parts = manifest.withheld_folders() if manifest and manifest.format != PACK_FORMAT else []
+    folders = declared_parts if sound else []
     parts = split(listing, salts or salts_for(folders, received.documents), received.documents, limits)
     known = sound and not parts.findings and (salts or parts.documents.keys() <= received.documents.keys())
     identity = bundle_id(encode_listing(parts.public)) if known else None
     name, declared = (manifest.id, manifest.format) if manifest else (encodable(received.name), None)
     for folder in parts.absent:
         listing.pop(folder, None)
-    withheld = [TREE_WITHHELD.at(folder, "This part is withheld, so it was not read.") for folder in parts.absent]
-    snapshot, findings = Snapshot(listing, store, parts.absent), received.findings + parts.findings + withheld
-    info = BundleInfo(name, declared, identity)
+    snapshot = Snapshot(listing, store, parts.absent, [*salts_in(received.documents), *(salts or {}).values()])
+    findings = received.findings + parts.findings + _unread(parts.absent)
+    info = BundleInfo(name, declared, identity, tuple(declared_parts) or UNSET)
     return Loaded(info, snapshot, received.whole, findings, manifest, fault, fields, parts.public), parts
+
+
+def _unread(folders: Sequence[str]) -> list[Finding]:
+    return [TREE_WITHHELD.at(folder, "This part is withheld, so it was not read.") for folder in folders]
 
 
 def signable(received: Received) -> Listing:

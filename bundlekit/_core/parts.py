@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from bundlekit._core.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._core.errors import Refusal
@@ -22,6 +22,17 @@ def part_listing_path(folder: str) -> str:
 
 def part_holding(path: str, folders: Iterable[str]) -> str | None:
     return next((folder for folder in folders if path == folder or path.startswith(folder + "/")), None)
+
+
+def parts_touching(path: str, folders: Iterable[str]) -> list[str]:
+    """Those that hold `path`, or lie below it."""
+    return [each for each in folders if f"{path}/".startswith(f"{each}/") or each.startswith(f"{path}/")]
+
+
+def salts_in(documents: Mapping[str, bytes]) -> list[bytes]:
+    """Of every part's listing that is at hand, even one whose folder is no longer withheld."""
+    listings = (document for path, document in documents.items() if path.startswith(WITHHELD_FOLDER))
+    return [salt for document in listings if (salt := salt_of(document))]
 
 
 def encode_part(salt: bytes, entries: Listing) -> bytes:

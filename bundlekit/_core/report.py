@@ -28,11 +28,15 @@ class Check(msgspec.Struct, frozen=True):
 
 
 class BundleInfo(msgspec.Struct, frozen=True):
-    """Which bundle a report is about. `format` and `id` are null where they could not be read."""
+    """Which bundle a report is about. `format` and `id` are null where they could not be read.
+
+    `withheld` is there if it has such parts, at hand or not. In a pack they are relative to a task.
+    """
 
     name: str
     format: str | None = None
     id: str | None = None
+    withheld: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 class Signer(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import IO
 
 from bundlekit._core.listing import CONTENT_KINDS, FILE_KINDS, Entry, Listing
+from bundlekit._core.parts import part_holding
 from bundlekit._core.store import Store
 from bundlekit._core.treehash import tree_hashes
 
@@ -13,12 +14,23 @@ from bundlekit._core.treehash import tree_hashes
 class Snapshot:
     """`entries` are in listing order. Each file and link has its `blake3`, and each link its `target`."""
 
-    def __init__(self, entries: Listing, store: Store, absent: Sequence[str] = ()) -> None:
+    def __init__(self, entries: Listing, store: Store, absent: Sequence[str] = (), salts: Sequence[bytes] = ()) -> None:
         self.entries = entries
         self.absent = absent
         """The withheld folders that are not at hand."""
+        self.salts = salts
+        """Those of the withheld parts that are at hand."""
         self._store = store
         self._paths = list(entries)
+
+    def without(self, folders: Sequence[str]) -> "Snapshot":
+        """As it would be read if these withheld parts were not at hand."""
+        entries = {path: entry for path, entry in self.entries.items() if not part_holding(path, folders)}
+        return Snapshot(entries, self._store, sorted({*self.absent, *folders}))
+
+    def lacks(self, path: str) -> bool:
+        """Whether `path` is, or would lie in, a withheld part that is not at hand."""
+        return bool(self.absent and part_holding(path, self.absent))
 
     def is_file(self, path: str) -> bool:
         return path in self.entries and self.entries[path].kind in FILE_KINDS

@@ -8,6 +8,7 @@ from bundlekit._core.arguments import StrPath
 from bundlekit._core.atomic import Staging, write_files
 from bundlekit._core.errors import UsageError
 from bundlekit._core.findings import encodable
+from bundlekit._core.public_form import public_form
 from bundlekit._core.report import BundleInfo, Check, Report
 from bundlekit._ops.keyfiles import Passphrase, read_private_key, signing_time
 from bundlekit._provenance.keys import PrivateKey
@@ -30,7 +31,8 @@ class Attester:
         if not bundles or not all(bundle and bundle.id for bundle in bundles):
             report.checks.append(Check("attest", "skipped", "nothing was written: the bundle has no id to attest to"))
             return report
-        write_files({self.target: attest(report, list(filter(None, bundles)), self.key, signing_time())})
+        public = public_form(report, (folder for each in filter(None, bundles) for folder in each.withheld or ()))
+        write_files({self.target: attest(public, list(filter(None, bundles)), self.key, signing_time())})
         report.written = [*(report.written or ()), encodable(str(self.target))]
         return report
 

@@ -9,6 +9,7 @@ from bundlekit._bundle.delivery import Contents, check_delivery
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.received import Request, Source
 from bundlekit._checks.audit import audit, not_audited
+from bundlekit._core.parts import salts_in
 from bundlekit._core.report import Report, conclude
 from bundlekit._core.snapshot import Snapshot
 from bundlekit._core.store import Store
@@ -55,7 +56,9 @@ def verified(
         keeping = request.store_plain or not unaudited
         delivery = check_delivery(path, trust, replace(request, store=store if keeping else None))
         contents = delivery.contents
-        snapshot = Snapshot(contents.listing, store, contents.absent) if contents else None
+        snapshot = (
+            Snapshot(contents.listing, store, contents.absent, salts_in(contents.documents)) if contents else None
+        )
         if contents and snapshot:
             content = (
                 not_audited(unaudited)

@@ -32,6 +32,7 @@ class TaskResult(msgspec.Struct, gc=False):
     checks: tuple[tuple[str, Status], ...]
     mean_reward: float | None
     traits: Traits | None
+    withheld: tuple[str, ...] = ()
 
 
 def result_of(name: str, report: Report, traits: Traits | None) -> TaskResult:
@@ -39,7 +40,8 @@ def result_of(name: str, report: Report, traits: Traits | None) -> TaskResult:
     declared, identity = (bundle.name if bundle.format else None, bundle.id) if bundle else (None, None)
     checks = tuple((check.name, check.status) for check in report.checks)
     caveat, mean = report.headline.partition(", ")[2], _mean_reward(report.derived or Derived())
-    return TaskResult(encodable(name), declared, identity, caveat, report.findings, checks, mean, traits)
+    withheld = (bundle.withheld if bundle else None) or ()
+    return TaskResult(encodable(name), declared, identity, caveat, report.findings, checks, mean, traits, withheld)
 
 
 class Interner:
@@ -52,6 +54,7 @@ class Interner:
         known = self._known.setdefault
         result.findings = [known(each, each) for each in result.findings]  # type: ignore[misc]
         result.checks, result.caveat = known(result.checks, result.checks), sys.intern(result.caveat)  # type: ignore[assignment]
+        result.withheld = known(result.withheld, result.withheld)  # type: ignore[assignment]
         return result
 
 
@@ -84,6 +87,8 @@ def with_tasks(
     summary = _summary(manifest, tasks, listed)
     headline = f"{verdict}, {summary.accepted:,} of {counted(listed, 'task')} pass{_caveats(tasks)}"
     checks = [*own.checks, *_task_checks(results)]
+    if own.bundle and (withheld := {folder for each in results for folder in each.withheld}):
+        own = replace(own, bundle=replace(own.bundle, withheld=tuple(sorted(withheld))))
     return replace(own, verdict=verdict, headline=headline, checks=checks, findings=findings, pack=summary, tasks=tasks)
 
 
