@@ -27,6 +27,10 @@ trust_option = click.option(
     metavar="FILE",
     help="A public key or an allowed_signers file. May repeat.",
 )
+policy_option = click.option("--policy", type=PATH, metavar="FILE", help="The buyer's policy, a TOML file.")
+attestation_option = click.option(
+    "--attestation", multiple=True, type=PATH, metavar="FILE", help="Check and show this attestation. May repeat."
+)
 with_option = click.option(
     "--with", "with_parts", multiple=True, type=PATH, metavar="PART", help="A withheld archive or folder. May repeat."
 )

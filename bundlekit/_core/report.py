@@ -69,6 +69,15 @@ class AttestationInfo(msgspec.Struct, frozen=True, kw_only=True):
     scope: str
 
 
+class PolicyInfo(msgspec.Struct, frozen=True):
+    """The policy that was applied. `sha256` is that of `text`, and `key_files` has that of each file that it names."""
+
+    path: str
+    sha256: str
+    text: str
+    key_files: dict[str, str]
+
+
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The result of an operation. It is true only for a pass."""
 
@@ -83,6 +92,7 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     derived: Derived | None = None
     attested: dict[str, str] | None = None
     attestations: list[AttestationInfo] | None = None
+    policy: PolicyInfo | None = None
     pack: PackSummary | None = None
     tasks: list[TaskVerdict] | None = None
     deliveries: list[Delivered] | None = None

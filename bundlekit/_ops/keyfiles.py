@@ -11,13 +11,11 @@ from bundlekit._core.findings import encodable
 from bundlekit._provenance.envelope import Trust
 from bundlekit._provenance.keys import PassphraseNeeded, PrivateKey, WrongPassphrase, load_private_key
 from bundlekit._provenance.statement import TIME_FORMAT
-from bundlekit._provenance.trust import parse_trust
+from bundlekit._provenance.trust import MAX_FILE_SIZE, parse_trust
 
 Passphrase = str | Callable[[], str] | None
 """A function is called only if the key turns out to be protected."""
 TrustFiles = StrPath | Iterable[StrPath] | None
-
-_MAX_SIZE = 32 << 20
 
 
 def read_private_key(key: StrPath, passphrase: Passphrase) -> PrivateKey:
@@ -41,14 +39,16 @@ def read_private_key(key: StrPath, passphrase: Passphrase) -> PrivateKey:
 
 
 def read_trust(files: TrustFiles) -> Trust:
-    keys = []
+    keys, revoked = [], set()
     for file in one_or_many(files):
         path = existing(file, "trust file")
         try:
-            keys += parse_trust(_read(path).decode("utf-8-sig", "replace"), encodable(path.stem))
+            keyring = parse_trust(_read(path).decode("utf-8-sig", "replace"), encodable(path.stem))
         except ValueError as error:
             raise UsageError(f"{path}: cannot take trust from it: {error}.") from None
-    return Trust(keys, datetime.now(UTC))
+        keys += keyring.keys
+        revoked |= keyring.revoked
+    return Trust(keys, datetime.now(UTC), frozenset(revoked))
 
 
 def signing_time() -> str:
@@ -63,7 +63,7 @@ def _read(path: Path) -> bytes:
     if path.is_dir():
         raise UsageError(f"{path}: this is a folder. Give the key file itself.")
     with path.open("rb") as file:
-        document = file.read(_MAX_SIZE + 1)
-    if len(document) > _MAX_SIZE:
+        document = file.read(MAX_FILE_SIZE + 1)
+    if len(document) > MAX_FILE_SIZE:
         raise UsageError(f"{path}: far too large to be a key file. Check the path.")
     return document

@@ -67,7 +67,7 @@ def open_attestation(document: bytes, trust: Trust, limits: Limits, path: str) -
     opened = OpenedAttestation()
     try:
         dsse = read_signatures(document, limits, path)
-        opened.signers, opened.findings = judge_signers(dsse, trust, path)
+        opened.signers, opened.findings = judge_signers(dsse, trust, path, attesting=True)
         if not has_error(opened.findings):
             opened.attestation = _parse(dsse.payload, limits, path)
     except Refusal as refusal:

@@ -4,6 +4,7 @@ Invariants:
 - Nothing is parsed as a statement until its signatures have been judged, and nothing as a listing until its
   hash has matched the statement.
 - A key counts only if the caller supplied it. Nothing in a bundle, the signing time included, adds to trust.
+- A revoked key never counts, whoever else supplied it.
 - An `Envelope` has `signed` only if no finding is an error.
 """
 
@@ -31,6 +32,8 @@ class Trust:
 
     keys: Sequence[TrustedKey]
     now: datetime
+    revoked: frozenset[str] = frozenset()
+    """Fingerprints, in lower case."""
 
 
 @dataclass(frozen=True)
@@ -74,31 +77,47 @@ def read_signatures(document: bytes, limits: Limits, path: str) -> Dsse:
     return dsse
 
 
-def judge_signers(dsse: Dsse, trust: Trust, path: str) -> tuple[list[Signer], list[Finding]]:
-    """The trusted keys that signed. There is an error if there are none."""
-    claimed = ", ".join(keyid[:80] or "a key with no id" for keyid in dsse.keyids())
-    if not trust.keys:
-        return [], [codes.SIGNATURE_UNCHECKED.at(path, f"No trusted key was given. It claims to be from {claimed}.")]
+def judge_signers(
+    dsse: Dsse, trust: Trust, path: str, *, attesting: bool = False
+) -> tuple[list[Signer], list[Finding]]:
+    """The trusted keys that signed a bundle or, if `attesting`, an attestation. There is an error if there are none."""
     signers: dict[str, Signer] = {}
-    problems = {}
+    problems = {
+        keyid: (codes.SIGNATURE_REVOKED, f"It bears the key {keyid}, which is revoked.")
+        for keyid in dsse.keyids()
+        if keyid.lower() in trust.revoked
+    }
     for trusted in trust.keys:
         keyid = trusted.key.keyid
         who = f"{trusted.name} ({keyid})"
         if not dsse.is_signed_by(trusted.key):
             if keyid in dsse.keyids():
-                problems[keyid] = codes.SIGNATURE_INVALID, f"The signature in the name of {who} does not verify."
+                invalid = f"The signature in the name of {who} does not verify."
+                problems.setdefault(keyid, (codes.SIGNATURE_INVALID, invalid))
+        elif keyid.lower() in trust.revoked:
+            problems[keyid] = codes.SIGNATURE_REVOKED, f"The key of {who} is revoked, whenever it signed."
+        elif not (attesting or trusted.signs_bundles):
+            outsider = f"It is signed by {who}, who may sign attestations but is not among the policy's `signers`."
+            problems[keyid] = codes.SIGNATURE_UNTRUSTED, outsider
         elif lapse := trusted.lapse(trust.now):
             problems[keyid] = codes.SIGNATURE_EXPIRED, f"The key of {who} {lapse}."
         else:
             signers.setdefault(keyid, Signer(keyid, trusted.name))
     if not signers and not problems:
-        return [], [codes.SIGNATURE_UNTRUSTED.at(path, f"It is signed by {claimed}, which you do not trust.")]
+        return [], [_unknown_signer(dsse, any(attesting or each.signs_bundles for each in trust.keys), path)]
     findings = [
         code.at(path, message, severity="warning" if signers else "error")
         for keyid, (code, message) in problems.items()
         if keyid not in signers
     ]
     return list(signers.values()), findings
+
+
+def _unknown_signer(dsse: Dsse, any_trusted: bool, path: str) -> Finding:
+    claimed = ", ".join(keyid[:80] or "a key with no id" for keyid in dsse.keyids())
+    if any_trusted:
+        return codes.SIGNATURE_UNTRUSTED.at(path, f"It is signed by {claimed}, which you do not trust.")
+    return codes.SIGNATURE_UNCHECKED.at(path, f"No trusted key was given. It claims to be from {claimed}.")
 
 
 def _absences(documents: Mapping[str, bytes]) -> list[Finding]:

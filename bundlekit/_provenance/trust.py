@@ -1,19 +1,23 @@
 """The keys that a buyer trusts: public keys, or an allowed_signers file as ssh-keygen(1) describes it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from itertools import pairwise
 
 from bundlekit._provenance.keys import KEY_TYPES, PublicKey, load_public_key
 
 NAMESPACE = "bundlekit"
+MAX_FILE_SIZE = 32 << 20
 
 _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 _FIELD = re.compile(r'(?:"[^"]*"|[^\s"])+')
 _OPTION = re.compile(r'(?:"[^"]*"|[^,"])+')
 _MISPLACED_OPTION = re.compile(r"(?i)\b(valid-after|valid-before|namespaces)\s*=")
 _ANY_KEY_TYPE = re.compile(r"(sk-)?(ssh-(ed25519|rsa|dss)|ecdsa-sha2-nistp\d+)(-cert-v01)?(@openssh\.com)?")
+_REVOKED = re.compile(r"(?i)\s*@revoked\b")
+_FINGERPRINT = re.compile(r"(?i)SHA256:[A-Za-z0-9+/]{43}=?")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class TrustedKey:
     name: str
     valid_after: datetime | None = None
     valid_before: datetime | None = None
+    signs_bundles: bool = True
+    """Every trusted key may sign attestations."""
 
     def lapse(self, now: datetime) -> str | None:
         """Why the key does not count at `now`."""
@@ -32,45 +38,92 @@ class TrustedKey:
         return None
 
 
+@dataclass
+class Keyring:
+    keys: list[TrustedKey] = field(default_factory=list)
+    revoked: set[str] = field(default_factory=set)
+    """Fingerprints in lower case: one that was retyped in another case must not bring its key back."""
+
+
 class _NotForBundles(Exception):
     """A sound line that gives no trust here."""
 
 
-def parse_trust(text: str, default_name: str) -> list[TrustedKey]:
-    """At least one key, or a ValueError that names the line at fault."""
+def parse_trust(text: str, default_name: str) -> Keyring:
+    """At least one key, trusted or revoked, or a ValueError that names the line at fault."""
+    pem_keys, lines = _split(text)
+    keyring, passed_over = Keyring([TrustedKey(key, default_name) for key in pem_keys]), []
+    for number, line in lines:
+        try:
+            if _REVOKED.match(line):
+                keyring.revoked |= _fingerprints_in(line)
+            else:
+                keyring.keys.append(_parse_line(line, default_name))
+        except _NotForBundles as reason:
+            passed_over.append(f"; line {number} {reason}")
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    if not keyring.keys and (passed_over or not keyring.revoked):
+        raise ValueError("it holds no key that can sign bundles" + "".join(passed_over[:3]))
+    return keyring
+
+
+def parse_revocations(text: str) -> set[str]:
+    """Every key and fingerprint in `text`, whatever its options, as `Keyring.revoked` has them."""
+    pem_keys, lines = _split(text)
+    if not (pem_keys or lines):
+        raise ValueError("it holds no key and no fingerprint")
+    revoked = {key.keyid.lower() for key in pem_keys}
+    for number, line in lines:
+        try:
+            revoked |= _fingerprints_in(line)
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    return revoked
+
+
+def is_key_text(text: str) -> bool:
+    """Whether it is meant as a key or a fingerprint, and not as a path."""
+    return "-----" in text or "SHA256:" in text.upper() or any(map(_ANY_KEY_TYPE.fullmatch, text.split()))
+
+
+def _split(text: str) -> tuple[list[PublicKey], list[tuple[int, str]]]:
+    """The PEM keys, and by number the other lines that say something."""
     if "PRIVATE KEY-----" in text:
         raise ValueError("it is a private key. Give the public one (.pub), and keep this one secret")
     if "\0" in text:
         raise ValueError("it is not UTF-8 text. If it was saved as UTF-16, as by PowerShell, save it as UTF-8")
     uncommented = re.sub(r"(?m)^[ \t]*#.*", "", re.sub(r"\r\n?", "\n", text))
-    keys = [TrustedKey(load_public_key(block), default_name) for block in _PEM.findall(uncommented)]
-    passed_over = []
     lines = _PEM.sub(lambda block: "\n" * block[0].count("\n"), uncommented).split("\n")
-    for number, line in enumerate(lines, 1):
-        try:
-            if line.strip():
-                keys.append(_parse_line(line, default_name))
-        except _NotForBundles as reason:
-            passed_over.append(f"; line {number} {reason}")
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
-    if not keys:
-        raise ValueError("it holds no key that can sign bundles" + "".join(passed_over[:3]))
-    return keys
+    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    return [load_public_key(block) for block in _PEM.findall(uncommented)], numbered
+
+
+def _fingerprints_in(line: str) -> set[str]:
+    words = line.replace(",", " ").split()
+    keys = [(kind, data) for kind, data in pairwise(words) if _ANY_KEY_TYPE.fullmatch(kind)]
+    fingerprints = [word for word in words if word.upper().startswith("SHA256:")]
+    if not (keys or fingerprints) or not all(map(_FINGERPRINT.fullmatch, fingerprints)):
+        raise ValueError("expected `ssh-ed25519 AAAA...`, or `SHA256:` and 43 characters as `ssh-keygen -l` prints")
+    # A key of another type can sign nothing here, so there is nothing to revoke.
+    fingerprints += [load_public_key(f"{kind} {data}").keyid for kind, data in keys if kind in KEY_TYPES]
+    return {fingerprint.rstrip("=").lower() for fingerprint in fingerprints}
 
 
 def _parse_line(line: str, default_name: str) -> TrustedKey:
     fields = list(_FIELD.finditer(line))
-    position = next((index for index, field in enumerate(fields[:3]) if _ANY_KEY_TYPE.fullmatch(field[0])), len(fields))
+    position = next((index for index, each in enumerate(fields[:3]) if _ANY_KEY_TYPE.fullmatch(each[0])), len(fields))
     if position + 1 >= len(fields) or line[: fields[position].start()].count('"') % 2:
         raise ValueError("expected `ssh-ed25519 AAAA...` or `name [option,option] ssh-ed25519 AAAA...`, on one line")
-    leading = [field[0] for field in fields[:position]]
+    leading = [each[0] for each in fields[:position]]
     if leading and (leading[0].startswith("@") or leading[0].lower() == "cert-authority" or "=" in leading[0]):
         # Taken for a name, an option would limit nothing.
         raise ValueError(f"the line starts with {leading[0]}, where the signer's name belongs")
     comment = line[fields[position + 1].end() :].strip()
     if misplaced := _MISPLACED_OPTION.search(comment):
         raise ValueError(f"{misplaced[1]} comes after the key, where it would limit nothing. Put it before the key")
+    if "@revoked" in comment.lower().split():
+        raise ValueError("@revoked comes after the key, where it would revoke nothing. Put it at the start of the line")
     options = _options(leading[1]) if position == 2 else {}
     if fields[position][0] not in KEY_TYPES:
         raise _NotForBundles(f"has a key of type {fields[position][0]}, not Ed25519 or ECDSA P-256")
@@ -80,9 +133,9 @@ def _parse_line(line: str, default_name: str) -> TrustedKey:
     return TrustedKey(key, name or default_name, after, before)
 
 
-def _options(field: str) -> dict[str, str]:
+def _options(text: str) -> dict[str, str]:
     options = {}
-    for option in _OPTION.findall(field):
+    for option in _OPTION.findall(text):
         name, _, value = option.partition("=")
         if name.lower() not in ("cert-authority", "namespaces", "valid-after", "valid-before"):
             raise ValueError(f"{name} is not an option of allowed_signers; a name with spaces needs double quotes")

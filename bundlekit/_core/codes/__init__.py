@@ -9,6 +9,7 @@ from bundlekit._core.codes import (
     overlap,
     packs,
     patches,
+    policy,
     replay,
     task,
     trials,
@@ -17,7 +18,20 @@ from bundlekit._core.findings import Code
 
 CODES: dict[str, Code] = {
     value.code: value
-    for module in (corpus, envelope, attestation, task, patches, evidence, trials, leaks, replay, overlap, packs)
+    for module in (
+        corpus,
+        envelope,
+        attestation,
+        task,
+        patches,
+        evidence,
+        trials,
+        leaks,
+        replay,
+        overlap,
+        packs,
+        policy,
+    )
     for value in vars(module).values()
     if isinstance(value, Code)
 }

@@ -78,6 +78,12 @@ SIGNATURE_EXPIRED = Code(
     "By this machine's clock, the signer's key is outside the period that your trust file gives it.",
     "Ask the vendor to sign with a current key, or change valid-before or valid-after in your trust file.",
 )
+SIGNATURE_REVOKED = Code(
+    "signature.revoked",
+    "error",
+    "The signer's key is revoked by your policy or a trust file, whatever signing time the bundle declares.",
+    "Ask the signer to sign again with a key that you trust.",
+)
 SIGNATURE_UNCHECKED = Code(
     "signature.unchecked",
     "note",
