@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bundlekit._core.limits import Limits
     from bundlekit._core.report import Report
     from bundlekit._ops.dedup import dedup
+    from bundlekit._ops.diff import diff
     from bundlekit._ops.explain import explain
     from bundlekit._ops.fingerprint import fingerprint
     from bundlekit._ops.hash import hash
@@ -39,6 +40,7 @@ __all__ = [
     "Report",
     "UsageError",
     "dedup",
+    "diff",
     "explain",
     "fingerprint",
     "hash",

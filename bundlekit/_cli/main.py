@@ -29,6 +29,7 @@ COMMANDS = (
     "dedup",
     "fingerprint",
     "index",
+    "diff",
     "explain",
 )
 WRONG_USAGE, COULD_NOT_RUN, INTERRUPTED = 2, 4, 130

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from bundlekit._core.changes import Changes
 from bundlekit._core.codes import CODES
 from bundlekit._core.derived import Derived
 from bundlekit._core.findings import Code, Finding
@@ -96,6 +97,7 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     pack: PackSummary | None = None
     tasks: list[TaskVerdict] | None = None
     deliveries: list[Delivered] | None = None
+    changes: Changes | None = None
     written: list[str] | None = None
     content_root: str | None = None
     tree_hash: str | None = None

@@ -9,6 +9,7 @@ from bundlekit._core.derived import Derived
 from bundlekit._core.findings import Code, Finding, has_error
 from bundlekit._core.report import AttestationInfo, Check, Report
 from bundlekit._core.units import counted
+from bundlekit._render.changes import change_rows
 from bundlekit._render.derived import derived_rows
 from bundlekit._render.pack import pack_rows
 from bundlekit._render.text import printable
@@ -46,6 +47,8 @@ def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
     yield _heading(report)
     if report.pack:
         yield [style("Tasks", bold=True), *_table(list(pack_rows(report.pack, report.tasks or [])))]
+    if report.changes:
+        yield [style("Changes", bold=True), *_table(list(change_rows(report.changes)))]
     done = [check for check in report.checks if check.status != "skipped"]
     yield _checks("Checked", done)
     if rows := list(derived_rows(report.derived or Derived())):
