@@ -91,14 +91,12 @@ def record_scan(batch: Batch, most_words: int, reading: Reading) -> None:
     table.sizes[name] = table.sizes.get(name, 0) + end - start
     if name in table.text_fields or not most_words:
         return
-    is_likely = (
-        reading.text_field or is_text_name(name) or (most_words >= SURE_RUN and not _is_label(name, table.names))
-    )
+    is_likely = reading.text_field or is_text_name(name) or (most_words >= SURE_RUN and not is_label(name, table.names))
     if is_likely and _holds_text(batch):
         table.text_fields.add(name)
 
 
-def _is_label(name: str, names: set[str]) -> bool:
+def is_label(name: str, names: set[str]) -> bool:
     return bool(_LABEL.fullmatch(name) or (_REMARK.fullmatch(name) and any(map(is_hash_name, names))))
 
 

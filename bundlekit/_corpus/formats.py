@@ -14,6 +14,8 @@ Syntax = Literal["JSONL", "JSON", "CSV", "hashes"]
 PARQUET_MAGIC = b"PAR1"
 ARROW_MAGIC = b"ARROW1"
 CONVERT = "Extract it, or convert it to Parquet or JSONL, and scan that. If it is no part of the corpus, move it out."
+INDEX_NAMES = ("bundlekit-index.json", "bundlekit-index.d")
+NAME_THE_INDEX = "Name the index itself after --against: its own folder, unpacked."
 
 _COMPRESSED = r"(\.(gz|gzip|zstd?|xz|bz2|bzip2|br|lz4|snappy))*$"
 _ROWS_NAME = re.compile(rf"\.(?:(jsonl|ndjson|jsonlines)|(json)|(csv|tsv)){_COMPRESSED}", re.IGNORECASE)
@@ -30,6 +32,16 @@ _WEB_PAGE = re.compile(_START + rb"<(?:!doctype|html|\?xml)", re.IGNORECASE)
 _HASH_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\\?(?:[\w:-]+:|\d{6} blob |[\w-]+ \(.*\) = )?[0-9a-fA-F]{32}")
 _ADDRESS_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\w+://\S+|\S+\.(?:gz|zst|parquet|jsonl|tar))\s*$")
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
+_OWN_FILE = re.compile(
+    rb'bundlekit-(?:(fingerprint) \d+\r?\n|index[\w-]*[ /]\d+\r?\n)|\{\s*"format":\s*"bundlekit-index/'
+)
+_REFUSAL = re.compile(
+    _START + rb'(?:\{\s*"(?:errors?|detail)"\s*:(?!.*"(?:text|content)")(?!.*\}\s*\{).*'
+    rb"|(?:(?:error:? )?[45]\d\d:? )?(?:(?:\w+ )?not found|forbidden|unauthori[sz]ed|access denied|too many requests"
+    rb"|access to \w+ .{0,200}is restricted|invalid (?:username|credentials))\b[^\n]*\s*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_REFUSAL_SIZE = 1024
 _POINTERS = {
     b"version https://git-lfs.github.com/spec/": ("a Git LFS pointer", "git lfs pull"),
     b"/annex/objects/": ("a git-annex pointer", "git annex get"),
@@ -109,6 +121,21 @@ def refuse_pointer(head: bytes) -> None:
             raise Unreadable(f"It is {what}, not the data.", f"Run `{command}`, then scan again.")
     if head.startswith((b"outs:\n- md5: ", b"outs:\n- hash: ")):
         raise Unreadable("It is a DVC pointer, not the data.", "Run `dvc pull`, and scan the data that it fetches.")
+
+
+def refuse_own_file(head: bytes) -> None:
+    """Read as plain files, these would match nothing, and pass."""
+    if not (found := _OWN_FILE.match(head)):
+        return
+    if found[1]:
+        remedy = "Move it out of the corpus. To look for what it describes, give it before --against."
+        raise Unreadable("It is a fingerprint file, which holds no text.", remedy)
+    raise Unreadable("It is part of an index, which holds no text.", NAME_THE_INDEX)
+
+
+def refuse_server_error(head: bytes) -> None:
+    if len(head) < _REFUSAL_SIZE and _REFUSAL.fullmatch(head):
+        raise Unreadable("It is a server's error message, as when a download has failed or needs a login.")
 
 
 def refuse_web_page(head: bytes) -> None:

@@ -14,6 +14,7 @@ from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.reference import Indexes
 
 _MAX_NAME = 1024
+_LONG_KEY = 200
 
 
 def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
@@ -30,6 +31,15 @@ def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> It
             if data and fields.is_scanned(name, reading):
                 origin = partial(_origin, Origin(table.source, first_row, name), lines, starts, rows, reading)
                 yield Batch(memoryview(data), _numbers(offsets), origin, table, name)
+        if not reading.text_field:
+            yield from _long_keys(columns, table)
+
+
+def _long_keys(columns: list[json_rows.Column], table: Table) -> Iterator[Batch]:
+    """A cache of answers has its prompts for keys."""
+    if keys := [key for _, key, *_ in columns if len(key) >= _LONG_KEY]:
+        offsets = np.cumsum([0, *map(len, keys)], dtype=np.int64)
+        yield Batch(memoryview(b"".join(keys)), offsets, lambda _: Origin(table.source, None, "(keys)"))
 
 
 def lines_starting_in(file: IO[bytes], span: range) -> Iterator[bytes]:

@@ -17,12 +17,14 @@ from bundlekit._core.limits import GIB, MIB
 from bundlekit._core.litter import is_litter
 from bundlekit._core.progress import Meter
 from bundlekit._corpus import fields, formats, setting
+from bundlekit._corpus.cells import files_in
 from bundlekit._corpus.documents import document_batch
 from bundlekit._corpus.hashes import with_digests
 from bundlekit._corpus.jsonl import jsonl_batches, lines_starting_in
 from bundlekit._corpus.model import INSIDE, Advance, Batch, Ledger, Reading, Shard, Source, Table, Unread, Unreadable
 from bundlekit._corpus.plain import PlainFiles
 from bundlekit._corpus.rows import is_mere_file, row_batches
+from bundlekit._corpus.runs import Runs
 from bundlekit._corpus.streams import ChunkFile, decompressed, peek
 from bundlekit._fingerprint.text import from_utf16, is_binary, is_utf16
 
@@ -47,19 +49,55 @@ class ShardReader:
     def __init__(self, shard: Shard, reading: Reading, advance: Advance) -> None:
         self.ledger = Ledger()
         self._shard, self._reading, self._advance = shard, reading, advance
-        self._plain = PlainFiles(self.ledger)
+        self._plain, self._runs = PlainFiles(self.ledger), Runs()
+        self._member_digests: list[tuple[Source, bytes]] = []
         self._file_done = self._allowance = 0
 
     def batches(self) -> Iterator[Batch]:
         for source in self._shard.sources:
             self._file_done, self._allowance = 0, MAX_UNPACKED + MAX_GROWTH * source.size
             try:
-                yield from self._guarded(source, self._read_file(source))
+                yield from self._in_order(self._with_cells(self._guarded(source, self._read_file(source)), 0))
             except _TooLarge:
                 reason = f"It unpacks to more than {MAX_UNPACKED // MIB:,} MiB and {MAX_GROWTH} times its size."
                 self.ledger.unread.append(Unread(source, reason, _EXTRACT))
+                yield from self._runs.flush()
+            self.ledger.digests += self._member_digests
+            self._member_digests.clear()
             self._reach(source.size if self._shard.part is None else self._shard.size)
         yield from self._plain.flush()
+
+    def _in_order(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Plain files wait to fill a batch, but never behind a later file: ties go by name, as in an index."""
+        for batch in batches:
+            yield from self._plain.flush()
+            yield batch
+            yield from self._runs.add(batch)
+        for batch in self._runs.flush():
+            yield from self._plain.flush()
+            yield batch
+
+    def _with_cells(self, batches: Iterator[Batch], layers: int) -> Iterator[Batch]:
+        for batch in batches:
+            yield batch
+            if batch.table and not batch.digest_size:
+                for document, content in files_in(batch):
+                    yield from self._with_cells(self._read_cell(batch, document, content, layers + 1), layers + 1)
+
+    def _read_cell(self, batch: Batch, document: int, content: bytes, layers: int) -> Iterator[Batch]:
+        """Whatever the cell holds is put down to its row."""
+        origin = batch.origin(document)
+        inner = ShardReader(Shard((), 0), self._reading, self._advance)
+        inner._allowance = self._allowance + MAX_GROWTH * len(content)
+        source = origin.source.member("cell", len(content), "tree")
+        found = inner._guarded(source, inner._read_lazily(source, content, iter([content]), layers))
+        for each in chain(found, inner._plain.flush()):
+            if not each.digest_size:
+                yield Batch(each.data, each.offsets, lambda _: origin, batch.table, batch.field)
+        self._allowance = inner._allowance
+        for gap in inner.ledger.unread[:1]:
+            reason = f"A cell of {batch.field} holds a file that was not read in full. {gap.reason}"
+            self.ledger.unread.append(Unread(origin.source, reason, gap.remedy))
 
     def _guarded(self, source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
         try:
@@ -98,6 +136,9 @@ class ShardReader:
     ) -> Iterator[Batch]:
         """`chunks` has all the content, `head` included. So has `file`, if it lies on the disk as it is."""
         formats.refuse_pointer(head)
+        formats.refuse_own_file(head)
+        if source.setting != "tree" and not layers:
+            formats.refuse_server_error(head)
         compression, packing = formats.compression_of(head), formats.packing_of(source.name, head)
         if not (head and (compression or packing)):
             return self._read_text(source, head, chunks, is_unpacked=layers > 0 and file is None)
@@ -191,7 +232,7 @@ class ShardReader:
         if is_hashed:
             for _ in chunks:
                 pass
-            self.ledger.digests.append((source, hasher.digest()))
+            self._member_digests.append((source, hasher.digest()))
 
     def _read_lazily(self, source: Source, head: bytes, chunks: Iterator[bytes], layers: int) -> Iterator[Batch]:
         yield from self._read(source, head, chunks, layers)

@@ -55,10 +55,13 @@ def corpus_digest(corpus: Corpus) -> str:
     return f"blake3:{whole.hexdigest()}"
 
 
-def find_corpus(path: str) -> Corpus:
+def find_corpus(path: str, indexes: Iterable[os.PathLike[str]] = ()) -> Corpus:
+    """`indexes` are searched in their own right, so they are no gap if they lie inside."""
     corpus = Corpus(path, os.path.isdir(path))
     if corpus.is_folder:
         _walk(corpus)
+        searched = set(map(os.path.realpath, indexes))
+        corpus.unread = [gap for gap in corpus.unread if os.path.realpath(gap.source.path) not in searched]
         _require_saved_shards(corpus)
         if (setting := setting_of(corpus.sources)) != "data":
             corpus.sources = [Source(path, each.name, each.path, each.size, setting) for each in corpus.sources]
@@ -116,6 +119,10 @@ def _walk(corpus: Corpus) -> None:
         except OSError as error:
             _skip(corpus, prefix.rstrip("/") or ".", path, f"The folder cannot be listed: {error.strerror}.")
             continue
+        if any(entry.name in formats.INDEX_NAMES for entry in entries):
+            index = Source(corpus.path, prefix.rstrip("/") or ".", path, 0)
+            corpus.unread.append(Unread(index, "It is an index, which was not searched.", formats.NAME_THE_INDEX))
+            entries = [entry for entry in entries if entry.name not in formats.INDEX_NAMES]
         for entry in entries:
             name, is_link = prefix + entry.name, entry.is_symlink()
             if is_link:

@@ -47,7 +47,13 @@ def parameters_of(request: Request, tolerance: Tolerance, fingerprint_files: lis
         "near_containment": rules.NEAR_PERCENT / 100,
         "near_hits": rules.MIN_FINGERPRINTS,
         "partial_hits": rules.PARTIAL_HITS,
+        "partial_containment": rules.PARTIAL_PERCENT / 100,
         "small_containment": rules.SMALL_PERCENT / 100,
+        "small_hits": rules.MIN_SHINGLES,
+        "renamed_containment": rules.BLIND_PERCENT / 100,
+        "renamed_hits": rules.MIN_BLIND_FINGERPRINTS,
+        "renamed_sure_hits": rules.BLIND_SURE_HITS,
+        "tiny_bytes": rules.TINY_SIZE,
         **msgspec.structs.asdict(tolerance),
     }
     return ScanParameters(

@@ -12,7 +12,7 @@ import numpy as np
 from blake3 import blake3
 
 from bundlekit._corpus.fields import record_scan
-from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard
+from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard, Source
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._dedup.query import Query
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
@@ -75,7 +75,9 @@ def scan(query: Query, shard: Shard, reading: Reading, advance: Advance = lambda
     reader, found = ShardReader(shard, reading, advance), Sightings()
     scorer = new_scorer(Sought(query.postings, query.small, query.blind), DOCUMENTS_KEPT)
     sizes = np.array([*sorted(query.target_sizes), np.iinfo(np.int64).max])
+    files: list[tuple[Source, bytes]] = []
     for batch in reader.batches():
+        files += _add_exact_files(found, query, reader.ledger)
         if batch.digest_size:
             _add_listed_digests(found, query, batch)
             continue
@@ -87,14 +89,21 @@ def scan(query: Query, shard: Shard, reading: Reading, advance: Advance = lambda
             _add_similar(found, query, batch, ranked)
         record_scan(batch, most_words, reading)
     ledger = reader.ledger
-    ledger.digests = [(source, digest) for source, digest in ledger.digests if digest in query.by_digest]
-    for source, digest in ledger.digests:
-        for target in query.by_digest[digest]:
-            found.exact[target] += 1
-            found.add(target, Sighting(Origin(source)))
+    ledger.digests = files + _add_exact_files(found, query, ledger)
     counts = scorer.document_counts()
     found.similar.update({target: int(counts[target]) for target in np.flatnonzero(counts).tolist()})
     return ShardResult(ledger, found)
+
+
+def _add_exact_files(found: Sightings, query: Query, ledger: Ledger) -> list[tuple[Source, bytes]]:
+    """Takes the digests of the files read so far, so that they rank before later rows. Returns those that match."""
+    copies = [(source, digest) for source, digest in ledger.digests if digest in query.by_digest]
+    ledger.digests.clear()
+    for source, digest in copies:
+        for target in query.by_digest[digest]:
+            found.exact[target] += 1
+            found.add(target, Sighting(Origin(source)))
+    return copies
 
 
 def _needs_words(query: Query, batch: Batch) -> bool:

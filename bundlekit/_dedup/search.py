@@ -72,7 +72,7 @@ class Answer(msgspec.Struct, kw_only=True):
 def search(sketches: list[Sketch], request: Request) -> Answer:
     query, targets = build_query(sketches, renamed=request.renamed, exact_only=request.depth == "exact")
     answer, indexes = Answer(targets=targets), [path for path in request.paths if is_index(path)]
-    corpora = [find_corpus(str(path)) for path in request.paths if path not in indexes]
+    corpora = [find_corpus(str(path), indexes) for path in request.paths if path not in indexes]
     if request.documents is not None:
         corpora.append(corpus_of_documents(request.documents))
     found = _scan(answer, query, sketches, corpora, request) if corpora else Sightings()

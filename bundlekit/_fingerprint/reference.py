@@ -42,7 +42,12 @@ def fingerprint(text: bytes) -> tuple[Hashes, int]:
 
 
 def all_shingles(text: bytes) -> Hashes:
-    return np.unique(rolled(_words(fold(text))[0]))
+    return np.unique(ordered_shingles(text))
+
+
+def ordered_shingles(text: bytes) -> Hashes:
+    """One for each word that starts a shingle, repeats included."""
+    return rolled(_words(fold(text))[0])
 
 
 def locate(text: bytes) -> Located:

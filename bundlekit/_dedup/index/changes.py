@@ -43,7 +43,7 @@ class Changes:
 
     def enter(self, path: Path, index: Path, jobs: int, progress: Progress | None) -> Corpus:
         """Returns the part of the corpus at `path` that must be read."""
-        corpus = _without(find_corpus(str(path)), path, index)
+        corpus = _without(find_corpus(str(path), [index]), path, index)
         root = self._root(path if corpus.is_folder else path.parent)
         digests = _digests(corpus.sources, jobs, progress)
         if corpus.is_folder:

@@ -10,8 +10,7 @@ from bundlekit._dedup.sketch import NO_HASHES, Apart
 from bundlekit._dedup.sketching.notices import split_notices, without_owners
 from bundlekit._dedup.sketching.sets import among, union, without
 from bundlekit._dedup.sketching.stock import is_stock, stock_kind
-from bundlekit._fingerprint import reference
-from bundlekit._fingerprint.reference import Hashes
+from bundlekit._fingerprint.reference import Hashes, ordered_shingles
 from bundlekit._fingerprint.scheme import SHINGLE, SURE_RUN
 from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, fingerprint
 
@@ -98,7 +97,7 @@ def _fingerprints(stretches: Iterable[bytes]) -> Hashes:
 
 def _own_passages(text: bytes) -> Iterator[Hashes]:
     """The shingles of each long run of words that no stock shingle covers. A name filled in makes only a short one."""
-    shingles = reference.rolled(reference._words(reference.fold(without_owners(text)))[0])
+    shingles = ordered_shingles(without_owners(text))
     stock = np.concatenate([[-SHINGLE], np.flatnonzero(is_stock(shingles)), [len(shingles) + SHINGLE - 1]])
     for gap in np.flatnonzero(np.diff(stock) - SHINGLE >= SURE_RUN):
         yield np.unique(shingles[stock[gap] + SHINGLE : stock[gap + 1] - SHINGLE + 1])
