@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bundlekit._ops.record import record
     from bundlekit._ops.replay import replay
     from bundlekit._ops.sign import sign
+    from bundlekit._ops.split import split
     from bundlekit._ops.unpack import unpack
     from bundlekit._ops.verify import verify
 
@@ -52,6 +53,7 @@ __all__ = [
     "record",
     "replay",
     "sign",
+    "split",
     "unpack",
     "verify",
 ]

@@ -29,6 +29,7 @@ COMMANDS = (
     "dedup",
     "fingerprint",
     "index",
+    "split",
     "diff",
     "explain",
 )

@@ -1,15 +1,22 @@
-"""The little that must be remembered of each task in order to compare it with the others in its pack."""
+"""A task's traits, and what they say about it against earlier deliveries."""
 
-import msgspec
+from collections.abc import Iterator, Mapping
 
-from bundlekit._bundle.load import Loaded
+from bundlekit._dedup.kin.model import Kin, Traits
+from bundlekit._dedup.kin.reading import traits_of
 
-
-class Traits(msgspec.Struct, frozen=True, gc=False):
-    family: str | None
-    source: str | None
+__all__ = ["Kin", "Traits", "redeliveries", "traits_of"]
 
 
-def traits_of(loaded: Loaded) -> Traits:
-    family = loaded.fields.get("family")
-    return Traits(family if isinstance(family, str) else None, loaded.manifest.source.name if loaded.manifest else None)
+def redeliveries(new: Mapping[str, Traits], earlier: Mapping[str, Traits]) -> Iterator[Kin]:
+    """At most one for each new task, by name: the earlier task that it repeats, or else one on the same repo."""
+    from bundlekit._dedup.kin.copies import copies
+    from bundlekit._dedup.kin.families import on_known_repos
+
+    old_names, new_names = sorted(earlier), sorted(new)
+    names = [*old_names, *new_names]
+    tasks = [*(earlier[name] for name in old_names), *(new[name] for name in new_names)]
+    found = {link.later: (link, False) for link in on_known_repos(tasks, len(earlier))}
+    found |= {link.later: (link, True) for link in copies(tasks, len(earlier))}
+    for _, (link, same_task) in sorted(found.items()):
+        yield Kin(names[link.later], names[link.earlier], same_task, link.why)

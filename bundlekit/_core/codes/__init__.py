@@ -6,6 +6,7 @@ from bundlekit._core.codes import (
     envelope,
     evidence,
     history,
+    kinship,
     leaks,
     overlap,
     packs,
@@ -20,6 +21,7 @@ from bundlekit._core.findings import Code
 CODES: dict[str, Code] = {
     value.code: value
     for module in (
+        kinship,
         corpus,
         envelope,
         attestation,

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from bundlekit._checks.kinship import kinship_findings
+from bundlekit._checks.kinship import kinship_check, kinship_findings
 from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
 from bundlekit._core.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
 from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
@@ -53,9 +53,7 @@ def pack_report(
     if manifest and audited and not only:
         traits = {name: result.traits for name, result in by_name.items() if result.traits and name in listed}
         content = [*_declarations(manifest, listed), *kinship_findings(manifest, traits)]
-        own.checks.append(
-            judged("kinship", content, f"no duplicate and no split family among {counted(len(traits), 'task')}")
-        )
+        own.checks.append(kinship_check(content, traits, len(listed)))
         findings += content
     else:
         own.checks.append(
