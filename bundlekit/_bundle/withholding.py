@@ -46,7 +46,7 @@ def split(listing: Listing, salts: Mapping[str, bytes], documents: Mapping[str, 
         elif entries and folder not in entries:
             document = result.documents[part_listing_path(folder)] = encode_part(salt, entries)
             marks.append(Entry("w", 0, hashlib.sha256(document).hexdigest(), folder))
-        elif part_listing_path(folder) not in documents and (earlier := _signed_before(folder, documents, limits)):
+        elif part_listing_path(folder) not in documents and (earlier := signed_before(folder, documents, limits)):
             result.absent.append(folder)
             marks.append(earlier)
         else:
@@ -116,7 +116,7 @@ def _unfit(folder: str, entries: Listing, folders: Mapping[str, bytes]) -> Findi
     return LAYOUT_INVALID.at(MANIFEST, f"`withheld` names {folder!r}, which {reason}.") if reason else None
 
 
-def _signed_before(folder: str, documents: Mapping[str, bytes], limits: Limits) -> Entry | None:
+def signed_before(folder: str, documents: Mapping[str, bytes], limits: Limits) -> Entry | None:
     try:
         earlier = parse_listing(documents.get(LISTING, b""), limits).get(folder)
     except Refusal:

@@ -16,6 +16,7 @@ from bundlekit._core.report import Check, judged
 from bundlekit._core.snapshot import Snapshot
 from bundlekit._layout.manifest import FILES_FORMAT, PACK_FORMAT, Manifest
 
+UNAUDITED = "withheld parts not audited"
 NOTHING_AUDITED = "no evidence audited"
 RERUN = Check("replay", "skipped", "that the logs came from real runs: `bundlekit replay` reruns the gates")
 
@@ -37,8 +38,6 @@ def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits
     findings = list(_licence_is_spdx(manifest))
     if manifest.format == PACK_FORMAT:
         return Audit([judged("manifest", findings, f"a valid {PACK_FORMAT}")], findings, "")
-    if manifest.format != FILES_FORMAT and snapshot.absent:
-        return not_audited("it needs the withheld parts")
     if manifest.format != FILES_FORMAT:
         return _audit_task(snapshot, fields, limits, findings)
     reason = f"the format {FILES_FORMAT} has no content rules"
@@ -73,6 +72,8 @@ def _audit_task(snapshot: Snapshot, fields: dict[str, Any], limits: Limits, find
         caveat = NOTHING_AUDITED
     else:
         caveat = ", ".join(dict.fromkeys(outcome.caveat for outcome in outcomes.values() if outcome.caveat))
+    if snapshot.absent:
+        caveat = ", ".join(filter(None, (UNAUDITED, caveat)))
     return Audit(checks + [RERUN] * (not outcomes["gates"].skipped), findings, caveat, Derived(**derived))
 
 

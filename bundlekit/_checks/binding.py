@@ -5,6 +5,8 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from bundlekit._checks.outcome import Outcome
 from bundlekit._checks.rewards import gate_kinds
 from bundlekit._core.codes.evidence import EVIDENCE_FLAKY, EVIDENCE_STALE, EVIDENCE_UNBOUND
@@ -13,13 +15,16 @@ from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._core.limits import enforce
 from bundlekit._core.links import Escape, LinkResolver
+from bundlekit._core.names import WITHHELD_FOLDER
+from bundlekit._core.parts import parts_touching
 from bundlekit._core.snapshot import link_targets
 from bundlekit._core.strict_json import parse_strictly
 from bundlekit._core.units import counted
 from bundlekit._layout.grading import Grade, grade, same_reward, trial_folders
 from bundlekit._layout.manifest import typed
-from bundlekit._layout.run_record import RUN_RECORD, RunRecord, digest_of, file_digests, input_digests
-from bundlekit._layout.task import Task, once_per_task
+from bundlekit._layout.run_record import RUN_RECORD, RunRecord, digest_of, file_digests, input_digests, is_input
+from bundlekit._layout.salting import Unsalter, is_salted
+from bundlekit._layout.task import ENV, Task, once_per_task
 
 _RECORD_AGAIN = "Do not edit run.json: `bundlekit record` writes it."
 _NAMED = 4
@@ -40,7 +45,8 @@ def check_binding(task: Task) -> Outcome:
     bound_gates, bound_trials = sum(each.bound for each in gates), sum(each.bound for each in trials)
     if not bound_gates + bound_trials:
         detail = "no run.json ties the evidence to these bytes: `bundlekit record` writes one for each gate"
-        return Outcome(findings, detail, skipped=True, caveat="evidence unbound" if gates or folders else "")
+        is_unbound = findings if task.snapshot.absent else gates or folders
+        return Outcome(findings, detail, skipped=True, caveat="evidence unbound" if is_unbound else "")
     detail = f"{bound_gates:,} of {counted(len(gates), 'gate')} bound to these bytes"
     if folders:
         detail += f", and {bound_trials:,} of {counted(len(folders), 'trajectory', 'trajectories')}"
@@ -56,7 +62,7 @@ def gate_bindings(task: Task) -> dict[str, Binding]:
     bindings = {folder: _binding(task, folder, kind) for folder, kind in kinds.items()}
     twins = defaultdict(list)
     for folder, binding in bindings.items():
-        if binding.bound and (record := binding.record):
+        if (binding.bound or not binding.findings) and (record := binding.record):
             # A silent grader leaves equal logs for runs that differ, so the reward is part of what is compared.
             twins[frozenset(record.files.items()), record.repeats[0], kinds[folder] == "cold-cache"].append(folder)
     for folders in twins.values():
@@ -70,7 +76,13 @@ def gate_bindings(task: Task) -> dict[str, Binding]:
 
 def bound_bytes_are_unchanged(task: Task, folder: str, record: RunRecord) -> Iterator[Finding]:
     bound = [*record.inputs.items(), *((f"{folder}/{name}", digest) for name, digest in record.files.items())]
-    changed = [path for path, digest in bound if digest_of(task.snapshot, path) != digest]
+    differing = [(path, digest) for path, digest in bound if digest_of(task.snapshot, path) != digest]
+    known = [(path, digest) for path, digest in differing if not parts_touching(path, task.snapshot.absent)]
+    changed = [path for path, digest in known if not is_salted(digest) or _unsalter(task).salts_of(digest)]
+    if lost := [path for path, _ in known if path not in changed]:
+        message = f"It binds {_some(lost)} with the salt of a withheld part, and that salt is gone."
+        hint = f"Restore the folder {WITHHELD_FOLDER}, or run `bundlekit record`."
+        yield EVIDENCE_UNBOUND.at(f"{folder}/{RUN_RECORD}", message, hint)
     if record.reward != task.manifest.reward:
         changed.append("the manifest's `reward`")
     if changed:
@@ -88,6 +100,12 @@ def recorded_reward_is_the_one_shipped(run: Grade, record: RunRecord, path: str)
 def record_binds_everything(task: Task, folder: str, kind: str | None, record: RunRecord) -> Iterator[Finding]:
     path = f"{folder}/{RUN_RECORD}"
     omitted = [name for name in _needed_inputs(task, kind is None) if not _is_within(name, record.inputs)]
+    withheld = ("/".join(part.split("/")[:2]) for part in task.snapshot.absent if part.startswith(f"{ENV}/"))
+    omitted += [
+        name
+        for name in withheld
+        if is_input(name, kind is None) and name not in omitted and not parts_touching(name, record.inputs)
+    ]
     omitted += [name for name in file_digests(task.snapshot, folder) if name not in record.files]
     if omitted:
         yield EVIDENCE_UNBOUND.at(
@@ -117,12 +135,16 @@ def _binding(task: Task, folder: str, kind: str | None) -> Binding:
         record = _read_record(task, path)
     except Refusal as refusal:
         return Binding(findings=[refusal.finding])
+    if task.snapshot.salts:
+        inputs, files = _unsalter(task).plain(record.inputs), _unsalter(task).plain(record.files, f"{folder}/")
+        record = msgspec.structs.replace(record, inputs=inputs, files=files)
     faults = [
         *bound_bytes_are_unchanged(task, folder, record),
         *recorded_reward_is_the_one_shipped(grade(task, folder), record, path),
         *record_binds_everything(task, folder, kind, record),
     ]
-    return Binding(record, not faults, [*faults, *repeats_agree(record, path)])
+    is_whole = not any(parts_touching(name, task.snapshot.absent) for name in record.inputs)
+    return Binding(record, is_whole and not faults, [*faults, *repeats_agree(record, path)])
 
 
 def _read_record(task: Task, path: str) -> RunRecord:
@@ -133,6 +155,11 @@ def _read_record(task: Task, path: str) -> RunRecord:
         return typed(parse_strictly(task.snapshot.read(path), task.limits, path), RunRecord, path)
     except ValueError as error:
         raise Refusal(LAYOUT_INVALID.at(path, f"{error}.", _RECORD_AGAIN)) from None
+
+
+@once_per_task
+def _unsalter(task: Task) -> Unsalter:
+    return Unsalter(task.snapshot)
 
 
 @once_per_task

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from bundlekit._checks.absence import needed_by_claim
 from bundlekit._checks.outcome import Outcome
 from bundlekit._checks.traces import trace_rows
 from bundlekit._checks.trials import gold_turns
@@ -29,6 +30,8 @@ def check_claims(task: Task) -> Outcome:
 def claims_equal_the_recounts(task: Task, claims: dict[str, int]) -> Iterator[Finding]:
     for name, claim in claims.items():
         recount, source = _RECOUNTS[name]
+        if needed_by_claim(task, name):
+            continue
         if (found := recount(task)) is None:
             if claim and not _reported_elsewhere(task, name):
                 yield CLAIM_MISMATCH.at(
@@ -40,7 +43,11 @@ def claims_equal_the_recounts(task: Task, claims: dict[str, int]) -> Iterator[Fi
 
 def repo_files(task: Task) -> int | None:
     entries = task.snapshot.under(REPO)
-    return sum(entry.kind in CONTENT_KINDS for entry in entries) if entries else None
+    return (
+        sum(entry.kind in CONTENT_KINDS for entry in entries)
+        if entries and not needed_by_claim(task, "repo_files")
+        else None
+    )
 
 
 def patch_files(task: Task) -> int | None:

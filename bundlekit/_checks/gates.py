@@ -40,6 +40,8 @@ _SHOWS = {
 
 def check_gates(task: Task) -> Outcome:
     kinds = gate_kinds(task)
+    if not kinds and any(task.snapshot.lacks(f"{EVIDENCE}/{name}") for name in task.manifest.gates):
+        return Outcome(list(every_kind_is_declared(task)), skipped=True)
     if not kinds:
         finding = GATE_NOT_EVIDENCED.at(EVIDENCE, "There are no gates, so nothing shows that the grader works.")
         detail = "there are no gates: declare them in the manifest, then run `bundlekit record`"

@@ -92,14 +92,14 @@ def gates_have_their_files(task: Task) -> Iterator[Finding]:
 
 def folders_are_declared(task: Task) -> Iterator[Finding]:
     declared = {GOLD, *_declared(task)}
-    for folder in task.subfolders(EVIDENCE):
+    for folder in _subfolders(task, EVIDENCE):
         if folder not in declared:
             name = folder.rpartition("/")[2]
             fixed = name.lower() in FIXED_GATES
             line = _member(name, name.lower() if fixed else "KIND")
             hint = f'Add {line} to "gates" in {MANIFEST}. {"" if fixed else _KINDS}'.strip()
             yield LAYOUT_INVALID.at(folder, "The manifest does not say which kind of gate this is.", hint)
-    for folder in task.subfolders(TRAJECTORIES):
+    for folder in _subfolders(task, TRAJECTORIES):
         if folder not in declared:
             line = _member(folder.rpartition("/")[2], {"model": "MODEL", "trials": len(task.subfolders(folder)) or 1})
             hint = f'Add {line} to "runs" in {MANIFEST}, with the name of the model, or remove the folder.'
@@ -155,6 +155,12 @@ def _absent_from(task: Task, folders: list[str], noun: str, names: tuple[str, ..
         if absent := [folder for folder in folders if not task.snapshot.is_file(f"{folder}/{name}")]:
             message = f"There is no {name} in {len(absent):,} of {counted(len(folders), noun)}."
             yield _usual(f"{absent[0]}/{name}", message)
+
+
+def _subfolders(task: Task, folder: str) -> list[str]:
+    """Withholding a folder does not excuse it from being declared."""
+    withheld = ("/".join(part.split("/")[:2]) for part in task.snapshot.absent if part.startswith(f"{folder}/"))
+    return list(dict.fromkeys([*task.subfolders(folder), *withheld]))
 
 
 def _usual(path: str, message: str, hint: str = "Add it if the buyer expects it.") -> Finding:

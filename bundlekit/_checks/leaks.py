@@ -21,7 +21,7 @@ from bundlekit._core.listing import FILE_KINDS, Entry
 from bundlekit._core.names import REPO
 from bundlekit._fingerprint.text import as_utf8
 from bundlekit._layout.solution import is_already_solved, solution_patch
-from bundlekit._layout.task import ENV, Task
+from bundlekit._layout.task import ENV, ENVIRONMENT, Task
 
 _WINDOW = 4 * MIB
 _BASE64_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,}+\r?\n){2}|[A-Za-z0-9+/]{120}")
@@ -100,7 +100,12 @@ def _bytes_of(run: bytes) -> bytes:
 
 def _no_history(view: View, held: dict[str, _Contents]) -> Iterator[Finding]:
     found: dict[str, tuple[str, Severity]] = {}
-    for path, severity in view.visible.items():
+    withheld: dict[str, Severity] = {
+        part: "error" if within(part, REPO) else "warning"
+        for part in view.task.snapshot.absent
+        if within(part, ENVIRONMENT)
+    }
+    for path, severity in (view.visible | withheld).items():
         if root := history_by_name(path):
             found.setdefault(root, ("It is version history, or points to some.", severity))
         elif root := repository_of(path, view.task.snapshot.exists):

@@ -16,7 +16,11 @@ class Outcome:
     caveat: str = ""
     """A few words for the headline, such as "opaque reward", when something was switched off."""
     derived: Derived = field(default_factory=Derived)
+    partial: bool = False
+    """Whether it needs a withheld part that is not at hand. The rest was still checked."""
 
     def as_check(self, name: str) -> Check:
         check = judged(name, self.findings, self.detail)
-        return Check(name, "skipped", self.detail) if self.skipped and check.status == "pass" else check
+        return (
+            Check(name, "skipped", self.detail) if (self.skipped or self.partial) and check.status == "pass" else check
+        )

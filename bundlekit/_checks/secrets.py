@@ -47,7 +47,7 @@ def check_secrets(task: Task) -> Outcome:
     findings = [_finding(id_, sighting, reasons.get(id_)) for id_, sighting in sightings.items()]
     for path, why in unpacker.unscanned.items():
         findings.append(SECRET_UNSCANNED.at(redacted(path), f"Not searched to its end for secrets: {why}."))
-    for id_ in sorted(reasons.keys() - sightings.keys()):
+    for id_ in () if task.snapshot.absent else sorted(reasons.keys() - sightings.keys()):
         message = f"`dummy_secrets` lists {redacted(id_)[:40]!r}, which is the id of no secret in the bundle."
         findings.append(SECRET_ACKNOWLEDGED.at(MANIFEST, message, "Copy the id from the finding, or drop the entry."))
     dummies = len(reasons.keys() & sightings.keys())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from bundlekit._checks.absence import with_absence
 from bundlekit._checks.binding import check_binding
 from bundlekit._checks.claims import check_claims
 from bundlekit._checks.gates import check_gates
@@ -37,4 +38,6 @@ def task_outcomes(task: Task) -> dict[str, Outcome]:
             outcomes[name] = check(task)
         except Refusal as refusal:
             outcomes[name] = Outcome([refusal.finding])
+        if task.snapshot.absent:
+            outcomes[name] = with_absence(task, name, outcomes[name])
     return outcomes

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from bundlekit._checks.absence import absent_from, needed_by_claim
 from bundlekit._checks.outcome import Outcome
 from bundlekit._checks.trace_cells import Comparison
 from bundlekit._checks.trace_rows import RowAudit, Run
@@ -42,13 +43,16 @@ def check_traces(task: Task) -> Outcome:
 
 def trace_rows(task: Task) -> int | None:
     """The rows of gold and every run, each counted once for both files; None if some cannot be read."""
+    if needed_by_claim(task, "trace_rows"):
+        return None
     counts = [_audit(task, folder).rows for folder in _folders(task) if _names(task, folder)]
     return None if None in counts else sum(count or 0 for count in counts)
 
 
 def _folders(task: Task) -> list[str]:
     folders = dict.fromkeys([GOLD, *(f"{TRAJECTORIES}/{run}" for run in task.manifest.runs)])
-    return [folder for folder in folders if task.snapshot.under(folder)]
+    # A run's traces have rows for its withheld trials too.
+    return [each for each in folders if task.snapshot.under(each) and (each == GOLD or not absent_from(task, each))]
 
 
 def _names(task: Task, folder: str) -> list[str]:

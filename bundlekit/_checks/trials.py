@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator
 from fractions import Fraction
 
+from bundlekit._checks.absence import absent_from
 from bundlekit._checks.outcome import Outcome
 from bundlekit._checks.trial_copies import no_trial_is_a_copy
 from bundlekit._checks.trial_facts import outline, reward_text, same_model
@@ -29,13 +30,18 @@ from bundlekit._layout.trajectory import TRAJECTORY
 
 def check_trials(task: Task) -> Outcome:
     runs, calibration, folders = task.manifest.runs, task.manifest.calibration, trial_folders(task)
+    whole = [run for run in runs if not absent_from(task, f"{TRAJECTORIES}/{run}")]
     findings = list(no_trial_is_a_copy(task, folders))
     for folder in folders:
         findings += trial_is_whole(task, folder)
     for run in runs:
-        findings += [*declared_trials_are_there(task, run), *declared_model_ran(task, run), *rewards_differ(task, run)]
-        if task.snapshot.exists(f"{TRAJECTORIES}/{run}/{STATS}"):
-            findings += stats_equal_the_recomputed_figures(task, run)
+        findings += [*declared_trials_are_there(task, run), *declared_model_ran(task, run)]
+        if run in whole:
+            findings += rewards_differ(task, run)
+            if task.snapshot.exists(f"{TRAJECTORIES}/{run}/{STATS}"):
+                findings += stats_equal_the_recomputed_figures(task, run)
+    if calibration and not set(calibration.runs).issubset(whole):
+        calibration = None
     if calibration:
         findings += calibration_is_in_its_band(task, calibration)
     if not runs:
@@ -44,8 +50,8 @@ def check_trials(task: Task) -> Outcome:
     trials = [folder for run in runs for folder in task.trial_folders(run)]
     derived = Derived(
         gold_turns=gold_turns(task),
-        trials=len(trials),
-        runs=[_run_result(task, run) for run in runs],
+        trials=len(trials) if len(whole) == len(runs) else None,
+        runs=[_run_result(task, run) for run in whole] or None,
         calibration=_calibration_result(task, calibration) if calibration else None,
     )
     detail = f"{counted(len(trials), 'trial')} in {counted(len(runs), 'run')}"
@@ -60,10 +66,11 @@ def gold_turns(task: Task) -> int | None:
 
 
 def declared_trials_are_there(task: Task, run: str) -> Iterator[Finding]:
-    folders, declared = task.trial_folders(run), task.manifest.runs[run].trials
-    message = f"The manifest declares {counted(declared, 'trial')}, and there are folders for {len(folders)}."
-    if len(folders) != declared:
-        yield (TRIALS_MISSING if len(folders) < declared else CLAIM_MISMATCH).at(f"{TRAJECTORIES}/{run}", message)
+    path, folders, declared = f"{TRAJECTORIES}/{run}", task.trial_folders(run), task.manifest.runs[run].trials
+    count = len({*folders, *absent_from(task, path)})
+    message = f"The manifest declares {counted(declared, 'trial')}, and there are folders for {count}."
+    if count != declared and not task.snapshot.lacks(path):
+        yield (TRIALS_MISSING if count < declared else CLAIM_MISMATCH).at(path, message)
     for folder in folders:
         if not any(entry.size for entry in task.snapshot.files(folder)):
             yield TRIALS_MISSING.at(folder, "The folder holds no file with anything in it, so it is no trial.")

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from bundlekit._core.codes.task import LAYOUT_INVALID
 from bundlekit._core.derived import Derived
 from bundlekit._core.errors import Refusal
+from bundlekit._core.parts import parts_touching
 from bundlekit._layout.harbor import file_at
 from bundlekit._layout.solution import solution_patch
-from bundlekit._layout.task import EVIDENCE, TESTS, Task
+from bundlekit._layout.task import EVIDENCE, SOLUTION, TESTS, TRAJECTORIES, Task
 
 QC_REPORT = "qc-report.md"
 REPRODUCTION_KIT = "reproduction-kit.md"
@@ -44,7 +45,8 @@ def tables(task: Task, derived: Derived) -> str:
         for run in derived.runs:
             spread = _figure(run.mean), _figure(run.standard_error)
             lines.append(_row(run.name, run.model, len(run.rewards), *spread, run.full_passes))
-    return "\n".join([*lines, "", f"Reward: {task.manifest.reward.kind}. Written by `bundlekit record`.", ""])
+    lines += ["", f"Reward: {task.manifest.reward.kind}. Written by `bundlekit record`.", ""]
+    return _public_section("\n".join(lines), task.manifest.withheld_folders())
 
 
 def commands(task: Task, *, network: bool) -> str:
@@ -63,7 +65,47 @@ def commands(task: Task, *, network: bool) -> str:
         *(f'bash "$PWD/../../tests/{name}"' for name in scripts if file_at(task, f"{TESTS}/{name}")),
         *("```", ""),
     ]
-    return "\n".join(line.replace("<!--", "<!''--") for line in lines)
+    section = "\n".join(line.replace("<!--", "<!''--") for line in lines)
+    return _public_section(section, task.manifest.withheld_folders())
+
+
+def public_document(document: bytes, withheld: list[str]) -> bytes:
+    """`document` with nothing from the `withheld` folders between its markers."""
+    markers = list(_MARKER.finditer(document))
+    if len(markers) != 2:
+        return document
+    start, end = markers[0].end(), markers[1].start()
+    section = _public_section(document[start:end].decode(errors="surrogateescape"), withheld)
+    return document[:start] + section.encode(errors="surrogateescape") + document[end:]
+
+
+def _public_section(section: str, withheld: list[str]) -> str:
+    """It works on the text, since a folder may be withheld long after `record` wrote that."""
+    lines, table, newline = [], "", "\r\n" if "\r\n" in section else "\n"
+    for line in section.split(newline):
+        first, *rest = line[2:-2].split(" | ") if line.startswith("| ") else [""]
+        if rest and not table:
+            table = first
+        elif rest and (kept := _kept_cells(table, re.sub(r"\\(.)", r"\1", first), withheld)) is not None:
+            line = "| " + " | ".join([first, *rest[:kept], *["withheld"] * len(rest[kept:])]) + " |"
+        elif not line.startswith("|"):
+            table = ""
+        if line.startswith("Or run one gate by hand") and _hides_commands(withheld):
+            return newline.join([*lines, "To replay the gates, add the withheld archive with `--with`.", ""])
+        lines.append(line)
+    return newline.join(lines)
+
+
+def _kept_cells(table: str, name: str, withheld: list[str]) -> int | None:
+    """How many cells after the first say only what the manifest does. None if the whole row may be public."""
+    folder = {"Gate": f"{EVIDENCE}/{name}", "Run": f"{TRAJECTORIES}/{name}"}.get(table)
+    if not parts_touching(folder or EVIDENCE, withheld):
+        return None
+    return 2 if folder else 0
+
+
+def _hides_commands(withheld: list[str]) -> bool:
+    return any(parts_touching(folder, withheld) for folder in (TESTS, SOLUTION, EVIDENCE))
 
 
 def _gate_table(derived: Derived) -> Iterator[str]:

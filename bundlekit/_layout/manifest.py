@@ -73,7 +73,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 def plain_folder(folder: str) -> str:
     """As a listing spells it, from the way in which people type it."""
-    return folder.removeprefix("./").rstrip("/")
+    names = folder.replace("\\", "/").split("/")
+    return "/" * folder.startswith("/") + "/".join(name for name in names if name not in ("", "."))
 
 
 def encode_manifest(fields: dict[str, Any]) -> bytes:

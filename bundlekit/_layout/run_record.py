@@ -28,6 +28,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What a gate or trial ran against. Paths in `inputs` are the bundle's; those in `files` are its own folder's.
 
     A folder's digest is its file-tree hash, and a file's is its BLAKE3 digest, so that a lost mode changes neither.
+    Signing salts the digests that depend on a withheld part.
     `repeats` has every execution; the log is that of the first.
     """
 
@@ -43,10 +44,14 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def input_digests(snapshot: Snapshot, *, agent_run: bool = False) -> dict[str, str]:
-    """The parts of env/ that a run depends on. A gate never reads the instruction, nor an agent the solution."""
-    unread = ("env/README.md", "env/solution") if agent_run else _PROSE
+    """The parts of env/ that a run depends on."""
     paths = (f"{ENV}/{name}" for name in snapshot.children(ENV))
-    return {path: digest for path in paths if path not in unread and (digest := digest_of(snapshot, path))}
+    return {path: digest for path in paths if is_input(path, agent_run) and (digest := digest_of(snapshot, path))}
+
+
+def is_input(path: str, agent_run: bool) -> bool:
+    """A gate never reads the instruction, nor an agent the solution."""
+    return path not in (("env/README.md", "env/solution") if agent_run else _PROSE)
 
 
 def file_digests(snapshot: Snapshot, folder: str) -> dict[str, str]:

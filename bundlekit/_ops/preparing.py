@@ -11,22 +11,20 @@ from typing import Any
 from bundlekit._bundle.cargo import Cargo, cargo_of
 from bundlekit._bundle.from_folder import read_documents, receive_folder
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.received import Received, Request, manifest_if_any
+from bundlekit._bundle.received import Request, manifest_if_any
 from bundlekit._bundle.seal import seal, signing_findings, with_tasks
-from bundlekit._bundle.withholding import salts_for
 from bundlekit._checks.audit import audit, not_audited
-from bundlekit._container.member import digest
 from bundlekit._core.arguments import StrPath, one_or_many
 from bundlekit._core.codes.envelope import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import encodable, has_error
 from bundlekit._core.listing import Listing, bundle_id, encode_listing, totals
-from bundlekit._core.names import MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope
-from bundlekit._core.parts import part_holding
+from bundlekit._core.names import TASKS, WITHHELD_FOLDER, is_envelope
 from bundlekit._core.report import BundleInfo, Check, Report, Signer, conclude, judged, revised
 from bundlekit._core.store import Store
 from bundlekit._core.units import counted, size_text
-from bundlekit._layout.manifest import PACK_FORMAT, encode_manifest, manifest_fields, plain_folder
+from bundlekit._layout.manifest import plain_folder
+from bundlekit._ops.concealing import withhold
 from bundlekit._ops.keyfiles import Passphrase, read_private_key, read_trust, signing_time
 from bundlekit._ops.verified import verified
 from bundlekit._provenance.keys import PrivateKey
@@ -53,7 +51,7 @@ class Prepared:
     extra: Any = None
 
 
-def signing_with(key: StrPath, passphrase: Passphrase, lint: bool, withhold: str | Iterable[str] = ()) -> Signing:
+def signing_with(key: StrPath, passphrase: Passphrase, lint: bool, folders: str | Iterable[str] = ()) -> Signing:
     private, path = read_private_key(key, passphrase), Path(key)
     # A key that came through a pipe cannot be read again.
     secret = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
@@ -63,7 +61,7 @@ def signing_with(key: StrPath, passphrase: Passphrase, lint: bool, withhold: str
         secret,
         signing_time(),
         lint,
-        [plain_folder(os.fspath(each)) for each in one_or_many(withhold)],
+        [plain_folder(os.fspath(each)) for each in one_or_many(folders)],
     )
 
 
@@ -81,11 +79,9 @@ def prepare_signing(
     limits = request.limits
     with closing(Store()) as store:
         keeping = signing.lint or signing.withhold or (folder / WITHHELD_FOLDER).exists() or _withholds(folder, request)
-        received = receive_folder(
-            folder, replace(request, store=store if keeping else None, store_plain=bool(signing.withhold))
-        )
+        received = receive_folder(folder, replace(request, store=store if keeping else None, store_plain=False))
         on_disk = dict(received.documents)
-        salts, rewritten = _withhold(received, store, signing.withhold, request)
+        salts, rewritten = withhold(folder, received, store, signing.withhold, request)
         loaded, parts = loaded_from(received, store, limits, salts)
         listing, manifest = loaded.snapshot.entries, loaded.manifest
         _refuse_to_ship(signing, folder, listing)
@@ -99,6 +95,10 @@ def prepare_signing(
             checks += [judged("manifest", faults)] if faults else []
             return Prepared(conclude(command, loaded.info, checks, findings + faults))
         content = audit(loaded.snapshot, manifest, loaded.fields, limits) if signing.lint else not_audited(NO_LINT)
+        if parts.documents:
+            from bundlekit._checks.giveaways import giveaways
+
+            findings += giveaways(loaded.snapshot, manifest, limits)
         extra = inspect(loaded)
     checks, findings, info, public = checks + content.checks, findings + content.findings, loaded.info, parts.public
     if tasks and not has_error(findings):
@@ -157,26 +157,6 @@ def _withholds(folder: Path, request: Request) -> bool:
     except Refusal:
         return False
     return bool(manifest and manifest.withheld)
-
-
-def _withhold(
-    received: Received, store: Store, more: Sequence[str], request: Request
-) -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """Add `more` to what the manifest withholds. Returns the salt of each part, and the files that were rewritten."""
-    manifest = manifest_if_any(received.documents, request.limits) if received.whole else None
-    if manifest is None or has_error(received.findings):
-        return {}, {}
-    if request.in_pack:
-        more = [folder for folder in more if folder in received.folders]
-    wanted = {*manifest.withheld_folders(), *more}
-    folders = sorted(folder for folder in wanted if not part_holding(folder, wanted - {folder}))
-    rewritten = {}
-    if folders != manifest.withheld_folders():
-        fields = manifest_fields(received.documents[MANIFEST], request.limits)
-        rewritten[MANIFEST] = received.documents[MANIFEST] = encode_manifest(fields | {"withheld": folders})
-    for path, content in rewritten.items():
-        received.entries[path] = digest(received.entries[path].kind, path, content, True, store)
-    return {} if manifest.format == PACK_FORMAT else salts_for(folders, received.documents), rewritten
 
 
 def _refuse_to_ship(signing: Signing, folder: Path, listing: Listing) -> None:

@@ -26,6 +26,12 @@ LEAK_REFERENCE = Code(
     "The instruction points to an issue, pull request or commit, where the fix can be looked up.",
     "Describe the behaviour that is wanted, and drop the reference.",
 )
+LEAK_WITHHELD = Code(
+    "leak.withheld",
+    "warning",
+    "A public file gives away something from a withheld part.",
+    "Withhold its folder too, or take the text out, before you send the public archive.",
+)
 LEAK_UNSCANNED = Code(
     "leak.unscanned",
     "warning",
