@@ -10,15 +10,17 @@ from bundlekit._cli.sandbox_options import sandbox_options
 @click.command("replay")
 @click.argument("path", type=options.PATH)
 @options.trust_option
+@options.with_option
+@click.option("--task", metavar="ID", help="Of a pack, replay this task only.")
 @sandbox_options
 @options.attest_options
 @options.reporting
 @options.limit_options()
 def command(**given: Any) -> "bundlekit.Report":
-    """Verify a task, rerun its gates and compare.
+    """Verify a task or a pack, rerun its gates and compare.
 
     Nothing runs unless the bundle verifies with a key that you trust. Each gate then runs in a fresh copy, in a
-    sandbox, with this host's toolchain. The bundle is not changed.
+    sandbox, with this host's toolchain. The bundle is not changed. A pack gets a verdict for each task.
 
     \b
     Example:

@@ -1,40 +1,59 @@
 import json
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from bundlekit._bundle.load import Loaded, load
+from bundlekit._bundle.received import IsPack, Source
 from bundlekit._checks.binding import check_binding
 from bundlekit._checks.gates import check_gates
 from bundlekit._checks.rewards import check_rewards
 from bundlekit._checks.trials import check_trials
-from bundlekit._core.arguments import StrPath, existing_folder
+from bundlekit._core.arguments import Paths, StrPath, existing_folder, existing_parts
 from bundlekit._core.atomic import Staging
 from bundlekit._core.codes.replay import REPLAY_SETUP_FAILED
 from bundlekit._core.codes.task import LAYOUT_MISSING
 from bundlekit._core.derived import Derived, RunResult
 from bundlekit._core.errors import Refusal, UsageError, explaining_os_errors
-from bundlekit._core.findings import Finding, encodable, has_error
+from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.limits import Limits
-from bundlekit._core.names import MANIFEST
+from bundlekit._core.names import MANIFEST, TASKS
+from bundlekit._core.parts import part_holding
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import Check, Report, conclude, judged
+from bundlekit._core.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._core.units import counted
 from bundlekit._layout import generated
-from bundlekit._layout.manifest import TASK_FORMAT
+from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT, manifest_fields
 from bundlekit._layout.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
 from bundlekit._layout.task import EVIDENCE, Task
-from bundlekit._layout.task_manifest import parse_task_manifest
+from bundlekit._layout.task_manifest import FIXED_GATES, parse_task_manifest
 from bundlekit._sandbox.gate import OUTPUTS, Execution, execute, require_runnable
 from bundlekit._sandbox.obstacles import missing_program, not_run, obstacle, out_of_time, run_check
 from bundlekit._sandbox.runner import Runner, check_timeout, host_runner
 from bundlekit._sandbox.scratch import CannotRun
 
 _JUDGES = {"rewards": check_rewards, "gates": check_gates, "binding": check_binding}
+
+
+@dataclass(frozen=True)
+class _Job:
+    root: Path
+    parts: Sequence[Source]
+    gates: list[str]
+    repeat: int
+    new_runner: Callable[[], Runner]
+    limits: Limits
+    progress: Progress | None
+    in_pack: bool = False
+
+    def loading(self) -> AbstractContextManager[Loaded]:
+        return load(self.root, self.limits, self.progress, parts=self.parts, in_pack=self.in_pack)
 
 
 @dataclass
@@ -51,6 +70,7 @@ def record(
     *,
     gate: str | Iterable[str] | None = None,
     repeat: int = 1,
+    with_parts: Paths = None,
     sandbox: bool = True,
     network: bool = False,
     timeout: float | None = None,
@@ -61,15 +81,57 @@ def record(
 
     This runs the task's code: under bubblewrap, unless `sandbox` is false. Each gate runs `repeat` times, each time in
     a fresh copy and for at most `timeout` seconds. The verdict is that of the gates; `lint` judges the rest.
+    `with_parts` are withheld parts that are not in the folder. A pack gets a verdict for each task.
     """
     root, limits = existing_folder(path), limits or Limits()
     check_timeout(timeout)
     if repeat < 1:
         raise UsageError(f"A gate cannot be run {repeat} times. Give 1 or more.")
-    with load(root, limits, progress) as loaded:
+    names, parts = [gate] if isinstance(gate, str) else list(gate or ()), existing_parts(with_parts)
+    new_runner = cache(partial(host_runner, root, sandbox=sandbox, network=network, timeout=timeout))
+    job = _Job(root, parts, names, repeat, new_runner, limits, progress)
+    try:
+        return _record_task(job)
+    except IsPack as found:
+        pack = found.with_traceback(None)
+    return _record_pack(pack, job)
+
+
+def _record_pack(pack: IsPack, job: _Job) -> Report:
+    from bundlekit._bundle.pack_source import PackSource
+    from bundlekit._ops.gates.each_task import for_each_task, labelled, pack_outcome
+
+    given = [part for part in job.parts if isinstance(part, Path)]
+    with PackSource([pack], job.limits, parts=given, excluding=True) as source:
+        parts = dict(source.map(lambda task: (task.name, task.parts)))
+        folders = {name: pack.path / TASKS / name for name in parts}
+        _require_known(job.gates, folders.values(), job.limits)
+
+        def record_one(name: str) -> Report:
+            progress = labelled(job.progress, name)
+            return _record_task(replace(job, root=folders[name], parts=parts[name], progress=progress, in_pack=True))
+
+        results, written = for_each_task("record", folders, record_one)
+    fields = manifest_fields(pack.documents[MANIFEST], job.limits)
+    own = conclude("record", BundleInfo(fields["id"], PACK_FORMAT), [], source.findings, written=written)
+    return pack_outcome(own, fields, results)
+
+
+def _require_known(gates: list[str], folders: Iterable[Path], limits: Limits) -> None:
+    unknown = set(gates) - set(FIXED_GATES)
+    for folder in folders if unknown else ():
+        with suppress(Refusal, OSError, TypeError, LookupError):
+            unknown -= set(manifest_fields((folder / MANIFEST).read_bytes(), limits)["gates"])
+    if unknown:
+        raise UsageError(f"No task of the pack has a gate {min(unknown)!r}. Check its spelling.")
+
+
+def _record_task(job: _Job) -> Report:
+    with job.loading() as loaded:
         try:
-            task = _task_of(loaded, limits)
-            gates = _chosen(task, [gate] if isinstance(gate, str) else list(gate or ()), root)
+            task = _task_of(loaded, job.limits)
+            gates = _chosen(task, job)
+            _require_parts(loaded, job.root)
             require_runnable(task)
         except Refusal as refusal:
             findings = [refusal.finding, *loaded.findings]
@@ -77,19 +139,31 @@ def record(
         except CannotRun as reason:
             checks = [Check("record", "skipped", reason.args[0])]
             return conclude("record", loaded.info, checks, [not_run("", reason)], caveat="nothing was run")
-        runner = host_runner(root, sandbox=sandbox, network=network, timeout=timeout)
-        recording = _Recording()
+        runner, recording = replace(job.new_runner(), source=job.root.resolve()), _Recording()
         for name, kind in gates.items():
-            _record_gate(recording, task, name, kind, runner, repeat, progress)
+            _record_gate(recording, task, name, kind, runner, job.repeat, job.progress)
         if not recording.gates.keys() <= task.manifest.gates.keys():
             recording.files[MANIFEST] = _declaring(loaded.fields, recording.gates)
-    _write(root, recording.files)
-    return _judge(root, recording, runner, repeat, limits, progress)
+    _write(job.root, recording.files)
+    return _judge(job, recording, runner)
+
+
+def _require_parts(loaded: Loaded, root: Path) -> None:
+    if absent := loaded.snapshot.absent:
+        raise CannotRun(f"The withheld part {absent[0]} is not at hand.", "Give it with --with.")
+    for folder in loaded.manifest.withheld_folders() if loaded.manifest else ():
+        if part_holding(folder, [EVIDENCE]) and loaded.snapshot.under(folder) and not (root / folder).is_dir():
+            remedy = "Put the task and its parts in one folder first: `bundlekit unpack --with`."
+            raise CannotRun(f"Evidence goes into {folder}, which is in a withheld part outside this folder.", remedy)
 
 
 def _task_of(loaded: Loaded, limits: Limits) -> Task:
-    if has_error(loaded.findings):
-        raise Refusal(next(finding for finding in loaded.findings if finding.severity == "error"))
+    for finding in loaded.findings:
+        # A withheld folder of evidence is not there until this has written it.
+        if finding.severity == "error" and not (
+            finding.code == LAYOUT_MISSING.code and part_holding(finding.path, [EVIDENCE])
+        ):
+            raise Refusal(finding)
     if loaded.manifest_fault:
         raise Refusal(loaded.manifest_fault)
     if loaded.info.format != TASK_FORMAT:
@@ -97,10 +171,12 @@ def _task_of(loaded: Loaded, limits: Limits) -> Task:
     return Task(loaded.snapshot, parse_task_manifest(loaded.fields), limits)
 
 
-def _chosen(task: Task, names: list[str], root: Path) -> dict[str, str]:
-    declared = task.manifest.gates
+def _chosen(task: Task, job: _Job) -> dict[str, str]:
+    declared, names, root = task.manifest.gates, job.gates, job.root
     gates: dict[str, str] = {kind: kind for kind in ("oracle", "nop") if kind not in declared.values()}
     gates.update(declared)
+    if job.in_pack and names and not (names := [name for name in names if name in gates]):
+        raise CannotRun(f"It has no gate {job.gates[0]!r}.", "Leave out --gate, or declare the gate in this task too.")
     for name in names or gates:
         if name not in gates:
             remedy = f"Choose from {', '.join(gates)}, or declare it under `gates` in {MANIFEST}."
@@ -180,21 +256,20 @@ def _write(root: Path, files: Mapping[str, bytes | None]) -> None:
         (root / path).unlink(missing_ok=True)
 
 
-def _judge(
-    root: Path, recording: _Recording, runner: Runner, repeat: int, limits: Limits, progress: Progress | None
-) -> Report:
+def _judge(job: _Job, recording: _Recording, runner: Runner) -> Report:
     """Read back what was written, as a buyer will."""
+    root, repeat = job.root, job.repeat
     folders = tuple(f"{EVIDENCE}/{name}/" for name in recording.gates)
     findings = list(recording.findings)
     times = f", {repeat} times each," * (repeat > 1)
     detail = f"{counted(len(folders), 'gate')} run{times} {runner.setting}"
     checks = [run_check("record", findings, detail)]
-    with load(root, limits, progress) as loaded:
-        task = _task_of(loaded, limits)
+    with job.loading() as loaded:
+        task = _task_of(loaded, job.limits)
         outcomes = {name: judge(task) for name, judge in _JUDGES.items()}
         for name, outcome in outcomes.items() if folders else ():
             own = [each for each in outcome.findings if _concerns(each, folders)]
-            checks.append(judged(name, own))
+            checks.append(judged(name, own, outcome.detail))
             findings += own
         findings += _left_out(task, recording)
         derived = outcomes["gates"].derived

@@ -39,7 +39,7 @@ def survey(
     snapshot: Snapshot, limits: Limits, name: str, producer: str | None, license: str | None
 ) -> tuple[dict[str, Any], list[str]]:
     """The manifest's fields, and a remark on each value that was read off the files and that the vendor must check."""
-    fields: dict[str, Any] = {"format": TASK_FORMAT, "id": _id(name), "version": "1.0.0"}
+    fields: dict[str, Any] = {"format": TASK_FORMAT, "id": as_id(name), "version": "1.0.0"}
     least = {**fields, "producer": UNKNOWN_PRODUCER, "source": {"license": UNKNOWN_LICENSE}}
     task, remarks = Task(snapshot, parse_task_manifest(least), limits), []
     if not producer and (producer := _authors(task)):
@@ -59,7 +59,7 @@ def survey(
     return fields | {"claims": _claims(task)}, remarks
 
 
-def _id(name: str) -> str:
+def as_id(name: str) -> str:
     plain = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
     return re.sub(r"[^A-Za-z0-9._-]+", "-", plain).lstrip("._-")[:200].rstrip("-") or "task"
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from bundlekit._core.changes import Changes
-from bundlekit._core.codes import CODES
 from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.codes.evidence import EVIDENCE_STALE
 from bundlekit._core.codes.history import (
@@ -13,6 +12,7 @@ from bundlekit._core.codes.history import (
     EVIDENCE_REWARD_MOVED,
     TRIALS_OUTDATED,
 )
+from bundlekit._core.codes.trials import CLAIM_MISMATCH
 from bundlekit._core.findings import Finding
 from bundlekit._core.names import MANIFEST
 from bundlekit._core.parts import part_holding
@@ -61,7 +61,7 @@ def succession(old: Outline, new: Outline) -> Iterator[Finding]:
         message = f"`supersedes` names {claimed}, but OLD {f'is {old_id}' if old_id else 'was never signed'}."
         swapped = new.is_known_as(old.fields.get("supersedes"))
         hint = "OLD supersedes NEW: swap them." if swapped else "Compare with the bundle that it names, or correct it."
-        yield CODES["claim.mismatch"].at(MANIFEST, message, hint)
+        yield CLAIM_MISMATCH.at(MANIFEST, message, hint)
     elif not claimed and not old.is_known_as(new.fields.get("previous")):
         hint = f'Write "supersedes": "{old_id}" in the new manifest.' if old_id and old_id != new.info.id else None
         yield CLAIM_SUPERSEDES_MISSING.at(MANIFEST, "The content differs, but NEW names no bundle it replaces.", hint)

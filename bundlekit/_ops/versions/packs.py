@@ -54,7 +54,7 @@ def pack_outline(found: IsPack, request: Request, offered: list[Path], shelf: IO
     faults: dict[str, list[Finding]] = {}
     fitting: dict[str, bool] = {}
 
-    def shelve(result: tuple[str, Outline | None]) -> tuple[str, None]:
+    def shelve(result: tuple[str, Outline | None]) -> tuple[str, Outline | None]:
         name, outline = result
         assert outline
         pack.ids[name], pack.offsets[name] = outline.info.id, shelf.tell()
