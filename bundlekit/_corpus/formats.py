@@ -38,7 +38,8 @@ _OWN_FILE = re.compile(
 _REFUSAL = re.compile(
     _START + rb'(?:\{\s*"(?:errors?|detail)"\s*:(?!.*"(?:text|content)")(?!.*\}\s*\{).*'
     rb"|(?:(?:error:? )?[45]\d\d:? )?(?:(?:\w+ )?not found|forbidden|unauthori[sz]ed|access denied|too many requests"
-    rb"|access to \w+ .{0,200}is restricted|invalid (?:username|credentials))\b[^\n]*\s*)",
+    rb"|access to (?:dataset|model|this dataset)\b[^\n]{0,200} is restricted\.[^\n]*"
+    rb"|invalid username or password)\.?\s*)",
     re.IGNORECASE | re.DOTALL,
 )
 _REFUSAL_SIZE = 1024

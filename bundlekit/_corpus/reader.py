@@ -137,7 +137,9 @@ class ShardReader:
         """`chunks` has all the content, `head` included. So has `file`, if it lies on the disk as it is."""
         formats.refuse_pointer(head)
         formats.refuse_own_file(head)
-        if source.setting != "tree" and not layers:
+        if not layers and (
+            source.setting == "data" or (source.setting == "mixed" and formats.is_jsonl_name(source.name))
+        ):
             formats.refuse_server_error(head)
         compression, packing = formats.compression_of(head), formats.packing_of(source.name, head)
         if not (head and (compression or packing)):

@@ -101,6 +101,11 @@ def test_rows_that_speak_of_errors_are_rows(scan):
     )
 
 
+def test_prose_and_a_script_s_messages_are_no_error_messages(scan):
+    assert scan({"a.txt": "Forbidden fruit is said to taste the sweetest.\n"})
+    assert scan({"load.py": code(1), "en.json": '{"errors": {"404": "Not found"}}'})
+
+
 @pytest.fixture
 def index(tmp_path):
     bundlekit.index(write(tmp_path / "theirs.py", SECRET), tmp_path / "corpus/sent")
