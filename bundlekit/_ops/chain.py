@@ -42,11 +42,17 @@ class KeptManifest:
             self.fields = result.contents.fields
 
 
-def with_chain(report: Report, deliveries: list[tuple[str, BundleInfo, dict[str, Any]]], *, strict: bool) -> Report:
-    """The report on several deliveries, with their chain judged. It never gets a better verdict than it had."""
-    if not any(info.format == PACK_FORMAT or _bundle_id(fields, "previous") for _, info, fields in deliveries):
+def with_chain(
+    report: Report, each: dict[str, Report], manifests: dict[str, dict[str, Any]], *, strict: bool
+) -> Report:
+    """`report` on all the deliveries, with their chain judged. It never gets a better verdict than it had."""
+    deliveries = [(path, own.bundle, manifests[path]) for path, own in each.items() if own.bundle]
+    packs = sum(info.format == PACK_FORMAT for _, info, _ in deliveries)
+    if packs < 2 and not any(_bundle_id(fields, "previous") for _, _, fields in deliveries):
         return report
     check, findings = chain_findings(deliveries)
+    # Of a delivery that was given alone, the skipped check says all that there is to say.
+    findings = findings if len(each) > 1 else []
     chained = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
     if chained.verdict != "fail":
         chained.verdict, chained.headline = report.verdict, report.headline

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from bundlekit._core.report import BundleInfo, Report, combined, revised
 from bundlekit._core.workers import job_count
 from bundlekit._ops.attestations import Attached, attached, read_attestations
 from bundlekit._ops.attesting import attester
+from bundlekit._ops.chain import KeptManifest, with_chain
 from bundlekit._ops.confirmation import Confirmation
 from bundlekit._ops.keyfiles import Passphrase, TrustFiles, read_trust
 from bundlekit._ops.verified import INTEGRITY_ONLY, verified
@@ -57,11 +59,13 @@ def verify(
     unaudited = INTEGRITY_ONLY if integrity_only else None
 
     reports: dict[str, Report] = {}
+    manifests: dict[str, dict[str, Any]] = {}
     packs: dict[bytes, list[IsPack]] = {}
     for each in paths:
         try:
             with verified("verify", each, keys, request, unaudited=unaudited, strict=strict) as result:
                 reports[encodable(str(each))] = result.report
+                manifests[encodable(str(each))] = result.contents.fields if result.contents else {}
                 if confirmation and (loaded := result.as_loaded()):
                     confirmation.hold_against(loaded, progress)
         except IsPack as found:
@@ -74,10 +78,12 @@ def verify(
         from bundlekit._ops.packs.checking import PackCheck, verify_pack
 
         with PackSource(volumes, limits, parts=parts, jobs=request.jobs, progress=progress) as pack:
-            reports[encodable(str(volumes[0].path))] = verify_pack(
-                pack, PackCheck("verify", keys, request, unaudited, strict)
-            )
+            report = verify_pack(pack, PackCheck("verify", keys, request, unaudited, strict))
+            reports[encodable(str(volumes[0].path))] = report
+            if confirmation:
+                confirmation.hold_against_pack(pack, report, keys, request)
     report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
+    report = with_chain(report, reports, manifests, strict=strict)
     bundles: list[BundleInfo | None] = [each.bundle for each in reports.values()]
     if confirmation:
         check, findings = confirmation.outcome()

@@ -63,8 +63,8 @@ def succession(old: Outline, new: Outline) -> Iterator[Finding]:
         hint = "OLD supersedes NEW: swap them." if swapped else "Compare with the bundle that it names, or correct it."
         yield CLAIM_MISMATCH.at(MANIFEST, message, hint)
     elif not claimed and not old.is_known_as(new.fields.get("previous")):
-        hint = f'Write "supersedes": "{old_id}" in the new manifest.' if old_id and old_id != new.info.id else None
-        yield CLAIM_SUPERSEDES_MISSING.at(MANIFEST, "The content differs, but NEW names no bundle it replaces.", hint)
+        line = f'Write "supersedes": "{old_id}" in the new manifest.' if old_id else None
+        yield CLAIM_SUPERSEDES_MISSING.at(MANIFEST, "The content differs, but NEW names no bundle it replaces.", line)
     if all(old.fields[name] == new.fields[name] for name in ("id", "version")):
         message = f"The content changed, but the version is still {new.fields['version'][:80]}."
         yield CLAIM_VERSION_UNCHANGED.at(MANIFEST, message)
@@ -100,8 +100,8 @@ def _trials_were_rerun(old: Outline, new: Outline, changed: set[str]) -> Iterato
             outdated[folder if folder == GOLD else folder.rpartition("/")[0]].append(causes)
     for run, trials in outdated.items():
         which = "the gold trajectory" if run == GOLD else counted(len(trials), "trial")
-        causes = _listed(name for each in trials for name in each)
-        yield TRIALS_OUTDATED.at(run, f"The {causes} changed after {which} had been made.")
+        what = _listed(name for each in trials for name in each)
+        yield TRIALS_OUTDATED.at(run, f"The {what} changed after {which} had been made.")
 
 
 def _withheld_runs_were_rerun(new: Outline, changes: Changes, seen: set[str], unseen: set[str]) -> Iterator[Finding]:
