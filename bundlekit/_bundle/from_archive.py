@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 
@@ -11,14 +12,18 @@ import msgspec
 
 from bundlekit._bundle.received import (
     DOCUMENTS,
+    IN_TASK,
     MAX_ROOT_DEPTH,
+    MEMBER_COST,
     IsPack,
     Received,
     Request,
     Source,
     Tally,
+    pack_link_faults,
     size_limit_of,
     special_file,
+    with_slack,
 )
 from bundlekit._container.archive import archive_members
 from bundlekit._container.member import Member, chunks_of, digest, member_name, prehashed
@@ -26,7 +31,7 @@ from bundlekit._container.parcel import Parcel
 from bundlekit._core.codes import envelope as codes
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
-from bundlekit._core.limits import enforce
+from bundlekit._core.limits import Limits, enforce
 from bundlekit._core.listing import FILE_KINDS, Entry, totals
 from bundlekit._core.litter import MAC_FOLDER, is_litter
 from bundlekit._core.names import ENVELOPE, MANIFEST, MAX_PATH_BYTES, SIGNATURE, WITHHELD_FOLDER, folders_of, path_fault
@@ -34,9 +39,6 @@ from bundlekit._core.parts import PART_LISTING
 from bundlekit._core.progress import Progress
 from bundlekit._core.store import Store
 
-# Past the signed size, this much more is read, so that the changed and extra files can be named.
-_SLACK = 64 << 20
-_MEMBER_COST = 512  # Without it a flood of empty members would be free.
 _MAX_NAME = 2 * MAX_PATH_BYTES
 _MAX_UNCOUNTED = 2 * len(ENVELOPE)
 _DOCUMENT = re.compile(
@@ -77,6 +79,7 @@ class _Reading:
         self._root: str | None = None  # with a final slash, unless empty
         self._allowance: float = inf
         self._withheld: tuple[str, ...] = ()
+        self._may_be_pack = isinstance(path, Path) and path.is_file()
         self.misled = False
 
     def close(self) -> None:
@@ -106,6 +109,10 @@ class _Reading:
 
     def _add(self, member: Member) -> None:
         name = member.name
+        if self._may_be_pack and self._root is None and IN_TASK.match(name):
+            self._may_be_pack = False
+            with closing(_PackSearch(self._path, self._request)) as search:
+                search.read()
         if len(name) > _MAX_NAME and (fault := path_fault(name[: _MAX_NAME + 1])):
             raise Refusal(fault)
         if member.kind in ("l", "hard link") and isinstance(member.content, bytes) and len(member.content) > _MAX_NAME:
@@ -175,9 +182,7 @@ class _Reading:
             signed = self._received.envelope.signed
             self._store, self._tree_hashing = self._request.needs(signed)
             listing = signed.listing if signed else {}
-            size = totals(listing)[1]
-            # Each entry may come with folders, and from a Mac with a `._` file of a few kilobytes.
-            self._allowance = size + size // 8 + 16 * _MEMBER_COST * len(listing) + _SLACK
+            self._allowance = with_slack(totals(listing)[1], len(listing))
             # The size of a withheld part is not public.
             if parts := [path for path, entry in listing.items() if entry.kind == "w"]:
                 self._withheld = tuple(f"{root}{path}/" for path in (*parts, WITHHELD_FOLDER))
@@ -187,7 +192,7 @@ class _Reading:
     def _spend(self, member: Member) -> None:
         if self._root is None or member.name.startswith(self._withheld):
             return
-        self._allowance -= member.size + _MEMBER_COST
+        self._allowance -= member.size + MEMBER_COST
         if self._allowance >= 0:
             return
         if not (self._received.envelope and (signed := self._received.envelope.signed)):
@@ -217,6 +222,7 @@ class _Reading:
         for entry in inside:
             entry.path = entry.path[len(root) :]
         self._received.complete(inside, {name[len(root) :] for name in self._folders if name.startswith(root)})
+        self._faults += pack_link_faults(self._received.entries) if self._request.pack else ()
 
     def _misled(self) -> Refusal:
         self.misled = True
@@ -279,6 +285,30 @@ class _Reading:
                         yield from ((path, content) for path in wanted.pop(member.name))
                 if not wanted:
                     return
+
+
+class _PackSearch(_Reading):
+    """Raises IsPack for a pack whose envelope comes late. Its tasks are passed over, as together they fit no limit."""
+
+    def __init__(self, path: Source, request: Request) -> None:
+        super().__init__(path, replace(request, store=None, jobs=1), eager_depth=1)
+        self._may_be_pack = False
+
+    def _members(self, progress: Progress | None = None) -> Generator[Member, None, None]:
+        limits, passed = self._request.limits, 0
+        # A task that is past a limit must not hide the pack, so only the greater of it and the default counts here.
+        most_file = max(limits.max_file_size, Limits().max_file_size)
+        most = max(limits.max_total_size, Limits().max_total_size)
+        with closing(super()._members(progress)) as members:
+            for member in members:
+                if not (IN_TASK.match(member.name) or (member.kind == "d" and IN_TASK.match(member.name + "/"))):
+                    yield member
+                elif member.size > most_file or (passed := passed + member.size + MEMBER_COST) > most:
+                    return
+
+    def _open(self, root: str) -> None:
+        super()._open(root)
+        raise _Enough
 
 
 def _document_name(name: str) -> str:

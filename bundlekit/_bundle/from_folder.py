@@ -15,6 +15,7 @@ from bundlekit._bundle.received import (
     Request,
     Tally,
     manifest_if_any,
+    pack_link_faults,
     size_limit_of,
     special_file,
 )
@@ -116,6 +117,7 @@ def _read_tree(root: Path, request: Request, received: Received) -> None:
         digest_files(root, members, tree_hashing, store, request.jobs, Meter(request.progress, "Hashing", total))
     )
     received.complete(entries + hashed, folders)
+    received.findings += pack_link_faults(received.entries) if request.pack else ()
 
 
 def _worth_hashing(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,14 @@ if TYPE_CHECKING:
 DOCUMENTS = (*ENVELOPE, MANIFEST)
 MAX_ROOT_DEPTH = 2
 """A bundle lies at the top, in its own folder, or in one wrapper around that."""
+
+IN_TASK = re.compile(rf"(?P<root>(?:[^/]+/){{0,{MAX_ROOT_DEPTH}}}?){TASKS}/[^/]+/")
+"""The start of a member's name, if that would be inside a task were the archive a pack."""
+
+SLACK = 64 << 20
+"""Past the signed size, this much more is read, so that the changed and extra files can be named."""
+MEMBER_COST = 512
+"""Without it a flood of empty members would be free."""
 
 Source = Path | Parcel
 
@@ -157,6 +166,20 @@ class Tally:
 
 
 _DEFAULTS = Limits()
+
+
+def with_slack(size: int, entries: int) -> int:
+    # Each entry may come with folders, and from a Mac with a `._` file of a few kilobytes.
+    return size + size // 8 + 16 * MEMBER_COST * entries + SLACK
+
+
+def pack_link_faults(entries: Listing) -> Iterator[Finding]:
+    """A pack's own links are judged without its tasks, through whose links a later `..` could lead anywhere."""
+    for path, target in link_targets(entries).items():
+        if TASKS in (path, path.rpartition("/")[0]):
+            yield ARCHIVE_UNSAFE_PATH.at(path, "It is a link, where a pack needs a real folder.", "Copy the folder in.")
+        elif ".." in dropwhile({"..", ".", ""}.__contains__, target.split("/")):
+            yield ARCHIVE_UNSAFE_PATH.at(path, "In a pack's own links, `..` may come only at the start of the target.")
 
 
 def manifest_if_any(documents: Mapping[str, bytes], limits: Limits) -> Manifest | None:

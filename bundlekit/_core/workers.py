@@ -71,7 +71,7 @@ def _pool(jobs: int, processes: bool) -> "Executor":
     import concurrent.futures
 
     for thread in threading.enumerate() if processes else ():
-        if thread.name.startswith(_THREAD_NAME) and thread is not threading.current_thread():
+        if thread.name.startswith(_THREAD_NAME) and thread.is_alive() and thread is not threading.current_thread():
             thread.join(0.5)  # It is left from reading that was abandoned, and is about to end.
     # Spawning would rerun a script that has no __main__ guard, and forking is safe only with one thread.
     if processes and sys.platform == "linux" and threading.active_count() == 1:

@@ -1,5 +1,6 @@
 """Writing archives and their .sha256 files, all of which appear together or not at all."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -45,3 +46,10 @@ class Archives:
         self._staging.set_aside(sidecar_file, file)
         self.written += [archive, sidecar]
         return entry.size
+
+    def left_beside(self, infix_pattern: str) -> list[str]:
+        """The archives with such an infix that lie where these go, and that these will not replace."""
+        name, folder = self._output.name, self._output.parent
+        pattern = re.escape(name[: -self._suffix_size]) + infix_pattern + re.escape(name[-self._suffix_size :])
+        others = {path.name for path in folder.iterdir()} - {path.name for path in self.written}
+        return sorted(other for other in others if re.fullmatch(pattern, other))

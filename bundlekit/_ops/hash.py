@@ -3,6 +3,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from bundlekit._bundle.from_folder import receive_folder
 from bundlekit._bundle.load import Loaded, loaded_from
 from bundlekit._bundle.pack_source import PackSource, TaskSource
@@ -12,10 +14,10 @@ from bundlekit._core.arguments import StrPath, existing_folder
 from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.codes.task import LAYOUT_INVALID
 from bundlekit._core.errors import explaining_os_errors
-from bundlekit._core.findings import has_error
+from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.limits import Limits
 from bundlekit._core.listing import bundle_id, encode_listing, totals
-from bundlekit._core.names import MANIFEST
+from bundlekit._core.names import MANIFEST, TASKS
 from bundlekit._core.progress import Progress
 from bundlekit._core.report import BundleInfo, Report, conclude, judged
 from bundlekit._core.store import Store
@@ -33,8 +35,7 @@ def hash(
     try:
         received, loaded = _read(root, request)
     except IsPack as found:
-        received, loaded = _read(root, replace(request, in_pack=True))
-        loaded = replace(loaded, info=BundleInfo(loaded.info.name, loaded.info.format, _pack_id(found, request)))
+        received, loaded = _read_pack(found, request)
     findings = list(loaded.findings)
     # Any folder may hold some other program's manifest.json, so a fault matters only if it changes the result.
     if loaded.manifest_fault and b'"exclude"' in received.documents.get(MANIFEST, b""):
@@ -57,14 +58,30 @@ def _read(root: Path, request: Request) -> tuple[Received, Loaded]:
         return received, loaded_from(received, unused, request.limits)[0]
 
 
-def _pack_id(found: IsPack, request: Request) -> str | None:
+def _read_pack(found: IsPack, request: Request) -> tuple[Received, Loaded]:
     with PackSource([found], request.limits, jobs=request.jobs, excluding=True) as pack:
-        ids = dict(pack.map(partial(_task_id, replace(request, jobs=1, progress=None, in_pack=True))))
-    own = _read(found.path, replace(request, pack=True))[1]
-    known = {name: identity for name, identity in ids.items() if identity}
-    return bundle_id(encode_listing(with_tasks(own.public, known))) if own.info.id and known == ids else None
+        tasks = pack.map(partial(_task_id, replace(request, jobs=1, progress=None, in_pack=True)))
+    received, own = _read(found.path, replace(request, pack=True))
+    ids = {name: identity for name, identity, _ in tasks if identity}
+    findings = [*own.findings, *(finding for _, _, errors in tasks for finding in errors)]
+    if not (own.info.id and len(ids) == len(tasks)):
+        return received, replace(own, info=BundleInfo(own.info.name, own.info.format), findings=findings)
+    # The file-tree hash is that of any folder. Each task has been held to the limits already.
+    bundles, limits = len(tasks) + 1, request.limits
+    roomy = msgspec.structs.replace(
+        limits, max_entries=(limits.max_entries + 3) * bundles, max_total_size=limits.max_total_size * bundles
+    )
+    whole = _read(found.path, replace(request, in_pack=True, limits=roomy))[1]
+    identity = bundle_id(encode_listing(with_tasks(own.public, ids))) if whole.info.id else None
+    return received, replace(whole, info=BundleInfo(own.info.name, own.info.format, identity))
 
 
-def _task_id(request: Request, task: TaskSource) -> tuple[str, str | None]:
+def _task_id(request: Request, task: TaskSource) -> tuple[str, str | None, list[Finding]]:
     assert isinstance(task.source, Path), "only a folder is hashed"
-    return task.name, _read(task.source, request)[1].info.id
+    loaded = _read(task.source, request)[1]
+    errors = [
+        msgspec.structs.replace(finding, path=f"{TASKS}/{encodable(task.name)}/{finding.path}".removesuffix("/"))
+        for finding in loaded.findings
+        if finding.severity == "error"
+    ]
+    return task.name, loaded.info.id, errors

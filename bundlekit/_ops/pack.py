@@ -87,7 +87,7 @@ def _pack_pack(
     found: IsPack, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
 ) -> tuple[Report, Cargo | None]:
     from bundlekit._ops.packs.loading import PackCargo
-    from bundlekit._ops.packs.volumes import cut, write_pack
+    from bundlekit._ops.packs.volumes import cut, stale_volumes, write_pack
 
     if volume_size and found.signed and not found.signed.statement.predicate.volumes:
         raise UsageError("Which tasks each volume holds is signed, so --volume-size needs --key.")
@@ -107,6 +107,7 @@ def _pack_pack(
             signed_volumes = parse_statement(pack.own.documents[STATEMENT], request.limits).predicate.volumes
             volumes = signed_volumes if volume_size else None
             report.findings += write_pack(pack, top, archives, volumes, volume_size, request.progress)
+            report.findings += stale_volumes(archives)
         except Refusal as refusal:
             return _unwritten(report or conclude("pack", None), refusal.finding), None
         pack.write_envelopes(request.progress)

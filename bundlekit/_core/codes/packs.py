@@ -12,8 +12,14 @@ PACK_VOLUME_MISSING = Code(
     "pack.volume-missing",
     "note",
     "The pack was cut into volumes, and not all of them were given.",
-    "Give every volume in one command to check the whole.",
+    "Give every volume in one command to check the whole. Volumes of different cuts do not add up.",
     incomplete=True,
+)
+PACK_VOLUME_STALE = Code(
+    "pack.volume-stale",
+    "warning",
+    "Volumes that an earlier run wrote under the same name lie beside the new archives.",
+    "Delete them before you send the folder.",
 )
 PACK_VOLUME_OVERSIZE = Code(
     "pack.volume-oversize",

@@ -1,6 +1,7 @@
 """Are the tasks that arrived those that the pack lists, and do they fit its manifest?"""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from bundlekit._checks.kinship import kinship_check, kinship_findings
@@ -19,30 +20,47 @@ from bundlekit._provenance.envelope import Signed
 _VERDICTS = ("pass", "incomplete", "fail")
 
 
+@dataclass(frozen=True)
+class Holding:
+    """`listed` has the signed id of each task, or is None where the pack is whatever is `present`.
+
+    Unless the pack was read `whole`, no task is called missing.
+    """
+
+    listed: Mapping[str, str] | None
+    volumes: list[list[str]] | None
+    present: Collection[str]
+    whole: bool = True
+
+    def absent_volumes(self) -> dict[int, list[str]]:
+        # An archive that has lost every task is no volume at all.
+        volumes = enumerate(self.volumes or (), 1) if self.present else ()
+        return {number: names for number, names in volumes if not any(name in self.present for name in names)}
+
+
 def pack_report(
     own: Report,
     fields: dict[str, Any] | None,
     results: list[TaskResult],
+    holding: Holding,
     *,
-    signed: Signed | None,
     audited: bool,
     strict: bool = False,
     only: str | None = None,
-    whole: bool = True,
 ) -> Report:
-    """`own` judges the pack's own files, whose manifest is `fields` if they hold up. `signed` is what it must hold.
+    """`own` judges the pack's own files, whose manifest is `fields` if they hold up.
 
-    With `only`, the other tasks were not asked for. Unless the pack was read `whole`, no task is called missing.
+    With `only`, the other tasks were not asked for.
     """
     by_name = _worst_by_name(results)
-    listed = _listed(signed) if signed else {name: result.id for name, result in by_name.items()}
+    listed: Mapping[str, str | None] | None = holding.listed
+    if listed is None:
+        elsewhere = (name for names in holding.absent_volumes().values() for name in names)
+        listed = dict.fromkeys(elsewhere) | {name: result.id for name, result in by_name.items()}
     if only:
         listed = {name: identity for name, identity in listed.items() if name == only}
     findings = list(_mismatches(listed, by_name))
-    if signed and whole:
-        findings += _absences(listed, by_name, signed.statement.predicate.volumes)
-    elif not listed and whole:
-        findings.append(LAYOUT_MISSING.at(TASKS, "The pack has no tasks.", f"Put each task in {TASKS}/ under its id."))
+    findings += _absences(listed, by_name, holding) if holding.whole else ()
     own.checks.append(_accounted(findings, len(by_name), len(listed)))
 
     manifest = None
@@ -51,7 +69,9 @@ def pack_report(
     except Refusal as refusal:
         findings += [refusal.finding] * audited
     if manifest and audited and not only:
-        traits = {name: result.traits for name, result in by_name.items() if result.traits and name in listed}
+        traits = {
+            name: result.traits for name, result in by_name.items() if result.traits and _is_listed(result, listed)
+        }
         content = [*_declarations(manifest, listed), *kinship_findings(manifest, traits)]
         own.checks.append(kinship_check(content, traits, len(listed)))
         findings += content
@@ -62,7 +82,11 @@ def pack_report(
     return with_tasks(own, manifest, list(by_name.values()), findings, len(listed), strict=strict)
 
 
-def _listed(signed: Signed) -> dict[str, str | None]:
+def _is_listed(result: TaskResult, listed: Mapping[str, str | None]) -> bool:
+    return result.name in listed and listed[result.name] == result.id
+
+
+def listed_tasks(signed: Signed) -> dict[str, str]:
     tasks = (entry for entry in signed.listing.values() if entry.kind == "b")
     return {entry.path.removeprefix(f"{TASKS}/"): f"sha256:{entry.sha256}" for entry in tasks}
 
@@ -93,19 +117,18 @@ def _mismatches(listed: Mapping[str, str | None], results: Mapping[str, TaskResu
             yield LAYOUT_INVALID.at(f"{path}/{MANIFEST}", message, "Name each task's folder after its id.")
 
 
-def _absences(listed: Collection[str], present: Collection[str], volumes: list[list[str]] | None) -> Iterator[Finding]:
+def _absences(listed: Collection[str], judged_tasks: Collection[str], holding: Holding) -> Iterator[Finding]:
     elsewhere: set[str] = set()
-    # An archive that has lost every task is no volume at all.
-    for number, names in enumerate(volumes if volumes and (present or len(listed) == 1) else (), 1):
-        if any(name in listed for name in names) and not any(name in present for name in names):
+    for number, names in holding.absent_volumes().items():
+        if any(name in listed for name in names):
             elsewhere.update(names)
-            message = f"Volume {number} of {len(volumes or ())}, with {counted(len(names), 'task')}, was not given."
-            yield PACK_VOLUME_MISSING.at(TASKS, message)
+            volume = f"Volume {number} of {len(holding.volumes or ())}"
+            yield PACK_VOLUME_MISSING.at(TASKS, f"{volume}, with {counted(len(names), 'task')}, was not given.")
     for name in listed:
-        if name not in present and name not in elsewhere:
+        if name not in judged_tasks and name not in elsewhere:
             yield PACK_TASK_MISSING.at(f"{TASKS}/{name}", "The pack lists this task, but it is not there.")
     if not listed:
-        yield LAYOUT_MISSING.at(TASKS, "The pack lists no tasks.", "Ask the vendor for the whole pack.")
+        yield LAYOUT_MISSING.at(TASKS, "The pack has no tasks.", f"Put each task in {TASKS}/ under its id.")
 
 
 def _accounted(findings: list[Finding], present: int, listed: int) -> Check:

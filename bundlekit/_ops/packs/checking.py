@@ -1,30 +1,31 @@
 """Verifying and linting a pack: each task by itself, then the pack's own files, then the two together."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bundlekit._bundle.load import Loaded, load, loaded_from
 from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import Request
+from bundlekit._bundle.received import Request, Source
 from bundlekit._core.codes.envelope import PROVENANCE_MISMATCH
 from bundlekit._core.codes.packs import PACK_TASK_MISSING
 from bundlekit._core.codes.task import LAYOUT_INVALID
-from bundlekit._core.errors import UsageError
+from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.limits import Limits
-from bundlekit._core.names import MANIFEST, TASKS
+from bundlekit._core.names import MANIFEST, STATEMENT, TASKS
 from bundlekit._core.report import BundleInfo, Report, conclude, judged, revised
 from bundlekit._core.store import Store
 from bundlekit._dedup.traits import Traits, traits_of
 from bundlekit._layout.manifest import PACK_FORMAT
 from bundlekit._ops.linting import lint_report
-from bundlekit._ops.packs.accounting import pack_report
+from bundlekit._ops.packs.accounting import Holding, listed_tasks, pack_report
 from bundlekit._ops.packs.results import Interner, TaskResult, result_of
 from bundlekit._ops.verified import Verified, verified
 from bundlekit._provenance.envelope import Trust
+from bundlekit._provenance.statement import parse_statement
 
 
 def _nothing(_name: str | None, _result: Verified) -> None:
@@ -47,7 +48,8 @@ class PackCheck:
         with verified(
             self.command, task.source, self.trust, request, unaudited=self.unaudited, strict=self.strict
         ) as result:
-            self.use(task.name, result)
+            if result.report.bundle and result.report.bundle.id == task.listed_id:
+                self.use(task.name, result)
             loaded = None if self.unaudited else result.as_loaded()
             return task_result(task.name, result.report, traits_if_any(loaded) if loaded else None)
 
@@ -55,14 +57,14 @@ class PackCheck:
 def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> Report:
     signed = pack.volumes[0].signed
     assert signed, "only a pack whose envelope holds is opened"
-    if only is not None and f"{TASKS}/{only}" not in signed.listing:
+    if only is not None and only not in listed_tasks(signed):
         raise UsageError(f"The pack has no task {only!r}. `bundlekit verify --json` lists them.")
     check = replace(check, request=replace(check.request, jobs=1, progress=None, parts=()))
     results = pack.map(check, only, Interner())
     [subject] = signed.statement.subject
     info = BundleInfo(subject.name, PACK_FORMAT, f"sha256:{subject.digest.sha256}")
     own, fields, findings = conclude(check.command, info), None, [*pack.findings, *_empty_volumes(pack)]
-    for source in pack.own:
+    for source in _distinct(pack.own):
         request = replace(check.request, pack=True)
         with verified(
             check.command, source, check.trust, request, unaudited=check.unaudited, strict=check.strict
@@ -70,16 +72,15 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
             if own.verdict != "fail":
                 own, fields = result.report, result.contents.fields if result.contents else None
             findings += result.report.findings
-            if result.contents and result.report.bundle != info:
+            if result.contents and result.report.bundle and result.report.bundle.id != info.id:
                 findings.append(PROVENANCE_MISMATCH.at("", "The pack changed while it was being read."))
             check.use(None, result)
     checks = [each for each in own.checks if not (pack.findings and each.name == "container")]
     checks += [judged("container", pack.findings)] if pack.findings else []
     own = revised(own, checks, findings, strict=check.strict)
-    whole = len(pack.own) == len(pack.volumes)
-    return pack_report(
-        own, fields, results, signed=signed, audited=not check.unaudited, strict=check.strict, only=only, whole=whole
-    )
+    volumes = signed.statement.predicate.volumes
+    holding = Holding(listed_tasks(signed), volumes, pack.names, whole=len(pack.own) == len(pack.volumes))
+    return pack_report(own, fields, results, holding, audited=not check.unaudited, strict=check.strict, only=only)
 
 
 def lint_pack(pack: PackSource, strict: bool) -> Report:
@@ -98,7 +99,21 @@ def lint_pack(pack: PackSource, strict: bool) -> Report:
             own, fields = lint_report(loaded, pack.limits, strict), loaded.fields
         own = revised(own, own.checks, [*own.findings, *pack.findings], strict=strict)
         own.bundle = BundleInfo(loaded.info.name, PACK_FORMAT)
-    return pack_report(own, fields, results, signed=None, audited=True, strict=strict, whole=bool(pack.own))
+    holding = Holding(None, _claimed_volumes(pack), pack.names, whole=bool(pack.own))
+    return pack_report(own, fields, results, holding, audited=True, strict=strict)
+
+
+def _claimed_volumes(pack: PackSource) -> list[list[str]] | None:
+    """An archive may be one volume, whose splits name tasks that are elsewhere. A folder is taken to be whole."""
+    [found] = pack.volumes
+    with suppress(Refusal):
+        if found.prefix is not None and STATEMENT in found.documents:
+            return parse_statement(found.documents[STATEMENT], pack.limits).predicate.volumes
+    return None
+
+
+def _distinct(sources: list[Source]) -> list[Source]:
+    return list({id(source): source for source in sources}.values())
 
 
 @dataclass(frozen=True)
@@ -122,5 +137,4 @@ def traits_if_any(loaded: Loaded) -> Traits | None:
 
 def _empty_volumes(pack: PackSource) -> list[Finding]:
     """Among other volumes, one that has lost all its tasks would pass for one that was not given."""
-    empty = [volume for volume, count in zip(pack.volumes, pack.counts, strict=True) if not count]
-    return [PACK_TASK_MISSING.at(TASKS, f"{volume.path.name} holds none of the pack's tasks.") for volume in empty]
+    return [PACK_TASK_MISSING.at(TASKS, f"{path.name} holds none of the pack's tasks.") for path in pack.hollow]

@@ -5,6 +5,7 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 from bundlekit._bundle.cargo import Cargo
@@ -12,17 +13,23 @@ from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
 from bundlekit._core.atomic import Staging
+from bundlekit._core.codes.task import LAYOUT_INVALID
 from bundlekit._core.errors import UsageError
+from bundlekit._core.findings import Finding
 from bundlekit._core.names import TASKS
+from bundlekit._core.parts import part_holding
 from bundlekit._core.progress import COUNTING_TASKS, Progress
-from bundlekit._core.report import Report
+from bundlekit._core.report import Report, revised
 from bundlekit._dedup.traits import Traits
-from bundlekit._ops.packs.accounting import pack_report
+from bundlekit._layout.patterns import matcher
+from bundlekit._ops.packs.accounting import Holding, listed_tasks, pack_report
 from bundlekit._ops.packs.checking import task_result, traits_if_any
 from bundlekit._ops.packs.results import Interner, TaskResult
 from bundlekit._ops.preparing import Prepared, Signing, prepare_signed, prepare_signing
 
 Cut = Callable[["PackCargo"], list[list[str]]]
+
+_SYNCED_APART = 64
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class _TaskPreparation:
     signing: Signing | None
     lint: bool
     request: Request
+    pack_excludes: Sequence[str]
 
     def __call__(self, task: TaskSource) -> tuple[TaskResult, str, Cargo | None]:
         assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
@@ -49,6 +57,8 @@ class _TaskPreparation:
         else:
             prepared = prepare_signed(task.source, self.lint, self.request, self._inspect)
         repo, traits = prepared.extra or ("", None)
+        if prepared.cargo and self.pack_excludes:
+            prepared.report.findings += _not_excluded(task.name, prepared.cargo, tuple(self.pack_excludes))
         return task_result(task.name, prepared.report, traits), repo, prepared.cargo
 
     def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None]:
@@ -81,15 +91,14 @@ class PackCargo:
         manifest = manifest_if_any(found.documents, request.limits)
         wanted = [_for_all(folder) for folder in signing.withhold] if signing else []
         for_tasks = (
-            replace(signing, withhold=[*wanted, *(manifest.withheld_folders() if manifest else ())])
+            replace(signing, withhold=[*wanted, *map(_for_all, manifest.withheld_folders() if manifest else ())])
             if signing
             else None
         )
-        results, withheld = self._stow(
-            _TaskPreparation(for_tasks, lint, replace(request, jobs=1, progress=None, in_pack=True))
-        )
+        per_task, exclude = replace(request, jobs=1, progress=None, in_pack=True), manifest.exclude if manifest else ()
+        results, withheld = self._stow(_TaskPreparation(for_tasks, lint, per_task, exclude if signing else ()))
         sound = len(self.tasks) == len(results)
-        for folder in wanted if sound else ():
+        for folder in for_tasks.withhold if for_tasks and sound else ():
             if folder not in withheld:
                 raise UsageError(f"No task has a folder {folder} to withhold. Give it relative to a task: env/tests.")
 
@@ -107,27 +116,30 @@ class PackCargo:
         else:
             own = prepare_signed(found.path, lint, own_request, _fields)
         self.own = own.cargo
-        report = pack_report(own.report, own.extra, results, signed=found.signed, audited=lint)
+        signed, present = found.signed, {each.name for each in results}
+        holding = Holding(None, None, present)
+        if signed:
+            holding = Holding(listed_tasks(signed), signed.statement.predicate.volumes, present)
+        report = pack_report(own.report, own.extra, results, holding, audited=lint)
         if signing and cut and report.verdict != "fail":
             own = prepare_own(cut(self))
             self.own = own.cargo
-            report = (
-                pack_report(own.report, own.extra, results, signed=None, audited=False) if not own.cargo else report
-            )
             report.findings += [each for each in own.report.findings if each not in report.findings]
+            report = report if own.cargo else revised(report, report.checks, report.findings)
         return report
 
     def write_envelopes(self, progress: Progress | None) -> None:
         """Sign the tasks that need it, each whole or not at all."""
         changed = [name for name, stowed in self.tasks.items() if stowed.changed]
+        many = len(changed) > _SYNCED_APART and hasattr(os, "sync")
         for number, name in enumerate(changed):
             if progress:
                 progress(COUNTING_TASKS, number, len(changed))
-            with Staging(durable=False) as staging:
+            with Staging(durable=not many) as staging:
                 (cargo := self.cargo(name)).stage(staging)
                 staging.commit()
             cargo.drop_obsolete()
-        if changed and hasattr(os, "sync"):
+        if many:
             os.sync()
 
     def _stow(self, preparation: _TaskPreparation) -> tuple[list[TaskResult], set[str]]:
@@ -142,10 +154,25 @@ class PackCargo:
                     stowed.append(
                         _Stowed(result.name, repo, cargo.size(), bool(cargo.withheld), changed, self._hold.tell())
                     )
-                    withheld.update(_withheld_folders(cargo, preparation.signing, result.name))
+                    withheld.update(_withheld_folders(result, preparation.signing))
                     pickle.dump(cargo, self._hold)
         self.tasks = {each.name: each for each in sorted(stowed, key=lambda each: (each.repo, each.name))}
         return results, withheld
+
+
+def _not_excluded(name: str, cargo: Cargo, patterns: tuple[str, ...]) -> Iterator[Finding]:
+    """A task's id depends on the task alone, so the pack's patterns stop at its folder. That must be no surprise."""
+    matches = _matcher(patterns)
+    for entry in (*cargo.public, *cargo.withheld):
+        if matches(f"{TASKS}/{name}/{entry.path}"):
+            message = "It will ship: the pack's `exclude` matches it, but does not reach inside a task."
+            hint = "Add the pattern to the task's own `exclude`."
+            yield LAYOUT_INVALID.at(entry.path, message, hint, severity="warning")
+
+
+@lru_cache(maxsize=1)
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    return matcher(list(patterns), "exclude")
 
 
 def _fields(loaded: Loaded) -> dict[str, Any]:
@@ -162,8 +189,9 @@ def _for_task(folders: Sequence[str], name: str) -> list[str]:
     return [folder for folder in own if not folder.startswith(f"{TASKS}/")]
 
 
-def _withheld_folders(cargo: Cargo, signing: Signing | None, name: str) -> Iterator[str]:
-    """Which of the folders that were asked for this task really withholds."""
+def _withheld_folders(result: TaskResult, signing: Signing | None) -> Iterator[str]:
+    """Which of the folders that were asked for this task really withholds, whether or not they are at hand."""
+    parts = [part.casefold() for part in result.withheld]
     for folder in signing.withhold if signing else ():
-        if any(entry.path.startswith(f"{own}/") for own in _for_task([folder], name) for entry in cargo.withheld):
+        if any(part_holding(own.casefold(), parts) for own in _for_task([folder], result.name)):
             yield folder

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bundlekit._core.codes.packs import PACK_TASK_MISSING
 from bundlekit._core.derived import Derived
-from bundlekit._core.findings import Finding, encodable
+from bundlekit._core.findings import Finding, encodable, has_error
 from bundlekit._core.names import TASKS
 from bundlekit._core.pack_summary import Difficulty, PackSummary, TaskVerdict
 from bundlekit._core.report import Check, Report, Status, verdict_of
@@ -69,15 +69,17 @@ def with_tasks(
 ) -> Report:
     """`own` is the report on the pack's own files. A finding `about_pack` below tasks/NAME counts against that task."""
     blamed: dict[str, list[Finding]] = {}
-    for finding in about_pack:
+    for finding in (*about_pack, *own.findings):
         if (parts := finding.path.split("/"))[0] == TASKS and len(parts) > 1:
             blamed.setdefault(parts[1], []).append(finding)
     sides = {name: side for side, names in (manifest.splits if manifest else {}).items() for name in names}
     tasks = [_verdict(each, blamed.pop(each.name, []), sides, strict) for each in results]
     tasks += [
-        TaskVerdict(name, "fail", errors=(PACK_TASK_MISSING.code,), split=sides.get(name))
+        TaskVerdict(name, "fail", errors=_codes(findings, "error"), split=sides.get(name))
         for name, findings in blamed.items()
-        if any(finding.code == PACK_TASK_MISSING.code for finding in findings)
+        # One that is missing, or in which reading stopped.
+        if any(each.code == PACK_TASK_MISSING.code or each.path.count("/") > 1 for each in findings)
+        and has_error(findings)
     ]
     tasks.sort(key=lambda task: task.name)
     findings = [*own.findings, *about_pack, *_task_findings(results)]
@@ -85,7 +87,7 @@ def with_tasks(
     verdicts = {own.verdict, verdict_of(about_pack, strict=strict), *(task.verdict for task in tasks)}
     verdict = "fail" if "fail" in verdicts else "incomplete" if "incomplete" in verdicts else "pass"
     summary = _summary(manifest, tasks, listed)
-    headline = f"{verdict}, {summary.accepted:,} of {counted(listed, 'task')} pass{_caveats(tasks)}"
+    headline = _headline(verdict, tasks, listed, own.verdict == "fail" or (verdict == "fail" and not summary.rejected))
     checks = [*own.checks, *_task_checks(results)]
     if own.bundle and (withheld := {folder for each in results for folder in each.withheld}):
         own = replace(own, bundle=replace(own.bundle, withheld=tuple(sorted(withheld))))
@@ -94,14 +96,23 @@ def with_tasks(
 
 def _verdict(result: TaskResult, more: list[Finding], sides: dict[str, str], strict: bool) -> TaskVerdict:
     findings = [*result.findings, *more]
-    errors, warnings = (
-        tuple(dict.fromkeys(each.code for each in findings if each.severity == severity))
-        for severity in ("error", "warning")
-    )
+    errors, warnings = _codes(findings, "error"), _codes(findings, "warning")
     verdict = verdict_of(findings, strict=strict)
     return TaskVerdict(
         result.name, verdict, result.id, result.caveat, errors, warnings, result.mean_reward, sides.get(result.name)
     )
+
+
+def _codes(findings: list[Finding], severity: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.code for each in findings if each.severity == severity))
+
+
+def _headline(verdict: str, tasks: list[TaskVerdict], listed: int, pack_fails: bool) -> str:
+    counts = Counter(task.verdict for task in tasks)
+    others = {"fail": counts["fail"], "incomplete": counts["incomplete"], "not read": listed - len(tasks)}
+    tally = "".join(f", {count:,} {word}" for word, count in others.items() if count > 0)
+    itself = "; the pack itself fails" * pack_fails
+    return f"{verdict}, {counts['pass']:,} of {counted(listed, 'task')} pass{tally}{itself}{_caveats(tasks)}"
 
 
 def _task_findings(results: list[TaskResult]) -> Iterator[Finding]:
@@ -137,7 +148,8 @@ def _task_checks(results: list[TaskResult]) -> Iterator[Check]:
 
 def _caveats(tasks: list[TaskVerdict]) -> str:
     counts = Counter(part for task in tasks if task.verdict == "pass" for part in task.caveat.split(", ") if part)
-    return "".join(f"; {caveat} in {count:,}" for caveat, count in counts.most_common(6))
+    passed = sum(task.verdict == "pass" for task in tasks)
+    return "".join(f"; {caveat}" + f" in {count:,}" * (count < passed) for caveat, count in counts.most_common(6))
 
 
 def _summary(manifest: PackManifest | None, tasks: list[TaskVerdict], listed: int) -> PackSummary:

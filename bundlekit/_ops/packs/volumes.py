@@ -1,15 +1,16 @@
 """Writing a pack as one archive or as volumes, each of which has the pack's own files and some whole tasks."""
 
+import json
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from bundlekit._container.member import Member
 from bundlekit._container.writer import FRAME_CUT, TarGauge, ZipGauge
-from bundlekit._core.codes.packs import PACK_VOLUME_OVERSIZE
-from bundlekit._core.errors import Refusal
+from bundlekit._core.codes.packs import PACK_VOLUME_OVERSIZE, PACK_VOLUME_STALE
+from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import Finding
-from bundlekit._core.names import TASKS
+from bundlekit._core.names import SIGNATURE, STATEMENT, TASKS
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.units import counted, size_text
 from bundlekit._ops.archiving import Archives
@@ -17,12 +18,13 @@ from bundlekit._ops.packs.loading import PackCargo
 
 WITHHELD = ".withheld"
 
+_MOST_OVERSIZE = 1000
+
 
 def cut(pack: PackCargo, size: int, *, top: str, is_zip: bool, progress: Progress | None) -> list[list[str]]:
     """Compress the tasks on trial, and start a new volume wherever the next would not fit."""
     meter = Meter(progress, "Measuring", sum(task.size for task in pack.tasks.values()))
-    # The statement will name every task once more, and the signature holds a copy of it.
-    room = size * 0.99 - 3 * sum(len(name) + 2 for name in pack.tasks) - 1024
+    room = size * 0.99 - _envelope_room(pack)
     volumes: list[list[str]] = []
     gauges: list[TarGauge | ZipGauge] = []
 
@@ -35,11 +37,28 @@ def cut(pack: PackCargo, size: int, *, top: str, is_zip: bool, progress: Progres
         if not (volumes and fits(name, meter)):
             halves = 1 + any(task.withholds for task in pack.tasks.values()) if not volumes else len(gauges)
             gauges = [ZipGauge() if is_zip else TarGauge() for _ in range(halves)]
-            gauges[0].add(pack.own.members(top, _UNCOUNTED) if pack.own else ())
+            own = pack.own.members(top, _UNCOUNTED) if pack.own else ()
+            gauges[0].add(each for each in own if each.name not in (f"{top}/{SIGNATURE}", f"{top}/{STATEMENT}"))
+            if gauges[0].size > room and len(pack.tasks) > _MOST_OVERSIZE:
+                least = size_text(size + gauges[0].size - int(room))
+                raise UsageError(f"Each volume holds the pack's own files, about {least}. Raise --volume-size.")
             fits(name, _UNCOUNTED)
             volumes.append([])
         volumes[-1].append(name)
     return volumes
+
+
+def _envelope_room(pack: PackCargo) -> int:
+    """For the statement and the signature's copy of it. An earlier cut does not count, so that cutting repeats."""
+    statement = json.loads(pack.own.documents[STATEMENT]) if pack.own else {}
+    statement.get("predicate", {}).pop("volumes", None)
+    return 2 * len(json.dumps(statement)) + 3 * sum(len(name) + 2 for name in pack.tasks) + 1024
+
+
+def stale_volumes(archives: Archives) -> Iterator[Finding]:
+    if names := archives.left_beside(r"\.vol-[0-9]{3,}(\.withheld)?"):
+        more = f" and {len(names) - 1:,} more" * (len(names) > 1)
+        yield PACK_VOLUME_STALE.at("", f"{names[0]}{more}, from an earlier cut, would be taken for part of this one.")
 
 
 def write_pack(
