@@ -30,7 +30,7 @@ class _Command(click.Command):
     required=True,
     type=options.PATH,
     metavar="CORPUS...",
-    help="Source folders, shards (JSONL, JSON, Parquet, Arrow, CSV, tar), lists of hashes, or indexes.",
+    help="Source folders, shards (JSONL, JSON, Parquet, Arrow, CSV, tar), lists of hashes, indexes, or earlier deliveries.",
 )
 @click.option(
     "--depth",
@@ -42,6 +42,8 @@ class _Command(click.Command):
 @click.option("--renamed", is_flag=True, help="Also find code whose identifiers were all renamed.")
 @click.option("--text-field", metavar="NAME", help="Scan this field alone. [default: every string field]")
 @click.option("--id-field", metavar="NAME", help="The field that names a row. [default: id, path or the like]")
+@options.with_option
+@options.policy_option
 @options.attest_options
 @options.jobs_option
 @options.reporting
@@ -49,12 +51,14 @@ class _Command(click.Command):
 def command(**given: Any) -> "bundlekit.Report":
     """Look for a bundle's files in a training corpus.
 
-    PATH is a bundle, any folder, or a fingerprint file. Exact copies, near copies and parts are found, also inside
-    larger documents. A corpus that cannot be read in full is incomplete, never a pass.
+    PATH is a bundle, a pack, any folder, or a fingerprint file. Exact copies, near copies and parts are found, also
+    inside larger documents. A corpus that cannot be read in full is incomplete, never a pass. A task or pack after
+    --against is an earlier delivery, and a task that repeats one of it fails.
 
     \b
-    Example:
+    Examples:
       bundlekit dedup task.tar.zst --against corpus/
+      bundlekit dedup march.tar.zst --against january.tar.zst february.tar.zst
     """
     if not given["paths"]:
         raise click.UsageError("Give the bundle or folder to check, before --against.")

@@ -30,7 +30,7 @@ def command(**given: Any) -> "bundlekit.Report":
     """Write what dedup needs of a corpus, without its text.
 
     Give DIR to `dedup --against` in place of the corpus. It reveals file names and row ids.
-    Run this again to add new shards and replace changed ones.
+    Run this again to add new shards and replace changed ones. Tasks and packs give an index of earlier deliveries.
 
     \b
     Example:

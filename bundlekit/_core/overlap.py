@@ -30,7 +30,8 @@ class Match(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     `lines` are ranges of the file's lines, from 1, both ends included. With a fingerprint file, `entry`, the file's
     line in the listing, stands in place of `path` and `lines`. `documents` counts all that match the file, listed or
-    not. `renamed` means that identifiers were ignored. `bundle` is there when several were given.
+    not. `renamed` means that identifiers were ignored. `bundle` is there when several were given, and
+    `task` in a pack, where an entry is a line of that task's listing.
     """
 
     path: str | None = None
@@ -44,6 +45,7 @@ class Match(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     documents: int
     renamed: bool = False
     bundle: str | None = None
+    task: str | None = None
 
 
 class ApartMatch(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -56,6 +58,7 @@ class ApartMatch(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     containment: float
     document: DocumentRef
     bundle: str | None = None
+    task: str | None = None
 
 
 class FolderMatch(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -73,6 +76,7 @@ class FolderMatch(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
     source: str
     corpus: str | None = None
     bundle: str | None = None
+    task: str | None = None
 
 
 class ScanParameters(msgspec.Struct, frozen=True, kw_only=True):

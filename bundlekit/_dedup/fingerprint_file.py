@@ -14,11 +14,13 @@ from bundlekit._core.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_UNSU
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits, enforce
+from bundlekit._core.names import TASKS
 from bundlekit._core.overlap import MatchRole
 from bundlekit._core.report import BundleInfo
 from bundlekit._dedup.sketch import Apart, Digests, Folder, Probe, Sketch
 from bundlekit._fingerprint.reference import Hashes
 from bundlekit._fingerprint.scheme import SCHEME
+from bundlekit._layout.manifest import PACK_FORMAT
 
 MAGIC = b"bundlekit-fingerprint "
 FIRST_LINE = MAGIC + b"1\n"
@@ -26,6 +28,7 @@ FIRST_LINE = MAGIC + b"1\n"
 _CHECKSUM_SIZE = 32
 _DIGEST_SIZES = (32, 32, 20, 20)
 _VALUE = np.dtype("<u8")
+_TASK_LABEL = re.compile(f"{TASKS}/([^/]+)")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 Line = Annotated[int, msgspec.Meta(ge=2, le=1 << 53)]
@@ -48,13 +51,14 @@ class _Folder(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     files: Count
 
 
-class _Sketch(msgspec.Struct, forbid_unknown_fields=True):
+class _Sketch(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     label: str | None
     bundle: BundleInfo
     renamed: bool
     probes: list[_Probe]
     folders: list[_Folder]
     unscanned: list[Line]
+    withheld: list[Line] = []
 
 
 class _Header(msgspec.Struct, forbid_unknown_fields=True):
@@ -114,7 +118,7 @@ def _described(sketch: Sketch) -> _Sketch:
     ]
     folders = [_Folder(each.tree_hash, each.first_entry, each.last_entry, each.files) for each in sketch.folders]
     unscanned = [entry for entry, _, _ in sketch.unscanned]
-    return _Sketch(sketch.label, sketch.info, sketch.renamed, probes, folders, unscanned)
+    return _Sketch(sketch.label, sketch.info, sketch.renamed, probes, folders, unscanned, sketch.withheld)
 
 
 def _decoded(document: bytes, name: str) -> list[Sketch]:
@@ -133,7 +137,15 @@ def _decoded(document: bytes, name: str) -> list[Sketch]:
     sketches = [_sketch(described, data) for described in header.sketches]
     if data.rest:
         raise ValueError("it holds more than its header declares")
-    return sketches
+    return _as_pack(sketches) if sketches[0].info.format == PACK_FORMAT else sketches
+
+
+def _as_pack(sketches: list[Sketch]) -> list[Sketch]:
+    own, *tasks = sketches
+    names = [found[1] for task in tasks if (found := _TASK_LABEL.fullmatch(task.label or ""))]
+    if own.label is not None or not tasks or len(set(names)) != len(tasks):
+        raise ValueError("it does not name each task of its pack once")
+    return [msgspec.structs.replace(own, is_pack=True), *map(Sketch.of_task, tasks, names)]
 
 
 class _Data:
@@ -163,6 +175,7 @@ def _sketch(described: _Sketch, data: _Data) -> Sketch:
             (entry, None, "It could not be looked into when it was fingerprinted.") for entry in described.unscanned
         ],
         renamed=described.renamed,
+        withheld=described.withheld,
     )
 
 

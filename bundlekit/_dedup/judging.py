@@ -1,7 +1,7 @@
 """What counts against a bundle: how much of each role was found, and how grave each match is. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import get_args
 
 import msgspec
@@ -43,6 +43,14 @@ def tolerated(seen: Seen, tolerance: Tolerance) -> Seen:
     matches = {
         file: [replace(match, severity="warning") if match.role == "repo" else match for match in best]
         for file, best in seen.matches.items()
+    }
+    return replace(seen, matches=matches)
+
+
+def regraded(seen: Seen, grades: Mapping[Severity, Severity]) -> Seen:
+    """`grades` gives the severity that a policy puts in the place of each."""
+    matches = {
+        file: [replace(match, severity=grades[match.severity]) for match in best] for file, best in seen.matches.items()
     }
     return replace(seen, matches=matches)
 

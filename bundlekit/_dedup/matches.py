@@ -31,8 +31,10 @@ class _Hit(msgspec.Struct, frozen=True):
     containment: float
     documents: int
 
-    def rank(self) -> tuple[bool, bool, bool, float]:
-        return self.kind != "exact", self.kind != "near", self.target.channel == "blind", -self.containment
+    def rank(self) -> tuple[float, ...]:
+        # In a fingerprint file, a withheld part is one entry with files of several roles.
+        gravity = severity_of(self.kind, self.probe.role) != "error", self.probe.role == "repo"
+        return *gravity, self.kind != "exact", self.kind != "near", self.target.channel == "blind", -self.containment
 
 
 def seen_in(
@@ -77,11 +79,11 @@ def _add_matches(seen: Seen, ranked: list[_Hit], query: Query, name_corpus: bool
         Match(
             path=probe.path and encodable(probe.path),
             entry=None if probe.path else probe.entry,
-            role=probe.role,
+            role=hit.probe.role,
             kind=hit.kind,
             containment=hit.containment,
             lines=lines_of(hit) if probe.path else None,
-            severity=severity_of(hit.kind, probe.role),
+            severity=severity_of(hit.kind, hit.probe.role),
             document=_reference(hit.sighting.origin, name_corpus),
             documents=documents,
             renamed=hit.target.channel == "blind",

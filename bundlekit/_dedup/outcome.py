@@ -1,17 +1,18 @@
 """A search's answer becomes a report's parts: what was found, what was not looked at, and the headline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
+from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.codes.overlap import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_TOO_MUCH_EXEMPT
-from bundlekit._core.findings import Finding
+from bundlekit._core.findings import Finding, Severity
 from bundlekit._core.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters, percent
 from bundlekit._core.report import Check
 from bundlekit._core.units import counted, size_text
 from bundlekit._dedup import rules
 from bundlekit._dedup.folders import whole_folders
-from bundlekit._dedup.judging import Seen, Tolerance, found_shares, third_party_share, tolerated
+from bundlekit._dedup.judging import Seen, Tolerance, found_shares, regraded, third_party_share, tolerated
 from bundlekit._dedup.search import Answer, Request
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._dedup.wording import overlap_findings, roles_found, shown
@@ -21,7 +22,7 @@ _UNSCANNED_SHOWN = 20
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """`caveat` follows the verdict in the headline."""
+    """`findings` are about the matches, and `unjudged` is by a sketch's label. `caveat` follows the verdict."""
 
     checks: list[Check]
     findings: list[Finding]
@@ -29,17 +30,26 @@ class Outcome(msgspec.Struct, frozen=True):
     corpus: CorpusSummary
     overlap: OverlapSummary
     matches: list[Match]
+    seen: list[Seen]
+    gaps: list[Finding]
+    unjudged: dict[str | None, list[Finding]]
+    waived: bool
+    """Whether a policy took the place of an error."""
 
 
-def outcome_of(answer: Answer, request: Request, tolerance: Tolerance) -> Outcome:
+def outcome_of(answer: Answer, request: Request, tolerance: Tolerance, grades: Mapping[Severity, Severity]) -> Outcome:
     seen = [tolerated(each, tolerance) for each in answer.seen]
+    waived = grades["error"] != "error" and any(m[0].severity == "error" for s in seen for m in s.matches.values())
+    if any(before != after for before, after in grades.items()):
+        seen = [regraded(each, grades) for each in seen]
     matches = [match for each in seen for best in each.matches.values() for match in best]
     corpus, overlap = answer.corpus(), _summary(seen, answer, request)
-    unjudged = [finding for each in seen for finding in _unjudged(each.sketch, request, tolerance)]
-    findings = [*overlap_findings(seen, overlap.folders, overlap.found), *answer.gaps, *unjudged]
+    by_label = {each.sketch.label: list(_unjudged(each.sketch, request, tolerance)) for each in seen}
+    unjudged = [finding for own in by_label.values() for finding in own]
+    findings = list(overlap_findings(seen, overlap.folders, overlap.found))
     checks = list(_checks(corpus, overlap, matches, answer.gaps))
     caveat = "; ".join(_caveats(overlap, matches, answer.gaps, unjudged, request))
-    return Outcome(checks, findings, caveat, corpus, overlap, matches)
+    return Outcome(checks, findings, caveat, corpus, overlap, matches, seen, answer.gaps, by_label, waived)
 
 
 def parameters_of(request: Request, tolerance: Tolerance, fingerprint_files: list[str]) -> ScanParameters:
@@ -99,7 +109,10 @@ def _blind_spots(probes: list[tuple[Sketch, Probe]], request: Request) -> Iterat
 
 def _unjudged(sketch: Sketch, request: Request, tolerance: Tolerance) -> Iterator[Finding]:
     name = shown(sketch.label, "")
-    if all(probe.apart for probe in sketch.probes):
+    for entry in sketch.withheld:
+        hint = "Ask for a fingerprint file made with --with, or scan the bundle once the part arrives."
+        yield TREE_WITHHELD.at(shown(sketch.label, None, entry), "The fingerprint file leaves this part out.", hint)
+    if all(probe.apart for probe in sketch.probes) and not sketch.is_pack:
         message = "It has no files, or only tiny ones, licences, stock scaffolding and third-party code."
         yield DEDUP_NOTHING_TO_JUDGE.at(name, message)
     if request.renamed and not sketch.renamed:

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from bundlekit._core.names import TASKS
 from bundlekit._core.overlap import MatchRole
 from bundlekit._core.report import BundleInfo
 from bundlekit._fingerprint.reference import Hashes
@@ -67,3 +68,16 @@ class Sketch(msgspec.Struct, frozen=True, kw_only=True):
     unscanned: list[tuple[int, str | None, str]] = []
     """The entry, the path and the reason of each file that could not be looked into."""
     renamed: bool = False
+    withheld: list[int] = []
+    """The entry of each withheld part that a fingerprint file leaves out."""
+    task: str | None = None
+    """Its name in its pack. The label is then its folder, after the pack's own label."""
+    is_pack: bool = False
+    """Whether these are a pack's own files, outside its tasks."""
+
+    def of_task(self, name: str, pack_label: str | None = None) -> "Sketch":
+        return msgspec.structs.replace(self, task=name, label=task_label(name, pack_label))
+
+
+def task_label(name: str, pack_label: str | None) -> str:
+    return "/".join(filter(None, (pack_label, TASKS, name)))

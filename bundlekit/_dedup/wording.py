@@ -47,13 +47,17 @@ def overlap_findings(
 ) -> Iterator[Finding]:
     """Each role has room of its own, so that no number of repo files can crowd out the solution."""
     lines: defaultdict[tuple[MatchRole, Severity], list[_Line]] = defaultdict(list)
+    folders_of: defaultdict[str | None, list[FolderMatch]] = defaultdict(list)
+    for folder in folders:
+        folders_of[folder.bundle].append(folder)
     for each in seen:
-        for match, line in _lines(each, [folder for folder in folders if folder.bundle == each.sketch.label]):
+        for match, line in _lines(each, folders_of.get(each.sketch.label, [])):
             lines[match.role, match.severity].append(line)
     for role in _NOUNS:
         if errors := lines[role, "error"]:
             yield from _findings(role, "error", errors, _lead(role, found[role]))
         yield from _findings(role, "warning", lines[role, "warning"], "")
+        yield from _findings(role, "note", lines[role, "note"], "")
 
 
 def roles_found(matches: list[Match], found: Mapping[MatchRole, Share]) -> str:

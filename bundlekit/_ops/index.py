@@ -1,8 +1,9 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
+from bundlekit._bundle.received import Request
 from bundlekit._core.arguments import StrPath, existing, one_or_many
 from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
@@ -13,6 +14,10 @@ from bundlekit._core.report import Check, Report, conclude
 from bundlekit._core.units import counted, size_text
 from bundlekit._core.workers import job_count
 from bundlekit._fingerprint import backend
+
+if TYPE_CHECKING:
+    from bundlekit._dedup.index.manifest import Options
+    from bundlekit._ops.scans.history import Sorted
 
 
 @explaining_os_errors()
@@ -31,10 +36,12 @@ def index(
     """Write in the folder `output` what `dedup` needs of a corpus. It contains no text.
 
     If `output` is an index already, new files are added to it and changed ones replaced. What could not be read is
-    remembered, and makes this report and every scan of the index incomplete.
+    remembered, and makes this report and every scan of the index incomplete. Tasks and packs that are named
+    themselves give an index of earlier deliveries.
     """
     from bundlekit._dedup.index.build import build_index
     from bundlekit._dedup.index.manifest import Options
+    from bundlekit._ops.scans.history import sort_out
 
     if depth not in get_args(Depth):
         raise UsageError(f"depth must be exact, minhash or full, not {depth!r}.")
@@ -42,9 +49,11 @@ def index(
         raise UsageError(f"--renamed needs an index of depth full, not {depth}.")
     folder, jobs = Path(output), job_count(jobs)
     options = Options(depth, renamed, text_field and text_field.replace("[]", ""), id_field)
-    built = build_index(
-        _corpora(corpus, folder), folder, options, jobs=jobs, limits=limits or Limits(), progress=progress
-    )
+    limits = limits or Limits()
+    kinds = sort_out(_corpora(corpus, folder), limits)
+    if kinds.bundles:
+        return _of_deliveries(kinds, folder, options, Request(limits=limits, jobs=jobs, progress=progress))
+    built = build_index(kinds.corpora, folder, options, jobs=jobs, limits=limits, progress=progress)
     summary, findings = built.catalog.summary(), built.catalog.findings(str(output), depth)
     read = f"{counted(summary.documents, 'document')}, {size_text(summary.bytes)} of text"
     share = f" ({built.size / summary.bytes:.1%} of the text)" if summary.bytes > built.size else ""
@@ -65,6 +74,30 @@ def index(
         backend=backend.backend_name(),
         corpus=summary,
     )
+
+
+def _of_deliveries(kinds: "Sorted", folder: Path, options: "Options", request: Request) -> Report:
+    from bundlekit._dedup.earlier import gaps
+    from bundlekit._dedup.index.deliveries import OPTIONS, add_deliveries
+    from bundlekit._ops.scans.history import read_earlier
+
+    if kinds.corpora:
+        raise UsageError(
+            f"{next(iter(kinds.bundles))} is an earlier delivery and {kinds.corpora[0]} is a corpus. "
+            "Give each kind an index of its own."
+        )
+    if options != OPTIONS:
+        raise UsageError("--depth, --renamed, --text-field and --id-field are for a corpus. Leave them out.")
+    deliveries, changed = add_deliveries(folder, read_earlier(kinds.bundles, request))
+    findings, tasks = list(gaps(deliveries)), counted(sum(len(each.tasks) for each in deliveries), "task")
+    checks = [
+        Check("deliveries", "skipped", f"not in full, for the reasons below; {tasks}")
+        if findings
+        else Check("deliveries", "pass", tasks),
+        Check("index", "pass", f"deliveries held: {len(deliveries):,}, of which {changed:,} new or changed"),
+    ]
+    caveat = "an earlier delivery was not indexed in full" * bool(findings)
+    return conclude("index", None, checks, findings, caveat=caveat, written=[encodable(str(folder))])
 
 
 def _corpora(given: StrPath | Iterable[StrPath], output: Path) -> list[Path]:

@@ -31,7 +31,7 @@ def overlap_lines(report: Report, width: int) -> Iterator[str]:
 
 
 def _by_role(overlap: OverlapSummary, matches: list[Match]) -> Iterator[str]:
-    best = {(match.bundle, match.path, match.entry): match for match in reversed(matches)}
+    best = {(match.bundle, match.task, match.path, match.entry): match for match in reversed(matches)}
     counts = Counter((match.role, match.kind) for match in best.values())
     columns = "".join(f"{title:>9}" for title in (*get_args(Kind), "out of")) + f"{'by files':>12}{'by bytes':>12}"
     yield style("Files found".ljust(13), bold=True) + style(columns, dim=True)

@@ -36,3 +36,28 @@ DEDUP_SLOW_BACKEND = Code(
     "The C kernel is not built, so the scan ran in NumPy. The results are the same, many times more slowly.",
     "Install a C compiler and Python's headers, then install bundlekit again.",
 )
+DEDUP_REDELIVERY = Code(
+    "dedup.redelivery",
+    "error",
+    "An earlier delivery holds this task, perhaps under another name or lightly edited.",
+    "Replace the task. If it is a new version of the earlier one, put that one's id in the manifest's `supersedes`.",
+)
+DEDUP_SUPERSEDES = Code(
+    "dedup.supersedes",
+    "note",
+    "An earlier delivery holds this task, and the manifest says that this one takes its place.",
+    "Count it as a new version, not as a new task. `bundlekit diff` shows what changed.",
+)
+DEDUP_KNOWN_REPO = Code(
+    "dedup.known-repo",
+    "note",
+    "The task is new, but an earlier delivery has a task on the same repo.",
+    "Keep tasks of one repo on the same side of a split between training and evaluation.",
+)
+DEDUP_UNCONFIRMED = Code(
+    "dedup.unconfirmed",
+    "warning",
+    "The fingerprint file could not be held against the bundle, so it is still only the vendor's word.",
+    "Give every volume, and the withheld parts that the file was made with.",
+    incomplete=True,
+)

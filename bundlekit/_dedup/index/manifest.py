@@ -15,6 +15,7 @@ from bundlekit._fingerprint import scheme
 FORMAT = "bundlekit-index/1"
 MANIFEST = "bundlekit-index.json"
 DATA = "bundlekit-index.d"
+CORPUS, BUNDLES = "corpus", "bundles"
 
 _ENDING = re.compile(rb',\n  "checksum": "blake3:([0-9a-f]{64})"\n}\n')
 _ENDING_SIZE = 92
@@ -85,8 +86,8 @@ class Manifest(msgspec.Struct, frozen=True):
         return [*filter(None, [self.catalog]), *(part.file for part in self.segments)]
 
 
-def new_manifest(options: Options, catalog: str | None, segments: list[Part]) -> Manifest:
-    return Manifest(FORMAT, "corpus", options, METHOD, catalog, segments)
+def new_manifest(options: Options, catalog: str | None, segments: list[Part], holds: str = CORPUS) -> Manifest:
+    return Manifest(FORMAT, holds, options, METHOD, catalog, segments)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -101,7 +102,7 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = msgspec.json.decode(content, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Damaged(MANIFEST, f"It is not valid: {error}.") from None
-    if (manifest.format, manifest.holds) != (FORMAT, "corpus"):
+    if manifest.format != FORMAT or manifest.holds not in (CORPUS, BUNDLES):
         raise Damaged(MANIFEST, f"It is a {manifest.format} of {manifest.holds}, which this version cannot read.")
     require_alike(folder, manifest.method, METHOD, "Build the index again with this version of bundlekit.")
     return manifest

@@ -17,6 +17,7 @@ from bundlekit._core.errors import UsageError
 from bundlekit._core.litter import is_litter
 from bundlekit._dedup.index.catalog import Catalog, Stored, restored
 from bundlekit._dedup.index.manifest import (
+    CORPUS,
     DATA,
     FORMAT,
     MANIFEST,
@@ -88,13 +89,13 @@ def commit(folder: Path, manifest: Manifest) -> None:
 
 
 @contextmanager
-def updating(folder: Path, options: Options) -> Iterator[Manifest]:
+def updating(folder: Path, options: Options, holds: str = CORPUS) -> Iterator[Manifest]:
     """Hold the index, new or old, against other writers. However the block ends, what is not committed is removed."""
     was_there = os.path.lexists(folder)
     if was_there and not folder.is_dir():
         raise UsageError(f"{folder}: this is not a folder. Give a new folder, or an index to add to.")
     with _locked(folder):
-        manifest = _begun(folder, options)
+        manifest = _begun(folder, options, holds)
         try:
             yield manifest
         finally:
@@ -102,16 +103,19 @@ def updating(folder: Path, options: Options) -> Iterator[Manifest]:
                 _tidy(folder, was_there)
 
 
-def _begun(folder: Path, options: Options) -> Manifest:
+def _begun(folder: Path, options: Options, holds: str) -> Manifest:
     if not is_index(folder):
         if any(not STAGING_NAME.fullmatch(name) and not _is_litter(folder / name) for name in os.listdir(folder)):
             raise UsageError(f"{folder}: this folder is not an index, and is not empty. Give a new folder.")
     elif (manifest := read_manifest(folder)).catalog:
+        if manifest.holds != holds:
+            kind = "a corpus" if manifest.holds == CORPUS else "earlier deliveries"
+            raise UsageError(f"{folder}: this is an index of {kind}. Corpora and deliveries each need their own.")
         require_alike(folder, manifest.options, options, "Give the same options, or a new folder.")
         for name in manifest.files():
             checked(folder, name)
         return manifest
-    manifest = new_manifest(options, None, [])
+    manifest = new_manifest(options, None, [], holds)
     write_files({folder / MANIFEST: manifest.encoded()})
     (folder / DATA).mkdir(exist_ok=True)
     return manifest

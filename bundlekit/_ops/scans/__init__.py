@@ -1,0 +1,1 @@
+"""What `dedup`, `fingerprint` and `index` share: reading deliveries, and reporting on them task by task."""
