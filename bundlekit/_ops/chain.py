@@ -54,7 +54,7 @@ def with_chain(
     # Of a delivery that was given alone, the skipped check says all that there is to say.
     findings = findings if len(each) > 1 else []
     chained = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
-    if chained.verdict != "fail":
+    if chained.verdict != "fail" or report.verdict == "fail":
         chained.verdict, chained.headline = report.verdict, report.headline
     return chained
 

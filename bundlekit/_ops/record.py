@@ -39,6 +39,11 @@ from bundlekit._sandbox.runner import Runner, check_timeout, host_runner
 from bundlekit._sandbox.scratch import CannotRun
 
 _JUDGES = {"rewards": check_rewards, "gates": check_gates, "binding": check_binding}
+_JUDGED = {
+    "rewards": "the logs and reward files of {} agree",
+    "gates": "{} scored as declared",
+    "binding": "{} bound to these bytes",
+}
 
 
 @dataclass(frozen=True)
@@ -269,7 +274,9 @@ def _judge(job: _Job, recording: _Recording, runner: Runner) -> Report:
         outcomes = {name: judge(task) for name, judge in _JUDGES.items()}
         for name, outcome in outcomes.items() if folders else ():
             own = [each for each in outcome.findings if _concerns(each, folders)]
-            checks.append(judged(name, own, outcome.detail))
+            check = judged(name, own, _JUDGED[name].format(counted(len(folders), "gate")))
+            idle = outcome.skipped and check.status == "pass"
+            checks.append(Check(name, "skipped", outcome.detail) if idle else check)
             findings += own
         findings += _left_out(task, recording)
         derived = outcomes["gates"].derived

@@ -78,8 +78,9 @@ def verify(
         from bundlekit._ops.packs.checking import PackCheck, verify_pack
 
         with PackSource(volumes, limits, parts=parts, jobs=request.jobs, progress=progress) as pack:
-            report = verify_pack(pack, PackCheck("verify", keys, request, unaudited, strict))
+            report = verify_pack(pack, PackCheck("verify", keys, request, unaudited, strict, kept := KeptManifest()))
             reports[encodable(str(volumes[0].path))] = report
+            manifests[encodable(str(volumes[0].path))] = kept.fields
             if confirmation:
                 confirmation.hold_against_pack(pack, report, keys, request)
     report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)

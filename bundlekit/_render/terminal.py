@@ -25,6 +25,7 @@ _INDENT = " " * 9
 _MAX_MINOR_PATHS = 8
 _MAX_PACK_ERRORS = 40
 _MAX_CLAIM = 160
+_MAX_WRITTEN = 40
 
 
 def render(report: Report, width: int = 100) -> str:
@@ -80,7 +81,9 @@ def _heading(report: Report) -> Iterator[str]:
         rows += [("content root", report.content_root), ("tree hash", report.tree_hash)]
     elif bundle and bundle.id:
         rows.append(("id", bundle.id))
-    rows += [("wrote", path) for path in report.written or ()]
+    written = report.written or []
+    rows += [("wrote", path) for path in written[:_MAX_WRITTEN]]
+    rows += [("", f"and {len(written) - _MAX_WRITTEN:,} more, which --json lists")] * (len(written) > _MAX_WRITTEN)
     for each in report.deliveries or ():
         signed_by = "".join(f"; signed by {signer.name}" for signer in each.signers)
         rows.append((printable(each.path), each.headline + signed_by))
