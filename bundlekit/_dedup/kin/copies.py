@@ -35,9 +35,11 @@ def _edited_copies(tasks: Sequence[Traits], boundary: int | None) -> Iterator[Li
     solutions = sharing([task.solution for task in tasks], crowd, boundary)
     instructions = sharing([task.instruction for task in tasks], crowd, boundary)
     judge = _Judge(solutions.stock | instructions.stock, solutions.common, instructions.common)
+    originals = list(range(len(tasks)))
     for pair in np.union1d(solutions.pairs, instructions.pairs).tolist():
         later, earlier = divmod(pair, 1 << 32)
-        if why := judge.why_same(tasks[later], tasks[earlier]):
+        if originals[later] != originals[earlier] and (why := judge.why_same(tasks[later], tasks[earlier])):
+            originals[later] = originals[earlier]
             yield Link(later, earlier, why)
 
 

@@ -1,7 +1,7 @@
 """Which few earlier tasks each task is worth comparing with, found without looking at every pair."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +37,9 @@ def sharing(samples: Sequence[Sample], crowd: int, boundary: int | None) -> Shar
     values, sizes = flattened(samples)
     stock: set[int] = set()
     common: set[int] = set()
-    pairs, votes, weights = np.empty(0, np.int64), np.empty(0), np.empty(0)
+    pairs: Indexes = np.empty(0, np.int64)
+    votes: NDArray[Any] = np.empty(0)
+    weights: NDArray[Any] = np.empty(0)
     for held, rows in _slices(values, sizes):
         starts, counts = runs(held)
         is_listed = counts > 1

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bundlekit._dedup.index.minhash import PERMUTATIONS, Signatures, signatures
 from bundlekit._dedup.kin.copies import SIMILAR_REPOS
@@ -73,7 +74,7 @@ def _candidates(whole: Signatures) -> Iterator[int]:
         yield from pairs[start : start + _BLOCK].tolist()
 
 
-def _agreement(whole: Signatures, pairs: Indexes) -> np.typing.NDArray[np.uint8]:
+def _agreement(whole: Signatures, pairs: Indexes) -> NDArray[np.uint8]:
     agreeing = np.empty(len(pairs), np.uint8)
     for start in range(0, len(pairs), _BLOCK):
         block = pairs[start : start + _BLOCK]

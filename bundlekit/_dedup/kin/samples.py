@@ -2,7 +2,8 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Set
+from itertools import filterfalse
 from typing import NamedTuple
 
 import msgspec
@@ -49,8 +50,11 @@ class Overlap(NamedTuple):
 
 
 def overlap(left: Sample, right: Sample, ignored: Set[int] = frozenset()) -> Overlap:
-    ours, theirs = set(left.up_to(right.ceiling)) - ignored, set(right.up_to(left.ceiling)) - ignored
-    return Overlap(len(ours & theirs), len(ours), len(theirs))
+    ours: Collection[int] = left.up_to(right.ceiling)
+    theirs: Collection[int] = right.up_to(left.ceiling)
+    if ignored:
+        ours, theirs = (list(filterfalse(ignored.__contains__, each)) for each in (ours, theirs))
+    return Overlap(len(set(ours).intersection(theirs)), len(ours), len(theirs))
 
 
 def sample_of(values: Iterable[int], size: int) -> Sample:
