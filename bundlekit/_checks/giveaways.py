@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from bundlekit._checks.documents import Unpacker, windows
 from bundlekit._checks.leak_needles import Needle, Needles
 from bundlekit._checks.leak_search import Search
-from bundlekit._checks.leak_text import spelt_out, words
+from bundlekit._checks.leak_text import plain, spelt_out, words
 from bundlekit._checks.leak_view import View, within
 from bundlekit._checks.secret_forms import redacted
 from bundlekit._core.codes.leaks import LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
@@ -21,14 +21,17 @@ from bundlekit._core.links import Escape, LinkResolver
 from bundlekit._core.listing import Entry
 from bundlekit._core.parts import part_holding, parts_touching
 from bundlekit._core.snapshot import Snapshot, link_targets
+from bundlekit._core.units import counted
 from bundlekit._layout.manifest import TASK_FORMAT, Manifest
 from bundlekit._layout.task import ENVIRONMENT, Task
 from bundlekit._layout.task_manifest import TaskManifest
+from bundlekit._layout.view import is_beyond_view
 
 _WINDOW = 4 * MIB
 # Shorter files, such as rewards, are equal by chance.
 _TELLING_BYTES = 16
 _SHORTEST_NAME = 8
+_SHORTEST_LINE = 16
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
@@ -77,7 +80,10 @@ class _Secrets:
         snapshot, needles = task.snapshot, Needles(View(task))
         needles.found = [needle for needle in needles.found if part_holding(needle.source, parts)]
         self._search = Search(needles)
-        self._names = _unknown_to_the_repo(snapshot, public, _test_names(needles.found))
+        self._names = _test_names(needles.found)
+        code = (each for each in needles.found if each.kind in ("part", "test"))
+        self._lines = {line: each.source for each in code for text in each.texts for line in _lines(text)}
+        self._forget_what_the_agent_sees(snapshot, public)
         copied = {entry.sha256 for entry in public}
         self._digests = {
             digest.encode(): entry.path
@@ -88,6 +94,16 @@ class _Secrets:
         for folder, digest in snapshot.tree_hashes.items():
             if parts_touching(folder, parts):
                 self._digests[digest.partition(":")[2].encode()] = folder
+
+    def _forget_what_the_agent_sees(self, snapshot: Snapshot, public: list[Entry]) -> None:
+        """A grader often runs the repo's own tests too, and an instruction gives the signatures."""
+        for entry in public:
+            if not is_beyond_view(entry.path) and entry.size <= _WINDOW and (self._names or self._lines):
+                data = entry.path.encode() + b"\n" + snapshot.read(entry.path)
+                for name in _named_in(data, self._names):
+                    del self._names[name]
+                for line in self._lines.keys() & _lines(data):
+                    del self._lines[line]
 
     def held_by(self, entry: Entry, unpacker: Unpacker) -> str | None:
         for member, chunks, _ in unpacker.documents(entry):
@@ -103,6 +119,9 @@ class _Secrets:
         if named := _named_in(data, self._names):
             more = f" and {len(named) - 1:,} more" * (len(named) > 1)
             yield f"It is public, and names withheld tests: {named[0].decode(errors='replace').strip()[:200]}{more}."
+        quoted = sorted(self._lines.keys() & _lines(data)) if self._lines else []
+        if sum(map(len, quoted)) >= 2 * _SHORTEST_LINE:
+            yield f"It is public, and quotes {counted(len(quoted), 'line')} from the withheld {self._lines[quoted[0]]}."
         for digest in _DIGEST.findall(data):
             if digest in self._digests:
                 yield f"It is public, and holds an unsalted digest of {self._digests[digest]}."
@@ -117,15 +136,10 @@ def _test_names(needles: list[Needle]) -> dict[bytes, set[bytes]]:
     return {name: set(name.split()) for name in sorted(names) if len(name.strip()) >= _SHORTEST_NAME}
 
 
-def _unknown_to_the_repo(
-    snapshot: Snapshot, public: list[Entry], names: dict[bytes, set[bytes]]
-) -> dict[bytes, set[bytes]]:
-    """A grader often runs the repo's own tests too, whose names are no secret."""
-    for entry in public:
-        if names and within(entry.path, ENVIRONMENT) and entry.size <= _WINDOW:
-            for name in _named_in(entry.path.encode() + b"\n" + snapshot.read(entry.path), names):
-                del names[name]
-    return names
+def _lines(data: bytes) -> set[bytes]:
+    """Without layout, or the marks of a diff or a traceback."""
+    lines = plain(data).translate(None, b" \t\r\"'").split(b"\n")
+    return {bare for line in lines if len(bare := line.lstrip(b"+->")) >= _SHORTEST_LINE}
 
 
 def _named_in(data: bytes, names: dict[bytes, set[bytes]]) -> list[bytes]:

@@ -81,7 +81,8 @@ def public_document(document: bytes, withheld: list[str]) -> bytes:
 
 def _public_section(section: str, withheld: list[str]) -> str:
     """It works on the text, since a folder may be withheld long after `record` wrote that."""
-    lines, table, newline = [], "", "\r\n" if "\r\n" in section else "\n"
+    lines: list[str] = []
+    table, newline = "", "\r\n" if "\r\n" in section else "\n"
     for line in section.split(newline):
         first, *rest = line[2:-2].split(" | ") if line.startswith("| ") else [""]
         if rest and not table:
