@@ -29,7 +29,10 @@ class Difficulty(msgspec.Struct, frozen=True):
 
 
 class PackSummary(msgspec.Struct, frozen=True, kw_only=True):
-    """The vendor had `candidates`, `excluded` some and `listed` the rest. Of those, the `accepted` passed."""
+    """The vendor had `candidates`, `excluded` some and `listed` the rest. Of those, the `accepted` passed.
+
+    The `unread` have no verdict: they are in another volume, or past the point where an archive is damaged.
+    """
 
     candidates: int
     excluded: int
@@ -39,5 +42,6 @@ class PackSummary(msgspec.Struct, frozen=True, kw_only=True):
     rejected: int
     rejection_reasons: dict[str, int]
     incomplete: int
+    unread: int
     splits: dict[str, int]
     difficulty: Difficulty | None

@@ -21,8 +21,8 @@ def pack_rows(pack: PackSummary, tasks: list[TaskVerdict]) -> Iterator[tuple[str
         yield "", f"and {len(rejected) - _REJECTED_SHOWN:,} more, which --json lists"
     if pack.incomplete:
         yield "incomplete", f"{pack.incomplete:,}"
-    if (unread := pack.listed - len(tasks)) > 0:
-        yield "not read", f"{unread:,}"
+    if pack.unread:
+        yield "not read", f"{pack.unread:,}"
     if pack.splits:
         yield "splits", ", ".join(f"{count:,} {side}" for side, count in pack.splits.items())
     if spread := pack.difficulty:

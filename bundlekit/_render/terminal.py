@@ -22,8 +22,8 @@ _MARKS = {
     "skipped": style("--  ", dim=True),
 }
 _INDENT = " " * 9
-_MAX_MINOR_PATHS = 8
-_MAX_PACK_ERRORS = 40
+_MAX_PATHS = {"warning": 8, "note": 8}
+_MAX_PACK_PATHS = {"error": 40, "warning": 2, "note": 2}
 _MAX_CLAIM = 160
 _MAX_WRITTEN = 40
 
@@ -62,7 +62,7 @@ def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
         from bundlekit._render.overlap import overlap_lines
 
         yield overlap_lines(report, width)
-    yield from _findings(report.findings, width, _MAX_PACK_ERRORS if report.pack else None)
+    yield from _findings(report.findings, width, _MAX_PACK_PATHS if report.pack else _MAX_PATHS)
     if len(report.findings) > 3:
         yield [_verdict(report) + "  " + _tally(report.findings)]
 
@@ -128,8 +128,8 @@ def _table(rows: list[tuple[str, str]]) -> Iterator[str]:
     return (f"  {style(label.ljust(column), dim=True)}  {printable(value)}" for label, value in rows)
 
 
-def _findings(findings: list[Finding], width: int, most_errors: int | None = None) -> Iterator[list[str]]:
-    """A block for each kind of finding and remedy. Errors are named up to `most_errors`; lesser ones are cut short."""
+def _findings(findings: list[Finding], width: int, most: dict[str, int]) -> Iterator[list[str]]:
+    """A block for each kind of finding and remedy. It names at `most` so many paths, by severity."""
     blocks: dict[tuple[str, str, str], dict[str, list[str]]] = {}
     for finding in findings:
         block = blocks.setdefault((finding.severity, finding.code, finding.hint), {})
@@ -137,7 +137,7 @@ def _findings(findings: list[Finding], width: int, most_errors: int | None = Non
     for (severity, code, hint), messages in blocks.items():
         label = f"{style(severity.ljust(8), fg=COLOURS[severity], bold=True)} {code}"
         room = total = sum(map(len, messages.values()))
-        room = min(room, (most_errors or room) if severity == "error" else _MAX_MINOR_PATHS)
+        room = min(room, most.get(severity, room))
         lines, hidden = [], total - room
         for message, paths in messages.items():
             if room > 0:

@@ -38,7 +38,7 @@ def pack_outcome(own: Report, fields: dict[str, Any], results: list[TaskResult])
     # A fault in the pack's own manifest is for `lint` to report.
     with suppress(Refusal):
         manifest = parse_pack_manifest(fields)
-    return with_tasks(own, manifest, results, [] if results else [none], len(results), strict=False)
+    return with_tasks(own, manifest, results, [] if results else [none], {each.name for each in results}, strict=False)
 
 
 def labelled(progress: Progress | None, name: str) -> Progress | None:

@@ -79,7 +79,7 @@ def pack_report(
         own.checks.append(
             Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks")
         )
-    return with_tasks(own, manifest, list(by_name.values()), findings, len(listed), strict=strict)
+    return with_tasks(own, manifest, list(by_name.values()), findings, listed, strict=strict)
 
 
 def _is_listed(result: TaskResult, listed: Mapping[str, str | None]) -> bool:

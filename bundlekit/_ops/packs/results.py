@@ -3,7 +3,7 @@
 import statistics
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -63,7 +63,7 @@ def with_tasks(
     manifest: PackManifest | None,
     results: list[TaskResult],
     about_pack: list[Finding],
-    listed: int,
+    listed: Collection[str],
     *,
     strict: bool,
 ) -> Report:
@@ -107,12 +107,17 @@ def _codes(findings: list[Finding], severity: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each.code for each in findings if each.severity == severity))
 
 
-def _headline(verdict: str, tasks: list[TaskVerdict], listed: int, pack_fails: bool) -> str:
-    counts = Counter(task.verdict for task in tasks)
-    others = {"fail": counts["fail"], "incomplete": counts["incomplete"], "not read": listed - len(tasks)}
+def _headline(verdict: str, tasks: list[TaskVerdict], listed: Collection[str], pack_fails: bool) -> str:
+    counts: Counter[str] = Counter(task.verdict if task.name in listed else "unlisted" for task in tasks)
+    counts["not read"] = _unread(tasks, listed)
+    others = {word: counts[word] for word in ("fail", "incomplete", "not read", "unlisted")}
     tally = "".join(f", {count:,} {word}" for word, count in others.items() if count > 0)
     itself = "; the pack itself fails" * pack_fails
-    return f"{verdict}, {counts['pass']:,} of {counted(listed, 'task')} pass{tally}{itself}{_caveats(tasks)}"
+    return f"{verdict}, {counts['pass']:,} of {counted(len(listed), 'task')} pass{tally}{itself}{_caveats(tasks)}"
+
+
+def _unread(tasks: list[TaskVerdict], listed: Collection[str]) -> int:
+    return len(listed) - sum(task.name in listed for task in tasks)
 
 
 def _task_findings(results: list[TaskResult]) -> Iterator[Finding]:
@@ -152,18 +157,19 @@ def _caveats(tasks: list[TaskVerdict]) -> str:
     return "".join(f"; {caveat}" + f" in {count:,}" * (count < passed) for caveat, count in counts.most_common(6))
 
 
-def _summary(manifest: PackManifest | None, tasks: list[TaskVerdict], listed: int) -> PackSummary:
+def _summary(manifest: PackManifest | None, tasks: list[TaskVerdict], listed: Collection[str]) -> PackSummary:
     verdicts, excluded = Counter(task.verdict for task in tasks), manifest.excluded() if manifest else []
     reasons = Counter(code for task in tasks if task.verdict == "fail" for code in task.errors or task.warnings)
     return PackSummary(
-        candidates=listed + len(excluded),
+        candidates=len(listed) + len(excluded),
         excluded=len(excluded),
         exclusion_reasons=dict(Counter(each.reason for each in excluded).most_common()),
-        listed=listed,
+        listed=len(listed),
         accepted=verdicts["pass"],
         rejected=verdicts["fail"],
         rejection_reasons=dict(reasons.most_common()),
         incomplete=verdicts["incomplete"],
+        unread=_unread(tasks, listed),
         splits={side: len(names) for side, names in manifest.splits.items()} if manifest else {},
         difficulty=_difficulty(task.mean_reward for task in tasks if task.verdict == "pass"),
     )

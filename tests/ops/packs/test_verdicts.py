@@ -97,6 +97,7 @@ def test_a_fault_rejects_only_its_task(pack, fault):
 def test_a_renamed_task_is_missing_and_unlisted(pack, carrier):
     outcome = pack.rename("tasks/task-002", "tasks/other").carried(carrier).verify(jobs=1)
     assert rejected(outcome) == {"other": {"tree.file-unexpected"}, "task-002": {"pack.task-missing"}}
+    assert outcome.report.headline.startswith("fail, 3 of 4 tasks pass, 1 fail, 1 unlisted")
 
 
 def test_a_link_in_place_of_the_tasks_folder(pack, carrier):
@@ -142,7 +143,7 @@ def test_a_cut_or_damaged_archive_accepts_only_what_verified(pack):
     whole = tar_bytes(pack.items())
     cut = pack.archive(whole[: whole.index(b"pack-1/tasks/task-003/env/task.toml")]).verify(jobs=1)
     assert (cut.errors, accepted(cut)) == ({"archive.truncated"}, NAMES[:2])
-    assert "2 not read" in cut.report.headline
+    assert cut.report.pack.unread == 2
     ours = pack.packed(jobs=1).read()
     for offset in range(len(ours) - 1, 200, -len(ours) // 6):
         damaged = ours[:offset] + bytes([ours[offset] ^ 1]) + ours[offset + 1 :]
