@@ -200,3 +200,11 @@ def test_chosen_families_come_as_close_as_any_could():
         totals = [sum(some) for count in range(1, len(sizes)) for some in itertools.combinations(sizes, count)]
         total = sum(sizes[place] for place in chosen(sizes, wanted, 1, sum(sizes) - 1))
         assert abs(total - wanted) == min(abs(each - wanted) for each in totals)
+
+
+def test_crowd_of_copies_with_edited_tests_is_no_template():
+    def copy(number):
+        ask, fix, tests = (text((part, 0), 20) + text((part, number), 4) for part in ("ask", "fix", "tests"))
+        return task(0, {ASK: ask, PATCH: patch(fix), TESTS: tests})
+
+    assert blamed(*map(copy, range(1, 21))) == list(range(1, 20))

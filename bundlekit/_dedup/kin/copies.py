@@ -104,7 +104,7 @@ def _is_borne_out(one: Traits, other: Traits, instruction: Overlap, solution: Ov
         if one.is_tiny or other.is_tiny:
             return _same_patch(one, other) and _same_place(one, other)
         same_ask = instruction.both_ways(NEARLY_ALL) or not _declared_kin(one, other)
-        return (solution.both_ways(NEARLY_ALL) and same_ask) or _tests_alike(one, other)
+        return (solution.both_ways(NEARLY_ALL) and same_ask) or overlap(one.tests, other.tests).both_ways(HALF)
     graded_alike = _tests_alike(one, other) if one.tests and other.tests else instruction.both_ways(1)
     return graded_alike and instruction.both_ways(HALF) and _same_place(one, other)
 
