@@ -30,7 +30,7 @@ class _Command(click.Command):
     required=True,
     type=options.PATH,
     metavar="CORPUS...",
-    help="Source folders, shards (JSONL, JSON, Parquet, Arrow, CSV, tar), lists of hashes, indexes, or earlier deliveries.",
+    help="Source folders, shards (JSONL, JSON, Parquet, Arrow, CSV, tar), hashes, indexes, or earlier deliveries.",
 )
 @click.option(
     "--depth",

@@ -1,40 +1,52 @@
 """Sketches that outlive their bundle and can cross between processes. What tasks share is held once."""
 
-import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
+from bundlekit._core.store import Store
 from bundlekit._dedup.sketch import NO_HASHES, Probe, Sketch
 from bundlekit._fingerprint.reference import Hashes
 
 T = TypeVar("T")
 
 
+# A file for each text of each small task would cost more than sketching it.
+_MOST_CARRIED = 256 << 10
+
+
 class _Text(msgspec.Struct, frozen=True, gc=False):
-    folder: str
+    """`place` is the folder in which it waits, the store that has it, or the text itself."""
+
+    place: str | Store | bytes
     digest: str
 
     def __call__(self) -> bytes:
-        with open(os.path.join(self.folder, self.digest), "rb") as file:
-            return file.read()
+        if isinstance(self.place, str):
+            return Path(self.place, self.digest).read_bytes()
+        return self.place.read(self.digest) if isinstance(self.place, Store) else self.place
 
 
 def shelved(sketch: Sketch, folder: str) -> Sketch:
-    """Each text that a match may need for its lines waits in `folder`, under its digest."""
+    """A match needs its file's text for the lines. The first few go along, and the others wait in `folder`."""
     texts: dict[str | None, _Text] = {}
+    room = _MOST_CARRIED
 
     def text_of(probe: Probe) -> _Text | None:
+        nonlocal room
         if probe.apart or not probe.text:
             return None
         if probe.path not in texts:
             content = probe.text()
-            text = texts[probe.path] = _Text(folder, blake3(content).hexdigest(16))
-            with suppress(FileExistsError), open(os.path.join(folder, text.digest), "xb") as file:
-                file.write(content)
+            digest, room = blake3(content).hexdigest(16), room - len(content)
+            texts[probe.path] = _Text(content if room >= 0 else folder, digest)
+            if room < 0:
+                with suppress(FileExistsError), Path(folder, digest).open("xb") as file:
+                    file.write(content)
         return texts[probe.path]
 
     return replace(sketch, probes=[replace(probe, text=text_of(probe)) for probe in sketch.probes])
@@ -43,7 +55,8 @@ def shelved(sketch: Sketch, folder: str) -> Sketch:
 class Pool:
     """Gives back a sketch made of the objects that earlier ones brought, wherever they are equal."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._known: dict[object, Any] = {}
         self._hashes: dict[bytes, Hashes] = {}
 
@@ -52,13 +65,17 @@ class Pool:
         return replace(sketch, probes=probes, folders=folders)
 
     def _probe(self, probe: Probe) -> Probe:
+        text = probe.text
+        if isinstance(text, _Text) and isinstance(text.place, bytes):
+            self._store.put(text.digest, text.place)
+            text = _Text(self._store, text.digest)
         return replace(
             probe,
             role=self._one(probe.role),
             apart=self._one(probe.apart),
             digests=self._one(probe.digests),
             path=self._one(probe.path),
-            text=self._one(probe.text),
+            text=self._one(text),
             fingerprints=self._values(probe.fingerprints),
             blind=self._values(probe.blind),
             shingles=self._values(probe.shingles),

@@ -86,7 +86,8 @@ class Confirmation:
         lacks_parts = False
         for sketch in sketches:
             own = forms[sketch.task]
-            if (digest := own.get(tuple(sketch.withheld))) is None and set(sketch.withheld) < set(max(own, key=len)):
+            parts = {entry for left_out in own for entry in left_out}
+            if (digest := own.get(tuple(sketch.withheld))) is None and set(sketch.withheld) < parts:
                 lacks_parts = True
             elif digest != _digest(sketch):
                 whose = f"the task {sketch.task}" if sketch.task else "the bundle's files"

@@ -49,6 +49,14 @@ def test_each_task_gets_a_verdict_and_paths_start_at_the_pack(pack, tmp_path, ca
     assert outcome.report.bundle.id == pack.verify().report.bundle.id
 
 
+def test_tasks_that_share_a_large_file_each_get_its_lines(pack, tmp_path):
+    text = pack.task("task-001").read(MAIN) + b"\n" * 300_000
+    for name in ("task-002", "task-003"):
+        pack.task(name).write(MAIN, text)
+    outcome = dedup(pack, corpus_of(tmp_path, text), jobs=2)
+    assert [match.lines for match in outcome.report.matches if match.kind == "exact"] == [[(1, 300_020)]] * 2
+
+
 def test_every_failing_task_is_named_and_third_party_is_each_tasks_own(pack, tmp_path):
     for number in range(20):
         pack.add(f"same-{number}", repo="shared")

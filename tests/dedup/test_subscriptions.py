@@ -41,7 +41,8 @@ def test_a_delivery_inside_a_corpus_is_training_data_and_the_two_mix(january, fe
     assert verdicts(mixed) == {"again": "fail", "fresh": "fail", "known": "pass"}
     shutil.copytree(january, corpus / "january")
     archive = shutil.make_archive(tmp_path / "corpus", "tar", tmp_path, "corpus")
-    for inside in (corpus, archive):
+    shutil.copytree(january.sealed(), tmp_path / "alone/january")
+    for inside in (corpus, archive, tmp_path / "alone"):
         outcome = dedup(february.task("known"), inside)
         assert (outcome.errors, outcome.notes) == ({"dedup.overlap"}, set())
 

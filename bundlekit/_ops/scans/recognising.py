@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from bundlekit._bundle.from_folder import read_documents, unwrapped
+from bundlekit._bundle.from_folder import read_documents
 from bundlekit._bundle.received import MAX_ROOT_DEPTH
 from bundlekit._container.archive import archive_members
 from bundlekit._container.member import Member, chunks_of
@@ -26,7 +26,7 @@ def is_delivery(path: Path, limits: Limits) -> bool:
     """A damaged one is one too, as long as it shows what it was."""
     with suppress(Refusal, OSError):
         if path.is_dir():
-            documents = read_documents(unwrapped(path), limits)
+            documents = read_documents(path, limits)
             return any(_DECLARATION.search(documents.get(name, b"")) for name in (STATEMENT, MANIFEST))
         if path.is_file() and _is_packed(path):
             with closing(archive_members(path, limits)) as members:

@@ -1,7 +1,7 @@
 """What `dedup` looks for: bundles, folders, the tasks of packs, and fingerprint files of any of those."""
 
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.names import TASKS
 from bundlekit._core.report import BundleInfo
+from bundlekit._core.store import Store
 from bundlekit._dedup.blind import sketch_of_any
 from bundlekit._dedup.earlier import NewTask
 from bundlekit._dedup.fingerprint_file import is_fingerprint_file, read_fingerprint_file
@@ -81,10 +82,9 @@ def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack
         else:
             _add_fingerprints(subjects, path, label, wanted)
     for volumes in packs:
-        shelf = stack.enter_context(tempfile.TemporaryDirectory(prefix="bundlekit-"))
-        _add_pack(
-            subjects, volumes, None if is_alone else encodable(str(volumes[0].path)), _Work(wanted, shelf), request
-        )
+        label = None if is_alone else encodable(str(volumes[0].path))
+        work = _Work(wanted, stack.enter_context(tempfile.TemporaryDirectory(prefix="bundlekit-")))
+        _add_pack(subjects, volumes, label, work, request, Pool(stack.enter_context(closing(Store()))))
     return subjects
 
 
@@ -111,7 +111,8 @@ def _examined(loaded: Loaded, wanted: Wanted, request: Request | None = None) ->
     return subject
 
 
-class _Work(NamedTuple):
+@dataclass(frozen=True)
+class _Work:
     wanted: Wanted
     shelf: str
 
@@ -121,9 +122,9 @@ class _Work(NamedTuple):
         return subject
 
 
-def _add_pack(subjects: Subjects, volumes: list[IsPack], label: str | None, work: _Work, request: Request) -> None:
-    pool = Pool()
-
+def _add_pack(
+    subjects: Subjects, volumes: list[IsPack], label: str | None, work: _Work, request: Request, pool: Pool
+) -> None:
     def keep(read: Read[Subject]) -> Read[Subject]:
         if read.made and read.made.sketch:
             read.made.sketch = pool(read.made.sketch.of_task(read.name, label))
