@@ -16,7 +16,7 @@ from bundlekit._fingerprint.reference import Indexes
 
 _AGREEMENT = 20
 """Of 64 values. A pair right at the threshold falls short once in a thousand times."""
-_MOST_MISSES = 8
+_MOST_MISSES = 3
 _BLOCK = 4096
 
 
