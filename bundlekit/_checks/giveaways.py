@@ -116,6 +116,8 @@ class _Secrets:
         for match in self._search.matches(path, data):
             if match.sure or match.is_exact or match.needle.code is not LEAK_TESTS:
                 yield f"It is public, and holds {match.what}, which is withheld."
+        # Traces repeat a whole conversation in every row, and what follows needs each line only once.
+        data = b"\n".join(dict.fromkeys(data.replace(b"\\n", b"\n").split(b"\n")))
         if named := _named_in(data, self._names):
             more = f" and {len(named) - 1:,} more" * (len(named) > 1)
             yield f"It is public, and names withheld tests: {named[0].decode(errors='replace').strip()[:200]}{more}."

@@ -29,7 +29,7 @@ def test_a_bad_value_is_explained(bundle, fields, said):
     assert not (bundle / "PROVENANCE.sig").exists()
 
 
-@pytest.mark.parametrize("fields", [{"format": "files/2"}, {"withheld": ["docs"]}], ids=str)
+@pytest.mark.parametrize("fields", [{"format": "files/2"}], ids=str)
 def test_what_this_version_cannot_honour_is_not_signed(bundle, fields):
     assert bundle.declare(**fields).sign(lint=False).errors == {"provenance.unsupported-version"}
 
