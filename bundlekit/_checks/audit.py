@@ -1,7 +1,7 @@
 """Does the content hold up? Runs the checks of a bundle's format over its snapshot."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -28,6 +28,7 @@ class Audit:
     caveat: str
     """What the headline must add, so that a check with nothing to work on is never taken for one that passed."""
     derived: Derived | None = None
+    by_check: dict[str, list[Finding]] = field(default_factory=dict)
 
 
 def not_audited(reason: str) -> Audit:
@@ -60,7 +61,7 @@ def _audit_task(snapshot: Snapshot, fields: dict[str, Any], limits: Limits, find
         return Audit([judged("manifest", findings), *not_audited("it needs a valid manifest").checks], findings, "")
     outcomes = task_outcomes(Task(snapshot, manifest, limits))
     checks = [judged("manifest", findings, f"a valid {manifest.format}")]
-    derived = {}
+    derived, by_check = {}, {"manifest": list(findings)} | {name: each.findings for name, each in outcomes.items()}
     for name, outcome in outcomes.items():
         checks.append(outcome.as_check(name))
         findings += outcome.findings
@@ -74,7 +75,7 @@ def _audit_task(snapshot: Snapshot, fields: dict[str, Any], limits: Limits, find
         caveat = ", ".join(dict.fromkeys(outcome.caveat for outcome in outcomes.values() if outcome.caveat))
     if snapshot.absent:
         caveat = ", ".join(filter(None, (UNAUDITED, caveat)))
-    return Audit(checks + [RERUN] * (not outcomes["gates"].skipped), findings, caveat, Derived(**derived))
+    return Audit(checks + [RERUN] * (not outcomes["gates"].skipped), findings, caveat, Derived(**derived), by_check)
 
 
 def _licence_is_spdx(manifest: Manifest) -> Iterator[Finding]:

@@ -10,6 +10,8 @@ from bundlekit._cli.sandbox_options import sandbox_options
 @click.command("replay")
 @click.argument("path", type=options.PATH)
 @options.trust_option
+@options.policy_option
+@options.attestation_option
 @options.with_option
 @click.option("--task", metavar="ID", help="Of a pack, replay this task only.")
 @sandbox_options

@@ -10,6 +10,8 @@ from bundlekit._cli import options
 @click.argument("path", type=options.PATH)
 @click.argument("dest", type=options.PATH)
 @options.trust_option
+@options.policy_option
+@options.attestation_option
 @options.with_option
 @click.option(
     "--view", type=click.Choice(["all", "agent"]), default="all", help="`agent`: only what the solver may see."

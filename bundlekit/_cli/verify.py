@@ -9,8 +9,9 @@ from bundlekit._cli import options
 @click.command("verify")
 @click.argument("path", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 @options.trust_option
+@options.policy_option
 @options.with_option
-@click.option("--attestation", multiple=True, type=options.PATH, metavar="FILE", help="Check and show it. May repeat.")
+@options.attestation_option
 @click.option("--fingerprint", type=options.PATH, metavar="FILE", help="Confirm that it was made from this bundle.")
 @options.integrity_option
 @options.strict_option

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from bundlekit._core.codes.attestation import ATTESTED_FAILURE, ATTESTED_INCOMPLETE
 from bundlekit._core.codes.envelope import PROVENANCE_MISMATCH
 from bundlekit._core.errors import UsageError
 from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.limits import Limits, past
-from bundlekit._core.report import AttestationInfo, BundleInfo, Check, judged
+from bundlekit._core.report import AttestationInfo, BundleInfo, Check, Report, judged, revised
 from bundlekit._core.units import counted, size_text
 from bundlekit._provenance.attestation import Attestation, OpenedAttestation, open_attestation
 from bundlekit._provenance.envelope import Trust
@@ -58,6 +60,17 @@ def attached(opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], co
     return Attached(check, findings, infos)
 
 
+def with_attestations(report: Report, extra: Attached, strict: bool) -> Report:
+    report = revised(report, [*report.checks, extra.check], [*report.findings, *extra.findings], strict=strict)
+    report.attestations = extra.attestations
+    for verdict in ("incomplete", "fail"):
+        ids = {bundle for each in extra.attestations if each.verdict == verdict for bundle in each.bundles}
+        for index, delivery in enumerate(report.deliveries or ()):
+            if report.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
+                report.deliveries[index] = replace(delivery, verdict=verdict, headline=f"{verdict}, by an attestation")
+    return report
+
+
 def _consequences(attestation: Attestation, name: str, confirmed: Collection[str]) -> Iterator[Finding]:
     report = attestation.predicate
     said = f"It attests that `{report['command']}` gave: {report['headline'][:200]}.{_first_finding(report)}"
@@ -94,6 +107,8 @@ def _scope(report: dict[str, Any]) -> Iterator[str]:
     yield from (f"{key} {value}" for key, value in parameters.items() if key in ("depth", "text_field") and value)
     if digest := _section(report, "policy").get("sha256"):
         yield f"policy sha256:{digest}"
+    signers = report["signers"] if isinstance(report.get("signers"), list) else []
+    yield from (f"bundle signed by {each.get('keyid')}" for each in signers if isinstance(each, dict))
     checks = report["checks"] if isinstance(report.get("checks"), list) else []
     if skipped := [
         str(each.get("name")) for each in checks if isinstance(each, dict) and each.get("status") == "skipped"

@@ -11,7 +11,8 @@ from bundlekit._core.report import Report
 from bundlekit._core.workers import job_count
 from bundlekit._ops.attesting import attester
 from bundlekit._ops.gates.rerunning import UNVERIFIED, Rerun, rerun, with_replay
-from bundlekit._ops.keyfiles import Passphrase, TrustFiles, read_trust
+from bundlekit._ops.keyfiles import Passphrase, TrustFiles
+from bundlekit._ops.terms import read_terms
 from bundlekit._ops.verified import verified
 from bundlekit._provenance.envelope import Trust
 from bundlekit._sandbox.runner import Runner, check_timeout, host_runner
@@ -22,7 +23,9 @@ def replay(
     path: StrPath,
     *,
     trust: TrustFiles = None,
+    policy: StrPath | None = None,
     with_parts: Paths = None,
+    attestation: Paths = None,
     task: str | None = None,
     sandbox: bool = True,
     network: bool = False,
@@ -38,14 +41,16 @@ def replay(
     Nothing runs unless it verifies with a key in `trust`. Then the task's code does: under bubblewrap, unless
     `sandbox` is false, and for at most `timeout` seconds a gate. What cannot be run makes the verdict `incomplete`.
     `attest` names a file for the report, signed with `key`. `with_parts` are withheld parts.
+    `policy` and `attestation` are as for `verify`.
     A pack gets a verdict for each task, or for the one named `task`.
     """
     source, parts = existing(path), existing_parts(with_parts)
     request = Request(limits=limits or Limits(), progress=progress, parts=parts)
     check_timeout(timeout)
-    signer = attester(attest, key, passphrase, [source, *parts, *one_or_many(trust)])
+    terms = read_terms(trust, policy, attestation, request.limits)
+    signer = attester(attest, key, passphrase, [source, *parts, *one_or_many(trust), *terms.inputs])
     new_runner = partial(host_runner, source, sandbox=sandbox, network=network, timeout=timeout)
-    report = _replay(source, read_trust(trust), request, task, new_runner)
+    report = _replay(source, terms, request, task, new_runner)
     return signer.signed(report, [report.bundle])
 
 

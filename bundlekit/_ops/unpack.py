@@ -21,7 +21,8 @@ from bundlekit._core.report import Report, revised
 from bundlekit._core.workers import job_count
 from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._layout.view import agent_view, is_beyond_view
-from bundlekit._ops.keyfiles import TrustFiles, read_trust
+from bundlekit._ops.keyfiles import TrustFiles
+from bundlekit._ops.terms import read_terms
 from bundlekit._ops.verified import INTEGRITY_ONLY, Verified, verified
 
 View = Literal["all", "agent"]
@@ -82,7 +83,9 @@ def unpack(
     dest: StrPath,
     *,
     trust: TrustFiles = None,
+    policy: StrPath | None = None,
     with_parts: Paths = None,
+    attestation: Paths = None,
     view: View = "all",
     task: str | None = None,
     integrity_only: bool = False,
@@ -94,6 +97,7 @@ def unpack(
     """Verify a bundle as `verify` does and, if it holds, write it so that `dest` is its root.
 
     `dest` must be absent or empty. It gets the signed names, modes and bytes and nothing else: whole, or not at all.
+    `policy` and `attestation` are as for `verify`.
     `task` takes that one task out of a pack. The `agent` view is only what the solver may see, with no envelope.
     A withheld part or a volume that is not at hand makes the verdict `incomplete`, and the rest is written.
     """
@@ -102,7 +106,7 @@ def unpack(
     source, target = existing(path), Path(os.path.realpath(dest))
     scratch = _check_destination(source, target, os.fspath(dest))
     request = Request(limits=limits or Limits(), progress=progress, parts=existing_parts(with_parts))
-    unaudited, keys = INTEGRITY_ONLY if integrity_only else None, read_trust(trust)
+    unaudited, keys = INTEGRITY_ONLY if integrity_only else None, read_terms(trust, policy, attestation, request.limits)
     with suppress(_NothingToKeep), staged_folder(target) as staged:
         try:
             with verified(

@@ -13,6 +13,8 @@ from bundlekit._core.parts import salts_in
 from bundlekit._core.report import Report, conclude
 from bundlekit._core.snapshot import Snapshot
 from bundlekit._core.store import Store
+from bundlekit._ops.attestations import attached, with_attestations
+from bundlekit._ops.terms import Terms
 from bundlekit._provenance.envelope import Trust
 
 INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
@@ -78,6 +80,15 @@ def verified(
             derived=content.derived,
             attested=_attested(contents) if contents and delivery.signers else None,
         )
+        if isinstance(trust, Terms):
+            if trust.policy:
+                from bundlekit._ops.policing import policed
+
+                at_hand = None if request.in_pack else trust.attestations.values()
+                report = policed(report, trust.policy, delivery, content, at_hand, strict)
+            # `verify` holds attestations against all its bundles at once.
+            if trust.attestations and command != "verify" and not request.in_pack:
+                report = with_attestations(report, attached(trust.attestations, [delivery.info], ()), strict)
         yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
 
 

@@ -1,7 +1,6 @@
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from bundlekit._bundle.received import IsPack, Request
 from bundlekit._core.arguments import Paths, StrPath, existing, existing_parts, one_or_many
@@ -10,14 +9,17 @@ from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.names import STATEMENT
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import BundleInfo, Report, combined, revised
+from bundlekit._core.report import BundleInfo, Report, combined, judged, revised
 from bundlekit._core.workers import job_count
-from bundlekit._ops.attestations import Attached, attached, read_attestations
+from bundlekit._ops.attestations import attached, with_attestations
 from bundlekit._ops.attesting import attester
 from bundlekit._ops.chain import KeptManifest, with_chain
 from bundlekit._ops.confirmation import Confirmation
-from bundlekit._ops.keyfiles import Passphrase, TrustFiles, read_trust
+from bundlekit._ops.keyfiles import Passphrase, TrustFiles
+from bundlekit._ops.terms import read_terms
 from bundlekit._ops.verified import INTEGRITY_ONLY, verified
+
+_LAPSED = {"signature.expired", "signature.revoked", "signature.untrusted"}
 
 
 @explaining_os_errors()
@@ -25,6 +27,7 @@ def verify(
     path: StrPath | Iterable[StrPath],
     *,
     trust: TrustFiles = None,
+    policy: StrPath | None = None,
     with_parts: Paths = None,
     attestation: StrPath | Iterable[StrPath] | None = None,
     fingerprint: StrPath | None = None,
@@ -43,16 +46,17 @@ def verify(
     `incomplete`. `integrity_only` leaves out the content checks, and `strict` makes warnings fail. Each
     `attestation` must be by a trusted key and about these bytes, and the `fingerprint` file must have been made
     from them. `attest` names a file for the report, signed with `key`: a receipt.
+    `policy` is the buyer's policy file, whose signers stand in for `trust`.
     `with_parts` are withheld parts. The volumes of a pack are given together, as several paths.
     Given several bundles, the report has the worst verdict, and each one's own in `deliveries`.
     """
-    limits, paths, keys = limits or Limits(), [existing(each) for each in one_or_many(path)], read_trust(trust)
+    limits, paths = limits or Limits(), [existing(each) for each in one_or_many(path)]
+    keys = read_terms(trust, policy, attestation, limits)
     if not paths:
         raise UsageError("There is nothing to verify. Give at least one bundle.")
     parts = existing_parts(with_parts)
-    opened = read_attestations([existing(each, "attestation") for each in one_or_many(attestation)], keys, limits)
     confirmation = None if fingerprint is None else Confirmation(existing(fingerprint, "fingerprint file"), limits)
-    signer = attester(attest, key, passphrase, [*paths, *one_or_many(trust), *one_or_many(attestation)])
+    signer = attester(attest, key, passphrase, [*paths, *one_or_many(trust), *keys.inputs])
     request = Request(
         limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation), parts=parts
     )
@@ -89,18 +93,26 @@ def verify(
     if confirmation:
         check, findings = confirmation.outcome()
         report = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
-    if opened:
+    report.policy = keys.policy.info if keys.policy else None
+    if keys.attestations:
+        known = list(filter(None, bundles))
+        if not all(each.id for each in known) and (again := _lapsed(paths, report, parts, limits, jobs)) is not None:
+            known = _intact(again) or known
+            damage = [each for each in again.findings if each.code != "signature.unchecked"]
+            check = judged("bytes", damage, "what is at hand is as listed, though the signature does not count")
+            report = revised(report, [*report.checks, check], [*report.findings, *damage], strict=strict)
         confirmed = confirmation.confirmed if confirmation else ()
-        report = _with_attestations(report, attached(opened, list(filter(None, bundles)), confirmed), strict)
+        report = with_attestations(report, attached(keys.attestations, known, confirmed), strict)
     return signer.signed(report, bundles)
 
 
-def _with_attestations(report: Report, extra: Attached, strict: bool) -> Report:
-    report = revised(report, [*report.checks, extra.check], [*report.findings, *extra.findings], strict=strict)
-    report.attestations = extra.attestations
-    for verdict in ("incomplete", "fail"):
-        ids = {bundle for each in extra.attestations if each.verdict == verdict for bundle in each.bundles}
-        for index, delivery in enumerate(report.deliveries or ()):
-            if report.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
-                report.deliveries[index] = replace(delivery, verdict=verdict, headline=f"{verdict}, by an attestation")
-    return report
+def _lapsed(paths: list[Path], report: Report, parts: list[Path], limits: Limits, jobs: int | None) -> Report | None:
+    """A receipt outlives the vendor's key, so the bytes are still held against their listing, trusting no one."""
+    errors = {finding.code for finding in report.findings if finding.severity == "error"}
+    if not errors & _LAPSED or not all(each.is_file() or each.is_dir() for each in paths):
+        return None
+    return verify(paths, with_parts=parts, integrity_only=True, limits=limits, jobs=jobs)
+
+
+def _intact(report: Report) -> list[BundleInfo]:
+    return [each.bundle for each in report.deliveries or [report] if each.bundle and each.verdict != "fail"]

@@ -82,6 +82,7 @@ def _heading(report: Report) -> Iterator[str]:
     elif bundle and bundle.id:
         rows.append(("id", bundle.id))
     written = report.written or []
+    rows += [("policy", f"{report.policy.path}  sha256:{report.policy.sha256}")] if report.policy else []
     rows += [("wrote", path) for path in written[:_MAX_WRITTEN]]
     rows += [("", f"and {len(written) - _MAX_WRITTEN:,} more, which --json lists")] * (len(written) > _MAX_WRITTEN)
     for each in report.deliveries or ():

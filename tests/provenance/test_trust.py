@@ -65,7 +65,7 @@ def test_trust_files_that_fail(trusting, text, code):
     ("text", "reason"),
     [
         ("", "no key"),
-        ("@revoked {KEY}", "line 1"),
+        ("{KEY} @revoked", "line 1"),
         ('valid-before="20200101" {KEY}', "name belongs"),
         ('a {KEY} valid-before="20200101"', "after the key"),
         ('\na expires="20200101" {KEY}', "line 2: expires"),

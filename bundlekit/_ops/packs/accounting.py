@@ -15,6 +15,8 @@ from bundlekit._core.report import Check, Report, judged, verdict_of
 from bundlekit._core.units import counted
 from bundlekit._layout.pack_manifest import PackManifest, parse_pack_manifest
 from bundlekit._ops.packs.results import TaskResult, with_tasks
+from bundlekit._policy import Policy
+from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._provenance.envelope import Signed
 
 _VERDICTS = ("pass", "incomplete", "fail")
@@ -47,6 +49,7 @@ def pack_report(
     audited: bool,
     strict: bool = False,
     only: str | None = None,
+    policy: Policy | None = None,
 ) -> Report:
     """`own` judges the pack's own files, whose manifest is `fields` if they hold up.
 
@@ -74,12 +77,17 @@ def pack_report(
         }
         content = [*_declarations(manifest, listed), *kinship_findings(manifest, traits)]
         own.checks.append(kinship_check(content, traits, len(listed)))
+        if policy:
+            own.checks[-1], content = policy.rechecked(own.checks[-1], content), policy.regraded(content)
         findings += content
     else:
         own.checks.append(
             Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks")
         )
-    return with_tasks(own, manifest, list(by_name.values()), findings, listed, strict=strict)
+    report = with_tasks(own, manifest, list(by_name.values()), findings, listed, strict=strict)
+    if policy and waivers(report.findings) and WAIVED not in report.headline:
+        report.headline += f"; {WAIVED}"
+    return report
 
 
 def _is_listed(result: TaskResult, listed: Mapping[str, str | None]) -> bool:

@@ -23,6 +23,7 @@ from bundlekit._layout.manifest import PACK_FORMAT
 from bundlekit._ops.linting import lint_report
 from bundlekit._ops.packs.accounting import Holding, listed_tasks, pack_report
 from bundlekit._ops.packs.results import Interner, TaskResult, result_of
+from bundlekit._ops.terms import policy_of
 from bundlekit._ops.verified import Verified, verified
 from bundlekit._provenance.envelope import Trust
 from bundlekit._provenance.statement import parse_statement
@@ -80,7 +81,16 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
     own = revised(own, checks, findings, strict=check.strict)
     volumes = signed.statement.predicate.volumes
     holding = Holding(listed_tasks(signed), volumes, pack.names, whole=len(pack.own) == len(pack.volumes))
-    return pack_report(own, fields, results, holding, audited=not check.unaudited, strict=check.strict, only=only)
+    return pack_report(
+        own,
+        fields,
+        results,
+        holding,
+        audited=not check.unaudited,
+        strict=check.strict,
+        only=only,
+        policy=policy_of(check.trust),
+    )
 
 
 def lint_pack(pack: PackSource, strict: bool) -> Report:

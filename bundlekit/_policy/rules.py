@@ -1,0 +1,74 @@
+"""Holding one bundle to a policy's rules. A rule whose figures are not at hand is never met."""
+
+import statistics
+from collections.abc import Iterator
+
+from bundlekit._core.codes.policy import POLICY_NOT_JUDGED, POLICY_VIOLATED
+from bundlekit._core.derived import Derived
+from bundlekit._core.findings import Finding
+from bundlekit._core.names import MANIFEST
+from bundlekit._core.parts import parts_touching
+from bundlekit._layout.manifest import PACK_FORMAT, Manifest
+from bundlekit._policy.fields import Evidence
+from bundlekit._policy.licences import is_acceptable
+from bundlekit._policy.policy import Policy
+
+
+def manifest_is_acceptable(policy: Policy, manifest: Manifest) -> Iterator[Finding]:
+    accept, needed, rights = policy.fields.accept, policy.fields.rights, manifest.rights
+    if accept.formats and manifest.format not in accept.formats:
+        yield POLICY_VIOLATED.at(MANIFEST, f"`accept.formats` leaves out {manifest.format}.")
+    if accept.licenses and not is_acceptable(manifest.source.license, policy.licences):
+        yield POLICY_VIOLATED.at(MANIFEST, f"`accept.licenses` does not cover {manifest.source.license[:200]!r}.")
+    if manifest.format == PACK_FORMAT and rights is None:
+        return  # Each of its tasks must grant them.
+    granted = {use.casefold() for use in (rights and rights.uses) or ()}
+    if lacking := [use for use in needed.uses if use.casefold() not in granted]:
+        yield POLICY_VIOLATED.at(MANIFEST, f"`rights.uses` needs {', '.join(lacking)}, which is not granted.")
+    if needed.exclusive and not (rights and rights.exclusive):
+        yield POLICY_VIOLATED.at(MANIFEST, "`rights.exclusive` needs exclusive rights, which are not granted.")
+
+
+def evidence_suffices(
+    rules: Evidence, derived: Derived | None, absent: list[str], findings: list[Finding]
+) -> Iterator[Finding]:
+    """`derived` is None where the content was not audited as a task's."""
+    gates_need = ("qa-evidence", "env/solution", "env/environment")
+    for name, needs in (("gates", gates_need), ("min_repeats", gates_need), ("bound", gates_need), ("band", ())):
+        if not getattr(rules, name):
+            continue
+        hidden = any(parts_touching(place, absent) for place in needs or ("trajectories",))
+        faults = list(_faults(name, rules, derived, findings)) if derived else []
+        # A withheld grader can hide the proof that a run is bound.
+        if derived is None or hidden or (absent and faults and name in ("bound", "min_repeats")):
+            reason = "a withheld part" if derived else "the content checks of a predev-task, which did not run"
+            yield POLICY_NOT_JUDGED.at("", f"`evidence.{name}` needs {reason}.")
+        else:
+            yield from (POLICY_VIOLATED.at("", f"`evidence.{name}`: {fault}.") for fault in faults)
+
+
+def _faults(name: str, rules: Evidence, derived: Derived, findings: list[Finding]) -> Iterator[str]:
+    gates = derived.gates or []
+    if name == "band" and rules.band:
+        rewards = [reward for run in derived.runs or () for reward in run.rewards if reward is not None]
+        mean = derived.calibration.mean if derived.calibration else statistics.mean(rewards) if rewards else None
+        if mean is None:
+            yield "no trial has a reward"
+        elif not rules.band[0] <= round(mean, 12) <= rules.band[1]:
+            yield f"the trials' mean reward is {mean:.6g}, outside {rules.band[0]:g} to {rules.band[1]:g}"
+    elif not gates:
+        yield "there are no gates"
+    elif name == "gates":
+        idle = {each.path for each in findings if each.code == "gate.not-evidenced"}
+        rates = {"conforming": derived.false_failures, "faulty": derived.faults_detected}
+        for kind in rules.gates:
+            found = [gate for gate in gates if gate.kind == kind]
+            if not (rates.get(kind, True) and any(f"qa-evidence/{gate.name}" not in idle for gate in found)):
+                yield f"no {kind} gate shows anything"
+            yield from (f"the {kind} gate {gate.name} did not pass" for gate in found if not gate.passed)
+    elif name == "bound":
+        yield from (f"the gate {gate.name} is not bound to these bytes" for gate in gates if not gate.bound)
+    else:
+        least = rules.min_repeats or 1
+        few = (gate for gate in gates if (gate.repeats if gate.bound else 1) < least)
+        yield from (f"the gate {gate.name} has fewer than {least} bound runs" for gate in few)
