@@ -85,7 +85,7 @@ def test_only_the_named_lab_attests_and_it_signs_no_bundle(bundle, policy, key, 
 
 
 def test_a_part_may_stay_withheld(task, policy):
-    public = task.packed(withhold="env/tests")
+    public = task.sealed(withhold="env/tests").packed()
     assert public.verify(policy=policy('accept.withheld = ["env/solution"]')).verdict == "incomplete"
     report = public.verify(policy=policy('accept.withheld = ["env/tests/"]')).report
     assert report and "env/tests withheld" in report.headline
