@@ -39,15 +39,18 @@ def size(settings: Settings) -> Section:
 def scale(settings: Settings) -> Section:
     few, many = (96, 960) if settings.quick else (9_600, 96_000)
     key = _key(settings.scratch)
-    small, large = (_whole_line(count, key, settings.scratch) for count in (few, many))
-    results = []
-    for step, before, after in zip(("split", "sign", "pack", "verify"), small, large, strict=True):
-        results.append(_growth(f"`{step}`", before.wall / few, after.wall / many))
-    results.append(_growth("all four", sum(each.wall for each in small) / few, sum(each.wall for each in large) / many))
+    large, small = (_whole_line(count, key, settings.scratch) for count in (many, few))
+    results = [
+        _growth(
+            f"{label} time",
+            *(sum(getattr(step, clock) for step in steps) / n for steps, n in ((small, few), (large, many))),
+        )
+        for label, clock in (("Wall", "wall"), ("CPU", "cpu"))
+    ]
     results += [peak_memory(figures, under_mb=2000) for figures in large]
     inputs = (
-        f"{many:,} generated tasks of 11 small files, {TASKS_PER_REPO} to a repo, against {few:,}. `sign` and `verify` "
-        "audit every task and compare them all; `pack` follows `sign`, so it runs with `--no-lint`. Each ran once."
+        f"{many:,} generated tasks of 11 small files, {TASKS_PER_REPO} to a repo, against {few:,}: `split`, then "
+        "`pack --key`, which audits and signs every task, then a full `verify` of the archive. Each ran once."
     )
     return Section("Packs at scale", inputs, results, [*small, *large])
 
@@ -61,8 +64,7 @@ def _whole_line(count: int, key: Path, scratch: Path) -> list[Figures]:
 
     steps: dict[str, Command] = {
         "split": [folder, "--eval", "0.1"],
-        "sign": [folder, "--key", key],
-        "pack": [folder, "-o", archive, "--no-lint"],
+        "pack": [folder, "-o", archive, "--key", key],
         "verify": [archive, "--trust", f"{key}.pub"],
     }
     contenders = [
@@ -77,9 +79,9 @@ def _whole_line(count: int, key: Path, scratch: Path) -> list[Figures]:
     return race(contenders, rounds=1)
 
 
-def _growth(step: str, before: float, after: float) -> Result:
+def _growth(clock: str, before: float, after: float) -> Result:
     value = f"{after / before:.2f}× ({1000 * before:.1f} ms to {1000 * after:.1f} ms)"
-    return Result(f"Wall time per task at ten times the tasks, {step}", value, "≤ 1.3×", after <= 1.3 * before)
+    return Result(f"{clock} per task, all three steps, at ten times the tasks", value, "≤ 1.3×", after <= 1.3 * before)
 
 
 def _key(scratch: Path) -> Path:
