@@ -115,4 +115,5 @@ def _lapsed(paths: list[Path], report: Report, parts: list[Path], limits: Limits
 
 
 def _intact(report: Report) -> list[BundleInfo]:
-    return [each.bundle for each in report.deliveries or [report] if each.bundle and each.verdict != "fail"]
+    found = [(each.bundle, each.verdict) for each in report.deliveries or ()] or [(report.bundle, report.verdict)]
+    return [bundle for bundle, verdict in found if bundle and verdict != "fail"]

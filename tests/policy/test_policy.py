@@ -124,3 +124,15 @@ def test_a_receipt_outlives_the_vendors_key(bundle, policy, other_key, tmp_path)
 def test_mistakes_are_named(policy, text, said):
     with pytest.raises(bundlekit.UsageError, match=said):
         read_policy(policy(text))
+
+
+def test_a_pack_needs_both_signers_and_keeps_its_receipt(policy, key, other_key, tmp_path):
+    pack, receipt = Pack.example(tmp_path / "pack", key, 2).sealed(), tmp_path / "receipt.att"
+    both = {"trust": [key.public, other_key.public], "jobs": 1}
+    assert pack.verify(policy=policy("min_signers = 2"), **both).errors == {"policy.violated"}
+    pack.verify(attest=receipt, key=other_key.private, jobs=1)
+    later = pack.verify(policy=policy(VENDOR + "expires = 2020-01-01"), attestation=receipt, **both)
+    assert later.errors == {"signature.expired"} and later.report.attestations[0].verdict == "pass"
+    revoking = policy('revoked = ["lab.pub"]')
+    assert pack.verify(policy=revoking, attestation=receipt, **both).errors == {"signature.revoked"}
+    assert pack.sealed(key=other_key.private).verify(policy=policy("min_signers = 2"), **both).verdict == "pass"
