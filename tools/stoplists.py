@@ -13,13 +13,14 @@ import sys
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
+from typing import get_args
 
 from blake3 import blake3
 
 from bundlekit._container.nested import PACKED, packed_members
 from bundlekit._core.limits import Limits
 from bundlekit._dedup.sketching.sets import union
-from bundlekit._dedup.sketching.stock import digest_key, encode_list, list_path
+from bundlekit._dedup.sketching.stock import Stock, digest_key, encode_list, list_path
 from bundlekit._fingerprint.reference import Hashes
 from bundlekit._fingerprint.scoring import all_shingles
 from bundlekit._fingerprint.text import is_binary
@@ -108,7 +109,7 @@ def scaffolding(downloads: Path) -> Iterator[Hashes]:
 
 
 def main(downloads: Path) -> None:
-    for kind, sets in (("licence", licences(downloads)), ("scaffolding", scaffolding(downloads))):
+    for kind, sets in zip(get_args(Stock), (licences(downloads), scaffolding(downloads)), strict=True):
         values = union(sets)
         size = list_path(kind).write_bytes(encode_list(values))
         print(f"{kind}: {len(values):,} shingles, {size:,} bytes")

@@ -97,7 +97,7 @@ def test_statement_that_is_not_strict_json(forger, bend, code):
         (lambda text: text.replace(HEADER, b"bundlekit-files 2\n"), "provenance.unsupported-version"),
         (lambda text: text + line("d", b"", "z/../../z"), "archive.unsafe-path"),
         (lambda text: text + line("d", b"", "run/below"), "archive.unsafe-path"),
-        (lambda text: text + line("b", b"", "z"), "tree.file-missing"),
+        (lambda text: text + line("b", b"", "z"), "provenance.malformed"),
     ],
 )
 def test_bent_listing(forger, bend, code):
@@ -105,6 +105,8 @@ def test_bent_listing(forger, bend, code):
 
 
 def test_a_withheld_part_is_never_a_pass(forger):
+    assert forger.sign(listing=forger.listing(Item("tests", b"", "w"))).verify().errors == {"provenance.mismatch"}
+    forger.bundle.declare(withheld=["tests"])
     assert forger.sign(listing=forger.listing(Item("tests", b"", "w"))).verify().verdict == "incomplete"
 
 
