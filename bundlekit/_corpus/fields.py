@@ -35,6 +35,10 @@ _POINTER = re.compile(
     re.DOTALL,
 )
 _TEXT_IN_JSON = re.compile(rb'"(?:text|contents?|code|caption|value)"\s*+:\s*+"[^"]|(?:[^\s":]++ ){6}')
+_SPECIAL_TOKENS = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s++|<\|[^\s|<>]{1,60}\|>|<\xef\xbd\x9c[^\s<>]{1,60}>|\[(?:PAD|CLS|SEP|UNK|MASK|/?INST)\]"
+    rb"|<(?:/?s|pad|unk|mask|[be]os|eo[dt]|(?:start|end)_of_\w++|extra_id_\d++)>)*+"
+)
 _SAMPLES = 16
 _IDS = ("id", "instance_id", "doc_id", "uuid", "path", "max_stars_repo_path", "file_path", "filename", "url", "hexsha")
 
@@ -100,11 +104,17 @@ def is_label(name: str, names: set[str]) -> bool:
     return bool(_LABEL.fullmatch(name) or (_REMARK.fullmatch(name) and any(map(is_hash_name, names))))
 
 
+def is_blank(text: bytes | memoryview) -> bool:
+    """Whether it is only white space and a tokenizer's special tokens, such as <|endoftext|>."""
+    return bool(_SPECIAL_TOKENS.fullmatch(text))
+
+
 def _holds_text(batch: Batch) -> bool:
-    """Whether any of the longest values is more than an address, a path, a hash or binary data."""
+    """Whether any of the longest values is more than an address, a path, a hash, special tokens or binary data."""
     starts, lengths = batch.offsets, np.diff(batch.offsets)
     longest = [document for document in lengths.argsort(kind="stable")[-_SAMPLES:] if lengths[document]]
-    heads = (bytes(batch.data[starts[each] : starts[each + 1]][:HEAD_SIZE]) for each in longest)
+    values = (batch.data[starts[each] : starts[each + 1]] for each in longest)
+    heads = (bytes(value[:HEAD_SIZE]) for value in values if not is_blank(value))
     # The head of a long list of pointers ends within one.
     whole = (head.rpartition(b"\n")[0] or head if len(head) == HEAD_SIZE else head for head in heads)
     return any(not (is_binary(head) or _POINTER.fullmatch(head)) for head in whole)

@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from bundlekit._core.limits import MIB
+from bundlekit._corpus.fields import is_blank
 from bundlekit._corpus.model import Batch, Ledger, Origin, Source
 from bundlekit._corpus.streams import gather
 
@@ -22,7 +23,7 @@ class PlainFiles:
         """A huge file is scanned in slices that overlap."""
         overlap = b""
         while text := gather(chunks, SLICE_SIZE):
-            size = len(text) * (is_text and not text.isspace())
+            size = len(text) * (is_text and not is_blank(text))
             self._ledger.text_size += size
             self._ledger.metadata_size += size * is_metadata
             yield from self.add(source, overlap + text)

@@ -45,6 +45,8 @@ EMPTY = {
 NO_TEXT = {
     "attributes.jsonl": jsonl([{"id": "a", "source": "web", "attributes": {"score": [[0, 9, 0.5]]}}]),
     "nulls.jsonl": jsonl(rows_of(None, "")),
+    "end-of-text.jsonl": jsonl(rows_of("<|endoftext|>", "<s> </s>\n", "[PAD]" * 9000)),
+    "end-of-text.parquet": parquet({"text": ["<|im_start|><|im_end|>"]}),
     "tokens.parquet": parquet({"input_ids": [[1, 2, 3]]}),
     "nulls.parquet": parquet({"text": pa.array([None], pa.string())}),
 }
@@ -98,3 +100,8 @@ def test_pipes_broken_links_and_locked_folders(scan, tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "scandir", refusing)
     assert scan(GOOD).corpus.unread == ["link", "locked", "pipe"]
+
+
+def test_special_tokens_are_no_text_and_hide_none(scan):
+    assert scan({"a.txt": "<|endoftext|>\n" * 3}).verdict == "incomplete"
+    assert scan({"a.txt": "", "b.jsonl": jsonl(rows_of("<|endoftext|>" * 9000 + code(1)))}).verdict == "pass"
