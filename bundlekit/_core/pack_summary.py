@@ -1,5 +1,6 @@
 """The sections that a report on a pack adds."""
 
+from collections import Counter
 from typing import Literal
 
 import msgspec
@@ -45,3 +46,17 @@ class PackSummary(msgspec.Struct, frozen=True, kw_only=True):
     unread: int
     splits: dict[str, int]
     difficulty: Difficulty | None
+
+
+def recounted(summary: PackSummary, tasks: list[TaskVerdict]) -> PackSummary:
+    """After a later step changed some verdicts. The spread of difficulty goes, being that of other tasks."""
+    verdicts = Counter(task.verdict for task in tasks)
+    reasons = Counter(code for task in tasks if task.verdict == "fail" for code in task.errors or task.warnings)
+    return msgspec.structs.replace(
+        summary,
+        accepted=verdicts["pass"],
+        rejected=verdicts["fail"],
+        rejection_reasons=dict(reasons.most_common()),
+        incomplete=verdicts["incomplete"],
+        difficulty=None,
+    )

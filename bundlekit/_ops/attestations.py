@@ -12,6 +12,7 @@ from bundlekit._core.codes.envelope import PROVENANCE_MISMATCH
 from bundlekit._core.errors import UsageError
 from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.limits import Limits, past
+from bundlekit._core.pack_summary import recounted
 from bundlekit._core.report import AttestationInfo, BundleInfo, Check, Report, judged, revised
 from bundlekit._core.units import counted, size_text
 from bundlekit._provenance.attestation import Attestation, OpenedAttestation, open_attestation
@@ -23,6 +24,8 @@ class Attached:
     check: Check
     findings: list[Finding]
     attestations: list[AttestationInfo]
+    rejected: set[str]
+    """The names of a pack's tasks that an attestation fails."""
 
 
 def read_attestations(files: list[Path], trust: Trust, limits: Limits) -> dict[str, OpenedAttestation]:
@@ -40,7 +43,7 @@ def read_attestations(files: list[Path], trust: Trust, limits: Limits) -> dict[s
 
 def attached(opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], confirmed: Collection[str]) -> Attached:
     """`confirmed` has the digests of the fingerprint files that are known to have been made from these bundles."""
-    findings, infos = [], []
+    findings, infos, rejected = [], [], set[str]()
     for name, each in opened.items():
         findings += each.findings
         if not (attestation := each.attestation):
@@ -53,22 +56,42 @@ def attached(opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], co
         elif about and each.signers:
             findings += _consequences(attestation, name, confirmed)
             infos.append(_info(name, attestation, each, about))
+            rejected.update(_failed_tasks(attestation.predicate))
     if infos or any(finding.severity == "error" for finding in findings):
         check = judged("attestation", findings, f"{len(infos)} for these bytes, signed by a key that you trust")
     else:
         check = Check("attestation", "skipped", "it needs --trust, and a bundle whose signature holds")
-    return Attached(check, findings, infos)
+    return Attached(check, findings, infos, rejected)
 
 
 def with_attestations(report: Report, extra: Attached, strict: bool) -> Report:
     report = revised(report, [*report.checks, extra.check], [*report.findings, *extra.findings], strict=strict)
     report.attestations = extra.attestations
+    _reject(report, extra.rejected)
     for verdict in ("incomplete", "fail"):
         ids = {bundle for each in extra.attestations if each.verdict == verdict for bundle in each.bundles}
         for index, delivery in enumerate(report.deliveries or ()):
             if report.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
                 report.deliveries[index] = replace(delivery, verdict=verdict, headline=f"{verdict}, by an attestation")
     return report
+
+
+def _failed_tasks(said: dict[str, Any]) -> Iterator[str]:
+    tasks = said["tasks"] if said["verdict"] == "fail" and isinstance(said.get("tasks"), list) else []
+    return (str(each.get("name")) for each in tasks if isinstance(each, dict) and each.get("verdict") == "fail")
+
+
+def _reject(report: Report, names: set[str]) -> None:
+    """A buyer accepts the tasks that pass, so one that an attestation fails must not be among them."""
+    if not (names and report.tasks and report.pack):
+        return
+    code = ATTESTED_FAILURE.code
+    tasks = [
+        replace(task, verdict="fail", errors=(*task.errors, code)) if task.name in names else task
+        for task in report.tasks
+    ]
+    report.tasks, report.pack = tasks, recounted(report.pack, tasks)
+    report.headline = f"fail, {report.pack.accepted:,} of {counted(report.pack.listed, 'task')} pass"
 
 
 def _consequences(attestation: Attestation, name: str, confirmed: Collection[str]) -> Iterator[Finding]:

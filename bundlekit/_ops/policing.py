@@ -12,9 +12,8 @@ from bundlekit._core.codes.policy import POLICY_NOT_JUDGED, POLICY_VIOLATED, POL
 from bundlekit._core.findings import Finding, has_error
 from bundlekit._core.names import SIGNATURE
 from bundlekit._core.overlap import Depth
-from bundlekit._core.parts import part_holding
 from bundlekit._core.report import Check, Report, conclude, judged
-from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT, plain_folder
+from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._policy import Policy
 from bundlekit._policy.fields import RequiredAttestation
 from bundlekit._policy.rules import evidence_suffices, manifest_is_acceptable
@@ -44,8 +43,7 @@ def policed(
     if contents:
         breaches = [*_breaches(policy, delivery, contents, content), *_unattested(policy, report, attestations)]
         # `replay` cannot run a part that it does not have.
-        allowed = [] if report.command == "replay" else list(map(plain_folder, policy.fields.accept.withheld))
-        kept = [folder for folder in contents.absent if part_holding(folder, allowed)]
+        kept = [] if report.command == "replay" else list(filter(policy.lets_stay_withheld, contents.absent))
         findings = [each for each in findings if not (each.code == "tree.withheld" and each.path in kept)]
         findings += breaches + [POLICY_WITHHELD.at(each, "It was not checked, as the policy allows.") for each in kept]
         caveats += [f"{folder} withheld as the policy allows" for folder in kept]

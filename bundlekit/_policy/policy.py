@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bundlekit._core.findings import Finding
+from bundlekit._core.parts import part_holding
 from bundlekit._core.report import Check, PolicyInfo, judged
 from bundlekit._core.units import counted
+from bundlekit._layout.manifest import plain_folder
 from bundlekit._policy.fields import Overlap, PolicyFields
 from bundlekit._policy.severities import graded, waivers
 from bundlekit._provenance.trust import Keyring
@@ -26,6 +28,9 @@ class Policy:
     @property
     def overlap(self) -> Overlap:
         return self.fields.overlap
+
+    def lets_stay_withheld(self, folder: str) -> bool:
+        return bool(part_holding(folder, list(map(plain_folder, self.fields.accept.withheld))))
 
     def regraded(self, findings: Iterable[Finding], *, waiving: bool = True) -> list[Finding]:
         """With the policy's severities. A finding that changes says so. Without `waiving`, none is lowered."""

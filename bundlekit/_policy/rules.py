@@ -33,21 +33,24 @@ def evidence_suffices(
     rules: Evidence, derived: Derived | None, absent: list[str], findings: list[Finding]
 ) -> Iterator[Finding]:
     """`derived` is None where the content was not audited as a task's."""
-    gates_need = ("qa-evidence", "env/solution", "env/environment")
-    for name, needs in (("gates", gates_need), ("min_repeats", gates_need), ("bound", gates_need), ("band", ())):
+    for name in ("gates", "min_repeats", "bound", "band"):
         if not getattr(rules, name):
             continue
-        hidden = any(parts_touching(place, absent) for place in needs or ("trajectories",))
-        faults = list(_faults(name, rules, derived, findings)) if derived else []
-        # A withheld grader can hide the proof that a run is bound.
-        if derived is None or hidden or (absent and faults and name in ("bound", "min_repeats")):
-            reason = "a withheld part" if derived else "the content checks of a predev-task, which did not run"
+        if derived is None:
+            reason = "the content checks of a predev-task, which did not run"
             yield POLICY_NOT_JUDGED.at("", f"`evidence.{name}` needs {reason}.")
-        else:
-            yield from (POLICY_VIOLATED.at("", f"`evidence.{name}`: {fault}.") for fault in faults)
+            continue
+        hidden = parts_touching("trajectories" if name == "band" else "qa-evidence", absent)
+        faults = [None] if hidden else list(_faults(name, rules, derived, absent, findings))
+        yield from (POLICY_VIOLATED.at("", f"`evidence.{name}`: {fault}.") for fault in faults if fault)
+        if None in faults:
+            yield POLICY_NOT_JUDGED.at("", f"`evidence.{name}` needs a withheld part.")
 
 
-def _faults(name: str, rules: Evidence, derived: Derived, findings: list[Finding]) -> Iterator[str]:
+def _faults(
+    name: str, rules: Evidence, derived: Derived, absent: list[str], findings: list[Finding]
+) -> Iterator[str | None]:
+    """None stands for what only an absent part could settle."""
     gates = derived.gates or []
     if name == "band" and rules.band:
         rewards = [reward for run in derived.runs or () for reward in run.rewards if reward is not None]
@@ -61,14 +64,20 @@ def _faults(name: str, rules: Evidence, derived: Derived, findings: list[Finding
     elif name == "gates":
         idle = {each.path for each in findings if each.code == "gate.not-evidenced"}
         rates = {"conforming": derived.false_failures, "faulty": derived.faults_detected}
+        is_blind = parts_touching("env/solution", absent) or parts_touching("env/environment", absent)
         for kind in rules.gates:
             found = [gate for gate in gates if gate.kind == kind]
-            if not (rates.get(kind, True) and any(f"qa-evidence/{gate.name}" not in idle for gate in found)):
+            if found and kind in rates and is_blind:
+                yield None  # Whether a variant changes anything shows only against the solved repo.
+            elif not (rates.get(kind, True) and any(f"qa-evidence/{gate.name}" not in idle for gate in found)):
                 yield f"no {kind} gate shows anything"
             yield from (f"the {kind} gate {gate.name} did not pass" for gate in found if not gate.passed)
-    elif name == "bound":
-        yield from (f"the gate {gate.name} is not bound to these bytes" for gate in gates if not gate.bound)
     else:
-        least = rules.min_repeats or 1
-        few = (gate for gate in gates if (gate.repeats if gate.bound else 1) < least)
-        yield from (f"the gate {gate.name} has fewer than {least} bound runs" for gate in few)
+        least = 1 if name == "bound" else rules.min_repeats or 1
+        unrecorded = {each.path for each in findings if each.code == "evidence.unbound"}
+        fault = "is not bound to these bytes" if name == "bound" else f"has fewer than {least} bound runs"
+        for gate in gates:
+            if gate.repeats < least or not (gate.bound or (name == "min_repeats" and least == 1)):
+                # A withheld grader can hide the proof that a run is bound, but not that there is no record of it.
+                may_hold = absent and gate.repeats >= least and f"qa-evidence/{gate.name}" not in unrecorded
+                yield None if may_hold else f"the gate {gate.name} {fault}"

@@ -76,7 +76,9 @@ class _Judge:
         if whole.shared < _TELLING_INSTRUCTION or not whole.both_ways(NEARLY_ALL) or _declared_kin(one, other):
             return None
         own = overlap(one.instruction, other.instruction, self.common_in_instructions)
-        if whole.both_ways(1) or own.both_ways(HALF):
+        # Tasks from one template each have words of their own, and tests of their own.
+        only_added_to = whole.shared == min(whole.left, whole.right)
+        if only_added_to or own.both_ways(HALF) or overlap(one.tests, other.tests).both_ways(1):
             return f"they share {_percent(whole)} of the instruction and the environment, and no solution is at hand"
         return None
 

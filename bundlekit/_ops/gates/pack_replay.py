@@ -12,8 +12,8 @@ from bundlekit._core.codes.envelope import PROVENANCE_MISMATCH
 from bundlekit._core.codes.replay import REPLAY_NOT_RUN
 from bundlekit._core.findings import Finding
 from bundlekit._core.names import TASKS
-from bundlekit._core.pack_summary import PackSummary, TaskVerdict
-from bundlekit._core.report import Check, Report, Verdict, revised, verdict_of
+from bundlekit._core.pack_summary import TaskVerdict, recounted
+from bundlekit._core.report import Check, Report, revised, verdict_of
 from bundlekit._core.units import counted
 from bundlekit._ops.gates.each_task import labelled
 from bundlekit._ops.gates.rerunning import UNVERIFIED, rerun
@@ -92,18 +92,5 @@ def _concluded(report: Report, findings: list[Finding], *, ran: bool, sample: in
     result.headline = f"{result.verdict}, " + (
         f"{scope}{detail}, on the host's toolchain" if ran else "nothing was run"
     )
-    result.pack = result.pack and _recounted(result.pack, tasks, verdicts)
+    result.pack = result.pack and recounted(result.pack, tasks)
     return result
-
-
-def _recounted(summary: PackSummary, tasks: list[TaskVerdict], verdicts: Counter[Verdict]) -> PackSummary:
-    reasons = Counter(code for task in tasks if task.verdict == "fail" for code in task.errors or task.warnings)
-    return structs.replace(
-        summary,
-        accepted=verdicts["pass"],
-        rejected=verdicts["fail"],
-        rejection_reasons=dict(reasons.most_common()),
-        incomplete=verdicts["incomplete"],
-        # Trials are not rerun, and their spread would read as if they had been.
-        difficulty=None,
-    )

@@ -6,7 +6,9 @@ from typing import Any
 
 from bundlekit._checks.kinship import kinship_check, kinship_findings
 from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
+from bundlekit._core.codes.kinship import PACK_SPLIT_UNASSIGNED
 from bundlekit._core.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
+from bundlekit._core.codes.policy import POLICY_NOT_JUDGED
 from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
@@ -71,6 +73,7 @@ def pack_report(
         manifest = parse_pack_manifest(fields) if fields else None
     except Refusal as refusal:
         findings += [refusal.finding] * audited
+    is_blind = False
     if manifest and audited and not only:
         traits = {
             name: result.traits for name, result in by_name.items() if result.traits and _is_listed(result, listed)
@@ -80,14 +83,23 @@ def pack_report(
         if policy:
             own.checks[-1], content = policy.rechecked(own.checks[-1], content), policy.regraded(content)
         findings += content
+        is_blind = len(listed) > 1 and any(each.solved_by == "withheld" for each in traits.values())
     else:
         own.checks.append(
             Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks")
         )
+        findings += _unjudged(policy) if policy and not audited else ()
     report = with_tasks(own, manifest, list(by_name.values()), findings, listed, strict=strict)
+    if is_blind and report.pack and report.pack.accepted:
+        report.headline += "; edited duplicates not ruled out without the solutions"
     if policy and waivers(report.findings) and WAIVED not in report.headline:
         report.headline += f"; {WAIVED}"
     return report
+
+
+def _unjudged(policy: Policy) -> Iterator[Finding]:
+    if policy.fields.severity.get(code := PACK_SPLIT_UNASSIGNED.code) == "error":
+        yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {code}, but the pack's content checks did not run.")
 
 
 def _is_listed(result: TaskResult, listed: Mapping[str, str | None]) -> bool:

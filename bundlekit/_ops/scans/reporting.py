@@ -8,11 +8,14 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from bundlekit._core.codes import CODES
+from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.codes.overlap import DEDUP_KNOWN_REPO, DEDUP_OVERLAP, DEDUP_REDELIVERY, DEDUP_SLOW_BACKEND
+from bundlekit._core.codes.policy import POLICY_WITHHELD
 from bundlekit._core.findings import Finding, Severity, has_error
 from bundlekit._core.names import TASKS
 from bundlekit._core.overlap import ApartMatch, CorpusSummary, FolderMatch, Match
 from bundlekit._core.pack_summary import TaskVerdict
+from bundlekit._core.parts import parts_touching
 from bundlekit._core.report import Check, Report, conclude, judged, verdict_of
 from bundlekit._core.units import counted
 from bundlekit._dedup.earlier import compared
@@ -29,6 +32,7 @@ from bundlekit._policy.severities import WAIVED, waivers
 M = TypeVar("M", Match, ApartMatch, FolderMatch)
 
 _TASKS_NAMED = 20
+_WITHHELD = "withheld parts not scanned, as the policy allows"
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 
@@ -36,10 +40,10 @@ class Reporter:
     def __init__(self, subjects: Subjects, request: Request, history: History | None, policy: Policy | None) -> None:
         self._subjects, self._request, self._history, self._policy = subjects, request, history, policy
         self._tolerance = Tolerance(policy.overlap.repo, policy.overlap.third_party) if policy else Tolerance()
-        self._own = [[self._placed(fault, each) for fault in each.faults] for each in subjects.each]
-        """The findings about each subject, but for its matches."""
         self._checks: list[Check] = []
         self._caveats: list[str] = []
+        self._own = [[self._placed(self._allowed(fault), each) for fault in each.faults] for each in subjects.each]
+        """The findings about each subject, but for its matches."""
 
     def report(self) -> Report:
         subjects, history = self._subjects, self._history
@@ -156,6 +160,16 @@ class Reporter:
         if found and found.waived:
             return self._graded(replace(finding, severity="error") for finding in findings)
         return findings
+
+    def _allowed(self, fault: Finding) -> Finding:
+        """The policy may let a part stay withheld, but a redelivery is known by its solution."""
+        if not (fault.code == TREE_WITHHELD.code and self._policy and self._policy.lets_stay_withheld(fault.path)):
+            return fault
+        if self._history and any(parts_touching(place, [fault.path]) for place in ("env/solution", "env/steps")):
+            return fault
+        if _WITHHELD not in self._caveats:
+            self._caveats.append(_WITHHELD)
+        return POLICY_WITHHELD.at(fault.path, "It was not scanned, as the policy allows.")
 
     def _graded(self, findings: Iterable[Finding]) -> list[Finding]:
         return self._policy.regraded(findings) if self._policy else list(findings)
