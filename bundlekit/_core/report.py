@@ -160,7 +160,18 @@ def combined(reports: dict[str, Report]) -> Report:
         Delivered(path, each.verdict, each.headline, each.bundle, each.signers or []) for path, each in reports.items()
     ]
     report = conclude(worst.command, None, checks, findings, deliveries=deliveries)
-    return msgspec.structs.replace(report, verdict=worst.verdict, headline=worst.headline)
+    headline = worst.headline
+    if packs := [each.pack for each in reports.values() if each.pack]:
+        # One pack's count of tasks would read as that of them all.
+        passed = sum(each.verdict == "pass" for each in reports.values())
+        tasks = f"{sum(each.accepted for each in packs):,} of {sum(each.listed for each in packs):,} packed tasks"
+        caveats = dict.fromkeys(part for each in reports.values() if each for part in _caveats(each))
+        headline = "; ".join([f"{worst.verdict}, {passed:,} of {len(reports):,} deliveries and {tasks} pass", *caveats])
+    return msgspec.structs.replace(report, verdict=worst.verdict, headline=headline)
+
+
+def _caveats(report: Report) -> list[str]:
+    return report.headline.split("; ")[1:] if report.pack else report.headline.split(", ")[1:]
 
 
 def revised(report: Report, checks: list[Check], findings: list[Finding], *, strict: bool = False) -> Report:

@@ -4,14 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from bundlekit._core.arguments import StrPath
 from bundlekit._core.atomic import Staging, write_files
 from bundlekit._core.errors import UsageError
 from bundlekit._core.findings import encodable
+from bundlekit._core.pack_summary import TaskVerdict
 from bundlekit._core.public_form import public_form
 from bundlekit._core.report import BundleInfo, Check, Report
 from bundlekit._ops.keyfiles import Passphrase, read_private_key, signing_time
 from bundlekit._provenance.keys import PrivateKey
+
+_TASKS_IN_FULL = 20_000
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,17 @@ class Attester:
             report.checks.append(Check("attest", "skipped", "nothing was written: the bundle has no id to attest to"))
             return report
         public = public_form(report, (folder for each in filter(None, bundles) for folder in each.withheld or ()))
-        write_files({self.target: attest(public, list(filter(None, bundles)), self.key, signing_time())})
+        write_files({self.target: attest(_shortened(public), list(filter(None, bundles)), self.key, signing_time())})
         report.written = [*(report.written or ()), encodable(str(self.target))]
         return report
+
+
+def _shortened(report: Report) -> Report:
+    """In full, a large pack's tasks would take the attestation past the limit on what is read back."""
+    if len(report.tasks or ()) <= _TASKS_IN_FULL:
+        return report
+    tasks = [TaskVerdict(each.name, each.verdict, errors=each.errors) for each in report.tasks or ()]
+    return replace(report, tasks=tasks)
 
 
 def attester(

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bundlekit._core.codes.history import PACK_CHAIN_BROKEN, PACK_CHAIN_UNCHECKED
 from bundlekit._core.findings import Finding, has_error
@@ -13,6 +13,9 @@ from bundlekit._core.report import BundleInfo, Check, Report, judged, revised
 from bundlekit._core.units import counted
 from bundlekit._layout.manifest import PACK_FORMAT
 from bundlekit._ops.verified import Verified
+
+if TYPE_CHECKING:
+    from bundlekit._policy import Policy
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,12 @@ class KeptManifest:
 
 
 def with_chain(
-    report: Report, each: dict[str, Report], manifests: dict[str, dict[str, Any]], *, strict: bool
+    report: Report,
+    each: dict[str, Report],
+    manifests: dict[str, dict[str, Any]],
+    *,
+    strict: bool,
+    policy: "Policy | None" = None,
 ) -> Report:
     """`report` on all the deliveries, with their chain judged. It never gets a better verdict than it had."""
     deliveries = [(path, own.bundle, manifests[path]) for path, own in each.items() if own.bundle]
@@ -51,11 +59,17 @@ def with_chain(
     if packs < 2 and not any(_bundle_id(fields, "previous") for _, _, fields in deliveries):
         return report
     check, findings = chain_findings(deliveries)
+    caveat = ""
+    if policy:
+        from bundlekit._policy.severities import WAIVED, waivers
+
+        check, findings = policy.rechecked(check, findings), policy.regraded(findings)
+        caveat = f"; {WAIVED}" if waivers(findings) and WAIVED not in report.headline else ""
     # Of a delivery that was given alone, the skipped check says all that there is to say.
-    findings = findings if len(each) > 1 else []
+    findings = findings if len(each) > 1 or has_error(findings) else []
     chained = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
     if chained.verdict != "fail" or report.verdict == "fail":
-        chained.verdict, chained.headline = report.verdict, report.headline
+        chained.verdict, chained.headline = report.verdict, report.headline + caveat
     return chained
 
 

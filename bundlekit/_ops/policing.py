@@ -1,7 +1,7 @@
 """One bundle's report, as it stands under the buyer's policy."""
 
 from collections.abc import Iterable, Iterator
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -81,7 +81,7 @@ def _unattested(policy: Policy, report: Report, attestations: Attestations) -> I
         if not any(_meets(each, rule, policy, identity) for each in attestations or ()):
             wanted = f"a passing {rule.kind} attestation by {' or '.join(rule.signed_by)}"
             depth = f", at depth {rule.depth}" if rule.depth else ""
-            hint = "Give it with --attestation. It must be about these bytes, and made under this policy or none."
+            hint = "Give it with --attestation. It must cover all these bytes, and be made under this policy or none."
             yield POLICY_VIOLATED.at("", f"`attestations` needs {wanted}{depth}.", hint)
 
 
@@ -95,7 +95,19 @@ def _meets(opened: OpenedAttestation, rule: RequiredAttestation, policy: Policy,
     return (
         any(signer.keyid in keyids for signer in opened.signers)
         and (said["command"], said["verdict"]) == (rule.kind, "pass")
+        and _is_whole(said, needs_corpus=rule.depth is not None)
         # Another policy may have waived what this one does not.
         and (under is None or (isinstance(under, dict) and under.get("sha256") == policy.info.sha256))
         and (rule.depth is None or depth in depths[depths.index(rule.depth) :])
+    )
+
+
+def _is_whole(said: dict[str, Any], *, needs_corpus: bool) -> bool:
+    """A rerun of one task, a check of the bytes alone and a scan of no corpus all pass, but show less."""
+    checks, corpus = said.get("checks"), said.get("corpus")
+    if needs_corpus and not (isinstance(corpus, dict) and corpus.get("documents")):
+        return False
+    return not any(
+        isinstance(each, dict) and (each.get("name") == "other-tasks" or "--integrity-only" in str(each.get("detail")))
+        for each in (checks if isinstance(checks, list) else ())
     )

@@ -88,7 +88,7 @@ def verify(
             if confirmation:
                 confirmation.hold_against_pack(pack, report, keys, request)
     report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
-    report = with_chain(report, reports, manifests, strict=strict)
+    report = with_chain(report, reports, manifests, strict=strict, policy=keys.policy)
     bundles: list[BundleInfo | None] = [each.bundle for each in reports.values()]
     if confirmation:
         check, findings = confirmation.outcome()

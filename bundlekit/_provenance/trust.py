@@ -119,6 +119,8 @@ def _parse_line(line: str, default_name: str) -> TrustedKey:
     if leading and (leading[0].startswith("@") or leading[0].lower() == "cert-authority" or "=" in leading[0]):
         # Taken for a name, an option would limit nothing.
         raise ValueError(f"the line starts with {leading[0]}, where the signer's name belongs")
+    if leading and re.fullmatch(r"(?i)[!-]?revoked?:?", leading[0]):
+        raise ValueError(f"{leading[0]} would be read as a trusted signer's name. To revoke the key, write @revoked")
     comment = line[fields[position + 1].end() :].strip()
     if misplaced := _MISPLACED_OPTION.search(comment):
         raise ValueError(f"{misplaced[1]} comes after the key, where it would limit nothing. Put it before the key")

@@ -1,8 +1,11 @@
 """Where the policy, packs, withheld parts and attestations meet."""
 
 import pytest
+from msgspec.structs import replace
 
 import bundlekit
+from bundlekit._core.report import Check
+from bundlekit._ops.attesting import attester
 from tests.checks.test_binding import bind
 from tests.support.packs import Pack, small_task
 from tests.support.tasks import GATES
@@ -71,3 +74,50 @@ def test_a_task_that_an_attestation_fails_is_not_accepted(key, tmp_path):
     report = pack.verify(attestation=scan, jobs=1).report
     assert [task.verdict for task in report.tasks] == ["pass", "fail"]
     assert (report.verdict, report.pack.accepted, report.pack.rejected) == ("fail", 1, 1)
+
+
+def test_the_chain_is_graded_by_the_policy(allowing, key, tmp_path):
+    first = Pack.example(tmp_path / "first", key, 1).sealed()
+    later = Pack.example(tmp_path / "later", key, 2, previous="sha256:" + "0" * 64).sealed()
+    options = {"trust": key.public, "jobs": 1}
+    assert bundlekit.verify([first, later], **options).verdict == "fail"
+    report = bundlekit.verify([first, later], policy=allowing('severity."pack.chain-broken" = "note"'), **options)
+    assert report and "waived" in report.headline and "3 of 3 packed tasks" in report.headline
+    assert later.verify(jobs=1).verdict == "pass"
+    strict = allowing('severity."pack.chain-unchecked" = "error"')
+    assert later.verify(policy=strict, jobs=1).errors == {"pack.chain-unchecked"}
+
+
+def test_a_partial_attestation_meets_no_rule(allowing, key, other_key, tmp_path):
+    pack, file = Pack.example(tmp_path / "pack", key, 1).sealed(), tmp_path / "lab.att"
+    signing = {"attest": file, "key": other_key.private, "jobs": 1}
+
+    def errors(kind, more=""):
+        lab = f'attesters = [{{name = "lab", key = "{other_key.public.read_text().strip()}"}}]'
+        rule = f'attestations = [{{kind = "{kind}", signed_by = ["lab"]{more}}}]'
+        return pack.verify(policy=allowing(f"{lab}\n{rule}"), attestation=file, jobs=1).errors
+
+    rerun = replace(pack.verify(**signing).report, command="replay")
+    assert not errors("verify")
+    pack.verify(integrity_only=True, **signing)
+    assert errors("verify") == {"policy.violated"}
+    assert bundlekit.dedup(pack, against=small_task(tmp_path / "earlier", key), **signing)
+    assert not errors("dedup") and errors("dedup", ', depth = "full"') == {"policy.violated"}
+    for checks, expected in (([], set()), ([Check("other-tasks", "skipped")], {"policy.violated"})):
+        attester(file, other_key.private, None, []).signed(replace(rerun, checks=checks), [rerun.bundle])
+        assert errors("replay") == expected
+
+
+def test_the_receipt_of_the_largest_pack_can_be_read_back(key, tmp_path):
+    pack, file = Pack.example(tmp_path / "pack", key, 1).sealed(), tmp_path / "receipt.att"
+    report = pack.verify(jobs=1).report
+    [task] = report.tasks
+    report.tasks = [replace(task, name=f"task-{number:06}") for number in range(96_000)]
+    attester(file, key.private, None, []).signed(report, [report.bundle])
+    assert file.stat().st_size < bundlekit.Limits().max_document_size
+
+
+def test_revoked_without_its_sign_is_no_name(bundle, key, tmp_path):
+    (tmp_path / "trust").write_text(f"revoked {key.public.read_text()}")
+    with pytest.raises(bundlekit.UsageError, match="@revoked"):
+        bundle.sealed().verify(trust=tmp_path / "trust")
