@@ -5,6 +5,9 @@ from pathlib import Path
 
 from bundlekit._bundle.received import Received, Request, Source
 from bundlekit._bundle.withholding import merge
+from bundlekit._core.errors import UsageError
+from bundlekit._core.names import TASKS, WITHHELD_FOLDER
+from bundlekit._core.parts import PART_LISTING
 
 
 def receive(source: Source, request: Request) -> Received:
@@ -14,8 +17,19 @@ def receive(source: Source, request: Request) -> Received:
         store, _ = request.needs(received.envelope.signed if received.envelope else None)
         as_part = replace(request, open_envelope=None, store=store, store_plain=True, excluding=False, hash_later=False)
         for part in request.parts:
-            merge(received, _receive_one(part, as_part))
+            arrived = _receive_one(part, as_part)
+            if not (request.in_pack or request.pack) and _is_of_a_pack(arrived):
+                raise UsageError(
+                    f"{arrived.name} holds the withheld parts of a pack, and {received.name} is one bundle. "
+                    "Give it with the pack: `bundlekit unpack PACK DEST --task ID --with PART`."
+                )
+            merge(received, arrived)
     return received
+
+
+def _is_of_a_pack(part: Received) -> bool:
+    holders = {path.rpartition(f"{WITHHELD_FOLDER}/")[0] for path in part.entries if PART_LISTING.search(path)}
+    return bool(holders) and all(holder.startswith(f"{TASKS}/") for holder in holders)
 
 
 def _receive_one(source: Source, request: Request) -> Received:

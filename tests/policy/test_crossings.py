@@ -121,3 +121,13 @@ def test_revoked_without_its_sign_is_no_name(bundle, key, tmp_path):
     (tmp_path / "trust").write_text(f"revoked {key.public.read_text()}")
     with pytest.raises(bundlekit.UsageError, match="@revoked"):
         bundle.sealed().verify(trust=tmp_path / "trust")
+
+
+def test_a_packs_parts_go_with_the_pack(key, tmp_path):
+    pack = Pack.example(tmp_path / "pack", key, 2).sealed(withhold=PARTS)
+    public = pack.packed()
+    part = public.path.with_name("pack.withheld.tar.zst")
+    assert public.unpack(tmp_path / "one", task="task-001", jobs=1).verdict == "incomplete"
+    with pytest.raises(bundlekit.UsageError, match="--task ID --with"):
+        bundlekit.verify(tmp_path / "one", trust=key.public, with_parts=part)
+    assert public.unpacked(task="task-001", with_parts=part, jobs=1).verify().verdict == "pass"
