@@ -11,7 +11,7 @@ from bundlekit._dedup.index import minhash
 from bundlekit._dedup.index.inverted import look_up, low_bits, spread
 from bundlekit._dedup.index.segment import COUNT, DIGEST, NO_DIGEST, SOURCE, Segment, Tier, short
 from bundlekit._dedup.query import Query, Target
-from bundlekit._dedup.rules import DOCUMENTS_KEPT, MIN_FINGERPRINTS
+from bundlekit._dedup.rules import DOCUMENTS_KEPT, FEWEST
 from bundlekit._fingerprint.postings import Numbers, run_starts
 from bundlekit._fingerprint.reference import Hashes, Indexes
 
@@ -65,7 +65,7 @@ class Lookup:
         documents, places = self._shared_values(tier)
         starts = np.flatnonzero(run_starts(documents.view(np.uint64)))
         stops = np.append(starts[1:], len(documents))[: len(starts)]
-        enough = np.flatnonzero(stops - starts >= MIN_FINGERPRINTS)
+        enough = np.flatnonzero(stops - starts >= min(FEWEST.values()))
         if not len(enough):
             return
         # Documents that share the very same fingerprints, as those with one header do, are scored once.

@@ -12,6 +12,8 @@ import pytest
 import bundlekit
 from bundlekit._corpus import shards
 from bundlekit._dedup.index import build, collect, manifest, store
+from bundlekit._dedup.rules import MIN_BLIND_FINGERPRINTS
+from bundlekit._fingerprint.scoring import blind_fingerprint
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 
 OTHER = code("other")
@@ -110,6 +112,18 @@ def test_renamed_copy_needs_an_index_built_for_it(lab):
     report = lab.scan(renamed=True)
     assert report.matches == bundlekit.dedup(lab.repo, against=lab.corpus, renamed=True).matches
     assert (report.matches[0].containment, codes(report)) == (1.0, set())
+
+
+def test_renamed_copy_with_the_fewest_blind_fingerprints_is_found(lab):
+    lines = [
+        f"total_{'x' * n} = {'wrap(' * (n % 3)}left {'+-*%&|'[n % 6]} right[{n}]{')' * (n % 3)}\n" for n in range(40)
+    ]
+    texts = ("def combine(left, right):\n" + "".join(lines)[:size] for size in range(100, 1500))
+    source = next(text for text in texts if len(blind_fingerprint(text.encode())) == MIN_BLIND_FINGERPRINTS)
+    write(lab.repo / "a.py", source)
+    lab.index({"b.py": source.replace("left", "one").replace("right", "two").replace("total", "sum")}, renamed=True)
+    direct = bundlekit.dedup(lab.repo, against=lab.corpus, renamed=True).matches
+    assert direct and lab.scan(renamed=True).matches == direct
 
 
 def test_identical_folder_and_table_of_hashes_are_found(lab):
