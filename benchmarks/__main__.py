@@ -69,9 +69,9 @@ def figures_of(suite: str, options: argparse.Namespace) -> str:
 
 def update_docs(suite: str, figures: str) -> None:
     place = rf"(?s)(?<=<!-- figures: {suite} -->\n).*?(?=<!-- /figures -->)"
-    page, places = re.subn(place, lambda _: figures, PAGE.read_text("utf-8"))
+    page, places = re.subn(place, lambda _: figures, PAGE.read_text("utf-8"), count=1)
     if places != 1:
-        raise BenchmarkError(f"{PAGE} needs the lines <!-- figures: {suite} --> and <!-- /figures -->, once.")
+        raise BenchmarkError(f"{PAGE} needs the lines <!-- figures: {suite} --> and <!-- /figures -->.")
     PAGE.write_text(page, "utf-8")
 
 
