@@ -1,10 +1,11 @@
 import os
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 import bundlekit
 from bundlekit._cli import options
+from bundlekit._core.overlap import Depth
 
 
 class _Command(click.Command):
@@ -34,7 +35,7 @@ class _Command(click.Command):
 )
 @click.option(
     "--depth",
-    type=click.Choice(["exact", "minhash", "full"]),
+    type=click.Choice(get_args(Depth)),
     default="full",
     show_default=True,
     help="The least that will do. A lower one accepts a shallow index or a table of hashes.",

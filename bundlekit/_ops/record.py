@@ -1,4 +1,3 @@
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -29,7 +28,7 @@ from bundlekit._core.progress import Progress
 from bundlekit._core.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._core.units import counted
 from bundlekit._layout import generated
-from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT, manifest_fields
+from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT, encode_manifest, manifest_fields
 from bundlekit._layout.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
 from bundlekit._layout.task import EVIDENCE, Task
 from bundlekit._layout.task_manifest import FIXED_GATES, parse_task_manifest
@@ -247,7 +246,7 @@ def _run_record(task: Task, run: Execution, kind: str, runner: Runner, repeats: 
 
 def _declaring(fields: dict[str, Any], gates: Mapping[str, str]) -> bytes:
     declared = {**fields, "gates": {**fields.get("gates", {}), **gates}}
-    return (json.dumps(declared, indent=2, ensure_ascii=False) + "\n").encode()
+    return encode_manifest(declared)
 
 
 def _write(root: Path, files: Mapping[str, bytes | None]) -> None:
