@@ -1,7 +1,6 @@
 """Running one command: a time limit, a log of bounded size, and no process left afterwards."""
 
 import os
-import re
 import selectors
 import signal
 import subprocess
@@ -10,10 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from bundlekit._layout.evidence.logs import ResultLines
+
 LOG_LIMIT = 16 << 20
 _POLL_SECONDS = 0.02
 _CHUNK = 1 << 16
-_RESULT_LINE = re.compile(rb"^.{0,200}(?:Test Results|REWARD).{0,200}\n", re.MULTILINE)
 
 
 class CappedLog:
@@ -21,7 +21,7 @@ class CappedLog:
 
     def __init__(self, limit: int = LOG_LIMIT) -> None:
         self._part = limit // 4
-        self._head, self._results, self._tail = bytearray(), bytearray(), bytearray()
+        self._head, self._results, self._tail = bytearray(), ResultLines(), bytearray()
         self.dropped = 0
 
     def write(self, data: bytes) -> None:
@@ -31,15 +31,15 @@ class CappedLog:
         while len(self._tail) > 2 * self._part:
             lines = self._take_lines()
             self.dropped += len(lines)
-            if len(self._results) < self._part and (b"Test Results" in lines or b"REWARD" in lines):
-                self._results += b"".join(_RESULT_LINE.findall(lines))[: self._part - len(self._results)]
+            self._results.take_from(lines)
 
     def content(self) -> bytes:
         gap = b"\n[bundlekit: %d bytes of output are left out here]\n" % self.dropped if self.dropped else b""
-        return b"".join((self._head, gap, self._results, self._tail))
+        return b"".join((self._head, gap, self._results.content(), self._tail))
 
     def _take_lines(self) -> bytes:
-        end = self._tail.rfind(b"\n", 0, self._part) + 1 or self._part
+        # A line that must be cut is cut far from its end, where counts may stand.
+        end = max(self._tail.rfind(each, 0, self._part) for each in b"\n\r") + 1 or self._part // 2
         lines = bytes(self._tail[:end])
         del self._tail[:end]
         return lines

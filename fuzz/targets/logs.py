@@ -12,6 +12,7 @@ from bundlekit._core.limits import Limits
 from bundlekit._layout.evidence import logs
 from bundlekit._layout.evidence.grading import number, same_reward
 from bundlekit._layout.evidence.test_results import Results, parse_ctrf, parse_junit
+from bundlekit._sandbox.process import CappedLog
 from fuzz.inputs import EXAMPLE, small_files
 
 WORDS = [
@@ -46,11 +47,22 @@ def _check_log(data: bytes) -> str:
             assert logs.parse_log(data) == log
     if b"\r" not in data and not data.startswith(codecs.BOM_UTF8):
         assert logs.parse_log(codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")) == log
+    _check_capped(data)
     # Whatever the code under test prints first, it can neither hide the grader's lines nor improve on them.
     graded = logs.parse_log(data + b"Test Results: 2 passed, 3 failed (unit)\nREWARD: 0.4\n")
     counts = graded.layers["unit"]
     assert counts.passed <= 2 and counts.failed >= 3 and graded.reward == "0.4"
     return "log with counts" if log.layers else "log without counts"
+
+
+def _check_capped(data: bytes) -> None:
+    """Its results outlast its being left out. But an escape that is formed by dropping another may be dropped too."""
+    part = len(data) + 2
+    whole = b"\n" * part + data + b"\n" * 4 * part
+    (capped := CappedLog(4 * part)).write(whole)
+    was, now = logs.parse_log(whole), logs.parse_log(capped.content())
+    assert was.layers == now.layers or any("\x1b" in name for name in was.layers)
+    assert was.reward == now.reward or "\x1b" in (was.reward or "")
 
 
 def _check_junit(data: bytes) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 import bundlekit
 from bundlekit._cli.main import run
+from bundlekit._layout.evidence.logs import MAX_LAYERS, parse_log
 from bundlekit._sandbox.process import CappedLog
 from tests.sandbox.graded import BROKEN, SOLVED, is_held
 from tests.support.tasks import REPO, diff
@@ -178,6 +179,42 @@ def test_capped_log_keeps_both_ends_and_the_results_between():
     assert len(kept) < 4100
     assert kept.startswith(b"first\n") and kept.endswith(b"last\n")
     assert b"\nTest Results: 1 passed, 0 failed\n" in kept
+
+
+COUNTS = b"Test Results: %d passed, %d failed (unit)\n"
+TALK = {
+    "capitals": (COUNTS % (1, 2)).upper(),
+    "colours and tabs": b"Test\x1b[1m\tResults: 1 passed, 2 failed\nREW\x1b[0mARD: 0.5\n",
+    "long start": b"." * 300 + COUNTS % (1, 2),
+    "line longer than is kept": b"." * 1980 + COUNTS % (1, 2),
+    "progress bar": b"50%\r" * 500 + b"REWARD: 0.5\r" + b"60%\r" * 500,
+    "long end": b"REWARD: 0.5 " + b"." * 300 + b"\n",
+    "after much like it": b"echo REWARD\n" * 200 + COUNTS % (1, 2) + b"REWARD: 1\n" * 200 + b"REWARD: 0.5\n",
+    "running totals": b"".join(COUNTS % (n * 7 % 200 + 1, n * 11 % 199) for n in range(1, 201)),
+    "dispute": COUNTS % (1, 5) * 50 + COUNTS % (2, 3),
+    "reward taken back": COUNTS % (1, 2) + b"REWARD: 1\n" * 200 + b"REWARD:\n",
+}
+
+
+def capped(output):
+    log = CappedLog(4000)
+    log.write(output)
+    assert log.dropped
+    return log.content()
+
+
+@pytest.mark.parametrize("talk", TALK)
+def test_capped_log_is_read_as_the_whole_output_would_be(talk):
+    for before in (0, 150, 400):
+        output = b"noise\n" * before + TALK[talk] + b"noise\n" * 600
+        assert parse_log(capped(output)) == parse_log(output) != parse_log(b"")
+        assert len(capped(output)) < 4000
+
+
+def test_capped_log_stays_flooded():
+    output = b"".join(b"Test Results: 1 passed, 0 failed (%d)\n" % n for n in range(3 * MAX_LAYERS))
+    kept = capped(b"noise\n" * 400 + output + b"noise\n" * 600)
+    assert parse_log(kept) == parse_log(output) and kept.count(b"Test") == MAX_LAYERS + 1
 
 
 def test_setup_that_fails_is_a_warning(graded):

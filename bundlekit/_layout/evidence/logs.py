@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import IO
 
 UNNAMED = ""
@@ -65,17 +66,51 @@ def read_log(stream: IO[bytes]) -> Log:
     layers: dict[str, Counts] = {}
     reward, flooded = None, False
     for text in _plain_blocks(stream):
-        for passed, failed, others, label in _COUNTS.findall(text):
-            name = label.strip()
+        for name, counts, _ in _count_lines(text):
             if name in layers or len(layers) < MAX_LAYERS:
-                counts = Counts(int(passed), int(failed) + sum(map(int, _ERRORS.findall(others))))
-                layers[name] = counts.merged(layers.get(name))
+                layers[name] = Counts(*counts).merged(layers.get(name))
             else:
                 flooded = True
-        for line in _REWARD.finditer(text):
-            if _TIMESTAMP.fullmatch(text[max(0, line.start() - 80) : line.start()].rpartition("\n")[2]):
-                reward = line[1] or None
+        for value in _rewards(text):
+            reward = value or None
     return Log(layers, reward, flooded)
+
+
+class ResultLines:
+    """A few lines that are read just as all the output that they were taken from would be."""
+
+    def __init__(self) -> None:
+        self._layers: dict[str, dict[tuple[int, int], str]] = {}
+        self._reward = ""
+
+    def take_from(self, output: bytes) -> None:
+        for text in _plain_blocks(io.BytesIO(output)):
+            for name, counts, line in _count_lines(text):
+                # One layer more than is read keeps a flooded log so.
+                if name in self._layers or len(self._layers) <= MAX_LAYERS:
+                    lines = self._layers.get(name, {}) | {counts: line}
+                    # The fewest passes, the most failures and, if there is one, a line that disputes them.
+                    telling = min(lines), max(lines, key=itemgetter(1)), max(lines)
+                    self._layers[name] = {each: lines[each] for each in telling}
+            for value in _rewards(text):
+                self._reward = f"REWARD: {value}\n"
+
+    def content(self) -> bytes:
+        counts = "".join(f"{line}\n" for lines in self._layers.values() for line in lines.values())
+        return (counts + self._reward).encode()
+
+
+def _count_lines(text: str) -> Iterator[tuple[str, tuple[int, int], str]]:
+    """Each one's layer, its passes and failures, and its text."""
+    for line in _COUNTS.finditer(text):
+        passed, failed, others, label = line.groups("")
+        yield label.strip(), (int(passed), int(failed) + sum(map(int, _ERRORS.findall(others)))), line[0].rstrip()
+
+
+def _rewards(text: str) -> Iterator[str]:
+    for line in _REWARD.finditer(text):
+        if _TIMESTAMP.fullmatch(text[max(0, line.start() - 80) : line.start()].rpartition("\n")[2]):
+            yield line[1]
 
 
 def _plain_blocks(stream: IO[bytes]) -> Iterator[str]:
