@@ -3,7 +3,7 @@
 import json
 import random
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -58,13 +58,21 @@ def _frame(data: bytes) -> bytes:
     return b"\x28\xb5\x2f\xfd\xa0" + struct.pack("<I", len(data)) + (len(data) << 3 | 1).to_bytes(3, "little") + data
 
 
-def _column(numbers: Sequence[int]) -> bytes:
+def padded_frame(head: bytes, zeros: int, tail: bytes) -> bytes:
+    """A zstd frame that states its size, with RLE blocks for the `zeros` between `head` and `tail`."""
+    runs = [min(1 << 17, zeros - done) for done in range(0, zeros, 1 << 17)]
+    blocks = [(len(head) << 3, head), *((run << 3 | 2, b"\0") for run in runs), (len(tail) << 3 | 1, tail)]
+    start = b"\x28\xb5\x2f\xfd\xa0" + struct.pack("<I", len(head) + zeros + len(tail))
+    return start + b"".join(fields.to_bytes(3, "little") + content for fields, content in blocks)
+
+
+def column(numbers: Sequence[int]) -> bytes:
     plain = struct.pack(f"<{len(numbers)}q", *numbers)
     return _frame(b"".join(plain[place::8] for place in range(8)))
 
 
 def _deltas(numbers: Sequence[int]) -> bytes:
-    return _column([later - earlier for earlier, later in pairwise([0, *numbers])])
+    return column([later - earlier for earlier, later in pairwise([0, *numbers])])
 
 
 def _inverted(sets: list[set[int]], size: int) -> dict[str, Any]:
@@ -141,8 +149,8 @@ def _segment(documents: Sequence[Document], depth: str, renamed: bool) -> dict[s
     return {
         "sources": _deltas([each.source for each in documents]),
         "rows": _deltas([each.row for each in documents]),
-        "counts": _column([len(scheme.fingerprints(raw(each.text))) * (depth == "minhash") for each in documents]),
-        "digests": _column([each.digest for each in documents]),
+        "counts": column([len(scheme.fingerprints(raw(each.text))) * (depth == "minhash") for each in documents]),
+        "digests": column([each.digest for each in documents]),
         "labels": _frame(msgpack(list(zip(*(each.label for each in documents), strict=True)))),
         "tiers": list(_tiers(documents, depth, renamed)),
     }
@@ -155,6 +163,8 @@ def corpus_index(
     depth: str = "full",
     renamed: bool = False,
     trees: Mapping[str, str | None] | None = None,
+    bend_source: Callable[[tuple[Any, ...]], tuple[Any, ...]] = lambda source: source,
+    bend_segment: Callable[[dict[str, Any]], dict[str, Any]] = lambda segment: segment,
     **changes: Any,
 ) -> Tree:
     """Each source is one document, unless `documents` are given. `changes` replace keys of the manifest."""
@@ -166,9 +176,10 @@ def corpus_index(
     for number, each in enumerate(sources):
         sizes = [len(raw(document.text)) for document in documents if document.source == number]
         digest = short(blake3(raw(each.content)).digest())
-        rows.append((each.name, [0], digest, len(sizes), sum(sizes), 0, [], each.gaps))
+        rows.append(bend_source((each.name, [0], digest, len(sizes), sum(sizes), 0, [], each.gaps)))
     catalog = {"body": _frame(msgpack([[root], list(zip(*rows, strict=True))]))}
-    segments = [(_segment(documents, depth, renamed), len(documents), [0, len(sources) - 1])] if documents else []
+    segment = bend_segment(_segment(documents, depth, renamed))
+    segments = [(segment, len(documents), [0, len(sources) - 1])] if documents else []
     return _folder({"holds": "corpus", "options": _options(depth, renamed)}, catalog, segments, changes)
 
 

@@ -20,7 +20,8 @@ DOCUMENT_WEIGHT = 24
 SOURCE, ROW, COUNT, DIGEST = range(4)
 NO_ROW = -1
 NO_DIGEST = 0
-_MAX_RATIO = 1 << 15  # A zstd block takes 4 bytes at least, and gives 128 KiB at most.
+_ANY_FRAME_SIZE = 1 << 20
+_MAX_RATIO = 256
 
 Label = tuple[str | None, str | None, str | None]
 """A document's field, its id, and its name inside an archive."""
@@ -127,14 +128,23 @@ def merged(parts: Iterable[tuple[Segment, tuple[int, ...], int]]) -> Draft:
 
 
 def compressed(data: bytes) -> memoryview:
-    return memoryview(zstandard.compress(data, 9))
+    frame = memoryview(zstandard.compress(data, 9))
+    if len(data) <= _room_in(frame):
+        return frame
+    # A block takes 4 bytes at least, and gives no more than the window.
+    narrow = zstandard.ZstdCompressionParameters.from_level(9, window_log=(4 * _MAX_RATIO).bit_length() - 1)
+    return memoryview(zstandard.ZstdCompressor(compression_params=narrow).compress(data))
 
 
 def decompressed(data: memoryview) -> bytes:
     # zstandard allocates whatever size a frame declares.
-    if zstandard.frame_content_size(data) > _MAX_RATIO * len(data):
-        raise ValueError("a frame declares more than it can hold")
+    if (size := zstandard.frame_content_size(data)) > _room_in(data):
+        raise ValueError(f"a frame of {len(data):,} bytes would unpack to {size:,}, over {_MAX_RATIO} times as many")
     return zstandard.decompress(data)
+
+
+def _room_in(frame: memoryview) -> int:
+    return max(_ANY_FRAME_SIZE, _MAX_RATIO * len(frame))
 
 
 def _opened(tier: Tier) -> tuple[Indexes, NDArray[Any]]:

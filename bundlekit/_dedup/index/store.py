@@ -76,7 +76,15 @@ def opened(folder: Path, name: str, kind: type[T]) -> Iterator[T]:
     content = checked(folder, name)
     try:
         yield msgspec.msgpack.decode(memoryview(content)[len(_MAGIC) :], type=kind)
-    except (msgspec.MsgspecError, ZstdError, ValueError, TypeError, LookupError, ArithmeticError) as error:
+    except (
+        msgspec.MsgspecError,
+        ZstdError,
+        ValueError,
+        TypeError,
+        LookupError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise Damaged(f"{DATA}/{name}", f"It is not valid {FORMAT} ({error}).") from None
 
 

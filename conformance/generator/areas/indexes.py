@@ -1,6 +1,6 @@
 """Searching an index that this generator wrote, and the little that is fixed about writing one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from conformance.generator import Case, Tree, bundle_id, case, contains, has, sign, tree_hash
@@ -11,8 +11,10 @@ from conformance.generator.indexes import (
     METHOD,
     Document,
     Source,
+    column,
     corpus_index,
     deliveries_index,
+    padded_frame,
     short,
     signature,
     traits,
@@ -84,6 +86,42 @@ def file_cases() -> Iterator[Case]:
     inputs |= {"bundle": Tree({"file": prose("b").upper()})}
     about, search = "An update keeps what another writer indexed.", "dedup bundle --against index"
     yield case("update", "IX-6", about, search, inputs, OVERLAP, before=[command], report=report)
+
+
+def _with_keys(**values: Any) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    return lambda segment: segment | values
+
+
+def _with_inverted(**values: Any) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    return lambda segment: (
+        segment | {"tiers": [tier | {"inverted": tier["inverted"] | values} for tier in segment["tiers"]]}
+    )
+
+
+def unsound_cases() -> Iterator[Case]:
+    sources: dict[str, tuple[str, Any]] = {
+        "unknown-root": ("A source lies in a root that the catalog lacks.", lambda row: (row[0], [1], *row[2:])),
+        "negative-documents": ("A source has -1 documents.", lambda row: (*row[:3], -1, *row[4:])),
+        "seven-arrays": ("The sources have no array of gaps.", lambda row: row[:7]),
+    }
+    for name, (about, bend) in sources.items():
+        yield _search(name, "IX-5 IX-10", about, corpus_index(OTHERS, bend_source=bend), **_gap(UNREADABLE))
+    segments = {
+        "unknown-source": ("IX-11", "A document's source is not in the catalog.", _with_keys(sources=column([0, 2]))),
+        "negative-source": ("IX-11", "A document's source is -1.", _with_keys(sources=column([-1, 1]))),
+        "negative-row": ("IX-11", "A document's row is -2.", _with_keys(rows=column([-2, 1]))),
+        "wrong-count": ("IX-13", "`high` and `low` are too long for `count`.", _with_inverted(count=1)),
+        "wrong-width": ("IX-13", "`width` is 57.", _with_inverted(width=57)),
+    }
+    for name, (rule, about, bend) in segments.items():
+        yield _search(name, f"IX-5 {rule}", about, corpus_index(OTHERS, bend_segment=bend), **_gap(UNREADABLE))
+
+    outcomes = {"frame-at-limit": _finds("near", source="a.txt"), "frame-past-limit": _gap(UNREADABLE)}
+    for size, (name, outcome) in enumerate(outcomes.items(), 1 << 20):
+        # The labels of one document, whose field has a name of NULs.
+        labels = padded_frame(b"\x93\x91\xdb" + (size - 11).to_bytes(4), size - 11, b"\x91\xc0\x91\xc0")
+        index = corpus_index(OTHERS[:1], [Document(OURS)], bend_segment=_with_keys(labels=labels))
+        yield _search(name, "IX-5 IX-8", f"A frame of {len(labels)} bytes holds {size:,}.", index, **outcome)
 
 
 def catalog_cases() -> Iterator[Case]:

@@ -2,12 +2,16 @@
 
 import json
 
+import msgspec
 import pytest
+import zstandard
 
+from bundlekit._dedup.index.segment import compressed, decompressed
 from fuzz.targets import index as target
 
 CATALOG, SEGMENT = (2, 0, "body", "z", 1), (2, 1)
 INVERTED = (*SEGMENT, "tiers", 0, "inverted")
+LONG_LABELS = zstandard.compress(msgspec.msgpack.encode([[None] * 3, ["x" * (1 << 20)] * 3, [None] * 3]))
 UNSOUND = {
     "no root": ((*CATALOG, 1, 0), []),
     "unknown root": ((*CATALOG, 1, 0), [7]),
@@ -18,6 +22,8 @@ UNSOUND = {
     "gap that is none": ((*CATALOG, 7, 0), [["tree.not-portable", "a.txt", "Odd."]]),
     "no column of gaps": ((*CATALOG, slice(7, 8)), []),
     "frame of a terabyte": ((*SEGMENT, "rows"), {"x": "28b52ffde0" + "0000000000010000" + "010000"}),
+    "frame that unpacks too far": ((*SEGMENT, "labels"), {"x": LONG_LABELS.hex()}),
+    "catalog nested too deep": ((2, 0, "body"), {"x": zstandard.compress(b"\x91" * 200_000).hex()}),
     "negative source": ((*SEGMENT, "sources", "#"), [-1, 0, 0]),
     "negative row": ((*SEGMENT, "rows", "#"), [-5, 0, 0]),
     "label that is a number": ((*SEGMENT, "labels", "z", 0), [1, 2, 3]),
@@ -51,3 +57,9 @@ def test_unsound_index_is_incomplete_and_an_update_of_it_is_no_crash(fault):
 
 def test_update_of_an_index_with_keys_past_the_last_bucket_is_no_crash():
     assert outcome_with((*INVERTED, "high", "x"), "ffffff0100000000").startswith("index ")
+
+
+@pytest.mark.parametrize("unit", [b"\0", b"\xa7content"])
+@pytest.mark.parametrize("count", [1 << 20, (1 << 20) + 1])
+def test_what_is_written_is_read_however_well_it_compresses(unit, count):
+    assert decompressed(compressed(unit * count)) == unit * count
