@@ -8,7 +8,7 @@ END = bytes(1024)
 MODES = {"f": 0o644, "x": 0o755, "d": 0o755, "l": 0o777, "p": 0o644}
 _TYPES = {"f": b"0", "x": b"0", "d": b"5", "l": b"2", "p": b"6"}
 _OFFSETS = {"name": 0, "mode": 100, "owner": 108, "group": 116, "size": 124, "time": 136, "type": 156, "target": 157,
-            "magic": 257, "prefix": 345}  # fmt: skip
+            "magic": 257, "major": 329, "minor": 337, "prefix": 345}  # fmt: skip
 
 
 def in_order(tree: Tree) -> list[str]:

@@ -86,6 +86,8 @@ def header_cases() -> Iterator[Case]:
         ("gnu-base-256", "A GNU header with a size in base 256.", _bent(magic=GNU, size=b"\x80" + (6).to_bytes(11))),
         ("no-magic", "An old header, with spaces around its size.", _bent(magic=b"", size=b"          6 ")),
         ("prefix", "A name is split over the prefix field.", _a_txt(member("a.txt", HELLO, prefix=b"example"))),
+        ("odd-numbers", "An owner in base 256, a blank group, a negative time, and text after a device's NUL.",
+         _bent(owner=b"\x80" * 8, group=b" " * 8, time=b"\xff" * 12, major=b" 17 \0xy")),
     ])  # fmt: skip
     yield from _all("ARC-12", CORRUPT, [
         ("header-checksum", "A header's checksum is wrong.", _a_txt(flipped(A_TXT, 140))),
@@ -93,6 +95,9 @@ def header_cases() -> Iterator[Case]:
         ("size-with-sign", "A size has a plus sign.", _bent(size=b"+0000000006\0")),
         ("blank-mode", "A file's mode is only spaces.", _bent(mode=b" " * 8)),
         ("gnu-prefix", "A GNU header has a prefix.", _a_txt(member("a.txt", HELLO, prefix=b"example", magic=GNU))),
+        *((f"{field}-not-octal", f"A header's {field} field has the digit 8.", _bent(**{field: b"0000008"}))
+          for field in ("owner", "group", "time", "major", "minor")),
+        ("folder-mode-split", "A folder's mode has a space inside.", _more("example/bin/", FOLDER, mode=b"000 755")),
     ])  # fmt: skip
     yield from _all("ARC-15", CORRUPT, [
         ("padding", "Text hides in a file's padding.", _a_txt(A_TXT[:-4] + b"text")),

@@ -52,6 +52,14 @@ def log_cases() -> Iterator[Case]:
     single = {"kind": "weighted", "layers": {"all": {"tests": 4}}}
     task = _trial("Test Results: 3 passed, 1 failed\n", "0.75", reward=single)
     yield lint("unnamed-only-layer", "REW-2", "A line with no layer is the only layer's.", task, report=_earns(0.75))
+    unfinished = {
+        "layer": ("Test Results: 0 passed, 0 failed (", "an open layer name"),
+        "escape": ("\x1b[", "an open escape sequence"),
+        "charset": ("\x1b(", "an open choice of character set"),
+    }
+    for name, (start, what) in unfinished.items():
+        task, about = _trial(start + UNIT + NO_HIDDEN, "0.3333"), f"A count line follows {what}."
+        yield lint(f"unfinished-{name}", "REW-2", about, task, report=_earns(1 / 3))
 
     lines = UNIT + NO_HIDDEN + "REWARD: 1.0\nREWARD: 0.3333 of 1\necho REWARD: 1.0\nreward: 1.0\n"
     task = one_run(0).write(TRIAL_LOG, lines)
