@@ -27,7 +27,7 @@ def scan(
 ) -> ShardResult:
     """`floors` has, for each target, the hits that a document must exceed to outrank those of earlier shards."""
     reader, found = ShardReader(shard, reading, advance), Sightings()
-    scorer = new_scorer(Sought(query.postings, query.small, query.blind), DOCUMENTS_KEPT)
+    similar = _Similar(found, query, floors)
     files: list[tuple[Source, bytes]] = []
     for batch in reader.batches():
         files += _add_exact_files(found, query, reader.ledger)
@@ -36,18 +36,43 @@ def scan(
             continue
         if batch.table:
             _add_exact_rows(found, query, batch)
-        most_words = 0
-        if _needs_words(query, batch):
-            ranked, most_words = scorer.score(batch.data, batch.offsets)
-            if len(ranked):
-                _add_similar(found, query, batch, ranked if floors is None else _above(floors, ranked))
-        record_scan(batch, most_words, reading)
+        record_scan(batch, similar.add(batch) if _needs_words(query, batch) else 0, reading)
     ledger = reader.ledger
     ledger.digests = files + _add_exact_files(found, query, ledger)
-    counts = scorer.document_counts()
-    seen = counts.nonzero()[0]
-    found.similar.update(dict(zip(seen.tolist(), counts[seen].tolist(), strict=True)))
+    similar.count()
     return ShardResult(ledger, found)
+
+
+class _Similar:
+    """Adds to `found` the documents that share enough fingerprints with a target."""
+
+    def __init__(self, found: Sightings, query: Query, floors: Numbers | None) -> None:
+        self._found, self._query, self._floors = found, query, floors
+        self._start()
+
+    def add(self, batch: Batch) -> int:
+        """Returns the most words that a document has."""
+        ranked, most_words = self._scorer.score(batch.data, batch.offsets)
+        if len(ranked):
+            origins = _add_similar(self._found, self._query, batch, _above(self._floors, ranked))
+            expected = len(self._listed) + len(origins)
+            self._listed.update(origins)
+            # The members of a cell's archive, like the slices of a file, are listed as one document. In the scorer each
+            # takes a place, and together they would keep weaker documents out.
+            if len(self._listed) < expected:
+                self.count()
+                self._start()
+        return most_words
+
+    def count(self) -> None:
+        counts = self._scorer.document_counts()
+        seen = counts.nonzero()[0]
+        self._found.similar.update(dict(zip(seen.tolist(), counts[seen].tolist(), strict=True)))
+
+    def _start(self) -> None:
+        query = self._query
+        self._scorer = new_scorer(Sought(query.postings, query.small, query.blind), DOCUMENTS_KEPT)
+        self._listed: set[Origin] = set()
 
 
 def _add_exact_files(found: Sightings, query: Query, ledger: Ledger) -> list[tuple[Source, bytes]]:
@@ -91,16 +116,20 @@ def _add_copies(found: Sightings, targets: tuple[int, ...], batch: Batch, docume
     found.add_exact(targets, len(documents), list(map(batch.origin, first)))
 
 
-def _above(floors: Numbers, ranked: Indexes) -> Indexes:
+def _above(floors: Numbers | None, ranked: Indexes) -> Indexes:
     _, targets, hits = ranked.T
-    above: Indexes = ranked[hits > floors[targets]]
+    above: Indexes = ranked if floors is None else ranked[hits > floors[targets]]
     return above
 
 
-def _add_similar(found: Sightings, query: Query, batch: Batch, ranked: Indexes) -> None:
-    for document, entries in groupby(ranked.tolist(), itemgetter(0)):
+def _add_similar(found: Sightings, query: Query, batch: Batch, ranked: Indexes) -> list[Origin]:
+    """Returns the origin of each document that could still rank."""
+    origins: dict[int, Origin] = {}
+    ranking = (entry for entry in ranked.tolist() if entry[2] > found.floor(entry[1]))
+    for document, entries in groupby(ranking, itemgetter(0)):
         text = batch.text(document)
         values = np.union1d(fingerprint(text)[0], blind_fingerprint(text)) if query.blind else fingerprint(text)[0]
-        origin, shared = batch.origin(document), query.postings.find(values)
+        origins[document], shared = batch.origin(document), query.postings.find(values)
         for _, target, hits in entries:
-            found.add(target, Sighting(origin, hits, shared))
+            found.add(target, Sighting(origins[document], hits, shared))
+    return list(origins.values())

@@ -1,7 +1,7 @@
 """Looking for a query's targets in one segment."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from bundlekit._core.caching import cached_property
 from bundlekit._dedup.index import minhash
 from bundlekit._dedup.index.inverted import look_up, low_bits
-from bundlekit._dedup.index.segment import COUNT, DIGEST, NO_DIGEST, SOURCE, Segment, Tier, short
+from bundlekit._dedup.index.segment import COUNT, DIGEST, NO_DIGEST, ROW, SOURCE, Label, Segment, Tier, short
 from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT, FEWEST
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, expanded, portions, runs_in
@@ -26,49 +26,81 @@ class Hit(msgspec.Struct, frozen=True, gc=False):
     shared: Numbers | None = None
 
 
+class Ranking:
+    """The order of a segment's documents. *Twins*, such as the members of a cell's archive, are listed as one."""
+
+    def __init__(self, columns: Indexes, ranks: Indexes, labels: Callable[[], list[Label]]) -> None:
+        self.ranks, self._columns, self._labels = ranks[columns[SOURCE]], columns, labels
+        self.twins = np.zeros(len(self.ranks), np.int64)
+        """A number that twins share, and 0 for any other document."""
+
+    def find_twins(self, documents: Indexes) -> None:
+        rows = list(zip(*(self._columns[each, documents].tolist() for each in (SOURCE, ROW)), strict=True))
+        if len(set(rows)) == len(rows):
+            return
+        labels, first = self._labels(), dict[object, int]()
+        for document, row in zip(documents.tolist(), rows, strict=True):
+            if (twin := first.setdefault((row, labels[document]), document)) != document:
+                self.twins[document] = self.twins[twin] = twin + 1
+
+    def best(self, targets: Indexes, hits: Indexes, documents: Indexes) -> Indexes:
+        """The places of each target's best few."""
+        order = np.lexsort((documents, self.ranks[documents], -hits, targets))
+        if len(shared := np.flatnonzero(twins := self.twins[documents[order]])):
+            _, firsts = np.unique(targets[order[shared]] << 32 | twins[shared], return_index=True)
+            order = np.delete(order, np.delete(shared, firsts))
+        ordered = targets[order]
+        best: Indexes = order[np.arange(len(order)) - ordered.searchsorted(ordered) < DOCUMENTS_KEPT]
+        return best
+
+
 class Lookup:
     """`exact` and `similar` count, for each target, every document that was found, not only the best."""
 
-    def __init__(self, query: Query, targets: list[Target], ranks: Indexes) -> None:
+    def __init__(self, query: Query, targets: list[Target]) -> None:
         self.exact: Counter[int] = Counter()
         self.similar = np.zeros(len(targets), np.int64)
-        self._query, self._targets, self._ranks = query, targets, ranks
+        self._query, self._targets = query, targets
         self._by_digest: defaultdict[int, set[int]] = defaultdict(set)
         for digest, numbers in query.by_any_digest.items():
             self._by_digest[short(digest)].update(numbers)
         self._by_digest.pop(NO_DIGEST, None)
         self._sorted_keys: dict[int, tuple[Indexes, Indexes]] = {}
 
-    def in_segment(self, segment: Segment, columns: Indexes) -> Iterator[Hit]:
+    def in_segment(self, segment: Segment, columns: Indexes, ranking: Ranking) -> Iterator[Hit]:
         """At least the best documents of each target. Of equal ones, those that a direct scan would meet first."""
-        ranks = self._ranks[columns[SOURCE]]
-        yield from self.copies(columns[DIGEST], ranks)
+        yield from self.copies(columns[DIGEST], ranking.ranks, ranking)
         for tier in segment.tiers if len(self._query.postings.values) else ():
             if tier.shape[0] == "minhash":
-                yield from self._resembling(tier, columns[COUNT], ranks)
+                yield from self._resembling(tier, columns[COUNT], ranking)
             elif tier.shape[0] == "words" or self._query.blind:
-                yield from self._containing(tier, ranks)
+                yield from self._containing(tier, ranking)
 
-    def copies(self, digests: Indexes, ranks: Indexes) -> Iterator[Hit]:
+    def copies(self, digests: Indexes, ranks: Indexes, ranking: Ranking | None = None) -> Iterator[Hit]:
+        """Whole files have no twins, and so need no `ranking`."""
         same = np.flatnonzero(np.isin(digests, np.fromiter(self._by_digest, np.int64)))
         same = same[np.argsort(ranks[same], kind="stable")]
-        met: Counter[int] = Counter()
+        if ranking:
+            ranking.find_twins(same)
+        listed: defaultdict[int, set[int]] = defaultdict(set)
         for document, digest in zip(same.tolist(), digests[same].tolist(), strict=True):
             for target in self._by_digest[digest]:
-                met[target] += 1
-                if met[target] <= DOCUMENTS_KEPT:
+                self.exact[target] += 1
+                if len(listed[target]) < DOCUMENTS_KEPT:
+                    listed[target].add((ranking and int(ranking.twins[document])) or document + 1)
                     yield Hit(target, document)
-        self.exact += met
 
-    def _containing(self, tier: Tier, ranks: Indexes) -> Iterator[Hit]:
+    def _containing(self, tier: Tier, ranking: Ranking) -> Iterator[Hit]:
         documents, places = self._shared_values(tier)
         starts, sizes = runs_in(documents)
         stops, enough = starts + sizes, np.flatnonzero(sizes >= min(FEWEST.values()))
         if not len(enough):
             return
-        # Documents that share the very same fingerprints, as those with one header do, are scored once.
-        sums = np.add.reduceat(self._scattered[places], starts)
-        enough = enough[np.lexsort((ranks[documents[starts[enough]]], sums[enough]))]
+        ranking.find_twins(documents[starts[enough]])
+        # Documents that share the very same fingerprints, as those with one header do, are scored once. Twins are kept
+        # apart from the rest, so that passing over a twin never passes over another document.
+        sums = np.add.reduceat(self._scattered[places], starts) + ranking.twins[documents[starts]].view(np.uint64)
+        enough = enough[np.lexsort((ranking.ranks[documents[starts[enough]]], sums[enough]))]
         firsts, alike = runs_in(sums[enough])
         on_channel = np.array([target.channel == tier.shape[0] for target in self._targets])
         for kinds, targets, hits in self._scores(places, starts[enough[firsts]], stops[enough[firsts]]):
@@ -76,12 +108,12 @@ class Lookup:
             kinds, targets, hits = kinds[wanted], targets[wanted], hits[wanted]
             np.add.at(self.similar, targets, alike[kinds])
             leaders = documents[starts[enough[firsts[kinds]]]]
-            best = _best(targets, hits, ranks[leaders], leaders)
+            best = ranking.best(targets, hits, leaders)
             first = firsts[kinds[best]]
             pairs, chosen = expanded(first, first + np.minimum(alike[kinds[best]], DOCUMENTS_KEPT))
             runs, targets, hits = enough[chosen], targets[best][pairs], hits[best][pairs]
             owners = documents[starts[runs]]
-            for place in _best(targets, hits, ranks[owners], owners).tolist():
+            for place in ranking.best(targets, hits, owners).tolist():
                 shared = places[starts[runs[place]] : stops[runs[place]]].astype(np.uint32)
                 yield Hit(int(targets[place]), int(owners[place]), int(hits[place]), shared)
 
@@ -118,7 +150,7 @@ class Lookup:
             enough = hits >= postings.needed[targets]
             yield scored[enough] + portion.start, targets[enough], hits[enough]
 
-    def _resembling(self, tier: Tier, counts: Indexes, ranks: Indexes) -> Iterator[Hit]:
+    def _resembling(self, tier: Tier, counts: Indexes, ranking: Ranking) -> Iterator[Hit]:
         """The hits are estimated, from the similarity and the sizes of the two sets."""
         numbers, sizes, signatures = self._signed
         members, postings = tier.documents(), self._query.postings
@@ -133,7 +165,8 @@ class Lookup:
             if found.size:
                 np.add.at(self.similar, found[0], 1)
                 kept = np.hstack([kept, found])
-                kept = kept[:, _best(kept[0], kept[1], ranks[kept[2]], kept[2])]
+                ranking.find_twins(np.unique(kept[2]))
+                kept = kept[:, ranking.best(*kept)]
         for target, count, document in kept.T.tolist():
             yield Hit(target, document, count, postings.find(self._targets[target].values))
 
@@ -160,11 +193,3 @@ def _totals(cells: Indexes, amounts: Indexes, size: int) -> tuple[Indexes, Index
     sums = np.bincount(cells, amounts)
     distinct = np.flatnonzero(sums)
     return distinct, sums[distinct].astype(np.int64)
-
-
-def _best(targets: Indexes, hits: Indexes, ranks: Indexes, documents: Indexes) -> Indexes:
-    """The places of each target's best few."""
-    order = np.lexsort((documents, ranks, -hits, targets))
-    ordered = targets[order]
-    best: Indexes = order[np.arange(len(order)) - ordered.searchsorted(ordered) < DOCUMENTS_KEPT]
-    return best

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from operator import itemgetter
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from bundlekit._core.units import counted
 from bundlekit._corpus.model import Origin, Source
 from bundlekit._dedup.index import store
 from bundlekit._dedup.index.catalog import Catalog, tree_key
-from bundlekit._dedup.index.lookup import Hit, Lookup
+from bundlekit._dedup.index.lookup import Hit, Lookup, Ranking
 from bundlekit._dedup.index.manifest import DATA, Damaged, Manifest, Options, read_manifest
 from bundlekit._dedup.index.segment import NO_ROW, ROW, SOURCE, Label, Segment
 from bundlekit._dedup.query import Query, Target
@@ -84,7 +85,7 @@ def search_index(
 class _Search:
     def __init__(self, folder: Path, catalog: Catalog, query: Query, targets: list[Target]) -> None:
         self._folder, self._catalog = folder, catalog
-        self._lookup = Lookup(query, targets, catalog.ranks)
+        self._lookup = Lookup(query, targets)
         self._best: defaultdict[tuple[int, bool], list[tuple[tuple[int, ...], Sighting]]] = defaultdict(list)
 
     def run(self, manifest: Manifest, faults: list[Damaged], progress: Progress | None) -> Sightings:
@@ -108,12 +109,10 @@ class _Search:
         return found
 
     def _search(self, segment: Segment, turn: int) -> None:
-        columns = segment.columns()
-        hits = list(self._lookup.in_segment(segment, columns))
-        labels = segment.every_label() if hits else []
-        for hit in hits:
+        columns, labels = segment.columns(), cache(segment.every_label)
+        for hit in list(self._lookup.in_segment(segment, columns, Ranking(columns, self._catalog.ranks, labels))):
             source, row = int(columns[SOURCE, hit.document]), int(columns[ROW, hit.document])
-            self._keep(hit, turn, source, row, labels[hit.document])
+            self._keep(hit, turn, source, row, labels()[hit.document])
 
     def _keep(self, hit: Hit, turn: int, number: int, row: int, label: Label) -> None:
         best = self._best[hit.target, hit.shared is not None]
@@ -127,6 +126,8 @@ class _Search:
         origin = Origin(source, None if row == NO_ROW else row, field, identity)
         best.append((order, Sighting(origin) if hit.shared is None else Sighting(origin, hit.hits, hit.shared)))
         best.sort(key=itemgetter(0))
+        for twin in [place for place, (_, each) in enumerate(best) if each.origin == origin][1:]:
+            del best[twin]
         del best[DOCUMENTS_KEPT:]
 
 
