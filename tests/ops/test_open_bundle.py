@@ -59,6 +59,20 @@ def test_a_task_gives_its_manifest_files_and_traces(archive, key):
             bundle.traces(min_reward=float("nan"))
 
 
+def test_missing_traces_never_pass_for_an_empty_result(task, key):
+    task.remove("trajectories/gold/traces.jsonl").remove("trajectories/gold/traces.parquet").declare(claims={})
+    with open_bundle(task.sealed(), trust=key.public) as bundle:
+        assert bundle.traces().num_rows == 6
+        warned = {each.path for each in bundle.report.findings if each.code == "layout.missing"}
+        assert "trajectories/gold/traces.parquet" in warned
+        with pytest.raises(UsageError, match="trajectories/gold: there is no traces file"):
+            bundle.traces(min_reward=2)
+    for path in task.path.rglob("traces.*"):
+        path.unlink()
+    with open_bundle(task.sealed(), trust=key.public) as bundle, pytest.raises(UsageError, match="gold and 1 more"):
+        bundle.traces()
+
+
 def test_every_file_is_read_as_it_was_signed(bundle, key, carrier):
     bundle.write("blank", b"").write("twin.md", bundle.read("README.md")).write("large", bytes(range(256)) * 9000)
     with open_bundle(bundle.sealed().carried(carrier), trust=key.public) as opened:

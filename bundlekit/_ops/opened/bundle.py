@@ -15,7 +15,7 @@ from bundlekit._core.progress import COUNTING_TASKS, Progress
 from bundlekit._core.report import Report
 from bundlekit._core.snapshot import Snapshot, link_targets
 from bundlekit._layout.manifest import TASK_FORMAT, manifest_fields
-from bundlekit._layout.task import TRAJECTORIES
+from bundlekit._layout.task import TRAJECTORIES, Task
 from bundlekit._layout.task_manifest import parse_task_manifest
 from bundlekit._ops.opened.shelf import Shelf
 
@@ -90,6 +90,9 @@ class Bundle:
 
         The columns are those that `export` writes. `min_reward` keeps the trials that scored at least that, and none
         that has no reward. If trajectories are withheld and were not given, it raises a `UsageError`.
+
+        Gold or a run that has no traces file gives no row, and `report` has a `layout.missing` warning for that. If no
+        row is then left at all, it raises a `UsageError` that names the folder.
         """
         import pyarrow
 
@@ -97,11 +100,19 @@ class Bundle:
 
         if min_reward is not None and not (isinstance(min_reward, int | float) and min_reward == min_reward):
             raise UsageError(f"min_reward must be a number, such as 0.9, not {min_reward!r}.")
-        names, batches = self.tasks or [ROOT], []
+        names, batches, untraced = self.tasks or [ROOT], [], list[str]()
         for done, name in enumerate(names, 1):
-            batches += self._trace_batches(name, min_reward)
+            found, lacking = self._traces_of(name, min_reward)
+            batches += found
+            untraced += (_prefix(name) + folder for folder in lacking)
             if progress:
                 progress(COUNTING_TASKS, done, len(names))
+        if untraced and not batches:
+            more = f" and {len(untraced) - 1:,} more" * (len(untraced) > 1)
+            raise UsageError(
+                f"{untraced[0]}{more}: there is no traces file, and no other row is left. "
+                "Ask the vendor for the traces, which `bundlekit import` writes."
+            )
         return pyarrow.Table.from_batches(batches, SCHEMA)
 
     def close(self) -> None:
@@ -142,8 +153,9 @@ class Bundle:
     def _files_of(self, name: str, folder: str) -> Iterator[str]:
         return (_prefix(name) + entry.path for entry in self._snapshot(name).files(folder))
 
-    def _trace_batches(self, name: str, min_reward: float | None) -> "list[pyarrow.RecordBatch]":
-        from bundlekit._ops.exporting.rows import trace_table
+    def _traces_of(self, name: str, min_reward: float | None) -> "tuple[list[pyarrow.RecordBatch], list[str]]":
+        """The rows, and the folders that have no traces file."""
+        from bundlekit._ops.exporting.rows import trace_table, untraced_folders
 
         snapshot = self._snapshot(name)
         if absent := parts_touching(TRAJECTORIES, snapshot.absent):
@@ -151,11 +163,12 @@ class Bundle:
         try:
             fields = manifest_fields(snapshot.read(MANIFEST), self._limits)
             if fields["format"] != TASK_FORMAT:
-                return []
-            table = trace_table(snapshot, parse_task_manifest(fields), min_reward=min_reward, limits=self._limits)
+                return [], []
+            manifest = parse_task_manifest(fields)
+            table = trace_table(snapshot, manifest, min_reward=min_reward, limits=self._limits)
         except Refusal as refusal:  # A policy waived the finding.
             raise BundlekitError(f"{_prefix(name)}{refusal.finding.path}: {refusal.finding.message}") from None
-        return list(table.to_batches())
+        return list(table.to_batches()), untraced_folders(Task(snapshot, manifest, self._limits))
 
     def _refusal(self, name: str, path: str, wanted: str) -> UsageError:
         snapshot, prefix = self._snapshot(name), _prefix(name)
