@@ -38,7 +38,8 @@ _TASK_FOLDER = re.compile(f"{TASKS}/[^/]+/")
 
 
 def receive_folder(root: Path, request: Request) -> Received:
-    received = Received(root.name if request.in_pack else root.resolve().name, reread=partial(_reread, root))
+    name = root.name if request.in_pack else root.resolve().name
+    received = Received(name, reread=partial(_reread, root), root=root)
     try:
         received.documents = read_documents(root, request.limits)
         if request.excluding and os.path.lexists(root / IMPORT_DUE):

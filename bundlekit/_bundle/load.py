@@ -37,6 +37,8 @@ class Loaded:
     """The manifest as it was written, or nothing."""
     public: Listing
     """The listing that is signed, in which one line stands for each withheld part."""
+    received: Received | None = None
+    """All that was found, litter and envelope included, unless it was verified."""
 
     def without_withheld(self) -> "Loaded":
         """As the public archive would load."""
@@ -85,7 +87,7 @@ def loaded_from(
     snapshot = Snapshot(listing, store, parts.absent, [*salts_in(received.documents), *(salts or {}).values()])
     findings = received.findings + parts.findings + _unread(parts.absent)
     info = BundleInfo(name, declared, identity, tuple(declared_parts))
-    return Loaded(info, snapshot, received.whole, findings, manifest, fault, fields, parts.public), parts
+    return Loaded(info, snapshot, received.whole, findings, manifest, fault, fields, parts.public, received), parts
 
 
 def _unread(folders: Sequence[str]) -> list[Finding]:

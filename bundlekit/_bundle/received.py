@@ -109,6 +109,8 @@ class Received:
     """Whether it was read to its end."""
     reread: Callable[[Iterable[str]], Iterator[tuple[str, bytes]]] = lambda paths: iter(())
     """Reads some files again, if that can be done. It serves to explain a failure, never to judge."""
+    root: Path | None = None
+    """The folder that it was read from, if it was one."""
 
     def complete(self, entries: list[Entry], folders: set[str]) -> None:
         """Take in everything that was read, and judge its names."""

@@ -31,7 +31,7 @@ class Seal:
     findings: list[Finding]
 
 
-def signing_findings(root: Path, received: Received, listing: Listing) -> Iterator[Finding]:
+def signing_findings(root: Path | None, received: Received, listing: Listing) -> Iterator[Finding]:
     """What a vendor should know before signing, or must mend."""
     for path, entry in received.entries.items():
         if entry.litter:
@@ -43,7 +43,7 @@ def signing_findings(root: Path, received: Received, listing: Listing) -> Iterat
         *({WITHHELD_FOLDER} & received.entries.keys() - received.folders),
     }:
         yield codes.ARCHIVE_UNSAFE_PATH.at(name, "The envelope needs this name.", "Rename it.")
-    for name in (*_foreign(received.documents), *(name for name in ENVELOPE if (root / name).is_symlink())):
+    for name in (*_foreign(received.documents), *(name for name in ENVELOPE if root and (root / name).is_symlink())):
         message = "bundlekit did not write this, and signing would overwrite it."
         yield codes.PROVENANCE_MALFORMED.at(name, message, "Rename or remove it, then sign again.")
     if not received.findings:

@@ -21,19 +21,19 @@ class Snapshot:
         """The withheld folders that are not at hand."""
         self.salts = salts
         """Those of the withheld parts that are at hand."""
-        self._store = store
+        self.store = store
         self._paths = list(entries)
 
     def without(self, folders: Sequence[str]) -> "Snapshot":
         """As it would be read if these withheld parts were not at hand."""
         entries = {path: entry for path, entry in self.entries.items() if not part_holding(path, folders)}
-        return Snapshot(entries, self._store, sorted({*self.absent, *folders}))
+        return Snapshot(entries, self.store, sorted({*self.absent, *folders}))
 
     def holding(self, entries: Iterable[Entry], contents: Iterable[bytes]) -> "Snapshot":
         """One with other entries. `contents` are the bytes of those that this one does not have."""
         for content in contents:
-            self._store.put(hashlib.sha256(content).hexdigest(), content)
-        return Snapshot(in_listing_order(entries), self._store)
+            self.store.put(hashlib.sha256(content).hexdigest(), content)
+        return Snapshot(in_listing_order(entries), self.store)
 
     def lacks(self, path: str) -> bool:
         """Whether `path` is, or would lie in, a withheld part that is not at hand."""
@@ -58,13 +58,13 @@ class Snapshot:
         return list(dict.fromkeys(entry.path[start:].partition("/")[0] for entry in self.under(folder)))
 
     def read(self, path: str) -> bytes:
-        return self._store.read(self.entries[path].sha256)
+        return self.store.read(self.entries[path].sha256)
 
     def open(self, path: str) -> IO[bytes]:
-        return self._store.open(self.entries[path].sha256)
+        return self.store.open(self.entries[path].sha256)
 
     def prepare_for_fork(self) -> None:
-        self._store.flush()
+        self.store.flush()
 
     @cached_property
     def tree_hashes(self) -> dict[str, str]:

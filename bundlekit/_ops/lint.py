@@ -27,6 +27,7 @@ def lint(
 ) -> Report:
     """Run every content check of `verify` on a folder or archive, signed or not. `strict` makes warnings fail.
 
+    It also reports what `sign` would, such as a name that Windows or macOS cannot hold.
     `html` names a file for the report as a web page, which is written whatever the verdict.
     """
     limits, parts = limits or Limits(), existing_parts(with_parts)

@@ -136,8 +136,10 @@ def test_evidence_stays_bound_as_the_parts_change(bound):
     plain = json.loads(bound.read("qa-evidence/nop/run.json"))
     for folders in (["env/tests"], [f"{REPO}/shop", "qa-evidence"], ["env"], []):
         bound.declare(withheld=folders)
-        assert not bound.lint().report.findings
-        assert not bound.sealed().verify().report.findings
+        linted = bound.lint()
+        assert {each.code for each in linted.report.findings} <= {GIVEAWAY}
+        assert linted.paths(GIVEAWAY) == bound.sign().paths(GIVEAWAY)
+        assert not bound.verify().report.findings
         record = bound.read("qa-evidence/nop/run.json").decode()
         assert ("task.toml" in record) == (folders != ["env"])
         assert (plain["inputs"]["env/environment"] in record) == (folders in (["env/tests"], []))

@@ -1,19 +1,31 @@
-"""The content checks on one bundle that has been loaded without its signature."""
+"""All that signing would say of one bundle that has been loaded without its signature."""
 
-from bundlekit._bundle.load import Loaded
+from dataclasses import replace
+from pathlib import Path
+
+from bundlekit._bundle.load import Loaded, loaded_from
+from bundlekit._bundle.received import Received, Request
+from bundlekit._bundle.seal import signing_findings
 from bundlekit._checks.audit import audit, not_audited
+from bundlekit._core.findings import Finding, has_error
 from bundlekit._core.limits import Limits
 from bundlekit._core.listing import totals
 from bundlekit._core.report import Check, Report, conclude, judged
+from bundlekit._core.store import Store
 from bundlekit._core.units import counted, size_text
+from bundlekit._layout.manifest import Manifest
 
 
 def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> Report:
     files, size = totals(loaded.snapshot.entries)
     findings = list(loaded.findings)
+    if received := loaded.received:
+        findings += signing_findings(received.root, received, loaded.snapshot.entries)
     checks = [judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")]
     if loaded.whole and loaded.manifest:
         content = audit(loaded.snapshot, loaded.manifest, loaded.fields, limits, jobs)
+        if received and loaded.info.withheld and not has_error(loaded.findings):
+            findings += _giveaways(received, loaded.snapshot.store, loaded.manifest, limits)
     elif loaded.whole and loaded.manifest_fault:
         findings.append(loaded.manifest_fault)
         checks.append(judged("manifest", [loaded.manifest_fault]))
@@ -25,3 +37,13 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
     return conclude(
         "lint", loaded.info, checks, findings, strict=strict, caveat=content.caveat, derived=content.derived
     )
+
+
+def _giveaways(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
+    """Those that are left once signing has rewritten the run records and the generated documents."""
+    from bundlekit._checks.leaks.giveaways import giveaways
+    from bundlekit._ops.signing.concealing import withhold
+
+    signed = replace(received, entries=dict(received.entries), documents=dict(received.documents))
+    salts, _ = withhold(received.root or Path(), signed, store, (), Request(limits=limits))
+    return giveaways(loaded_from(signed, store, limits, salts)[0].snapshot, manifest, limits)
