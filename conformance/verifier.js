@@ -166,7 +166,9 @@ function readKeyLine(line) {
   usable(at >= 0 && at <= 2, "a line that is no public key");
   const comment = words.slice(at + 2).join(" ");
   usable(!/\b(valid-after|valid-before|namespaces) ?=|\bcert-authority\b|@revoked\b/i.test(comment), "an option after the key");
-  usable(at === 0 || !/=|^@|^(cert-authority|revoked)$|^"?![^,]*(,![^,]*)*$/i.test(words[0]), `${words[0]} where a name belongs`);
+  usable(!/(ssh|ecdsa)-\S+ AAAA/.test(comment), "a second key on one line");
+  const name = words[0].replace(/^"|"$/g, "");
+  usable(at === 0 || !/=|^(@|\/\/|;|--)|^(cert-authority|revoked)$|^![^,]*(,![^,]*)*$/i.test(name), `${name} where a name belongs`);
   return { ...readSshKey(words[at], words[at + 1]), ...readOptions(at === 2 ? words[1] : "") };
 }
 

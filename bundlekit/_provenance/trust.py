@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from itertools import pairwise
 
 from bundlekit._provenance.keys import KEY_TYPES, OtherKeyType, PublicKey, load_public_key
 
@@ -16,8 +15,12 @@ _FIELD = re.compile(r'(?:"[^"]*"|[^\s"])+')
 _OPTION = re.compile(r'(?:"[^"]*"|[^,"])+')
 _MISPLACED_OPTION = re.compile(r"(?i)\b(valid-after|valid-before|namespaces)(?=\s*=)|\bcert-authority\b")
 _ANY_KEY_TYPE = re.compile(r"(sk-)?(ssh-(ed25519|rsa|dss)|ecdsa-sha2-nistp\d+)(-cert-v01)?(@openssh\.com)?")
+_KEY = re.compile(rf"(?P<type>{_ANY_KEY_TYPE.pattern})\s+(?P<data>[A-Za-z0-9+/]+=*)")
 _REVOKED = re.compile(r"(?i)\s*@revoked\b")
-_FINGERPRINT = re.compile(r"(?i)SHA256:[A-Za-z0-9+/]{43}=?")
+_FINGERPRINT = re.compile(r"(?i)SHA256:[A-Za-z0-9+/]*")
+_FINGERPRINT_SIZE = len("SHA256:") + 43
+# Joining files leaves byte-order marks inside, and pasting the others. Before @revoked or #, each would make it a name.
+_INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u202a-\u202e\u2060-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def _split(text: str) -> tuple[list[PublicKey | None], list[tuple[int, str]]]:
         raise ValueError("it is a binary KRL of ssh-keygen. List the keys, or their SHA256: fingerprints, as text")
     if "\0" in text:
         raise ValueError("it is not UTF-8 text. If it was saved as UTF-16, as by PowerShell, save it as UTF-8")
-    uncommented = re.sub(r"(?m)^[ \t]*#.*", "", re.sub(r"\r\n?", "\n", text))
+    uncommented = re.sub(r"(?m)^[^\S\n]*#.*", "", re.sub(r"\r\n?", "\n", _INVISIBLE.sub("", text)))
     lines = _PEM.sub(lambda block: "\n" * block[0].count("\n"), uncommented).split("\n")
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     return [_pem_key(block) for block in _PEM.findall(uncommented)], numbered
@@ -110,15 +113,14 @@ def _pem_key(block: str) -> PublicKey | None:
 
 
 def _fingerprints_in(line: str) -> set[str]:
-    words = line.replace(",", " ").split()
-    keys = [(kind, data) for kind, data in pairwise(words) if _ANY_KEY_TYPE.fullmatch(kind)]
-    fingerprints = [word for word in words if word.upper().startswith("SHA256:")]
-    if not (keys or fingerprints) or not all(map(_FINGERPRINT.fullmatch, fingerprints)):
+    """Wherever they stand in it, since a file with no final line end runs into the next one."""
+    keys, fingerprints = [key.group("type", "data") for key in _KEY.finditer(line)], _FINGERPRINT.findall(line)
+    if not (keys or fingerprints) or any(len(each) != _FINGERPRINT_SIZE for each in fingerprints):
         raise ValueError("expected `ssh-ed25519 AAAA...`, or `SHA256:` and 43 characters as `ssh-keygen -l` prints")
     # A key of another type can sign nothing here, so there is nothing to revoke. A certificate stands for its key.
     usable = (f"{kind} {data}" for kind, data in keys if kind.removesuffix("-cert-v01@openssh.com") in KEY_TYPES)
     fingerprints += [load_public_key(key).keyid for key in usable]
-    return {fingerprint.rstrip("=").lower() for fingerprint in fingerprints}
+    return {fingerprint.lower() for fingerprint in fingerprints}
 
 
 def _parse_line(line: str, default_name: str) -> TrustedKey:
@@ -127,16 +129,10 @@ def _parse_line(line: str, default_name: str) -> TrustedKey:
     if position + 1 >= len(fields) or line[: fields[position].start()].count('"') % 2:
         raise ValueError("expected `ssh-ed25519 AAAA...` or `name [option,option] ssh-ed25519 AAAA...`, on one line")
     leading = [each[0] for each in fields[:position]]
-    if leading and (leading[0].startswith("@") or leading[0].lower() == "cert-authority" or "=" in leading[0]):
-        # Taken for a name, an option would limit nothing.
-        raise ValueError(f"the line starts with {leading[0]}, where the signer's name belongs")
-    if leading and (re.fullmatch(r"(?i)[!-]?revoked?:?", leading[0]) or _names_nobody(leading[0])):
-        raise ValueError(f"{leading[0]} would be read as a trusted signer's name. To revoke the key, write @revoked")
+    if leading:
+        _require_name(leading[0].strip('"'))
+    _require_plain_comment(line[fields[position + 1].start() :])
     comment = line[fields[position + 1].end() :].strip()
-    if misplaced := _MISPLACED_OPTION.search(comment):
-        raise ValueError(f"{misplaced[0]} comes after the key, where it would limit nothing. Put it before the key")
-    if "@revoked" in comment.lower().split():
-        raise ValueError("@revoked comes after the key, where it would revoke nothing. Put it at the start of the line")
     options = _options(leading[1]) if position == 2 else {}
     if fields[position][0] not in KEY_TYPES:
         raise _NotForBundles(f"has a key of type {fields[position][0]}, not Ed25519 or ECDSA P-256")
@@ -146,9 +142,24 @@ def _parse_line(line: str, default_name: str) -> TrustedKey:
     return TrustedKey(key, name or default_name, after, before)
 
 
-def _names_nobody(principals: str) -> bool:
-    """For OpenSSH, negated patterns alone match no signer."""
-    return all(pattern.startswith("!") for pattern in principals.strip('"').split(","))
+def _require_name(name: str) -> None:
+    """Taken for a name, an option or a mark would limit nothing."""
+    if name.startswith("@") or name.lower() == "cert-authority" or "=" in name:
+        raise ValueError(f"the line starts with {name}, where the signer's name belongs")
+    # For OpenSSH, negated patterns alone match no signer.
+    if re.fullmatch(r"(?i)\W*revoked?\W*", name) or all(each.startswith("!") for each in name.split(",")):
+        raise ValueError(f"{name} would be read as a trusted signer's name. To revoke the key, write @revoked")
+    if name.startswith(("//", ";", "--")):
+        raise ValueError(f"{name} would be read as a trusted signer's name. To leave the line out, start it with #")
+
+
+def _require_plain_comment(from_key: str) -> None:
+    if misplaced := _MISPLACED_OPTION.search(from_key):
+        raise ValueError(f"{misplaced[0]} comes after the key, where it would limit nothing. Put it before the key")
+    if re.search(r"(?i)@revoked\b", from_key):
+        raise ValueError("@revoked comes after the key, where it would revoke nothing. Put it at the start of a line")
+    if any(key["data"].startswith("AAAA") for key in _KEY.finditer(from_key)):
+        raise ValueError("it holds a second key, as when files are joined. Give each key a line of its own")
 
 
 def _options(text: str) -> dict[str, str]:

@@ -54,6 +54,11 @@ def test_trust_files_that_pass(trusting, text, name):
     [
         ("{OTHER}", "untrusted"),
         ("# a {KEY}\nb {OTHER}", "untrusted"),
+        ("{OTHER}\n\ufeff# {KEY}", "untrusted"),
+        ("{OTHER}\n\u00a0# {KEY}", "untrusted"),
+        ("{KEY}\n\ufeff@revoked {KEY}", "revoked"),
+        ("{KEY}\n\u200b@revoked {KEY}", "revoked"),
+        ("{KEY}\n@revoked {OTHER} joined{KEY}", "revoked"),
         ('a namespaces="git" {KEY}\nb {OTHER}', "untrusted"),
         ('a namespaces="*,!bundlekit" {KEY}\nb {OTHER}', "untrusted"),
         ("a cert-authority {KEY}\nb {OTHER}", "untrusted"),
@@ -70,6 +75,11 @@ def test_trust_files_that_fail(trusting, text, code):
     [
         ("", "no key"),
         ("{KEY} @revoked", "line 1"),
+        ("{KEY} joined@revoked {KEY}", "revoke nothing"),
+        ("{OTHER} joined{KEY}", "second key"),
+        ('"@revoked" {KEY}', "name belongs"),
+        ("[revoked] {KEY}", "write @revoked"),
+        ("// {KEY}", "start it with #"),
         ('valid-before="20200101" {KEY}', "name belongs"),
         ('a {KEY} valid-before="20200101"', "after the key"),
         ('\na expires="20200101" {KEY}', "line 2: expires"),

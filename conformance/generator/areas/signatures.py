@@ -131,6 +131,8 @@ def revocation_cases() -> Iterator[Case]:
                     f"@Revoked {VENDOR.id.swapcase()}", REVOKED, options=also)  # fmt: skip
     yield _trusting("revoked-by-certificate", "ENV-28 ENV-29", "The revocation gives a certificate of the key.",
                     f"@revoked {_certificate(VENDOR, OTHER)}", REVOKED, options=also)  # fmt: skip
+    yield _trusting("revoked-after-bom", "ENV-28", "A file with a byte-order mark was joined to another.",
+                    f"{VENDOR.line}\n\ufeff@revoked {VENDOR.line}", REVOKED)  # fmt: skip
     yield _trusting("revoked-after-cr", "ENV-28", "A lone CR ends the comment before a revocation.",
                     f"# lost\r{vendor}", REVOKED, options=also)  # fmt: skip
     yield _trusting("one-of-two-revoked", "ENV-29", "Of two signers, one is revoked and one trusted.", other,
@@ -178,6 +180,9 @@ def trust_file_cases() -> Iterator[Case]:
         ("authority-after-key", "cert-authority follows the key.", f"vendor {VENDOR.line} cert-authority"),
         ("revoked-after-key", "@revoked follows the key.", f"{VENDOR.line} @revoked"),
         ("revoked-for-name", "@revoked lacks its @.", f"revoked {VENDOR.line}"),
+        ("revoked-in-quotes", "@revoked is quoted, as a name would be.", f'"@revoked" {VENDOR.line}'),
+        ("slashes-for-name", "A line is left out with //, which is no comment.", f"// {VENDOR.line}"),
+        ("two-keys-on-a-line", "Two files were joined with no line end.", f"{OTHER.line} other{VENDOR.line}"),
         ("negated-name", "The only name on a line is negated.", f"!vendor {VENDOR.line}"),
         ("revoked-nothing", "@revoked is followed by no key.", f"{VENDOR.line}\n@revoked vendor"),
         ("only-ignored-line", "The only key is of another type.", other_type),
