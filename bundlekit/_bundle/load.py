@@ -7,7 +7,7 @@ from typing import Any
 
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request, Source
-from bundlekit._bundle.withholding import Split, salts_for, split
+from bundlekit._bundle.withholding import Split, salts_for, split, stray_parts
 from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding, encodable, has_error
@@ -39,6 +39,12 @@ class Loaded:
     """The listing that is signed, in which one line stands for each withheld part."""
     received: Received | None = None
     """All that was found, litter and envelope included, unless it was verified."""
+
+    def in_pack_withholding(self, folders: Sequence[str]) -> "Loaded":
+        """A task that is yet to be signed with these parts of its pack. Until then it has no id."""
+        new = [each for each in folders if self.snapshot.under(each) and not part_holding(each, self.info.withheld)]
+        info = BundleInfo(self.info.name, self.info.format, None, tuple(sorted({*self.info.withheld, *new})))
+        return replace(self, info=info) if new else self
 
     def without_withheld(self) -> "Loaded":
         """As the public archive would load."""
@@ -86,7 +92,7 @@ def loaded_from(
         listing.pop(folder, None)
     snapshot = Snapshot(listing, store, parts.absent, [*salts_in(received.documents), *(salts or {}).values()])
     findings = received.findings + parts.findings + _unread(parts.absent)
-    info = BundleInfo(name, declared, identity, tuple(declared_parts))
+    info = BundleInfo(name, declared, identity, tuple(declared_parts if manifest else stray_parts(received, limits)))
     return Loaded(info, snapshot, received.whole, findings, manifest, fault, fields, parts.public, received), parts
 
 

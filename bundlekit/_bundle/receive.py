@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bundlekit._bundle.received import Received, Request, Source
-from bundlekit._bundle.withholding import merge
+from bundlekit._bundle.withholding import merge, unlike_signed
 from bundlekit._core.errors import UsageError
 from bundlekit._core.names import TASKS, WITHHELD_FOLDER
 from bundlekit._core.parts import PART_LISTING
@@ -13,9 +13,11 @@ from bundlekit._core.parts import PART_LISTING
 def receive(source: Source, request: Request) -> Received:
     """Raises IsPack, unless the request is for a pack or for a task in one."""
     received = _receive_one(source, request)
-    if received.whole:
+    # If the envelope does not hold, that is the answer: it may be a pack's, and no part can be judged without it.
+    if received.whole and (received.envelope is None or received.envelope.signed):
         store, _ = request.needs(received.envelope.signed if received.envelope else None)
         as_part = replace(request, open_envelope=None, store=store, store_plain=True, excluding=False, hash_later=False)
+        own = received.entries
         for part in request.parts:
             arrived = _receive_one(part, as_part)
             if not (request.in_pack or request.pack) and _is_of_a_pack(arrived):
@@ -24,6 +26,10 @@ def receive(source: Source, request: Request) -> Received:
                     "Give it with the pack: `bundlekit unpack PACK DEST --task ID --with PART`."
                 )
             merge(received, arrived)
+        if request.parts and received.whole and received.envelope is None:
+            # A folder is read as its vendor does, who may have changed a part and not yet signed again.
+            is_folder = isinstance(source, Path) and source.is_dir()
+            received.findings += unlike_signed(received, own, request.limits, "warning" if is_folder else "error")
     return received
 
 

@@ -2,19 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
+import msgspec
+
+from bundlekit._bundle.compare import Comparison
 from bundlekit._bundle.received import Received
 from bundlekit._core.causes import text_change
 from bundlekit._core.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, TREE_FILE_MODIFIED
 from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding
+from bundlekit._core.findings import Finding, Severity, encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.listing import Entry, Listing, in_listing_order, parse_listing
-from bundlekit._core.names import LISTING, MANIFEST, is_envelope, path_fault
+from bundlekit._core.names import LISTING, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope, path_fault
 from bundlekit._core.parts import SALT_SIZE, encode_part, parse_part, part_holding, part_listing_path, salt_of
+from bundlekit._layout.manifest import manifest_fields, plain_folder
 
 
 @dataclass
@@ -54,6 +59,33 @@ def split(listing: Listing, salts: Mapping[str, bytes], documents: Mapping[str, 
             result.findings.append(LAYOUT_MISSING.at(folder, "It is to be withheld, but there is nothing in it.", hint))
     result.public = in_listing_order([*groups[None].values(), *marks])
     return result
+
+
+def declared_parts(documents: Mapping[str, bytes], limits: Limits) -> list[str]:
+    """What the manifest withholds, whatever else is wrong with it."""
+    with suppress(Refusal):
+        fields = manifest_fields(documents.get(MANIFEST, b""), limits)
+        named = fields.get("withheld") if isinstance(fields, dict) and "format" in fields else None
+        return [plain_folder(each) for each in (named if isinstance(named, list) else [named]) if isinstance(each, str)]
+    return []
+
+
+def parts_for_task(of_pack: Iterable[str], name: str) -> list[str]:
+    """A pack's `withheld` is relative to every task, unless it starts with one task's own path."""
+    own = (each.removeprefix(f"{TASKS}/*/").removeprefix(f"{TASKS}/{name}/") for each in of_pack)
+    return [folder for folder in own if not folder.startswith(f"{TASKS}/")]
+
+
+def stray_parts(received: Received, limits: Limits) -> list[str]:
+    """The parts in what is no sound bundle: its manifest is faulty, or it is a folder that holds bundles."""
+    found = received.folders.intersection(declared_parts(received.documents, limits))
+    holders = (folder for folder in received.folders if folder.rpartition("/")[2] == WITHHELD_FOLDER)
+    roots = {holder.removesuffix(WITHHELD_FOLDER) for holder in holders}
+    for folder in received.folders if roots else ():
+        above = roots.intersection(["", *(folder[: end + 1] for end, mark in enumerate(folder) if mark == "/")])
+        if any(root + part_listing_path(encodable(folder[len(root) :])) in received.entries for root in above):
+            found.add(folder)
+    return sorted(found)
 
 
 def merge(received: Received, part: Received) -> None:
@@ -96,6 +128,22 @@ def expanded(listing: Listing, received: Received, limits: Limits) -> tuple[List
     return in_listing_order(entries.values()), findings
 
 
+def unlike_signed(received: Received, own: Listing, limits: Limits, severity: Severity) -> list[Finding]:
+    """Where no signature is checked, parts that are not among the bundle's `own` entries must still be its parts."""
+    marks = {
+        folder: mark
+        for folder, mark in _marks(received.documents, limits).items()
+        if not any(path.startswith(f"{folder}/") for path in own)
+    }
+    places = [*marks, *map(part_listing_path, marks)]
+    given = replace(
+        received, entries={path: each for path, each in received.entries.items() if part_holding(path, places)}
+    )
+    expected, findings = expanded(marks, given, limits)
+    findings += Comparison(expected, given).findings
+    return [msgspec.structs.replace(each, severity=severity) for each in findings if each.severity == "error"]
+
+
 def _listing_of(mark: Entry, document: bytes, limits: Limits) -> Listing:
     if hashlib.sha256(document).hexdigest() != mark.sha256:
         cause = text_change(document, mark.sha256) or "It was changed, or belongs to another bundle or version."
@@ -117,8 +165,13 @@ def _unfit(folder: str, entries: Listing, folders: Mapping[str, bytes]) -> Findi
 
 
 def signed_before(folder: str, documents: Mapping[str, bytes], limits: Limits) -> Entry | None:
+    return _marks(documents, limits).get(folder)
+
+
+def _marks(documents: Mapping[str, bytes], limits: Limits) -> Listing:
+    """The lines for parts in the listing that a bundle carries."""
     try:
-        earlier = parse_listing(documents.get(LISTING, b""), limits).get(folder)
+        listing = parse_listing(documents.get(LISTING, b""), limits)
     except Refusal:
-        return None
-    return earlier if earlier and earlier.kind == "w" else None
+        return {}
+    return {path: entry for path, entry in listing.items() if entry.kind == "w"}

@@ -61,6 +61,8 @@ class _Parts:
     def finding(self, finding: Finding) -> Finding:
         part, code = self.holding(finding.path), CODES[finding.code]
         is_inside = part not in (None, finding.path) or (part and not finding.code.startswith(("tree.", "policy.")))
+        if finding.message.startswith("`evidence.band`: ") and "trajectory" in self._roles:
+            return replace(finding, message="`evidence.band` is not met.")
         if is_inside or finding.code.startswith(_QUOTING) or self._mention.search(f"{finding.message} {finding.hint}"):
             return code.at(part or finding.path, code.meaning, severity=finding.severity)
         return finding

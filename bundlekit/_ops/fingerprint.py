@@ -14,7 +14,7 @@ from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable, has_error
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import Check, Report, conclude, judged
+from bundlekit._core.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._core.units import counted, size_text
 from bundlekit._core.workers import job_count
 
@@ -64,11 +64,11 @@ def _written(sources: list[Path], target: Path, request: Request, renamed: bool)
     info = read.own.info
     findings = [each for each in read.findings() if request.parts or each.code != TREE_WITHHELD.code]
     checks = [judged("container", findings, "read to its end")]
+    for each in () if has_error(findings) else (read.own, *read.tasks):
+        _require_signed_parts(each.info, sources[0])
     if has_error(findings) or any(each.code == PACK_VOLUME_MISSING.code for each in findings) or not read.own.made:
         checks.append(Check("fingerprint", "skipped", "nothing was written: it needs all of the bundle or pack"))
         return conclude("fingerprint", info, checks, findings)
-    if any(each.info.withheld and not each.info.id for each in (read.own, *read.tasks)):
-        raise UsageError(f"{sources[0]}: it has no id until its withheld parts are signed. Run `bundlekit sign` first.")
     sketches = [read.own.made, *(task.made.of_task(task.name) for task in read.tasks if task.made)]
     document = encode_fingerprints(sketches)
     write_files({target: document})
@@ -87,7 +87,19 @@ def _written(sources: list[Path], target: Path, request: Request, renamed: bool)
     return conclude("fingerprint", info, checks, findings, caveat=caveat, written=[encodable(str(target))])
 
 
-def _sketch(limits: Limits, renamed: bool, with_parts: bool, loaded: Loaded) -> "Sketch":
+def _require_signed_parts(info: BundleInfo, source: Path) -> None:
+    if info.withheld and not info.format:
+        remedy = "Give the bundle's own folder. `bundlekit lint` says what is wrong with a manifest."
+        raise UsageError(
+            f"{source}: {info.name} holds the withheld {info.withheld[0]}, but no valid manifest. {remedy}"
+        )
+    if info.withheld and not info.id:
+        raise UsageError(f"{source}: it has no id until its withheld parts are signed. Run `bundlekit sign` first.")
+
+
+def _sketch(limits: Limits, renamed: bool, with_parts: bool, loaded: Loaded) -> "Sketch | None":
     from bundlekit._dedup.pathless import pathless_sketch
 
+    if loaded.info.withheld and not (loaded.info.id and loaded.info.format):
+        return None  # No line of a listing stands for its parts.
     return pathless_sketch(loaded if with_parts else loaded.without_withheld(), renamed=renamed, limits=limits)

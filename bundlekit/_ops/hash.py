@@ -12,6 +12,7 @@ from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import IsPack, Received, Request
 from bundlekit._bundle.seal import with_tasks
+from bundlekit._bundle.withholding import declared_parts, parts_for_task
 from bundlekit._core.arguments import Paths, StrPath, existing_folder, existing_parts
 from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.codes.task import LAYOUT_INVALID
@@ -81,7 +82,8 @@ def _read(root: Path, request: Request) -> tuple[Received, Loaded]:
 
 def _read_pack(found: IsPack, request: Request, parts: list[Path]) -> tuple[Received, Loaded]:
     with PackSource([found], request.limits, parts=parts, jobs=request.jobs, excluding=True) as pack:
-        tasks = pack.map(partial(_task_id, replace(request, jobs=1, progress=None, in_pack=True)))
+        withheld = declared_parts(found.documents, request.limits)
+        tasks = pack.map(partial(_task_id, replace(request, jobs=1, progress=None, in_pack=True), withheld))
     received, own = _read(found.path, replace(request, pack=True, parts=()))
     ids = {task.name: task.id for task in tasks if task.id}
     findings = [*own.findings, *pack.findings, *(finding for task in tasks for finding in task.errors)]
@@ -99,9 +101,10 @@ def _read_pack(found: IsPack, request: Request, parts: list[Path]) -> tuple[Rece
     return received, replace(whole, info=BundleInfo(own.info.name, own.info.format, identity))
 
 
-def _task_id(request: Request, task: TaskSource) -> _Task:
+def _task_id(request: Request, withheld: list[str], task: TaskSource) -> _Task:
     assert isinstance(task.source, Path), "only a folder is hashed"
     received, loaded = _read(task.source, replace(request, parts=task.parts))
+    loaded = loaded.in_pack_withholding(parts_for_task(withheld, task.name))
     errors = [in_task(task.name, finding) for finding in loaded.findings if finding.severity == "error"]
     kept = (entry for entry in received.entries.values() if task.parts and not entry.litter)
     entries = [msgspec.structs.replace(entry, path=f"{TASKS}/{task.name}/{entry.path}") for entry in kept]

@@ -25,6 +25,11 @@ from bundlekit._provenance.dsse import Dsse, parse_dsse
 from bundlekit._provenance.statement import Statement, parse_statement
 from bundlekit._provenance.trust import TrustedKey
 
+NOT_SIGNED = codes.PROVENANCE_MISSING.at("", f"It is not signed: there is no {LISTING}, {STATEMENT} or {SIGNATURE}.")
+ONLY_A_PART = codes.PROVENANCE_MISSING.at(
+    "", "It is the withheld part of a bundle, not a bundle.", "Give the bundle itself as PATH, and this with --with."
+)
+
 
 @dataclass(frozen=True)
 class Trust:
@@ -123,11 +128,8 @@ def _unknown_signer(dsse: Dsse, any_trusted: bool, path: str) -> Finding:
 def _absences(documents: Mapping[str, bytes]) -> list[Finding]:
     if not {LISTING, STATEMENT, SIGNATURE} & documents.keys():
         if any(name.startswith(WITHHELD_FOLDER) for name in documents):
-            hint = "Give the bundle itself as PATH, and this with --with."
-            return [codes.PROVENANCE_MISSING.at("", "It is the withheld part of a bundle, not a bundle.", hint)]
-        return [
-            codes.PROVENANCE_MISSING.at("", f"It is not signed: there is no {LISTING}, {STATEMENT} or {SIGNATURE}.")
-        ]
+            return [ONLY_A_PART]
+        return [NOT_SIGNED]
     needed = {
         LISTING: codes.PROVENANCE_MISSING,
         STATEMENT: codes.PROVENANCE_MISSING,

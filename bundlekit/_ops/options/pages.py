@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bundlekit._bundle.withholding import parts_for_task
 from bundlekit._core.arguments import StrPath, as_path, path_text
 from bundlekit._core.atomic import Staging, write_files
 from bundlekit._core.errors import UsageError
@@ -13,6 +14,7 @@ from bundlekit._core.findings import encodable
 from bundlekit._core.names import MANIFEST, SIGNATURE
 from bundlekit._core.public_form import public_form
 from bundlekit._core.report import BundleInfo, Report
+from bundlekit._layout.manifest import PACK_FORMAT, plain_folder
 from bundlekit._ops.options.keyfiles import signing_time
 
 if TYPE_CHECKING:
@@ -52,6 +54,7 @@ class Page:
 
         each = each or {}
         withheld = _withheld([report.bundle, *self._scanned, *(own.bundle for own, _ in each.values())])
+        withheld = sorted({*withheld, *_withheld_by_pack(manifest or {}, report)})
         content = Content(
             report=public_form(report, withheld),
             checked_at=signing_time(),
@@ -69,6 +72,13 @@ class Page:
 
 def _withheld(bundles: Iterable[BundleInfo | None]) -> list[str]:
     return sorted({folder for bundle in bundles if bundle for folder in bundle.withheld})
+
+
+def _withheld_by_pack(manifest: Fields, report: Report) -> set[str]:
+    """A task declares these itself only once it is signed."""
+    named = manifest.get("withheld") if manifest.get("format") == PACK_FORMAT else None
+    folders = [plain_folder(each) for each in named if isinstance(each, str)] if isinstance(named, list) else []
+    return {folder for task in report.tasks or () for folder in parts_for_task(folders, task.name)}
 
 
 def page_at(target: StrPath | None, inputs: Iterable[object]) -> Page:

@@ -14,6 +14,7 @@ from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import IsPack, Request, Source
 from bundlekit._bundle.seal import with_tasks
+from bundlekit._bundle.withholding import declared_parts, parts_for_task
 from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED
 from bundlekit._core.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
 from bundlekit._core.errors import Refusal, UsageError
@@ -101,9 +102,9 @@ def read_pack(
     """`work` runs on every core, and last on the pack's own files. The id is that of the bytes that were read."""
     limits, first = request.limits, volumes[0]
     parts = [part for part in request.parts if isinstance(part, Path)]
-    listed = listed_tasks(_signed_listing(first.documents, limits))
+    listed, withheld = listed_tasks(_signed_listing(first.documents, limits)), declared_parts(first.documents, limits)
     with PackSource(volumes, limits, parts=parts, jobs=request.jobs, progress=request.progress, excluding=True) as pack:
-        tasks = _distinct(pack.map(partial(_read_task, limits, work), None, keep))
+        tasks = _distinct(pack.map(partial(_read_task, limits, withheld, work), None, keep))
         absent = [name for name in listed if name not in tasks]
         elsewhere = _in_other_volumes(first.documents, tasks, limits)
         findings = [*pack.findings, *_absences(absent, elsewhere, pack)]
@@ -141,10 +142,10 @@ def _loaded(source: Source, request: Request) -> Iterator[tuple[Loaded, Mapping[
         yield loaded_from(received, store, request.limits)[0], received.documents
 
 
-def _read_task(limits: Limits, work: Callable[[Loaded], R], task: TaskSource) -> Read[R]:
-    read = read_bundle(task.source, Request(limits=limits, parts=task.parts, in_pack=True), work)
-    read.name = encodable(task.name)
-    return read
+def _read_task(limits: Limits, withheld: list[str], work: Callable[[Loaded], R], task: TaskSource) -> Read[R]:
+    with _loaded(task.source, Request(limits=limits, parts=task.parts, in_pack=True)) as (loaded, documents):
+        loaded = loaded.in_pack_withholding(parts_for_task(withheld, task.name))
+        return _read(encodable(task.name), loaded, documents, limits, work)
 
 
 def _read(

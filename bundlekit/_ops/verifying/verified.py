@@ -16,7 +16,7 @@ from bundlekit._core.store import Store
 from bundlekit._core.workers import importing_ahead
 from bundlekit._ops.verifying.attestations import attached, with_attestations
 from bundlekit._ops.verifying.terms import Terms
-from bundlekit._provenance.envelope import Trust
+from bundlekit._provenance.envelope import NOT_SIGNED, ONLY_A_PART, Trust
 
 INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
 
@@ -58,6 +58,9 @@ def verified(
     with closing(Store(scratch)) as store:
         keeping = request.store_plain or not unaudited
         delivery = _delivered(path, trust, replace(request, store=store if keeping else None), not unaudited)
+        if isinstance(path, Path) and ".withheld." in path.name:
+            # A pack's parts have nothing at their root that would show what they are.
+            delivery.findings = [ONLY_A_PART if each == NOT_SIGNED else each for each in delivery.findings]
         contents = delivery.contents
         snapshot = (
             Snapshot(contents.listing, store, contents.absent, salts_in(contents.documents)) if contents else None
