@@ -13,7 +13,7 @@ from bundlekit._core.document import Document
 from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Progress
-from bundlekit._core.report import Report
+from bundlekit._core.report import Check, Report
 from bundlekit._core.sections.overlap import Depth
 from bundlekit._corpus.places import is_address, shown
 from bundlekit._ops.options.attesting import attester
@@ -74,7 +74,7 @@ def dedup(
     parts, limits = existing_parts(with_parts), limits or Limits()
     rules = None if policy is None else read_policy(policy)
     page = page_at(html, [*given, *parts, *corpora, *(rules.inputs if rules else ()), attest, key])
-    signer = attester(attest, key, passphrase, [*given, *parts, *corpora, *(rules.inputs if rules else ())])
+    signer = attester("dedup", attest, key, passphrase, [*given, *parts, *corpora, *(rules.inputs if rules else ())])
     spread = spread_of(jobs, executor, scheduler, work_dir, shard, [*given, *parts, *corpora])
     kinds = sort_out(corpora, limits)
     has_corpus = bool(kinds.corpora) or documents is not None
@@ -98,6 +98,9 @@ def dedup(
         subjects = gather(given, wanted, replace(reading, parts=parts), stack)
         history = history_of(kinds, reading) if kinds.has_history else None
         report = Reporter(subjects, request, history, rules).report()
+        if rules and rules.goes_beyond_scans:
+            detail = "its keys, and its rules for rights and evidence: `bundlekit verify --policy` applies them"
+            report.checks.append(Check("policy", "skipped", detail))
         page.quote(report, subjects, request)
     return page.written(signer.signed(report, subjects.infos))
 

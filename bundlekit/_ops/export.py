@@ -69,7 +69,7 @@ def export(
         report = _verify(sources, terms, request, stager, split)
         if not _may_export(report):
             raise NothingToKeep
-        report = _finish(report, stager, split, root, request)
+        report = _finish(report, stager, split, root, request, terms)
         if not _may_export(report):
             raise NothingToKeep
         shutil.rmtree(stager.work)
@@ -134,7 +134,7 @@ def _may_export(report: Report) -> bool:
     return bool(report) or (report.verdict == "incomplete" and gaps == {PACK_VOLUME_MISSING.code})
 
 
-def _finish(report: Report, stager: Stager, split: str | None, root: Path, request: Request) -> Report:
+def _finish(report: Report, stager: Stager, split: str | None, root: Path, request: Request, terms: Terms) -> Report:
     manifest = typed(stager.own, Manifest, MANIFEST)
     try:
         splits = parse_pack_manifest(stager.own).splits if report.pack else {}
@@ -150,4 +150,6 @@ def _finish(report: Report, stager: Stager, split: str | None, root: Path, reque
     result = stager.target.finish(delivery, stager.work, root, request.jobs, request.progress)
     findings += [EXPORT_EMPTY.at("", result.summary)] if result.is_empty else result.findings
     check = Check("export", "skipped" if result.is_empty else "pass", encodable(result.summary))
+    if terms.policy:
+        check, findings = terms.policy.rechecked(check, findings), terms.policy.regraded(findings)
     return revised(report, [*report.checks, check], [*report.findings, *findings])

@@ -10,7 +10,7 @@ from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Progress
 from bundlekit._core.report import Report
 from bundlekit._core.workers import job_count
-from bundlekit._ops.gates.rerunning import UNVERIFIED, Rerun, rerun, with_replay
+from bundlekit._ops.gates.rerunning import UNVERIFIED, Rerun, regraded, rerun, with_replay
 from bundlekit._ops.options.attesting import attester
 from bundlekit._ops.options.keyfiles import Passphrase, TrustFiles
 from bundlekit._ops.verifying.terms import read_terms
@@ -49,7 +49,7 @@ def replay(
     request = Request(limits=limits or Limits(), progress=progress, parts=parts)
     check_timeout(timeout)
     terms = read_terms(trust, policy, attestation, request.limits)
-    signer = attester(attest, key, passphrase, [source, *parts, *trust, *terms.inputs])
+    signer = attester("replay", attest, key, passphrase, [source, *parts, *trust, *terms.inputs])
     new_runner = partial(host_runner, source, sandbox=sandbox, network=network, timeout=timeout)
     report = _replay(source, terms, request, task, new_runner)
     return signer.signed(report, [report.bundle])
@@ -63,7 +63,7 @@ def _replay(source: Path, trust: Trust, request: Request, only: str | None, new_
                 raise UsageError(f"{source} is no pack, and is not the task {only!r}. Leave out --task.")
             if not (report and report.signers):
                 return with_replay(report, Rerun(UNVERIFIED, []))
-            return with_replay(report, rerun(result, request.limits, new_runner, request.progress))
+            return with_replay(report, regraded(rerun(result, request.limits, new_runner, request.progress), trust))
     except IsPack as found:
         volumes = [found.with_traceback(None)]
     from bundlekit._ops.gates.pack_replay import replay_pack

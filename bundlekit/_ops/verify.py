@@ -62,7 +62,7 @@ def verify(
     confirmation = None if fingerprint is None else Confirmation(existing(fingerprint, "fingerprint file"), limits)
     inputs = [*paths, *trust, *terms.inputs, *parts, *one_or_many(fingerprint)]
     page = page_at(html, [*inputs, attest, key])
-    signer = attester(attest, key, passphrase, inputs)
+    signer = attester("verify", attest, key, passphrase, inputs)
     request = Request(
         limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation), parts=parts
     )

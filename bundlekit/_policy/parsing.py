@@ -79,9 +79,19 @@ def _toml(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         where = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(where[1]) - 1] if where else text.rstrip().rpartition("\n")[2]
-        hint = "Text goes in straight quotes, a Windows path in single ones, and 5% is 0.05"
-        shown = line.strip()[:80]
-        raise ValueError(f"it is not TOML: {error}: {shown!r}. {_DATE_FORM if 'expires' in line else hint}") from None
+        raise ValueError(f"it is not TOML: {error}: {line.strip()[:80]!r}. {_likely_remedy(line)}") from None
+
+
+def _likely_remedy(line: str) -> str:
+    if "\r" in line.rstrip():
+        return "Its lines end in CR alone. Save it with LF or CRLF"
+    if line.startswith("```"):
+        return "Remove the ``` lines, which are Markdown"
+    if unseen := next((each for each in line if not (each.isascii() or each.isprintable())), None):
+        return f"The line holds an invisible character, U+{ord(unseen):04X}, as after pasting. Type it again"
+    if "expires" in line:
+        return _DATE_FORM
+    return "Text goes in straight quotes, a Windows path in single ones, and 5% is 0.05"
 
 
 def _require_known_format(declared: object) -> None:

@@ -8,7 +8,7 @@ from bundlekit._core.parts import part_holding
 from bundlekit._core.report import Check, PolicyInfo, judged
 from bundlekit._core.units import counted
 from bundlekit._layout.manifest import plain_folder
-from bundlekit._policy.fields import Overlap, PolicyFields
+from bundlekit._policy.fields import Accept, Overlap, PolicyFields
 from bundlekit._policy.severities import graded, waivers
 from bundlekit._provenance.trust import Keyring
 
@@ -28,6 +28,13 @@ class Policy:
     @property
     def overlap(self) -> Overlap:
         return self.fields.overlap
+
+    @property
+    def goes_beyond_scans(self) -> bool:
+        """Whether it has rules that `dedup` does not apply."""
+        fields = self.fields
+        accept = Accept(withheld=fields.accept.withheld)
+        return fields != PolicyFields(accept=accept, overlap=fields.overlap, severity=fields.severity)
 
     def lets_stay_withheld(self, folder: str) -> bool:
         return bool(part_holding(folder, list(map(plain_folder, self.fields.accept.withheld))))

@@ -13,11 +13,21 @@ WAIVED = "findings waived by the policy"
 
 _FIXED_FAMILIES = ("archive.", "provenance.", "signature.", "tree.", "limit.", "policy.", "pack.task-missing")
 _UNCHECKED_ENDINGS = (".not-checked", ".unscanned")
+_AUDIT_FAMILIES = ("layout.", "evidence.", "gate.", "patch.", "trials.", "traces.", "claim.", "leak.", "secret.")
+_OF_OTHER_STEPS = (
+    *("layout.looks-like-task", "layout.inferred", "leak.withheld"),
+    *("claim.supersedes-missing", "claim.version-unchanged", "evidence.reward-moved"),
+)
 _LOWERED = " The policy waives this "
 
 
 def is_waivable(code: str) -> bool:
     return not (code.startswith(_FIXED_FAMILIES) or code.endswith(_UNCHECKED_ENDINGS) or CODES[code].incomplete)
+
+
+def needs_audit(code: str) -> bool:
+    """Whether it is a task's content checks that look for it."""
+    return code.startswith(_AUDIT_FAMILIES) and code not in _OF_OTHER_STEPS
 
 
 def refusal_to_grade(code: str, severity: Severity) -> str | None:

@@ -119,6 +119,9 @@ def test_a_receipt_outlives_the_vendors_key(bundle, policy, other_key, tmp_path)
         ('severity.tree.file-modified = "note"', "cannot be waived"),
         ('format = "bundlekit.policy/2"', "Upgrade"),
         ('min_signers = "2"', "whole number"),
+        ("min_signers = 2\rrevoked = []\r", "CR alone"),
+        ("min_signers =\u00a02", "U\\+00A0"),
+        ("```toml\nmin_signers = 2\n```", "Markdown"),
         (VENDOR + 'expires = "01/02/2027"', "year first"),
     ],
 )

@@ -15,11 +15,12 @@ from bundlekit._core.names import TASKS
 from bundlekit._core.report import Check, Report, revised, verdict_of
 from bundlekit._core.sections.pack import TaskVerdict, recounted
 from bundlekit._core.units import counted
-from bundlekit._ops.gates.rerunning import UNVERIFIED, rerun
+from bundlekit._ops.gates.rerunning import UNVERIFIED, regraded, rerun
 from bundlekit._ops.packs.checking import PackCheck, verify_pack
 from bundlekit._ops.packs.each_task import labelled
 from bundlekit._ops.packs.tasks import codes_of, in_task, listed_tasks
 from bundlekit._ops.verifying.verified import verified
+from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._sandbox.obstacles import run_check
 from bundlekit._sandbox.runner import Runner
 
@@ -38,9 +39,10 @@ class _Rerun:
         request = replace(check.request, in_pack=True, parts=task.parts, progress=None, jobs=1)
         with verified(check.command, task.source, check.trust, request, unaudited="done already") as result:
             bundle = result.report.bundle
-            if not (result.report and bundle and bundle.id == self.ids[task.name]):
+            # Without its audit, a task is `incomplete` under a policy that has rules for evidence.
+            if not (result.contents and bundle and bundle.id == self.ids[task.name]):
                 return task.name, [PROVENANCE_MISMATCH.at("", "The task changed while the pack was being read.")]
-            return task.name, rerun(result, request.limits, self.runner, progress).findings
+            return task.name, regraded(rerun(result, request.limits, self.runner, progress), check.trust).findings
 
 
 def replay_pack(pack: PackSource, check: PackCheck, only: str | None, new_runner: Callable[[], Runner]) -> Report:
@@ -73,7 +75,9 @@ def _concluded(report: Report, findings: list[Finding], *, ran: bool, sample: in
     tasks = report.tasks or []
     verdicts = Counter(task.verdict for task in tasks)
     total = (report.pack.listed if report.pack else len(tasks)) + (sample or 0)
-    detail = f"{verdicts['pass']:,} of {counted(total, 'task')} gave the same results again"
+    excused = {each.path.split("/")[1] for each in findings if waivers([each])}
+    same = sum(task.verdict == "pass" and task.name not in excused for task in tasks)
+    detail = f"{same:,} of {counted(total, 'task')} gave the same results again"
     check = run_check("replay", findings, detail) if ran else UNVERIFIED
     if check.status == "pass" and verdicts["pass"] + (sample or 0) < total:
         check = Check("replay", "skipped", f"not every task was rerun: {detail}")
@@ -87,5 +91,6 @@ def _concluded(report: Report, findings: list[Finding], *, ran: bool, sample: in
     result.headline = f"{result.verdict}, " + (
         f"{scope}{detail}, on the host's toolchain" if ran else "nothing was run"
     )
+    result.headline += f"; {WAIVED}" * bool(waivers(result.findings))
     result.pack = result.pack and recounted(result.pack, tasks)
     return result

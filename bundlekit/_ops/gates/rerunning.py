@@ -16,7 +16,10 @@ from bundlekit._layout.evidence.run_record import LOG
 from bundlekit._layout.manifest import TASK_FORMAT
 from bundlekit._layout.task import EVIDENCE, Task
 from bundlekit._layout.task_manifest import parse_task_manifest
+from bundlekit._ops.verifying.terms import policy_of
 from bundlekit._ops.verifying.verified import Verified
+from bundlekit._policy.severities import WAIVED, waivers
+from bundlekit._provenance.envelope import Trust
 from bundlekit._sandbox.compare import differences
 from bundlekit._sandbox.gate import execute, require_runnable
 from bundlekit._sandbox.obstacles import not_run, obstacle, out_of_time, run_check
@@ -53,6 +56,17 @@ def rerun(result: Verified, limits: Limits, new_runner: Callable[[], Runner], pr
     findings, total = list(_rerun(task, runner, progress)), len(task.manifest.gates)
     detail = f"{total - len(findings)} of {counted(total, 'gate')} gave the same results again, {runner.setting}"
     return Rerun(run_check("replay", findings, detail), findings, "on the host's toolchain")
+
+
+def regraded(outcome: Rerun, trust: Trust) -> Rerun:
+    """With the severities of the buyer's policy."""
+    if not (policy := policy_of(trust)):
+        return outcome
+    findings = policy.regraded(outcome.findings)
+    if waived := waivers(findings):
+        detail = f"{counted(waived, 'gate')} gave other results, which the policy waives"
+        return Rerun(run_check("replay", findings, detail), findings, f"{outcome.caveat}, {WAIVED}")
+    return Rerun(outcome.check, findings, outcome.caveat)
 
 
 def with_replay(report: Report, outcome: Rerun) -> Report:

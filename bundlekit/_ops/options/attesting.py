@@ -1,6 +1,7 @@
 """`--attest`: writing a signed copy of a command's report."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +9,9 @@ from msgspec.structs import replace
 
 from bundlekit._core.arguments import StrPath, as_path
 from bundlekit._core.atomic import Staging, write_files
-from bundlekit._core.errors import UsageError
+from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import encodable
+from bundlekit._core.limits import Limits
 from bundlekit._core.public_form import public_form
 from bundlekit._core.report import BundleInfo, Check, Report
 from bundlekit._core.sections.pack import TaskVerdict
@@ -51,7 +53,7 @@ def _shortened(report: Report) -> Report:
 
 
 def attester(
-    target: StrPath | None, key: StrPath | None, passphrase: Passphrase, inputs: Iterable[StrPath]
+    command: str, target: StrPath | None, key: StrPath | None, passphrase: Passphrase, inputs: Iterable[StrPath]
 ) -> Attester:
     """Everything that can go wrong with the request goes wrong here, before the long work."""
     if target is None:
@@ -65,4 +67,23 @@ def attester(
     with Staging() as trial:
         trial.create(path)
     signing_time()
-    return Attester(path, read_private_key(key, passphrase))
+    private = read_private_key(key, passphrase)
+    if path.is_file() and path.stat().st_size:
+        _require_replaceable(path, private, command)
+    return Attester(path, private)
+
+
+def _require_replaceable(path: Path, key: PrivateKey, command: str) -> None:
+    """Neither a forgotten name, as in `--attest a.tar.zst b.tar.zst`, nor a slip for --attestation may cost a file."""
+    from bundlekit._provenance.attestation import FAMILY, PREDICATE_TYPES
+    from bundlekit._provenance.dsse import parse_dsse
+
+    limits, earlier = Limits(), None
+    with suppress(ValueError, Refusal), path.open("rb") as file:
+        earlier = parse_dsse(file.read(limits.max_document_size), limits, str(path))
+    if not (earlier and FAMILY.encode() in earlier.payload):
+        if path.suffix.lower() != ".att":
+            raise UsageError(f"{path}: this exists and is no attestation. Give --attest another name, such as new.att.")
+    elif not earlier.is_signed_by(key.public) and PREDICATE_TYPES[command].encode() not in earlier.payload:
+        remedy = "To check it, give it with --attestation. To write your own, give --attest another name."
+        raise UsageError(f"{path}: this is another key's attestation, which --attest would replace. {remedy}")

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from bundlekit._bundle.delivery import Contents, Delivery
 from bundlekit._checks.audit import Audit
-from bundlekit._core.codes import CODES
 from bundlekit._core.codes.policy import POLICY_NOT_JUDGED, POLICY_VIOLATED, POLICY_WITHHELD
 from bundlekit._core.findings import Finding, has_error
 from bundlekit._core.names import SIGNATURE
@@ -17,7 +16,7 @@ from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._policy import Policy
 from bundlekit._policy.fields import RequiredAttestation
 from bundlekit._policy.rules import evidence_suffices, manifest_is_acceptable
-from bundlekit._policy.severities import WAIVED, is_waivable, waivers
+from bundlekit._policy.severities import WAIVED, needs_audit, waivers
 from bundlekit._provenance.attestation import OpenedAttestation
 
 Attestations = Iterable[OpenedAttestation] | None
@@ -70,8 +69,7 @@ def _breaches(policy: Policy, delivery: Delivery, contents: Contents, content: A
         return
     yield from evidence_suffices(fields.evidence, content.derived, contents.absent, content.findings)
     for name, severity in fields.severity.items() if content.derived is None else ():
-        of_audit = is_waivable(name) and not name.startswith(("dedup.", "replay.", "pack.", "layout.looks-like"))
-        if of_audit and severity == "error" != CODES[name].severity:
+        if severity == "error" and needs_audit(name):
             yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {name}, but a task's content checks did not run.")
 
 

@@ -205,3 +205,11 @@ def test_an_attestation_never_replaces_an_input(sold, key, tmp_path, command, op
     with pytest.raises(bundlekit.UsageError, match="would change"):
         getattr(bundlekit, command)(sold, attest=given, key=key.private, **options)
     assert given.read_bytes() == key.public.read_bytes()
+
+
+def test_a_slip_on_the_command_line_costs_no_file(sold, scanned, key):
+    for file, said in ((sold.packed().path, "no attestation"), (scanned(), "--attestation")):
+        before = file.read_bytes()
+        with pytest.raises(bundlekit.UsageError, match=said):
+            sold.verify(attest=file, key=key.private)
+        assert file.read_bytes() == before
