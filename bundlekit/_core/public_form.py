@@ -63,7 +63,10 @@ class _Parts:
         is_inside = part not in (None, finding.path) or (part and not finding.code.startswith(("tree.", "policy.")))
         if finding.message.startswith("`evidence.band`: ") and "trajectory" in self._roles:
             return replace(finding, message="`evidence.band` is not met.")
-        if is_inside or finding.code.startswith(_QUOTING) or self._mention.search(f"{finding.message} {finding.hint}"):
+        # What is said of a whole folder counts the part's files too, and may name the copy of one.
+        is_around = finding.code == "dedup.overlap" and " folder" in finding.message and self._covers(finding.path)
+        may_quote = finding.code.startswith(_QUOTING) or self._mention.search(f"{finding.message} {finding.hint}")
+        if is_inside or is_around or may_quote:
             return code.at(part or finding.path, code.meaning, severity=finding.severity)
         return finding
 

@@ -95,3 +95,14 @@ def test_a_receipt_keeps_the_mean_of_withheld_trials_back(task, key, tmp_path):
 def test_a_packs_parts_given_as_a_bundle_are_named_as_such(key, tmp_path):
     _, part = halves(Pack.example(tmp_path / "pack", key, 1).sealed(withhold=GRADERS))
     assert "--with" in Outcome(bundlekit.verify(part, trust=key.public)).said("provenance.missing")
+
+
+def test_a_folder_above_a_part_is_not_named_by_its_first_copy(key, tmp_path):
+    task, repo = small_task(tmp_path / "task", key), "env/environment/repo"
+    for name in ("a/zebra.py", "b.py", "c.py"):
+        task.write(f"{repo}/{name}", small_task(tmp_path / name[0], key).read(f"{repo}/main.py"))
+    corpus = shutil.copytree(task.sealed(withhold=f"{repo}/a") / repo, tmp_path / "corpus")
+    (corpus / "more.py").write_text("more = 1\n")
+    report = bundlekit.dedup(task, against=corpus, html=tmp_path / "page.html", jobs=1)
+    assert "zebra" in Outcome(report).said("dedup.overlap")
+    assert "zebra" not in (tmp_path / "page.html").read_text()
