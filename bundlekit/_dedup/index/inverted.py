@@ -3,13 +3,14 @@
 import msgspec
 import numpy as np
 
-from bundlekit._fingerprint.arrays import Hashes, Indexes, expanded
+from bundlekit._fingerprint.arrays import Hashes, Indexes, expanded, portions
 
 KEY_BITS = ((256, 32), (4096, 36), (65536, 40), (1 << 62, 46))
 """The most fingerprints that a document has, and the bits kept of each. A short text has few to collide with."""
 
 _WIDTHS = range(8, 57)
 _BLOCK = 4096  # So many keys, and all that is made of them, stay in the cache.
+_MOST_PAIRS = 1 << 20
 
 
 class Inverted(msgspec.Struct, frozen=True):
@@ -70,10 +71,13 @@ def look_up(inverted: Inverted, documents: int, keys: Indexes) -> tuple[Indexes,
     for start in range(0, len(keys), _BLOCK):
         block = keys[start : start + _BLOCK]
         buckets = block // span
-        asked, places = expanded(ends[buckets] + 1 - buckets, ends[buckets + 1] - buckets)
-        owners = _unpacked(inverted, places) - ((block - buckets * span) * documents)[asked]
-        same = np.flatnonzero(owners.view(np.uint64) < documents)
-        found.append(np.stack([asked[same] + start, owners[same]]))
+        first, last, least = ends[buckets] + 1 - buckets, ends[buckets + 1] - buckets, block - buckets * span
+        # Another writer may have put all pairs in one bucket, which every key then meets.
+        for part in portions(sizes, _MOST_PAIRS) if (sizes := last - first).sum() > _MOST_PAIRS else [slice(0, None)]:
+            asked, places = expanded(first[part], last[part])
+            owners = _unpacked(inverted, places) - (least[part] * documents)[asked]
+            same = np.flatnonzero(owners.view(np.uint64) < documents)
+            found.append(np.stack([asked[same] + (start + part.start), owners[same]]))
     asked, owners = np.hstack(found)
     return asked, owners
 

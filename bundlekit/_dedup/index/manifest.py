@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from blake3 import blake3
@@ -64,7 +65,7 @@ class Part(msgspec.Struct, frozen=True):
     """A segment's file, and the least and greatest of its sources."""
 
     file: str
-    weight: int
+    weight: Annotated[int, msgspec.Meta(ge=0)]
     sources: tuple[int, int]
 
 

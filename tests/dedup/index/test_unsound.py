@@ -1,11 +1,14 @@
 """Indexes whose checksums hold and whose content is wrong, as a faulty writer would leave them."""
 
 import json
+import tracemalloc
 
 import msgspec
+import numpy as np
 import pytest
 import zstandard
 
+from bundlekit._dedup.index import inverted
 from bundlekit._dedup.index.segment import compressed, decompressed
 from fuzz.targets import index as target
 
@@ -13,6 +16,7 @@ CATALOG, SEGMENT = (2, 0, "body", "z", 1), (2, 1)
 INVERTED = (*SEGMENT, "tiers", 0, "inverted")
 LONG_LABELS = zstandard.compress(msgspec.msgpack.encode([[None] * 3, ["x" * (1 << 20)] * 3, [None] * 3]))
 UNSOUND = {
+    "negative weight": ((1, 0, "weight"), -3),
     "no root": ((*CATALOG, 1, 0), []),
     "unknown root": ((*CATALOG, 1, 0), [7]),
     "digest of 65 bits": ((*CATALOG, 2, 0), 1 << 63),
@@ -63,3 +67,15 @@ def test_update_of_an_index_with_keys_past_the_last_bucket_is_no_crash():
 @pytest.mark.parametrize("count", [1 << 20, (1 << 20) + 1])
 def test_what_is_written_is_read_however_well_it_compresses(unit, count):
     assert decompressed(compressed(unit * count)) == unit * count
+
+
+def test_one_bucket_for_every_pair_is_searched_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr(inverted, "_WIDTHS", [32])
+    tier = inverted.invert(np.arange(3000) * 2, np.zeros(3000, np.int64), 32, 1)
+    tracemalloc.start()
+    try:
+        asked, _ = inverted.look_up(tier, 1, np.arange(4000))
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()
+    assert asked.tolist() == list(range(0, 4000, 2))
