@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from bundlekit._core.codes.kinship import PACK_SPLIT_LEAK, PACK_SPLIT_UNASSIGNED, PACK_TASK_DUPLICATE
+from bundlekit._core.codes.kinship import PACK_SPLIT_LEAK, PACK_SPLIT_UNASSIGNED, PACK_TASK_DUPLICATE, PACK_TASK_SIMILAR
 from bundlekit._core.findings import Finding
 from bundlekit._core.names import MANIFEST, TASKS
 from bundlekit._core.report import Check, judged
@@ -41,7 +41,7 @@ def kinship_findings(manifest: PackManifest, traits: Mapping[str, Traits]) -> It
 def kinship_check(findings: list[Finding], traits: Mapping[str, Traits], listed: int) -> Check:
     check = judged("kinship", findings, f"no duplicate and no split family among {counted(len(traits), 'task')}")
     gaps = not_compared(traits.values(), listed)
-    return Check("kinship", "skipped", f"nothing found, but {gaps}") if gaps and check.status == "pass" else check
+    return Check("kinship", "skipped", f"no fault shown, but {gaps}") if gaps and check.status == "pass" else check
 
 
 def not_compared(tasks: Iterable[Traits], listed: int) -> str:
@@ -53,10 +53,13 @@ def not_compared(tasks: Iterable[Traits], listed: int) -> str:
 def duplicates(names: Sequence[str], links: Iterable[Link]) -> Iterator[Finding]:
     """`links` are sorted, so each copy is blamed once, with the first task that it repeats."""
     blamed = -1
-    for later, earlier, why in links:
-        if later != blamed:
-            blamed = later
-            yield PACK_TASK_DUPLICATE.at(f"{TASKS}/{names[later]}", f"It repeats {names[earlier]}: {why}.")
+    for link in links:
+        path, other = f"{TASKS}/{names[link.later]}", names[link.earlier]
+        if not link.is_sure:
+            yield PACK_TASK_SIMILAR.at(path, f"It may repeat {other}: {link.why}.", severity=link.severity)
+        elif link.later != blamed:
+            blamed = link.later
+            yield PACK_TASK_DUPLICATE.at(path, f"It repeats {other}: {link.why}.")
 
 
 def leaks(names: Sequence[str], families: "Families", splits: Splits) -> Iterator[Finding]:

@@ -44,6 +44,12 @@ def existing_folder(path: StrPath) -> Path:
     return folder
 
 
+def without_checksums(paths: list[Path]) -> list[Path]:
+    """`deliveries/*` also names the checksum file that `pack` writes beside each archive."""
+    beside = {Path(f"{path}.sha256") for path in paths if path.is_file()}
+    return [path for path in paths if path not in beside]
+
+
 def existing_parts(paths: Paths) -> list[Path]:
     return [existing(path, "withheld part") for path in one_or_many(paths)]
 

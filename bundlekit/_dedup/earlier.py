@@ -99,7 +99,11 @@ def compared(new: Mapping[str, NewTask], deliveries: list[Delivery]) -> dict[str
         again, replaced = {}, set[str]()
         for kin in redeliveries(rest, earlier) if earlier else ():
             other, line = past.named(kin.other), past.line_of(new[kin.name].supersedes)
-            if not kin.same_task:
+            if kin.may_repeat:
+                message = f"It is on a repo known from {other}, and may repeat that task: {kin.why}."
+                hint = "Read the two side by side before you count this one as new."
+                found.setdefault(kin.name, DEDUP_KNOWN_REPO.at("", message, hint, severity="warning"))
+            elif not kin.same_task:
                 message = f"It is new, on a repo known from {other}: {kin.why}."
                 found.setdefault(kin.name, DEDUP_KNOWN_REPO.at("", message))
             elif past.tasks[kin.other][0].id in line:

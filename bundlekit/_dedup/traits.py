@@ -16,7 +16,7 @@ def redeliveries(new: Mapping[str, Traits], earlier: Mapping[str, Traits]) -> It
     old_names, new_names = sorted(earlier), sorted(new)
     names = [*old_names, *new_names]
     tasks = [*(earlier[name] for name in old_names), *(new[name] for name in new_names)]
-    found = {link.later: (link, False) for link in on_known_repos(tasks, len(earlier))}
-    found |= {link.later: (link, True) for link in copies(tasks, len(earlier))}
-    for _, (link, same_task) in sorted(found.items()):
-        yield Kin(names[link.later], names[link.earlier], same_task, link.why)
+    found = {link.later: link._replace(severity="note") for link in on_known_repos(tasks, len(earlier))}
+    found |= {link.later: link for link in copies(tasks, len(earlier))}
+    for _, link in sorted(found.items()):
+        yield Kin(names[link.later], names[link.earlier], link.is_sure, link.why, link.severity == "warning")

@@ -71,6 +71,8 @@ def split(
     if path.read_bytes() != document:
         raise BundlekitError(f"{path} changed while the tasks were being read. Run `bundlekit split` again.")
     write_files({path: encode_fields(fields | {"splits": splits})})
+    if gone := {name for names in manifest.splits.values() for name in names} - traits.keys():
+        caveat += f"; dropped {counted(len(gone), 'name')} that no task in the folder has"
     caveat += "; now sign the pack" + " again" * (found.path / LISTING).exists()
     return conclude("split", info, checks, findings, caveat=caveat, written=[encodable(str(path))])
 
@@ -130,7 +132,7 @@ def _assigned(
     if findings:
         return {}, checks, findings
     splits = _sides(groups, kept, share)
-    findings += [replace(finding, severity="warning") for finding in duplicates(names, links)]
+    findings += [replace(each, severity="warning") if has_error([each]) else each for each in duplicates(names, links)]
     held, wanted = len(splits[EVAL]), share * len(names)
     one_sided = 0 < share < 1 and not (splits[EVAL] and splits[TRAIN])
     if one_sided or abs(held - wanted) >= max(1, _TOLERANCE * min(wanted, len(names) - wanted)):

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from bundlekit._bundle.received import IsPack, Request
-from bundlekit._core.arguments import Paths, StrPath, existing, existing_parts, one_or_many
+from bundlekit._core.arguments import Paths, StrPath, existing, existing_parts, one_or_many, without_checksums
 from bundlekit._core.errors import UsageError, explaining_os_errors
 from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
@@ -53,7 +53,7 @@ def verify(
     `with_parts` are withheld parts. The volumes of a pack are given together, as several paths.
     Given several bundles, the report has the worst verdict, and each one's own in `deliveries`.
     """
-    limits, paths = limits or Limits(), [existing(each) for each in one_or_many(path)]
+    limits, paths = limits or Limits(), without_checksums([existing(each) for each in one_or_many(path)])
     trust = one_or_many(trust)
     terms = read_terms(trust, policy, attestation, limits)
     if not paths:

@@ -18,6 +18,7 @@ from bundlekit._dedup.traits import Traits, redeliveries, traits_of
 
 PATCH, SCRIPT, ASK = "env/solution/canonical.patch", "env/solution/solve.sh", "env/instruction.md"
 TESTS, MAIN = "env/tests/test_it.py", "env/environment/repo/main.py"
+SALTS = itertools.count()
 
 
 def text(seed, lines):
@@ -37,7 +38,7 @@ def patch(added, removed=""):
     return "--- a/main.py\n+++ b/main.py\n@@ -1 +1 @@\n" + "".join(lines)
 
 
-def task(seed, changes=None, absent=(), **fields):
+def task(seed, changes=None, absent=(), salt=None, **fields):
     files = {
         ASK: text(("ask", seed), 20),
         PATCH: patch(text(("fix", seed), 20)),
@@ -51,7 +52,9 @@ def task(seed, changes=None, absent=(), **fields):
             digest = hashlib.sha256(content.encode()).hexdigest()
             store.put(digest, content.encode())
             entries[path] = Entry("f", len(content), digest, path)
-    return traits_of(SimpleNamespace(snapshot=Snapshot(entries, store, absent), fields=fields, manifest=None))
+    public = {part: Entry("w", 0, f"{salt or next(SALTS)} {seed}", part) for part in absent}
+    snapshot = Snapshot(entries, store, absent)
+    return traits_of(SimpleNamespace(snapshot=snapshot, fields=fields, manifest=None, public=public))
 
 
 def reworked(seed, number):
@@ -60,7 +63,7 @@ def reworked(seed, number):
 
 
 def blamed(*tasks):
-    return sorted({link.later for link in copies(tasks)})
+    return sorted({link.later for link in copies(tasks) if link.is_sure})
 
 
 def groups(*tasks):
@@ -208,3 +211,72 @@ def test_crowd_of_copies_with_edited_tests_is_no_template():
         return task(0, {ASK: ask, PATCH: patch(fix), TESTS: tests})
 
     assert blamed(*map(copy, range(1, 21))) == list(range(1, 20))
+
+
+def outcome(*tasks):
+    return [(link.later, link.severity) for link in copies(tasks)]
+
+
+def partly(part, kept):
+    """The first `kept` of task 0's 20 lines, and others for the rest."""
+    return text((part, 0), kept) + text((part, "again"), 20 - kept)
+
+
+def again(ask, fix, more=None, **options):
+    return task(0, {ASK: partly("ask", ask), PATCH: patch(partly("fix", fix))} | (more or {}), **options)
+
+
+@pytest.mark.parametrize(("ask", "fix", "severity"), [(14, 0, "error"), (0, 8, "error"), (0, 0, "warning")])
+def test_one_environment_and_grader_need_little_else(ask, fix, severity):
+    assert outcome(task(0), task(1), again(ask, fix)) == [(2, severity)]
+
+
+def test_edits_to_every_part_leave_a_doubt():
+    copy = again(0, 14, {"env/environment/Dockerfile": "# v2\n", TESTS: partly("tests", 19)})
+    assert outcome(task(0), task(1), copy) == [(2, "warning")]
+
+
+def test_a_declared_family_does_not_excuse_unseen():
+    assert outcome(task(0, family="f"), again(0, 20, family="f")) == [(1, "note")]
+    assert outcome(task(0, family="f"), again(14, 0, family="f")) == [(1, "error")]
+
+
+def test_a_generic_grader_shows_nothing():
+    assert outcome(*(task(seed, {TESTS: text("judge", 20)}) for seed in range(6))) == []
+    assert outcome(*(task(seed, {TESTS: "exit 0\n"}) for seed in range(2))) == []
+
+
+@pytest.mark.parametrize("absent", [(), ("env/solution",), ("env/solution", "env/tests")])
+def test_bugs_planted_in_one_repo_share_an_instruction_and_a_suite(absent):
+    def planted(seed):
+        fix = patch(text("idiom", 12) * (seed < 2) + text(seed, 8))
+        files = {ASK: text("find it", 20), TESTS: text("suite", 20), MAIN: text("repo", 40) + text(seed, 1), PATCH: fix}
+        return task(seed, files | {ASK: files[ASK] + text(("ask", seed), 2) * (not absent)}, absent)
+
+    assert outcome(*map(planted, range(6))) == []
+
+
+def test_reworded_copy_without_its_solution():
+    hidden = {"absent": ("env/solution", "env/tests")}
+    assert outcome(task(0, **hidden), task(1, **hidden), again(8, 20, **hidden)) == [(2, "warning")]
+    assert outcome(task(0, **hidden, salt="kept"), again(0, 20, **hidden, salt="kept")) == [(1, "error")]
+    assert outcome(task(0, absent=("env/solution",)), again(14, 20, absent=("env/solution",))) == [(1, "error")]
+    with_preamble = [task(seed, {ASK: text("about", 20) + text(seed, 9)}, **hidden) for seed in range(3)]
+    assert outcome(*with_preamble, task(4, **hidden), task(5, **hidden)) == [(1, "note"), (2, "note")]
+
+
+def test_reworked_redelivery_from_stored_traits():
+    stored = Traits.from_bytes(task(0).to_bytes())
+    assert stored.grader == stored.solution_files == b""
+    new = {"a": again(20, 0), "b": again(0, 16), "c": again(15, 0)}
+    found = [(kin.same_task, kin.may_repeat) for kin in redeliveries(new, {"old": stored})]
+    assert found == [(True, False), (True, False), (False, True)]
+
+
+def test_templated_redelivery_with_a_comment_on_its_tiny_patch_is_doubted():
+    def tiny(seed, comment=""):
+        return task(seed, {ASK: text("form", 20) + text(seed, 4), PATCH: patch(f"if a < b{seed}:\n{comment}")})
+
+    earlier = {f"old{seed}": Traits.from_bytes(tiny(seed).to_bytes()) for seed in range(6)}
+    [kin] = redeliveries({"new": tiny(3, text("comment", 3))}, earlier)
+    assert kin.other == "old3" and kin.may_repeat

@@ -8,6 +8,12 @@ PACK_TASK_DUPLICATE = Code(
     "The pack holds one task under two names, perhaps lightly edited. The first by name is not blamed.",
     "Remove the copy. Tasks that ask different things of one solution must declare the same `family`.",
 )
+PACK_TASK_SIMILAR = Code(
+    "pack.task-similar",
+    "warning",
+    "Two tasks may be one, but what is at hand does not settle it. A note where they declare one `family`.",
+    "Read the two side by side before you count both. If their solutions are withheld, give them with --with.",
+)
 PACK_SPLIT_LEAK = Code(
     "pack.split-leak",
     "error",

@@ -41,7 +41,7 @@ class Families:
     def ways_to(self, goals: Iterable[int]) -> dict[int, tuple[int, int, str]]:
         """For each other row in the goals' families: the nearest goal, the next row on the way there, and why."""
         adjacent: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
-        for later, earlier, why in self._links:
+        for later, earlier, why, _ in self._links:
             adjacent[later].append((earlier, why))
             adjacent[earlier].append((later, why))
         ways = {goal: (goal, goal, "") for goal in goals}
@@ -60,7 +60,7 @@ def families_of(tasks: Sequence[Traits], copies: Iterable[Link]) -> Families:
     families.join(_equal((task.family for task in tasks), "they declare the same `family`"))
     families.join(_same_source(tasks))
     families.join(_equal((task.patch for task in tasks), "they have the same patch"))
-    families.join(copies)
+    families.join(link for link in copies if link.is_sure)
     families.join(similar_repos([task.repo for task in tasks], families.joined))
     return families
 

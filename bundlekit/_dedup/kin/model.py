@@ -3,12 +3,17 @@
 from typing import Literal, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from bundlekit._core.findings import Severity
 from bundlekit._dedup.kin.samples import EMPTY, Sample
+
+TELLING_TESTS = 4
+"""Tests with fewer values than this are a stub, which unrelated tasks could have."""
 
 _HEADER = b"bundlekit-traits/1\n"
 _FEWEST_STORED = 8
+_STORED_FIELDS = 12
 
 
 class Traits(msgspec.Struct, frozen=True, gc=False, array_like=True):
@@ -29,11 +34,15 @@ class Traits(msgspec.Struct, frozen=True, gc=False, array_like=True):
     tests: Sample = EMPTY
     repo: Sample = EMPTY
     hides_repo: bool = False
+    grader: bytes = b""
+    """Equal for tests/ folders with the same bytes, or withheld under the same salted digest. It is not stored."""
+    solution_files: bytes = b""
+    """The same for solution/."""
 
     def to_bytes(self) -> bytes:
         """Keeps a quarter of a short text's shingles, since from all of them its words could be guessed in turn."""
         thin = replace(self, instruction=_thinned(self.instruction), solution=_thinned(self.solution))
-        return _HEADER + msgspec.msgpack.encode(thin)
+        return _HEADER + msgspec.msgpack.encode(astuple(thin)[:_STORED_FIELDS])
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Traits":
@@ -56,14 +65,20 @@ class Kin(NamedTuple):
     other: str
     same_task: bool
     why: str
+    may_repeat: bool = False
 
 
 class Link(NamedTuple):
-    """Two tasks by their places in a list."""
+    """Two tasks by their places in a list. A link that is less than an error is only a doubt."""
 
     later: int
     earlier: int
     why: str
+    severity: Severity = "error"
+
+    @property
+    def is_sure(self) -> bool:
+        return self.severity == "error"
 
 
 def _thinned(sample: Sample) -> Sample:

@@ -56,6 +56,12 @@ def sharing(samples: Sequence[Sample], crowd: int, boundary: int | None) -> Shar
     return Sharing(_heaviest(pairs[kept], weights[kept]), stock, common)
 
 
+def common_values(samples: Sequence[Sample], crowd: int) -> set[int]:
+    values = np.sort(flattened(samples)[0])
+    starts, counts = runs_in(values)
+    return set(values[starts[counts >= crowd]].tolist())
+
+
 def neighbours(rows: Indexes, starts: Indexes, counts: Indexes, boundary: int | None = None) -> tuple[Indexes, Indexes]:
     """Pairs each row with the first of its run and the last before it. Gives the later row's place, and the pair."""
     places, first = np.arange(len(rows)), np.repeat(starts, counts)

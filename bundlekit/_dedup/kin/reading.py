@@ -10,8 +10,9 @@ from bundlekit._bundle.load import Loaded
 from bundlekit._core.links import Escape, LinkResolver
 from bundlekit._core.listing import CONTENT_KINDS, Entry
 from bundlekit._core.names import MANIFEST, REPO
+from bundlekit._core.parts import part_holding
 from bundlekit._core.snapshot import Snapshot, link_targets
-from bundlekit._dedup.kin.model import Traits
+from bundlekit._dedup.kin.model import TELLING_TESTS, Traits
 from bundlekit._dedup.kin.samples import EMPTY, Sample, hashes, literal_hash, merged, sample_of
 from bundlekit._fingerprint.text import as_utf8, is_binary
 from bundlekit._layout.solution import CANONICAL, PATCH_SUFFIXES
@@ -19,6 +20,7 @@ from bundlekit._layout.task import ENV, ENVIRONMENT
 
 TEXT_SAMPLE, TESTS_SAMPLE, REPO_SAMPLE = 128, 32, 256
 
+_DIGESTED = {*CONTENT_KINDS, "w"}
 _MOST_READ = 4 << 20
 _MOST_REMEMBERED = 16_384
 _TINY_PATCH, _TINY_SCRIPT, _FEWEST_SHINGLES = 8, 16, 4
@@ -43,6 +45,8 @@ def traits_of(loaded: Loaded) -> Traits:
     sample = _added(changes) if changes else EMPTY if is_hidden else _texts(snapshot, solution, TEXT_SAMPLE)
     # The scripts that start the tests are much the same everywhere.
     cases = [entry for entry in tests if not entry.path.endswith(".sh")] or tests
+    graded_by = _texts(snapshot, cases, TESTS_SAMPLE, winnowed=True)
+    sealed_tests, sealed_solution = (_sealed(loaded, steps, name) for name in ("tests", "solution"))
     return Traits(
         family=_label(loaded.fields.get("family")),
         source=_label(loaded.manifest.source.name if loaded.manifest else None),
@@ -53,9 +57,11 @@ def traits_of(loaded: Loaded) -> Traits:
         is_tiny=len(sample) < (_TINY_PATCH if changes else _TINY_SCRIPT),
         instruction=_texts(snapshot, instruction, TEXT_SAMPLE),
         solution=sample,
-        tests=_texts(snapshot, cases, TESTS_SAMPLE, winnowed=True),
+        tests=graded_by,
         repo=_repo(snapshot, _files_at(snapshot, REPO) if is_task else snapshot.files("")),
         hides_repo=_is_absent(snapshot, REPO),
+        grader=_digest(tests + sealed_tests) if sealed_tests or len(graded_by) >= TELLING_TESTS else b"",
+        solution_files=_digest(solution + sealed_solution),
     )
 
 
@@ -68,6 +74,12 @@ def _is_absent(snapshot: Snapshot, path: str) -> bool:
     return any(f"{path}/".startswith(f"{part}/") or part.startswith(f"{path}/") for part in snapshot.absent)
 
 
+def _sealed(loaded: Loaded, steps: list[str], name: str) -> list[Entry]:
+    """The absent parts in the folders called `name`. A task copied after signing keeps their salted digests."""
+    folders = [f"{step}/{name}" for step in steps]
+    return [loaded.public[part] for part in loaded.snapshot.absent if part_holding(part, folders)]
+
+
 def _files_at(snapshot: Snapshot, path: str) -> list[Entry]:
     entry = snapshot.entries.get(path)
     if entry and entry.kind == "l":
@@ -77,7 +89,7 @@ def _files_at(snapshot: Snapshot, path: str) -> list[Entry]:
 
 
 def _digest(entries: Iterable[Entry]) -> bytes:
-    lines = "".join([f"{entry.sha256}{entry.path}\n" for entry in entries if entry.kind in CONTENT_KINDS])
+    lines = "".join([f"{entry.sha256}{entry.path}\n" for entry in entries if entry.kind in _DIGESTED])
     return blake3(lines.encode(errors="surrogateescape")).digest(16) if lines else b""
 
 

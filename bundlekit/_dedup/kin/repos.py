@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bundlekit._dedup.index.minhash import PERMUTATIONS, Signatures, signatures
-from bundlekit._dedup.kin.copies import SIMILAR_REPOS
+from bundlekit._dedup.kin.judging import SIMILAR_REPOS
 from bundlekit._dedup.kin.model import Link
 from bundlekit._dedup.kin.postings import flattened, neighbours
 from bundlekit._dedup.kin.samples import Sample, overlap

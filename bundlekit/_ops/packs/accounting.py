@@ -6,7 +6,7 @@ from typing import Any
 
 from bundlekit._checks.kinship import kinship_check, kinship_findings
 from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
-from bundlekit._core.codes.kinship import PACK_SPLIT_UNASSIGNED
+from bundlekit._core.codes.kinship import PACK_SPLIT_UNASSIGNED, PACK_TASK_SIMILAR
 from bundlekit._core.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
 from bundlekit._core.codes.policy import POLICY_NOT_JUDGED
 from bundlekit._core.codes.task import LAYOUT_INVALID
@@ -90,6 +90,8 @@ def pack_report(
         )
         findings += _unjudged(policy) if policy and not audited else ()
     report = with_tasks(own, manifest, list(by_name.values()), findings, listed, strict=strict)
+    if doubted := sum(each.code == PACK_TASK_SIMILAR.code and each.severity == "warning" for each in findings):
+        report.headline += f"; {counted(doubted, 'task')} may repeat another"
     if is_blind and report.pack and report.pack.accepted:
         report.headline += "; edited duplicates not ruled out without the solutions"
     if policy and waivers(report.findings) and WAIVED not in report.headline:
@@ -98,8 +100,9 @@ def pack_report(
 
 
 def _unjudged(policy: Policy) -> Iterator[Finding]:
-    if policy.fields.severity.get(code := PACK_SPLIT_UNASSIGNED.code) == "error":
-        yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {code}, but the pack's content checks did not run.")
+    for code in (PACK_SPLIT_UNASSIGNED.code, PACK_TASK_SIMILAR.code):
+        if policy.fields.severity.get(code) == "error":
+            yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {code}, but the pack's content checks did not run.")
 
 
 def _is_listed(result: TaskResult, listed: Mapping[str, str | None]) -> bool:

@@ -167,7 +167,7 @@ def _summary(manifest: PackManifest | None, tasks: list[TaskVerdict], listed: Co
         rejection_reasons=dict(reasons.most_common()),
         incomplete=verdicts["incomplete"],
         unread=_unread(tasks, listed),
-        splits={side: len(names) for side, names in manifest.splits.items()} if manifest else {},
+        splits={side: len(set(names)) for side, names in manifest.splits.items()} if manifest else {},
         difficulty=_difficulty(task.mean_reward for task in tasks if task.verdict == "pass"),
     )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.received import IsPack, Request
-from bundlekit._core.arguments import StrPath, existing
+from bundlekit._core.arguments import StrPath, existing, without_checksums
 from bundlekit._core.codes import CODES
 from bundlekit._core.codes.corpus import CORPUS_UNREADABLE
 from bundlekit._core.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
@@ -58,7 +58,10 @@ def sort_out(places: list[Path | str], limits: Limits) -> Sorted:
     kinds, paths = Sorted(), [place for place in places if isinstance(place, Path)]
     kinds.bundles = {path: [] for path in paths if is_delivery(path, limits)}
     by_name = {path.name: path for path in kinds.bundles}
+    checksums = set(paths).difference(without_checksums(paths))
     for path in (place for place in places if place not in kinds.bundles):
+        if kinds.bundles and path in checksums:
+            continue
         if isinstance(path, str):
             kinds.corpora.append(path)
         elif _WITHHELD in path.name and (name := path.name.replace(_WITHHELD, ".")) in by_name:

@@ -9,7 +9,13 @@ from msgspec.structs import replace
 
 from bundlekit._core.codes import CODES
 from bundlekit._core.codes.envelope import TREE_WITHHELD
-from bundlekit._core.codes.overlap import DEDUP_KNOWN_REPO, DEDUP_OVERLAP, DEDUP_REDELIVERY, DEDUP_SLOW_BACKEND
+from bundlekit._core.codes.overlap import (
+    DEDUP_KNOWN_REPO,
+    DEDUP_OVERLAP,
+    DEDUP_REDELIVERY,
+    DEDUP_SLOW_BACKEND,
+    DEDUP_SUPERSEDES,
+)
 from bundlekit._core.codes.policy import POLICY_WITHHELD
 from bundlekit._core.findings import Finding, Severity, has_error
 from bundlekit._core.names import TASKS
@@ -98,6 +104,10 @@ class Reporter:
         codes = Counter(finding.code for finding in findings.values())
         tasks = sum(len(delivery.tasks) for delivery in history.deliveries)
         scope = f"{counted(tasks, 'task')} delivered earlier"
+        if versions := codes[DEDUP_SUPERSEDES.code]:
+            self._caveats.insert(0, f"{counted(versions, 'task')} not new but superseding an earlier one")
+        if doubted := sum(each.severity == "warning" for each in findings.values()):
+            self._caveats.insert(0, f"{counted(doubted, 'task')} may repeat an earlier one")
         if repeats := codes[DEDUP_REDELIVERY.code]:
             self._caveats.insert(0, f"{counted(repeats, 'task')} delivered before")
         if has_error(self._graded(findings.values())):

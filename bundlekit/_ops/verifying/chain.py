@@ -6,16 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from bundlekit._core.codes.history import PACK_CHAIN_BROKEN, PACK_CHAIN_UNCHECKED
 from bundlekit._core.findings import Finding, has_error
 from bundlekit._core.names import MANIFEST
 from bundlekit._core.report import BundleInfo, Check, Report, judged, revised
 from bundlekit._core.units import counted
-from bundlekit._layout.manifest import PACK_FORMAT
+from bundlekit._layout.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._ops.verifying.verified import Verified
 
 if TYPE_CHECKING:
     from bundlekit._policy import Policy
+
+_NOT_COMPARED = Check(
+    "redelivery", "skipped", "whether a task is in two of these deliveries: `bundlekit dedup NEW --against EARLIER`"
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ def with_chain(
 ) -> Report:
     """`report` on all the deliveries, with their chain judged. It never gets a better verdict than it had."""
     deliveries = [(path, own.bundle, manifests[path]) for path, own in each.items() if own.bundle]
+    if len({info.id for _, info, _ in deliveries if info.id and info.format in (PACK_FORMAT, TASK_FORMAT)}) > 1:
+        report = replace(report, checks=[*report.checks, _NOT_COMPARED])
     packs = sum(info.format == PACK_FORMAT for _, info, _ in deliveries)
     if packs < 2 and not any(_bundle_id(fields, "previous") for _, _, fields in deliveries):
         return report
@@ -70,6 +78,8 @@ def with_chain(
     chained = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
     if chained.verdict != "fail" or report.verdict == "fail":
         chained.verdict, chained.headline = report.verdict, report.headline + caveat
+    else:
+        chained.headline = f"fail, the chain of deliveries is broken{caveat}"
     return chained
 
 

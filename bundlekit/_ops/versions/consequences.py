@@ -26,6 +26,7 @@ from bundlekit._ops.versions.outline import Outline
 _GATE_INPUTS = ("repo", "environment", "solution", "grader", "declared reward")
 _TRIAL_INPUTS = ("instruction", "repo", "grader", "declared reward")
 _GRADING = (LOG, "reward.txt", "reward.json", RUN_RECORD)
+_SWAP = "OLD supersedes or follows NEW: swap them."
 _PART_STATES = {
     "changed": "This withheld part has another digest: it changed, or was signed with a new salt. It is",
     "unknown": "Whether this withheld part changed cannot be told. It is",
@@ -57,14 +58,15 @@ def succession(old: Outline, new: Outline) -> Iterator[Finding]:
     if not (old.fields and new.fields):
         return
     claimed, old_id = new.fields.get("supersedes"), old.info.id or old.signed_id
+    swapped = any(new.is_known_as(old.fields.get(name)) for name in ("supersedes", "previous"))
     if claimed and not old.is_known_as(claimed):
         message = f"`supersedes` names {claimed}, but OLD {f'is {old_id}' if old_id else 'was never signed'}."
-        swapped = new.is_known_as(old.fields.get("supersedes"))
-        hint = "OLD supersedes NEW: swap them." if swapped else "Compare with the bundle that it names, or correct it."
+        hint: str | None = _SWAP if swapped else "Compare with the bundle that it names, or correct it."
         yield CLAIM_MISMATCH.at(MANIFEST, message, hint)
     elif not claimed and not old.is_known_as(new.fields.get("previous")):
         line = f'Write "supersedes": "{old_id}" in the new manifest.' if old_id else None
-        yield CLAIM_SUPERSEDES_MISSING.at(MANIFEST, "The content differs, but NEW names no bundle it replaces.", line)
+        hint = _SWAP if swapped else line
+        yield CLAIM_SUPERSEDES_MISSING.at(MANIFEST, "The content differs, but NEW names no bundle it replaces.", hint)
     if all(old.fields[name] == new.fields[name] for name in ("id", "version")):
         message = f"The content changed, but the version is still {new.fields['version'][:80]}."
         yield CLAIM_VERSION_UNCHANGED.at(MANIFEST, message)

@@ -78,6 +78,12 @@ def duplicate_cases() -> Iterator[Case]:
     copies = [_task(name, ask=ASK + name, fix=FIX) for name in "abc"]
     yield _judged("crowd-of-copies", "FAM-7 FAM-9", "Three tasks are one.", _pack(copies), DUPLICATE, "bc")
 
+    for name, kept, same in (("one-grader", 30, True), ("one-grader-little-else", 0, False)):
+        tasks = [_task("a", fix=FIX, repo=SOURCE), _task("b", fix=prose("fix", kept) + prose("more", 30), repo=SOURCE)]
+        pack = _pack(tasks).plus({f"tasks/{each}/env/tests/cases": prose("cases") for each in "ab"})
+        about = f"Two tasks have one environment and one grader, and {kept} words of a solution."
+        yield _judged(name, "FAM-14 FAM-15", about, pack, DUPLICATE * same, "b" * same)
+
     unsolved = {"ask": ASK, "fix": None, "repo": SOURCE}
     yield _pair(
         "no-solutions", "FAM-8", "Two tasks with no solution ask the same of one repo.", True, unsolved, ask=ASK + "now"

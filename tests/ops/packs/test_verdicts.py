@@ -200,3 +200,21 @@ def test_the_terminal_report_stays_short_for_thousands(pack):
     assert text.startswith("FAIL, 3 of 4 tasks pass, 1 fail")
     assert len(text.splitlines()) < 150
     assert "2,960 more" in text
+
+
+def test_a_copy_that_kept_its_salts_fails_without_the_withheld_parts(key, tmp_path):
+    parts = ["env/solution", "env/tests"]
+    pack = Pack.example(tmp_path / "pack", key, 2).sealed(withhold=parts)
+    pack.copy("task-001", "task-003").write("env/instruction.md", "Other words ask for the same thing.\n")
+    report = pack.packed(lint=False).verify(jobs=1).report
+    assert report.pack.rejection_reasons == {"pack.task-duplicate": 1}
+
+
+def test_a_doubt_is_counted_in_the_headline_and_rejects_nothing(key, tmp_path):
+    pack = Pack.example(tmp_path / "pack", key, 2, splits={"train": ["task-001", "task-001"]})
+    twin = pack.add("task-003", repo="task-001")
+    twin.write("env/tests/test.sh", pack.task("task-001").read("env/tests/test.sh").decode(), executable=True)
+    report = bundlekit.lint(pack.path, jobs=1)
+    assert report and report.headline.endswith("; 1 task may repeat another")
+    assert "pack.task-similar" in report.tasks[2].warnings
+    assert report.pack.splits == {"train": 1}
