@@ -54,7 +54,10 @@ class Cargo:
         return [self.root / name for name in self.changed]
 
     def drop_obsolete(self) -> None:
-        remove_leftovers_of_signing(self.root)
+        """Also what a killed run left, with which the folder would not verify."""
+        remove_leftovers(self.root)
+        if not os.path.islink(self.root / WITHHELD_FOLDER):
+            remove_leftovers(self.root / WITHHELD_FOLDER)
         for name in self.obsolete:
             (self.root / name).unlink(missing_ok=True)
             with suppress(OSError):
@@ -88,13 +91,6 @@ class Cargo:
                 elif entry.kind != "d" and member.sha256 != entry.sha256:
                     raise _changed(entry.path)
                 yield member.content
-
-
-def remove_leftovers_of_signing(root: Path) -> None:
-    """The folder would not verify with what a killed run left in it."""
-    remove_leftovers(root)
-    if not (root / WITHHELD_FOLDER).is_symlink():
-        remove_leftovers(root / WITHHELD_FOLDER)
 
 
 def cargo_of(root: Path, listing: Listing, public: Listing, documents: dict[str, bytes]) -> Cargo:

@@ -16,6 +16,7 @@ from bundlekit._bundle.from_folder import task_folders
 from bundlekit._bundle.received import MAX_ROOT_DEPTH, IsPack, Source
 from bundlekit._bundle.routing import Router, Scattered
 from bundlekit._container.archive import ZIP_MAGIC
+from bundlekit._container.folder import prefetching
 from bundlekit._container.member import chunks_of, digest
 from bundlekit._container.parcel import Parcel, Spool
 from bundlekit._core.codes.envelope import TREE_FILE_UNEXPECTED
@@ -34,6 +35,7 @@ _Arrival = tuple[str, Source, int, list[Spool]]
 
 _BATCH_TASKS = 32
 _BATCH_BYTES = 4 << 20
+_PREFETCHED_ENTRIES = 256
 
 
 @dataclass(frozen=True)
@@ -206,7 +208,8 @@ class PackSource:
 
 
 def _work_on(work: Callable[[TaskSource], R], tasks: list[TaskSource]) -> list[R]:
-    return [work(task) for task in tasks]
+    with prefetching([task.source for task in tasks[1:] if isinstance(task.source, Path)], _PREFETCHED_ENTRIES):
+        return [work(task) for task in tasks]
 
 
 def _is_zip(path: Path) -> bool:

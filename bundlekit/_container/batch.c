@@ -21,6 +21,7 @@ typedef struct {
 
 #include "literals.h"
 #include "plain_tar.h"
+#include "prefetch.h"
 #include "sha256_lanes.h"
 
 /* The buffers of a tuple of bytes, which cannot change or go away while the caller holds the tuple. */
@@ -199,6 +200,20 @@ static PyObject *list_folder(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *prefetch(PyObject *module, PyObject *args) {
+    PyObject *paths;
+    Py_ssize_t most, visited = 0;
+    if (!PyArg_ParseTuple(args, "O!n", &PyTuple_Type, &paths, &most)) return NULL;
+    Py_ssize_t count = PyTuple_Size(paths);
+    Span *names = spans_of(paths);
+    if (!names) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < count; i++) visited += prefetch_folder(AT_FDCWD, names[i].data, most, 0);
+    Py_END_ALLOW_THREADS
+    PyMem_Free(names);
+    return PyLong_FromSsize_t(visited);
+}
+
 static PyObject *literal_offsets(PyObject *module, PyObject *args) {
     Span data;
     PyObject *tuple;
@@ -252,6 +267,7 @@ static PyMethodDef METHODS[] = {
     {"tar_header", tar_header, METH_VARARGS, NULL},
     {"sifted", sifted, METH_VARARGS, NULL},
     {"list_folder", list_folder, METH_VARARGS, NULL},
+    {"prefetch", prefetch, METH_VARARGS, NULL},
     {"literal_offsets", literal_offsets, METH_VARARGS, NULL},
     {"plain_tar_files", plain_tar_files, METH_VARARGS, NULL},
     {"supports", supports, METH_VARARGS, NULL},

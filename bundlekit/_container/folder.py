@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,7 +14,7 @@ from bundlekit._container.member import SMALL, Content, Member, MemberKind, dige
 from bundlekit._core.listing import Entry
 from bundlekit._core.progress import Meter
 from bundlekit._core.store import Store
-from bundlekit._core.workers import parallel_map
+from bundlekit._core.workers import meanwhile, parallel_map
 
 if COMPILED:
     from bundlekit._container import _batch
@@ -54,6 +55,16 @@ def _scanned(location: str, prefix: str, excluded: Excluded | None) -> Iterator[
                     yield Member("d", path)
             elif not (excluded and excluded(path)):
                 yield described(path, child.stat(follow_symlinks=False))
+
+
+def prefetching(folders: Sequence[Path], entries: int) -> AbstractContextManager[None]:
+    """While the block runs, bring each folder and up to `entries` below it into the system's cache.
+
+    A pack of many small files is seldom there, and a core would stand idle for each trip to the disk.
+    """
+    if not (COMPILED and folders):
+        return nullcontext()
+    return meanwhile(partial(_batch.prefetch, tuple(map(os.fsencode, folders)), entries))
 
 
 def described(path: str, status: os.stat_result) -> Member:

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from itertools import chain, islice
 from typing import TYPE_CHECKING, NoReturn, TypeVar
@@ -192,9 +192,21 @@ def _serve_parent(parent: int) -> None:
 
 
 @contextmanager
+def meanwhile(hint: Callable[[], object]) -> Iterator[None]:
+    """Have another thread do something that only saves time, and may be left undone. The block's end waits for it."""
+    thread = threading.Thread(target=hint, name=_THREAD_NAME)
+    with suppress(RuntimeError):
+        thread.start()
+    try:
+        yield
+    finally:
+        if thread.ident:
+            thread.join()
+
+
+@contextmanager
 def importing_ahead() -> Iterator[Callable[[Iterable[str]], None]]:
     """Gives a function that has another thread import modules, while this one reads and hashes without the GIL."""
-    threads: list[threading.Thread] = []
 
     def load(modules: Iterable[str]) -> None:
         with suppress(Exception):  # The import that really needs the module will raise it again.
@@ -203,16 +215,10 @@ def importing_ahead() -> Iterator[Callable[[Iterable[str]], None]]:
 
     def start(modules: Iterable[str]) -> None:
         if absent := [name for name in modules if name not in sys.modules]:
-            thread = threading.Thread(target=load, args=[absent], name=_THREAD_NAME)
-            with suppress(RuntimeError):
-                thread.start()
-                threads.append(thread)
+            threads.enter_context(meanwhile(lambda: load(absent)))
 
-    try:
+    with ExitStack() as threads:
         yield start
-    finally:
-        for thread in threads:
-            thread.join()
 
 
 def read_ahead(items: Iterator[T], depth: int = 4) -> Generator[T, None, None]:

@@ -130,3 +130,18 @@ def test_a_sieve_keeps_exactly_what_is_wanted(monkeypatch, compiled):
     chance = random.Random(1)
     values = [0, 2**64 - 1, *(chance.getrandbits(64) for _ in range(5000))]
     assert batch.Sieve([*values[::2], 2**64 - 1, 7]).among(array("Q", values).tobytes()) == {*values[::2], 2**64 - 1}
+
+
+@pytest.mark.skipif(not batch.COMPILED, reason="needs the C extension")
+def test_prefetching_keeps_to_its_budget_and_follows_no_link(tmp_path):
+    task, outside = tmp_path / "task", tmp_path / "outside"
+    for holder in (task / "a/b", outside):
+        holder.mkdir(parents=True)
+        for number in range(5):
+            (holder / str(number)).write_text("content")
+    (task / "link").symlink_to(outside)
+    os.mkfifo(task / "fifo")
+    folders = tuple(map(os.fsencode, (task, task / "link", task / "fifo", tmp_path / "absent")))
+    descriptors = len(os.listdir("/dev/fd"))
+    assert [batch._batch.prefetch(folders, most) for most in (0, 3, 100)] == [0, 3, 9]
+    assert len(os.listdir("/dev/fd")) == descriptors

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Self
 
-from bundlekit._bundle.cargo import Cargo, remove_leftovers_of_signing
+from bundlekit._bundle.cargo import Cargo
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
+from bundlekit._container.folder import prefetching
 from bundlekit._core.atomic import Staging
 from bundlekit._core.codes.task import LAYOUT_INVALID
 from bundlekit._core.errors import UsageError
@@ -32,17 +33,16 @@ from bundlekit._ops.signing.preparing import Prepared, Signing, prepare_signed, 
 Cut = Callable[["PackCargo"], list[list[str]]]
 
 _SYNCED_APART = 64
+_BATCH = 64
 _SMALL_TASK = 64 << 10
 
 
 @dataclass(frozen=True)
 class _Stowed:
-    name: str
     repo: str
     size: int
     withholds: bool
     changed: bool
-    offset: int
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class _TaskPreparation:
     pack_excludes: Sequence[str]
     archiving: bool
 
-    def __call__(self, task: TaskSource) -> tuple[TaskResult, str, Cargo | None]:
+    def __call__(self, task: TaskSource) -> tuple[TaskResult, _Stowed | None, bytes]:
+        """The cargo comes pickled: the one process that takes every worker's results has no use for it yet."""
         assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
         if self.signing:
             signing = replace(self.signing, withhold=_for_task(self.signing.withhold, task.name))
@@ -61,12 +62,15 @@ class _TaskPreparation:
         else:
             prepared = prepare_signed(task.source, self.lint, self.request, self._inspect)
         repo, traits = prepared.extra or ("", None)
-        if prepared.cargo and self.pack_excludes:
-            prepared.report.findings += _not_excluded(task.name, prepared.cargo, tuple(self.pack_excludes))
-        if self.archiving and prepared.cargo and prepared.cargo.size() <= _SMALL_TASK:
+        if not (cargo := prepared.cargo):
+            return task_result(task.name, prepared.report, traits), None, b""
+        if self.pack_excludes:
+            prepared.report.findings += _not_excluded(task.name, cargo, tuple(self.pack_excludes))
+        if self.archiving and cargo.size() <= _SMALL_TASK:
             # Its files are in the page cache now. Once all the others are read, each would cost a trip to the disk.
-            prepared.cargo.take_aboard()
-        return task_result(task.name, prepared.report, traits), repo, prepared.cargo
+            cargo.take_aboard()
+        stowed = _Stowed(repo, cargo.size(), bool(cargo.withheld), bool(cargo.changed or cargo.obsolete))
+        return task_result(task.name, prepared.report, traits), stowed, pickle.dumps(cargo)
 
     def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None]:
         repo = (loaded.manifest.source.name if loaded.manifest else None) or ""
@@ -79,6 +83,7 @@ class PackCargo:
     def __init__(self, found: IsPack, request: Request) -> None:
         self._found, self._request = found, request
         self._hold = tempfile.TemporaryFile()  # noqa: SIM115
+        self._places: dict[str, tuple[int, int]] = {}
         self.tasks: dict[str, _Stowed] = {}
         self.own: Cargo | None = None
 
@@ -89,8 +94,7 @@ class PackCargo:
         self._hold.close()
 
     def cargo(self, name: str) -> Cargo:
-        self._hold.seek(self.tasks[name].offset)
-        cargo: Cargo = pickle.load(self._hold)
+        cargo: Cargo = pickle.loads(self._pickled(name))
         return cargo
 
     def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Report:
@@ -138,44 +142,45 @@ class PackCargo:
 
     def write_envelopes(self, progress: Progress | None) -> None:
         """Sign the tasks that need it, each whole or not at all."""
-        changed = [name for name, stowed in self.tasks.items() if stowed.changed]
-        for name in self.tasks.keys() - changed:
-            remove_leftovers_of_signing(self._found.path / TASKS / name)
-        many = len(changed) > _SYNCED_APART and hasattr(os, "sync")
-        step, done = _SYNCED_APART if many else 1, 0
-        batches = (list(map(self.cargo, changed[start : start + step])) for start in range(0, len(changed), step))
+        many = sum(stowed.changed for stowed in self.tasks.values()) > _SYNCED_APART and hasattr(os, "sync")
+        names, done = sorted(self.tasks), 0
+        batches = (list(map(self._pickled, names[at : at + _BATCH])) for at in range(0, len(names), _BATCH))
         work = partial(_write_envelopes, durable=not many)
-        for count in parallel_map(work, batches, self._request.jobs if many else 1, processes=True, ahead=2):
+        for count in parallel_map(work, batches, self._request.jobs, processes=True, ahead=2):
             done += count
             if progress:
-                progress(COUNTING_TASKS, done, len(changed))
+                progress(COUNTING_TASKS, done, len(names))
         if many:
             os.sync()
 
+    def _pickled(self, name: str) -> bytes:
+        offset, length = self._places[name]
+        self._hold.seek(offset)
+        return self._hold.read(length)
+
     def _stow(self, preparation: _TaskPreparation) -> tuple[list[TaskResult], set[str]]:
-        request, results, stowed, interned, withheld = self._request, [], [], Interner(), set[str]()
+        request, results, tasks, interned, withheld = self._request, [], {}, Interner(), set[str]()
         with PackSource(
             [self._found], request.limits, jobs=request.jobs, progress=request.progress, excluding=True
         ) as pack:
-            for result, repo, cargo in pack.results(preparation):
+            for result, stowed, pickled in pack.results(preparation):
                 results.append(interned(result))
-                if cargo:
-                    changed = bool(cargo.changed or cargo.obsolete)
-                    stowed.append(
-                        _Stowed(result.name, repo, cargo.size(), bool(cargo.withheld), changed, self._hold.tell())
-                    )
+                if stowed:
+                    tasks[result.name] = stowed
+                    self._places[result.name] = self._hold.tell(), self._hold.write(pickled)
                     withheld.update(_withheld_folders(result, preparation.signing))
-                    pickle.dump(cargo, self._hold)
-        self.tasks = {each.name: each for each in sorted(stowed, key=lambda each: (each.repo, each.name))}
+        self.tasks = dict(sorted(tasks.items(), key=lambda task: (task[1].repo, task[0])))
         return results, withheld
 
 
-def _write_envelopes(cargoes: list[Cargo], *, durable: bool) -> int:
-    for cargo in cargoes:
-        with Staging(durable=durable) as staging:
-            cargo.stage(staging)
-            staging.commit()
-        cargo.drop_obsolete()
+def _write_envelopes(pickled: list[bytes], *, durable: bool) -> int:
+    cargoes: list[Cargo] = list(map(pickle.loads, pickled))
+    with prefetching([cargo.root for cargo in cargoes[1:]], entries=0):
+        for cargo in cargoes:
+            with Staging(durable=durable) as staging:
+                cargo.stage(staging)
+                staging.commit()
+            cargo.drop_obsolete()
     return len(cargoes)
 
 
