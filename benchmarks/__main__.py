@@ -50,13 +50,14 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def conditions(options: argparse.Namespace, timed: bool) -> str:
+def conditions(options: argparse.Namespace, sections: list[Section]) -> str:
+    runs = " or ".join(map(str, sorted({len(each.runs) for section in sections for each in section.figures})))
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     version = " ".join(run([BUNDLEKIT, "--version"]).stdout.split())
     return (
         f"{version}; Python {platform.python_version()}; Linux; {len(os.sched_getaffinity(0))} cores of "
         f"{model[1] if model else platform.machine()}."
-        f"{f' Runs of each command: {options.rounds}.' if timed else ''}"
+        f"{f' Runs of each command: {runs}.' if runs else ''}"
         f"{' Quick mode: the inputs are smaller than the targets assume.' if options.quick else ''}\n"
     )
 
@@ -67,16 +68,15 @@ def figures_of(suite: str, options: argparse.Namespace) -> str:
     with tempfile.TemporaryDirectory(dir=cache_root(), prefix=".scratch-") as scratch:
         measured = SUITES[suite](Settings(options.quick, options.rounds, Path(scratch)))
     sections = [measured] if isinstance(measured, Section) else measured
-    timed = any(section.figures for section in sections)
-    return "\n".join([*(section.markdown() for section in sections), conditions(options, timed)])
+    return "\n".join([*(section.markdown() for section in sections), conditions(options, sections)])
 
 
 def update_docs(suite: str, figures: str) -> None:
-    place = rf"(?s)(?<=<!-- figures: {suite} -->\n).*?(?=<!-- /figures -->)"
-    page, places = re.subn(place, lambda _: figures, PAGE.read_text("utf-8"), count=1)
-    if places != 1:
-        raise BenchmarkError(f"{PAGE} needs the lines <!-- figures: {suite} --> and <!-- /figures -->.")
-    PAGE.write_text(page, "utf-8")
+    start, end = f"<!-- figures: {suite} -->\n", "<!-- /figures -->"
+    before, _, rest = PAGE.read_text("utf-8").partition(start)
+    if start in rest or end not in rest:
+        raise BenchmarkError(f"{PAGE} needs the line {start.strip()} once, and {end} after it.")
+    PAGE.write_text(before + start + figures + rest[rest.index(end) :], "utf-8")
 
 
 def main() -> None:

@@ -38,8 +38,16 @@ def size(settings: Settings) -> Section:
 
 def scale(settings: Settings) -> Section:
     few, many = (96, 960) if settings.quick else (9_600, 96_000)
-    key = _key(settings.scratch)
-    large, small = (_whole_line(count, key, settings.scratch) for count in (many, few))
+    key, large, small_runs = _key(settings.scratch), list[Figures](), []
+    # A shared machine's speed drifts for minutes at a time, so the short run is repeated all through the long one.
+    for step in _steps(many, key, settings.scratch):
+        small_runs.append(race(_steps(few, key, settings.scratch), rounds=1))
+        large += race([step], rounds=1)
+    small_runs.append(race(_steps(few, key, settings.scratch), rounds=1))
+    small = [
+        Figures(step[0].name, 0, [cost for each in step for cost in each.runs])
+        for step in zip(*small_runs, strict=True)
+    ]
     results = [
         _growth(
             f"{label} time",
@@ -50,12 +58,13 @@ def scale(settings: Settings) -> Section:
     results += [peak_memory(figures, under_mb=2000) for figures in large]
     inputs = (
         f"{many:,} generated tasks of 11 small files, {TASKS_PER_REPO} to a repo, against {few:,}: `split`, then "
-        "`pack --key`, which audits and signs every task, then a full `verify` of the archive. Each ran once."
+        "`pack --key`, which audits and signs every task, then a full `verify` of the archive. The large "
+        "pack goes through once. The small one goes through before each of those steps and after the last."
     )
     return Section("Packs at scale", inputs, results, [*small, *large])
 
 
-def _whole_line(count: int, key: Path, scratch: Path) -> list[Figures]:
+def _steps(count: int, key: Path, scratch: Path) -> list[Contender]:
     folder, archive = small_pack(count), scratch / f"{count}.tar.zst"
 
     def all_accepted(printed: str) -> bool:
@@ -67,7 +76,7 @@ def _whole_line(count: int, key: Path, scratch: Path) -> list[Figures]:
         "pack": [folder, "-o", archive, "--key", key],
         "verify": [archive, "--trust", f"{key}.pub"],
     }
-    contenders = [
+    return [
         Contender(
             f"`{step}`, {count:,} tasks",
             [BUNDLEKIT, step, *rest, "--json"],
@@ -76,7 +85,6 @@ def _whole_line(count: int, key: Path, scratch: Path) -> list[Figures]:
         )
         for step, rest in steps.items()
     ]
-    return race(contenders, rounds=1)
 
 
 def _growth(clock: str, before: float, after: float) -> Result:
