@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from bundlekit._bundle.predicate import predicate_for
 from bundlekit._bundle.received import Received, size_limit_of
@@ -31,8 +30,9 @@ class Seal:
     findings: list[Finding]
 
 
-def signing_findings(root: Path | None, received: Received, listing: Listing) -> Iterator[Finding]:
+def signing_findings(received: Received, listing: Listing) -> Iterator[Finding]:
     """What a vendor should know before signing, or must mend."""
+    root = received.root
     for path, entry in received.entries.items():
         if entry.litter:
             yield litter_left_out(path)

@@ -157,3 +157,11 @@ def test_a_pack_is_unpacked_with_parts_that_come_as_an_iterator(tmp_path, key):
     public, part = halves(Pack.example(tmp_path / "pack", key, count=1).sealed(withhold=GRADERS))
     verdict, files = unpacked(public, tmp_path / "dest", with_parts=iter([part]), jobs=1)
     assert (verdict, "tasks/task-001/env/tests/test.sh" in files) == ("pass", True)
+
+
+@pytest.mark.parametrize(("copied", "warned"), [("env/solution/canonical.patch", True), ("env/instruction.md", False)])
+def test_signing_warns_of_a_packs_own_file_that_a_task_withholds(tmp_path, key, copied, warned):
+    pack = Pack.example(tmp_path / "pack-1", key, 2)
+    pack.write("docs/sample.txt", (pack.task("task-002") / copied).read_bytes())
+    outcome = pack.sign(withhold=GRADERS, lint=False)
+    assert (outcome.verdict, "docs/sample.txt" in outcome.paths("leak.withheld")) == ("pass", warned)

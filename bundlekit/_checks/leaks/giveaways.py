@@ -1,7 +1,7 @@
 """Does a public file give a withheld one away? Only the vendor, who has both, can find out."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from posixpath import basename
 
@@ -19,7 +19,8 @@ from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._core.limits import MIB, Limits
 from bundlekit._core.links import Escape, LinkResolver
-from bundlekit._core.listing import Entry
+from bundlekit._core.listing import FILE_KINDS, Entry
+from bundlekit._core.names import MANIFEST
 from bundlekit._core.parts import part_holding, parts_touching
 from bundlekit._core.snapshot import Snapshot, link_targets
 from bundlekit._core.units import counted
@@ -59,6 +60,17 @@ def giveaways(snapshot: Snapshot, manifest: Manifest, limits: Limits) -> list[Fi
             for path, why in unpacker.unscanned.items()
         ),
     ]
+
+
+def copies_in_pack(own: Iterable[Entry], withheld: Iterable[tuple[str, list[Entry]]]) -> Iterator[Finding]:
+    """The pack's `own` files that equal one that a task withholds. `withheld` is not read if none could."""
+    paths: dict[str, list[str]] = {}
+    for entry in own:
+        if entry.kind in FILE_KINDS and entry.size >= _TELLING_BYTES and entry.path != MANIFEST:
+            paths.setdefault(entry.sha256, []).append(entry.path)
+    for name, hidden in withheld if paths else ():
+        for path in (path for entry in hidden for path in paths.pop(entry.sha256, ())):
+            yield LEAK_WITHHELD.at(redacted(path), f"It is public, and identical to a file that {name} withholds.")
 
 
 def _copies(public: list[Entry], hidden: list[Entry]) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from bundlekit._bundle.cargo import Cargo
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
+from bundlekit._bundle.withholding import parts_for_task
 from bundlekit._container.folder import prefetching
 from bundlekit._core.atomic import Staging
 from bundlekit._core.codes.task import LAYOUT_INVALID
@@ -57,7 +58,7 @@ class _TaskPreparation:
         """The cargo comes pickled: the one process that takes every worker's results has no use for it yet."""
         assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
         if self.signing:
-            signing = replace(self.signing, withhold=_for_task(self.signing.withhold, task.name))
+            signing = replace(self.signing, withhold=parts_for_task(self.signing.withhold, task.name))
             prepared = prepare_signing("sign", task.source, signing, self.request, inspect=self._inspect)
         else:
             prepared = prepare_signed(task.source, self.lint, self.request, self._inspect)
@@ -125,6 +126,10 @@ class PackCargo:
                 )
 
             own = prepare_own()
+            if own.cargo and (names := [name for name, stowed in self.tasks.items() if stowed.withholds]):
+                from bundlekit._checks.leaks.giveaways import copies_in_pack
+
+                own.report.findings += copies_in_pack(own.cargo.public, ((n, self.cargo(n).withheld) for n in names))
         else:
             own = prepare_signed(found.path, lint, own_request, _fields)
         self.own = own.cargo
@@ -207,15 +212,9 @@ def _for_all(folder: str) -> str:
     return folder.removeprefix(f"{TASKS}/*/")
 
 
-def _for_task(folders: Sequence[str], name: str) -> list[str]:
-    """A folder is relative to every task, unless it starts with one task's own path."""
-    own = (folder.removeprefix(f"{TASKS}/{name}/") for folder in folders)
-    return [folder for folder in own if not folder.startswith(f"{TASKS}/")]
-
-
 def _withheld_folders(result: TaskResult, signing: Signing | None) -> Iterator[str]:
     """Which of the folders that were asked for this task really withholds, whether or not they are at hand."""
     parts = [part.casefold() for part in result.withheld]
     for folder in signing.withhold if signing else ():
-        if any(part_holding(own.casefold(), parts) for own in _for_task([folder], result.name)):
+        if any(part_holding(own.casefold(), parts) for own in parts_for_task([folder], result.name)):
             yield folder

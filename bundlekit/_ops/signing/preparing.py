@@ -85,7 +85,7 @@ def prepare_signing(
         loaded, parts = loaded_from(received, store, limits, salts)
         listing, manifest = loaded.snapshot.entries, loaded.manifest
         _refuse_to_ship(signing, folder, listing)
-        findings = [*loaded.findings, *signing_findings(folder, received, listing)]
+        findings = [*loaded.findings, *signing_findings(received, listing)]
         files, size = totals(listing)
         checks = [
             judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")

@@ -20,7 +20,7 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
     files, size = totals(loaded.snapshot.entries)
     findings = list(loaded.findings)
     if received := loaded.received:
-        findings += signing_findings(received.root, received, loaded.snapshot.entries)
+        findings += signing_findings(received, loaded.snapshot.entries)
     checks = [judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")]
     if loaded.whole and loaded.manifest:
         content = audit(loaded.snapshot, loaded.manifest, loaded.fields, limits, jobs)
