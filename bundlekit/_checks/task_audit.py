@@ -1,7 +1,6 @@
 """The checks of a predev-task, in the order in which a report shows them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -41,10 +40,9 @@ CHECKS: dict[str, Callable[[Task], Outcome]] = {
 
 
 def task_outcomes(task: Task, jobs: int = 1) -> dict[str, Outcome]:
-    """With more than one job, the two searches of a large task, and half of its traces, run beside the other checks."""
-    task = replace(task, may_fork=jobs > 1 and totals(task.snapshot.entries)[1] >= _WORTH_A_FORK)
+    """With more than one job, the two searches of a large task run beside the other checks."""
     pending = {name: partial(_outcome, task, name) for name in CHECKS}
-    if not task.may_fork:
+    if jobs == 1 or totals(task.snapshot.entries)[1] < _WORTH_A_FORK:
         return {name: outcome() for name, outcome in pending.items()}
     task.snapshot.prepare_for_fork()
     with beside(pending["leaks"]) as leaks:

@@ -33,8 +33,6 @@ class Task:
     manifest: TaskManifest
     limits: Limits
     memory: dict[Hashable, Any] = field(default_factory=dict)
-    may_fork: bool = False
-    """Whether it is large enough, and its snapshot ready, for checks to run side by side."""
 
     @cached_property
     def links(self) -> LinkResolver:

@@ -13,7 +13,6 @@ from bundlekit._core.errors import Refusal
 from bundlekit._core.findings import Finding
 from bundlekit._core.sections.derived import Derived
 from bundlekit._core.units import counted
-from bundlekit._core.workers import beside
 from bundlekit._layout.task import GOLD, TRAJECTORIES, Task, once_per_task
 from bundlekit._layout.traces.rows import JSONL, PARQUET, Row, Rows, jsonl_rows
 
@@ -62,12 +61,7 @@ def _names(task: Task, folder: str) -> list[str]:
 
 @once_per_task
 def _audits(task: Task) -> list[Traces]:
-    folders = [folder for folder in audited_folders(task) if _names(task, folder)]
-    half = (len(folders) + 1) // 2
-    if not (task.may_fork and folders[half:]):
-        return [_audit(task, folder) for folder in folders]
-    with beside(lambda: [_audit(task, folder) for folder in folders[half:]]) as later:
-        return [_audit(task, folder) for folder in folders[:half]] + later()
+    return [_audit(task, folder) for folder in audited_folders(task) if _names(task, folder)]
 
 
 def _audit(task: Task, folder: str) -> Traces:
