@@ -73,8 +73,9 @@ def dedup(
     _require_right_sides(given, corpora, has_fields=text_field is not None or id_field is not None)
     parts, limits = existing_parts(with_parts), limits or Limits()
     rules = None if policy is None else read_policy(policy)
-    page = page_at(html, [*given, *parts, *corpora, *(rules.inputs if rules else ()), attest, key])
-    signer = attester("dedup", attest, key, passphrase, [*given, *parts, *corpora, *(rules.inputs if rules else ())])
+    inputs = [*given, *parts, *corpora, *(rules.inputs if rules else ())]
+    page = page_at(html, [*inputs, attest, key])
+    signer = attester("dedup", attest, key, passphrase, inputs)
     spread = spread_of(jobs, executor, scheduler, work_dir, shard, [*given, *parts, *corpora])
     kinds = sort_out(corpora, limits)
     has_corpus = bool(kinds.corpora) or documents is not None

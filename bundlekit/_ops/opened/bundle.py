@@ -14,6 +14,7 @@ from bundlekit._core.parts import part_holding, parts_touching
 from bundlekit._core.progress import COUNTING_TASKS, Progress
 from bundlekit._core.report import Report
 from bundlekit._core.snapshot import Snapshot, link_targets
+from bundlekit._core.units import first_few
 from bundlekit._layout.manifest import TASK_FORMAT, manifest_fields
 from bundlekit._layout.task import TRAJECTORIES, Task
 from bundlekit._layout.task_manifest import parse_task_manifest
@@ -108,9 +109,8 @@ class Bundle:
             if progress:
                 progress(COUNTING_TASKS, done, len(names))
         if untraced and not batches:
-            more = f" and {len(untraced) - 1:,} more" * (len(untraced) > 1)
             raise UsageError(
-                f"{untraced[0]}{more}: there is no traces file, and no other row is left. "
+                f"{first_few(untraced, 1)}: there is no traces file, and no other row is left. "
                 "Ask the vendor for the traces, which `bundlekit import` writes."
             )
         return pyarrow.Table.from_batches(batches, SCHEMA)

@@ -12,7 +12,7 @@ from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import Finding
 from bundlekit._core.names import SIGNATURE, STATEMENT, TASKS
 from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.units import counted, size_text
+from bundlekit._core.units import counted, first_few, size_text
 from bundlekit._ops.packs.loading import PackCargo
 from bundlekit._ops.signing.archiving import WITHHELD, Archives
 
@@ -56,8 +56,8 @@ def _envelope_room(pack: PackCargo) -> int:
 
 def stale_volumes(archives: Archives) -> Iterator[Finding]:
     if names := archives.left_beside(r"\.vol-[0-9]{3,}(\.withheld)?"):
-        more = f" and {len(names) - 1:,} more" * (len(names) > 1)
-        yield PACK_VOLUME_STALE.at("", f"{names[0]}{more}, from an earlier cut, would be taken for part of this one.")
+        message = f"{first_few(names, 1)}, from an earlier cut, would be taken for part of this one."
+        yield PACK_VOLUME_STALE.at("", message)
 
 
 def write_pack(
