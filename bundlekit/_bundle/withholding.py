@@ -64,10 +64,13 @@ def split(listing: Listing, salts: Mapping[str, bytes], documents: Mapping[str, 
 def declared_parts(documents: Mapping[str, bytes], limits: Limits) -> list[str]:
     """What the manifest withholds, whatever else is wrong with it."""
     with suppress(Refusal):
-        fields = manifest_fields(documents.get(MANIFEST, b""), limits)
-        named = fields.get("withheld") if isinstance(fields, dict) and "format" in fields else None
-        return [plain_folder(each) for each in (named if isinstance(named, list) else [named]) if isinstance(each, str)]
+        return parts_named_in(manifest_fields(documents.get(MANIFEST, b""), limits))
     return []
+
+
+def parts_named_in(fields: object) -> list[str]:
+    named = fields.get("withheld") if isinstance(fields, Mapping) and "format" in fields else None
+    return [plain_folder(each) for each in (named if isinstance(named, list) else [named]) if isinstance(each, str)]
 
 
 def parts_for_task(of_pack: Iterable[str], name: str) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bundlekit._bundle.withholding import parts_for_task
+from bundlekit._bundle.withholding import parts_for_task, parts_named_in
 from bundlekit._core.arguments import StrPath, as_path, path_text
 from bundlekit._core.atomic import Staging, write_files
 from bundlekit._core.errors import UsageError
@@ -14,7 +14,7 @@ from bundlekit._core.findings import encodable
 from bundlekit._core.names import MANIFEST, SIGNATURE
 from bundlekit._core.public_form import public_form
 from bundlekit._core.report import BundleInfo, Report
-from bundlekit._layout.manifest import PACK_FORMAT, plain_folder
+from bundlekit._layout.manifest import PACK_FORMAT
 from bundlekit._ops.options.keyfiles import signing_time
 
 if TYPE_CHECKING:
@@ -76,8 +76,7 @@ def _withheld(bundles: Iterable[BundleInfo | None]) -> list[str]:
 
 def _withheld_by_pack(manifest: Fields, report: Report) -> set[str]:
     """A task declares these itself only once it is signed."""
-    named = manifest.get("withheld") if manifest.get("format") == PACK_FORMAT else None
-    folders = [plain_folder(each) for each in named if isinstance(each, str)] if isinstance(named, list) else []
+    folders = parts_named_in(manifest) if manifest.get("format") == PACK_FORMAT else []
     return {folder for task in report.tasks or () for folder in parts_for_task(folders, task.name)}
 
 
