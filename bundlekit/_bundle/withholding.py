@@ -81,7 +81,10 @@ def parts_for_task(of_pack: Iterable[str], name: str) -> list[str]:
 
 def stray_parts(received: Received, limits: Limits) -> list[str]:
     """The parts in what is no sound bundle: its manifest is faulty, or it is a folder that holds bundles."""
-    found = received.folders.intersection(declared_parts(received.documents, limits))
+    declared = declared_parts(received.documents, limits)
+    tasks = (name for above, _, name in (each.rpartition("/") for each in received.folders) if above == TASKS)
+    in_tasks = (f"{TASKS}/{name}/{part}" for name in tasks for part in parts_for_task(declared, name))
+    found = received.folders.intersection([*declared, *in_tasks])
     holders = (folder for folder in received.folders if folder.rpartition("/")[2] == WITHHELD_FOLDER)
     roots = {holder.removesuffix(WITHHELD_FOLDER) for holder in holders}
     for folder in received.folders if roots else ():

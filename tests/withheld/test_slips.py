@@ -45,6 +45,12 @@ def test_a_task_that_is_new_in_a_pack_withholds_what_the_pack_does(corpus, key, 
     assert bundlekit.fingerprint(pack.sealed(), tmp_path / "task.fp", jobs=1)
 
 
+@pytest.mark.parametrize("fields", [{"withheld": "env/tests"}, {"withheld": ["tasks/*/env/tests"], "version": 1}])
+def test_a_pack_with_a_faulty_manifest_still_withholds_from_its_tasks(corpus, key, tmp_path, fields):
+    pack = Pack.example(tmp_path / "pack", key, 0, **fields)
+    assert_tells_nothing(pack, corpus(hiding(pack.add("task-001"))), key, tmp_path, "no valid manifest")
+
+
 @pytest.mark.parametrize("slip", ["unsigned", "no JSON", "folder above", "in a pack"])
 def test_without_a_valid_manifest_a_part_is_still_known(corpus, key, tmp_path, slip):
     pack = Pack.example(tmp_path / "pack", key, 0)
