@@ -37,15 +37,22 @@ class Reading(msgspec.Struct, frozen=True):
     id_field: str | None
     limits: Limits
     hashed_sizes: Container[int]
+    repo_field: str | None = None
+    path_field: str | None = None
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """Where a document lies. `source.name` names the member too, if it is inside an archive."""
+    """Where a document lies. `source.name` names the member too, if it is inside an archive.
+
+    `repo` and `path` are what a row's own columns say of the file that it holds.
+    """
 
     source: Source
     row: int | None = None
     field: str | None = None
     id: str | None = None
+    repo: str | None = None
+    path: str | None = None
 
 
 class Unread(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._fingerprint.arrays import Numbers
@@ -19,11 +20,16 @@ class Sighting(msgspec.Struct, frozen=True):
     `shared` has the places, in the query's postings, of all its fingerprints that are there, blind ones
     included. A small target lies in other postings, so it says nothing of those. An exact copy has no `shared`, and
     more hits than any other.
+
+    `common` is the kind of common code that the document's text shows it to be. `length` is its number of word
+    fingerprints, or 0 if that is unknown, as in an index of version 1.
     """
 
     origin: Origin
     hits: int = _EXACT
     shared: Numbers | None = None
+    common: Common | None = None
+    length: int = 0
 
     @property
     def is_exact(self) -> bool:
@@ -31,9 +37,14 @@ class Sighting(msgspec.Struct, frozen=True):
 
 
 class Sightings(msgspec.Struct):
-    """For each target, its best documents; how many had enough hits; and how many were exact copies."""
+    """For each target, its best documents; how many had enough hits; and how many were exact copies.
+
+    `cover` has, in the corpus's order, each document with enough hits that was the first to hold one of the target's
+    values. Together they hold all that the corpus holds of it, in however many pieces.
+    """
 
     best: dict[int, list[Sighting]] = {}
+    cover: dict[int, list[Sighting]] = {}
     similar: Counter[int] = msgspec.field(default_factory=Counter)
     exact: Counter[int] = msgspec.field(default_factory=Counter)
 

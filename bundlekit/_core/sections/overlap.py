@@ -9,6 +9,7 @@ from bundlekit._core.findings import Severity
 Kind = Literal["exact", "near", "partial"]
 MatchRole = Literal["repo", "instruction", "solution", "tests", "trajectory", "other"]
 Depth = Literal["exact", "minhash", "full"]
+Common = Literal["vendored", "generated", "ui-kit", "migration", "configuration", "boilerplate", "data", "prose"]
 ApartReason = Literal["tiny", "licence", "scaffolding", "third-party"]
 
 
