@@ -58,10 +58,10 @@ def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits
 def _audit_task(
     snapshot: Snapshot, fields: dict[str, Any], limits: Limits, findings: list[Finding], jobs: int
 ) -> Audit:
-    from bundlekit._checks.secrets.forms import redacted
     from bundlekit._checks.task_audit import task_outcomes
     from bundlekit._layout.task import Task
     from bundlekit._layout.task_manifest import parse_task_manifest
+    from bundlekit._secrets import redacted
 
     try:
         manifest = parse_task_manifest(fields)

@@ -1,4 +1,4 @@
-"""Which fields of a table are scanned, which count as its text, and which names a row.
+"""Which fields of a table are scanned, and which count as its text.
 
 Every string field is scanned unless one was asked for, so a wrong guess here never hides a copy.
 """
@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from bundlekit._corpus.labels import is_label_name
 from bundlekit._corpus.model import Batch, Reading
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
@@ -40,7 +41,6 @@ _SPECIAL_TOKENS = re.compile(
     rb"|<(?:/?s|pad|unk|mask|[be]os|eo[dt]|(?:start|end)_of_\w++|extra_id_\d++)>)*+"
 )
 _SAMPLES = 16
-_IDS = ("id", "instance_id", "doc_id", "uuid", "path", "max_stars_repo_path", "file_path", "filename", "url", "hexsha")
 
 
 def within(name: str, outer: str) -> bool:
@@ -52,13 +52,6 @@ def is_scanned(name: str, reading: Reading) -> bool:
     return reading.text_field is None or within(name, reading.text_field)
 
 
-def id_field(names: Collection[str], reading: Reading) -> str | None:
-    if reading.id_field:
-        return reading.id_field
-    spellings = {name.lower(): name for name in names}
-    return next((spellings[name] for name in _IDS if name in spellings), None)
-
-
 def is_text_name(name: str) -> bool:
     return bool(_TEXT.fullmatch(name))
 
@@ -68,21 +61,12 @@ def is_hash_name(name: str) -> bool:
 
 
 def is_well_known(name: str) -> bool:
-    return name.isidentifier() and (is_text_name(name) or is_hash_name(name) or name.lower() in _IDS)
+    return is_label_name(name) or (name.isidentifier() and (is_text_name(name) or is_hash_name(name)))
 
 
 def is_label_member(name: str, head: bytes) -> bool:
     """Whether a member of a WebDataset shard only labels its sample."""
     return name.endswith(".cls") or (name.endswith(".json") and not _TEXT_IN_JSON.search(head[:HEAD_SIZE]))
-
-
-def id_in(value: object, keys: list[str]) -> str | None:
-    """The id that `keys` lead to inside `value`."""
-    if keys and isinstance(value, dict):
-        return id_in(value[whole], []) if (whole := ".".join(keys)) in value else id_in(value.get(keys[0]), keys[1:])
-    if value is None or keys:
-        return None
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def record_scan(batch: Batch, most_words: int, reading: Reading) -> None:
@@ -121,5 +105,5 @@ def _holds_text(batch: Batch) -> bool:
 
 
 def record_names(known: set[str], names: Collection[str], reading: Reading) -> None:
-    asked = [field for field in (reading.text_field, reading.id_field) if field]
+    asked = [field for field in (reading.text_field, reading.id_field, reading.repo_field, reading.path_field) if field]
     known.update(names if len(known) < _MAX_NAMES else (field for field in asked if field in names))

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from bundlekit._corpus import fields
-from bundlekit._corpus.model import Batch, Origin, Reading, Table
+from bundlekit._corpus.labels import Labels, cells_of
+from bundlekit._corpus.model import Batch, Origin, Reading, Table, joined
 from bundlekit._corpus.streams import whole_lines
 from bundlekit._fingerprint.arrays import Indexes
 
@@ -57,14 +59,10 @@ def hash_list_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -
             if len(digest) not in _HEX_LENGTHS or (len(digest) < length and not lines.endswith(b"\n")):
                 table.note_bad_row(table.rows)
             digests.append(digest)
-            names.append(name)
+            names.append(name or b"")
             table.rows, length = table.rows + 1, len(digest)
-        origin = partial(_line_origin, table, first_row, names)
-        yield from _digests(Batch.of(digests, origin, table, "hash"), table)
-
-
-def _line_origin(table: Table, first_row: int, names: list[bytes | None], row: int) -> Origin:
-    return Origin(table.source, first_row + row, "hash", fields.id_in(names[row], []))
+        labels = Labels(table, first_row, table.names, reading, partial(cells_of, {"hash": digests, "path": names}))
+        yield from _digests(labels.batch("hash", *joined(digests)), table)
 
 
 def _digests(batch: Batch, table: Table) -> Iterator[Batch]:
@@ -93,8 +91,7 @@ def _documents(pattern: re.Pattern[bytes], lines: bytes, starts: Indexes) -> Ind
 def _batch(digests: bytes, size: int, source: Batch, table: Table, documents: Callable[[], Indexes]) -> Batch:
     def origin(digest: int) -> Origin:
         # With no field, a row that has two hashes of one text is one place.
-        found = source.origin(int(documents()[digest]))
-        return Origin(found.source, found.row, None, found.id)
+        return replace(source.origin(int(documents()[digest])), field=None)
 
     table.hash_fields.add(source.field)
     return Batch(memoryview(digests), np.arange(0, len(digests) + 1, size), origin, table, source.field, size)

@@ -147,8 +147,7 @@ class Batch(msgspec.Struct, frozen=True):
     def of(
         cls, texts: Sequence[bytes], origin: Callable[[int], Origin], table: Table | None = None, field: str = ""
     ) -> "Batch":
-        offsets = np.array([0, *accumulate(map(len, texts))], np.int64)
-        return cls(memoryview(b"".join(texts)), offsets, origin, table, field)
+        return cls(*joined(texts), origin, table, field)
 
     def text(self, document: int) -> memoryview:
         return self.data[self.offsets[document] : self.offsets[document + 1]].cast("B")
@@ -159,6 +158,11 @@ class Batch(msgspec.Struct, frozen=True):
     def digest_prefixes(self) -> "np.typing.NDArray[np.uint64]":
         """The first 8 bytes of each digest, little-endian, to sift them without a loop."""
         return np.ndarray(len(self.offsets) - 1, "<u8", self.data, strides=(self.digest_size,))
+
+
+def joined(texts: Sequence[bytes]) -> tuple[memoryview, Indexes]:
+    """A batch's `data` and `offsets`."""
+    return memoryview(b"".join(texts)), np.array([0, *accumulate(map(len, texts))], np.int64)
 
 
 Advance = Callable[[int], None]

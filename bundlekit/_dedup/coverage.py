@@ -28,10 +28,11 @@ def require_fields(ledgers: Mapping[str, Ledger], reading: Reading) -> None:
     names = {name for ledger in ledgers.values() for table in ledger.tables for name in table.names}
     if not names and any(ledger.unread or ledger.tables for ledger in ledgers.values()):
         return
-    for option, field in (("--text-field", reading.text_field), ("--id-field", reading.id_field)):
+    asked = {"text": reading.text_field, "id": reading.id_field, "repo": reading.repo_field, "path": reading.path_field}
+    for option, field in asked.items():
         if field is not None and not any(within(name, field) for name in names):
             known = f"Its fields are: {_listed(names)}." if names else "It has no tables, only plain files."
-            raise UsageError(f"{option}: the corpus has no field named {field!r}. {known}")
+            raise UsageError(f"--{option}-field: the corpus has no field named {field!r}. {known}")
 
 
 def coverage(

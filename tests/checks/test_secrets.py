@@ -10,8 +10,8 @@ import zstandard
 from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from bundlekit._checks.secrets.forms import secrets_in
 from bundlekit._container import batch
+from bundlekit._secrets import secrets_in
 from tests.support.tasks import REPO
 
 

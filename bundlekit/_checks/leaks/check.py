@@ -14,7 +14,6 @@ from bundlekit._checks.leaks.search import Match, Search
 from bundlekit._checks.leaks.text import spelt_out, words
 from bundlekit._checks.leaks.view import View, within
 from bundlekit._checks.outcome import Outcome
-from bundlekit._checks.secrets.forms import redacted
 from bundlekit._checks.windows import windows
 from bundlekit._core.codes.leaks import LEAK_GIT_HISTORY, LEAK_SOLUTION, LEAK_TESTS, LEAK_UNSCANNED
 from bundlekit._core.findings import Finding, Severity
@@ -24,6 +23,7 @@ from bundlekit._core.names import REPO
 from bundlekit._fingerprint.text import as_utf8
 from bundlekit._layout.solution import is_already_solved, solution_patch
 from bundlekit._layout.task import ENV, ENVIRONMENT, Task
+from bundlekit._secrets import redacted
 
 _WINDOW = 4 * MIB
 _BASE64_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,}+\r?\n){2}|[A-Za-z0-9+/]{120}")

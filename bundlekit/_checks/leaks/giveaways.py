@@ -12,7 +12,6 @@ from bundlekit._checks.leaks.needles import Needle, Needles
 from bundlekit._checks.leaks.search import Search
 from bundlekit._checks.leaks.text import plain, spelt_out, words
 from bundlekit._checks.leaks.view import View, within
-from bundlekit._checks.secrets.forms import redacted
 from bundlekit._checks.windows import windows
 from bundlekit._core.codes.leaks import LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
 from bundlekit._core.errors import Refusal
@@ -28,6 +27,7 @@ from bundlekit._layout.manifest import TASK_FORMAT, Manifest
 from bundlekit._layout.task import ENVIRONMENT, Task
 from bundlekit._layout.task_manifest import TaskManifest
 from bundlekit._layout.view import is_beyond_view
+from bundlekit._secrets import redacted
 
 _WINDOW = 4 * MIB
 # Shorter files, such as rewards, are equal by chance.

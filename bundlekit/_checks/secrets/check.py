@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from bundlekit._checks.documents import Unpacker
 from bundlekit._checks.outcome import Outcome
-from bundlekit._checks.secrets.forms import LONGEST, may_hold_secret, redacted, secrets_in
 from bundlekit._checks.windows import Window, windows
 from bundlekit._core.codes.leaks import SECRET_ACKNOWLEDGED, SECRET_FOUND, SECRET_UNSCANNED
 from bundlekit._core.findings import Finding
@@ -15,6 +14,7 @@ from bundlekit._core.listing import Entry
 from bundlekit._core.names import MANIFEST
 from bundlekit._core.units import first_few
 from bundlekit._layout.task import Task
+from bundlekit._secrets import LONGEST, may_hold_secret, redacted, secrets_in
 
 _WINDOW = MIB // 4
 _GROUP = 64 << 10

@@ -1,15 +1,15 @@
 """Arrow record batches to batches of documents. Plain string columns are scanned where they lie."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from bundlekit._core.caching import cached_property
 from bundlekit._corpus import fields
-from bundlekit._corpus.model import Batch, Origin, Reading, Source, Table, Unreadable
+from bundlekit._corpus.labels import Cells, Labels
+from bundlekit._corpus.model import Batch, Reading, Table, Unreadable
 
 _NARROW = (pa.string(), pa.binary())
 _WIDE = (pa.large_string(), pa.large_binary())
@@ -48,7 +48,7 @@ def holds_strings(kind: pa.DataType) -> bool:
 
 
 def arrow_batches(records: pa.RecordBatch, first_row: int, table: Table, reading: Reading) -> Iterator[Batch]:
-    ids = _Ids(records, reading)
+    labels = Labels(table, first_row, table.names, reading, partial(_cells, records))
     for column_name, column in zip(records.schema.names, records.columns, strict=True):
         for name, strings in _string_leaves(column_name, column):
             _, offsets, data = strings.buffers()
@@ -56,8 +56,7 @@ def arrow_batches(records: pa.RecordBatch, first_row: int, table: Table, reading
                 bounds = np.frombuffer(
                     offsets, np.int64 if strings.type in _WIDE else np.int32, strings.offset + len(strings) + 1
                 )
-                origin = partial(_origin, table.source, first_row, name, ids)
-                yield Batch(memoryview(data), bounds[strings.offset :].astype(np.int64), origin, table, name)
+                yield labels.batch(name, memoryview(data), bounds[strings.offset :].astype(np.int64))
 
 
 def _string_leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
@@ -100,32 +99,35 @@ def _joined_leaves(name: str, lists: pa.Array) -> Iterator[tuple[str, pa.Array]]
         yield leaf_name, pc.binary_join(pa.LargeListArray.from_arrays(offsets, filled), pa.scalar(b"\n", filled.type))
 
 
-def _origin(source: Source, first_row: int, field: str, ids: "_Ids", row: int) -> Origin:
-    return Origin(source, first_row + row, field, ids.of(row))
+def _cells(records: pa.RecordBatch, name: str) -> Cells:
+    column = _field(name, zip(records.schema.names, records.columns, strict=True))
+    if column is None:
+        return lambda _: None
+    if pa.types.is_temporal(column.type):
+        # Python has no nanoseconds and no years past 9999, and a time zone may be unknown.
+        try:
+            column = column.cast(pa.string())
+        except pa.ArrowException:
+            column = column.view(pa.int64() if column.type.bit_width == 64 else pa.binary(column.type.byte_width))
+    elif column.type in (pa.string(), pa.large_string()):
+        column = column.view(pa.binary() if column.type == pa.string() else pa.large_binary())
+    return partial(_cell, column)
 
 
-class _Ids:
-    """A scan asks for few rows' ids, and an index for all."""
-
-    def __init__(self, records: pa.RecordBatch, reading: Reading) -> None:
-        self._records, self._reading = records, reading
-
-    @cached_property
-    def of(self) -> Callable[[int], str | None]:
-        names = self._records.schema.names
-        wanted = fields.id_field(names, self._reading) or ""
-        if (name := next((name for name in names if fields.within(wanted, name)), None)) is None:
-            return lambda _: None
-        column = self._records.column(names.index(name))
-        if name == wanted and column.type in (pa.string(), pa.large_string()):
-            with suppress(UnicodeDecodeError):
-                ids: list[str | None] = column.to_pylist()
-                return ids.__getitem__
-        return partial(_id_in, column, name, wanted.split("."))
+def _cell(column: pa.Array, row: int) -> object:
+    with suppress(ValueError, OverflowError, LookupError, pa.ArrowException):
+        return column[row].as_py()
+    return None
 
 
-def _id_in(column: pa.Array, name: str, keys: list[str], row: int) -> str | None:
-    try:
-        return fields.id_in({name: column[row].as_py()}, keys)
-    except UnicodeDecodeError as error:
-        return fields.id_in(error.object, [])
+def _field(name: str, columns: Iterable[tuple[str, pa.Array]]) -> "pa.Array | None":
+    """The values of the field with this dotted name, one for each row."""
+    for outer, column in columns:
+        if not fields.within(name, outer):
+            continue
+        if outer != name and isinstance(column, pa.StructArray):
+            return _field(name, zip((f"{outer}.{each.name}" for each in column.type), column.flatten(), strict=True))
+        if outer == name and not hasattr(column.type, "value_type"):
+            return column
+        return dict(_string_leaves(outer, column)).get(name, column if outer == name else None)
+    return None

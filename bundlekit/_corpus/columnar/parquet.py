@@ -15,6 +15,7 @@ from bundlekit._corpus import fields
 from bundlekit._corpus.access import expect
 from bundlekit._corpus.columnar.arrow import arrow_batches, explaining_damage, holds_strings, leaf_types
 from bundlekit._corpus.columnar.page_header import Irregular, require
+from bundlekit._corpus.labels import label_fields
 from bundlekit._corpus.model import Batch, Reading, Shard, Source, Table, Unreadable
 from bundlekit._fingerprint import backend
 
@@ -60,7 +61,7 @@ def parquet_batches(
             table.rows = rows
             return
         size = sum(group.total_byte_size for group in sizes)
-        direct = _direct_columns(file, stream, groups, columns, reading)
+        direct = _direct_columns(file, stream, groups, columns)
         batches = _records(file, groups, columns, direct, _batch_rows(rows, size, len(groups)))
         for records in read_ahead(batches) if size > OVERLAPPED_GROUP * len(groups) else batches:
             yield from arrow_batches(records, (shard.first_row or 0) + table.rows, table, reading)
@@ -101,10 +102,8 @@ def _records(
         done = max(0, done - len(records))
 
 
-def _direct_columns(
-    file: pq.ParquetFile, stream: IO[bytes], groups: range, columns: list[str], reading: Reading
-) -> "dict[str, Column]":
-    """The columns that are quicker to read without pyarrow. Not the id, whose type and nulls matter.
+def _direct_columns(file: pq.ParquetFile, stream: IO[bytes], groups: range, columns: list[str]) -> "dict[str, Column]":
+    """The columns that are quicker to read without pyarrow.
 
     This is also where a remote file learns what will be read of it.
     """
@@ -113,7 +112,7 @@ def _direct_columns(
         return direct
     from bundlekit._corpus.columnar import pages
 
-    names, identity = set(columns), fields.id_field(schema.names, reading) or ""
+    names = set(columns)
     leaves = [file.schema.column(place) for place in range(file.metadata.num_columns)]
     wanted = [place for place, leaf in enumerate(leaves) if {leaf.path, leaf.path.partition(".")[0]} & names]
     found = pages.chunks_in(stream, groups, len(leaves), wanted)
@@ -123,7 +122,7 @@ def _direct_columns(
         leaf, name = leaves[place], leaves[place].name
         is_flat = leaf.path == name and not leaf.max_repetition_level and leaf.physical_type == "BYTE_ARRAY"
         is_text = is_flat and name in names and holds_strings(schema.field(name).type)
-        if is_text and not fields.within(identity, name) and pages.is_worth_reading(chunks):
+        if is_text and pages.is_worth_reading(chunks):
             counted = list(zip(chunks, rows, strict=True))
             direct[name] = pages.Column(stream, counted, has_nulls=bool(leaf.max_definition_level))
     return direct
@@ -143,15 +142,16 @@ def _opened(stream: IO[bytes]) -> Iterator[pq.ParquetFile]:
 
 def _columns(schema: pa.Schema, table: Table, reading: Reading) -> list[str]:
     """The columns to read. They come from the schema, since pyarrow ignores a name that is not in it."""
-    columns = []
-    identity = fields.id_field(schema.names, reading) or ""
-    for field in schema:
-        leaves = list(leaf_types(field.name, field.type))  # Two may have one name.
-        table.names.update(name for name, _ in leaves)
-        scanned = any(holds_strings(kind) and fields.is_scanned(name, reading) for name, kind in leaves)
-        if scanned or fields.within(identity, field.name):
-            columns.append(field.name)
-    return columns
+    leaves = [(field.name, *leaf) for field in schema for leaf in leaf_types(field.name, field.type)]
+    table.names.update(name for _, name, _ in leaves)
+    labels = label_fields(table.names, reading)
+    wanted = (
+        column
+        for column, name, kind in leaves
+        if (holds_strings(kind) and fields.is_scanned(name, reading))
+        or any(fields.within(name, each) for each in labels)
+    )
+    return list(dict.fromkeys(wanted))
 
 
 def _batch_rows(rows: int, size: int, groups: int) -> int:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from bundlekit._core.limits import MIB, Limits, enforce
 from bundlekit._corpus import fields
-from bundlekit._corpus.model import Batch, Origin, Reading, Table
+from bundlekit._corpus.labels import Labels, cells_of
+from bundlekit._corpus.model import Batch, Origin, Reading, Table, joined
 from bundlekit._corpus.streams import gather, peek
 
 _SEPARATORS = (b",", b"\t", b";", b"|")
@@ -59,23 +60,16 @@ def csv_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iter
 
 
 def _columns(rows: list[_Row], names: list[str], table: Table, reading: Reading) -> Iterator[Batch]:
-    identity, width = fields.id_field(names, reading), len(names)
+    width = len(names)
     # Cells past the header's end stay together, so that one ragged row cannot widen all the others.
     cells = [
         [*row.cells[:width], b" ".join(row.cells[width:])] if len(row.cells) > width else row.cells for row in rows
     ]
     columns = list(zip([*names, "(others)"], zip_longest(*cells, fillvalue=b""), strict=False))
-    ids = next((column for name, column in columns if name == identity), None)
+    labels = Labels(table, table.rows, names, reading, partial(cells_of, dict(reversed(columns))))
     for name, column in columns:
         if fields.is_scanned(name, reading) and any(column):
-            origin = partial(_origin, Origin(table.source, table.rows, name), ids)
-            yield Batch.of(column, origin, table, name)
-
-
-def _origin(first: Origin, ids: tuple[bytes, ...] | None, row: int) -> Origin:
-    return Origin(
-        first.source, (first.row or 0) + row, first.field, fields.id_in(ids[row].strip(), []) if ids else None
-    )
+            yield labels.batch(name, *joined(column))
 
 
 def _row_groups(chunks: Iterator[bytes], separator: bytes, limits: Limits) -> Iterator[tuple[list[_Row], bool]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bundlekit._container.decompress import CHUNK
 from bundlekit._corpus import fields
+from bundlekit._corpus.labels import Cells, Labels, value_in
 from bundlekit._corpus.model import BAD_ROWS_NAMED, Batch, Origin, Reading, Table
 from bundlekit._corpus.rows import json_rows
 from bundlekit._corpus.streams import whole_lines
@@ -28,10 +29,10 @@ def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> It
         table.first_bad_rows += (first_row + bad_rows[: BAD_ROWS_NAMED - len(table.first_bad_rows)]).tolist()
         names = _names(columns)
         fields.record_names(table.names, names[1:], reading)
+        labels = Labels(table, first_row, names, reading, partial(_cells, lines, starts, names, columns))
         for name, (_, _, data, offsets, rows) in zip(names, columns, strict=True):
             if data and fields.is_scanned(name, reading):
-                origin = partial(_origin, Origin(table.source, first_row, name), lines, starts, rows, reading)
-                yield Batch(memoryview(data), _numbers(offsets), origin, table, name)
+                yield labels.batch(name, memoryview(data), _numbers(offsets), _numbers(rows))
         if not reading.text_field:
             yield from _long_keys(columns, table)
 
@@ -70,13 +71,21 @@ def _names(columns: list[json_rows.Column]) -> list[str]:
     return names
 
 
-def _origin(first: Origin, lines: bytes, starts: Indexes, rows: bytes, reading: Reading, document: int) -> Origin:
-    row = int(_numbers(rows)[document])
-    end = starts[row + 1] if row + 1 < len(starts) else len(lines)
-    value = json_rows.first_value(lines[starts[row] : end])
-    name = fields.id_field(value if isinstance(value, dict) else (), reading)
-    identity = fields.id_in(value, name.split(".")) if name else None
-    return Origin(first.source, (first.row or 0) + row, first.field, identity)
+def _cells(lines: bytes, starts: Indexes, names: list[str], columns: list[json_rows.Column], name: str) -> Cells:
+    """Strings have been split off already. Only for a number or the like is the row parsed again."""
+    if name not in names:
+        return lambda _: None
+    _, _, data, offsets, rows = columns[names.index(name)]
+    bounds, keys = _numbers(offsets).tolist(), name.split(".")
+    places = {row: place for place, row in enumerate(_numbers(rows).tolist())}
+
+    def cell(row: int) -> object:
+        if (place := places.get(row)) is not None:
+            return data[bounds[place] : bounds[place + 1]]
+        end = starts[row + 1] if row + 1 < len(starts) else len(lines)
+        return value_in(json_rows.first_value(lines[starts[row] : end]), keys)
+
+    return cell
 
 
 def _numbers(packed: bytes) -> Indexes:

@@ -48,9 +48,9 @@ class Page:
         """Write the page, whatever the verdict. `each` has the report and manifest of several deliveries, by path."""
         if self.target is None:
             return report
-        from bundlekit._checks.secrets.forms import redacted
         from bundlekit._render.html import render
         from bundlekit._render.html.model import Content
+        from bundlekit._secrets import redacted
 
         each = each or {}
         withheld = _withheld([report.bundle, *self._scanned, *(own.bundle for own, _ in each.values())])

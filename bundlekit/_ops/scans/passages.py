@@ -8,11 +8,11 @@ from statistics import median_low
 
 import numpy as np
 
-from bundlekit._checks.secrets.forms import secrets_in
 from bundlekit._core.caching import cached_property
 from bundlekit._core.sections.overlap import Match
 from bundlekit._fingerprint.scoring import locate
 from bundlekit._render.html.model import Line, Passage
+from bundlekit._secrets import secrets_in
 
 _PASSAGES = 2
 _ROWS = 14
