@@ -19,7 +19,7 @@ FACTS = surface.surface(SCHEMAS)
 
 
 def test_every_promise_is_kept():
-    assert broken(promised(), FACTS) == [], "Released programs rely on these. Restore them; do not edit the snapshot."
+    assert broken(promised(), FACTS) == [], "Programs rely on these. See Promises in CONTRIBUTING.md."
 
 
 def test_every_addition_is_recorded():

@@ -1,4 +1,4 @@
-"""promises.txt: every fact about the public surface that was ever released. Lines are added, and never removed."""
+"""promises.txt: the facts about the public surface that users may rely on. A line goes only by a deliberate edit."""
 
 from pathlib import Path
 
@@ -26,7 +26,8 @@ def extend(facts: set[str], snapshot: Path = SNAPSHOT) -> None:
     """Add the new facts. While a promise is broken, nothing is written."""
     promises = promised(snapshot)
     if faults := broken(promises, facts):
-        raise SystemExit("\n".join([f"These promises of {snapshot.name} are broken. Restore them:", *faults]))
+        remedy = "Restore them. If users gain by the change, delete the lines and put the upgrade step in CHANGELOG.md"
+        raise SystemExit("\n".join([f"These promises of {snapshot.name} are broken. {remedy}:", *faults]))
     snapshot.write_text("".join(f"{line}\n" for line in sorted(promises | facts)), encoding="utf-8")
 
 

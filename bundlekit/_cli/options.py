@@ -64,6 +64,22 @@ def attest_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def renamed_option(text: str, *, default: bool | None = None) -> Decorator:
+    return click.option("--renamed/--no-renamed", default=default, help=text)
+
+
+def field_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The columns of a corpus of tables."""
+    for name, text in (
+        ("--path-field", "The field with a row's path in its repository. [default: path or the like]"),
+        ("--repo-field", "The field that names a row's repository. [default: repo_name or the like]"),
+        ("--id-field", "The field that names a row. [default: id, path or the like]"),
+        ("--text-field", "Read this field alone. [default: every string field]"),
+    ):
+        function = click.option(name, metavar="NAME", help=text)(function)
+    return function
+
+
 def spread_options(function: Callable[..., Any]) -> Callable[..., Any]:
     """Hands the command `scheduler`, `work_dir` and `shard`."""
     for name, metavar, text in (

@@ -71,6 +71,8 @@ def parameters_of(request: Request, tolerance: Tolerance, fingerprint_files: lis
         renamed=request.renamed,
         text_field=request.text_field,
         id_field=request.id_field,
+        repo_field=request.repo_field,
+        path_field=request.path_field,
         scheme=SCHEME,
         thresholds=thresholds,
         fingerprint_files=fingerprint_files,
@@ -116,8 +118,9 @@ def _unjudged(sketch: Sketch, request: Request, tolerance: Tolerance) -> Iterato
         message = "It has no files, or only tiny ones, licences, stock scaffolding and third-party code."
         yield DEDUP_NOTHING_TO_JUDGE.at(name, message)
     if request.renamed and not sketch.renamed:
-        message = "The fingerprint file was made without --renamed, so a renamed copy could not have been found."
-        yield DEDUP_NOT_SCANNED.at(name, message, "Ask for a file made with `bundlekit fingerprint --renamed`.")
+        message = "The fingerprint file holds nothing for renamed copies, so one could not have been found."
+        remedy = "Ask for a file made with `bundlekit fingerprint --renamed`, or accept less with --no-renamed."
+        yield DEDUP_NOT_SCANNED.at(name, message, remedy)
     if (exempt := third_party_share([sketch])).larger > tolerance.third_party_share:
         share = f"{percent(exempt.by_files)} of the repo's files and {percent(exempt.by_bytes)} of its bytes"
         yield DEDUP_TOO_MUCH_EXEMPT.at(

@@ -1,6 +1,6 @@
 """The whole search: build the query, put it to every corpus and index, and gather one answer."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import msgspec
@@ -35,6 +35,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     renamed: bool
     text_field: str | None
     id_field: str | None
+    repo_field: str | None = None
+    path_field: str | None = None
     wants_digest: bool
     spread: Spread
     limits: Limits
@@ -43,6 +45,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def names_corpus(self) -> bool:
         return len(self.paths) + (self.documents is not None) > 1
+
+    def reading(self, hashed_sizes: Container[int]) -> Reading:
+        text_field = self.text_field and self.text_field.replace("[]", "")
+        return Reading(text_field, self.id_field, self.limits, hashed_sizes, self.repo_field, self.path_field)
 
 
 class Answer(msgspec.Struct, kw_only=True):
@@ -86,8 +92,7 @@ def search(sketches: list[Sketch], request: Request) -> Answer:
 
 def _scan(answer: Answer, query: Query, sketches: list[Sketch], corpora: list[Corpus], request: Request) -> Sightings:
     sizes = frozenset(probe.size for sketch in sketches for probe in sketch.probes if probe.digests)
-    text_field = request.text_field and request.text_field.replace("[]", "")
-    reading = Reading(text_field, request.id_field, request.limits, sizes)
+    reading = request.reading(sizes)
     swept = sweep(query, corpora, reading, request.spread, request.progress)
     if not swept.absent:
         require_fields(swept.ledgers, reading)

@@ -29,9 +29,11 @@ def dedup(
     with_parts: Paths = None,
     policy: StrPath | None = None,
     depth: Depth = "full",
-    renamed: bool = False,
+    renamed: bool | None = None,
     text_field: str | None = None,
     id_field: str | None = None,
+    repo_field: str | None = None,
+    path_field: str | None = None,
     html: StrPath | None = None,
     attest: StrPath | None = None,
     key: StrPath | None = None,
@@ -46,9 +48,10 @@ def dedup(
 ) -> Report:
     """Look for bundles, packs, folders or fingerprint files in a training corpus: exact copies, near copies and parts.
 
-    `against` is one or more corpora and indexes, or any iterable of `Document`, which is read once. With `renamed`,
-    code is also found with its identifiers changed. A corpus that could not be read in full, or that allows less
-    than `depth`, is never a pass. `attest` is a file to write the report to, signed with `key`.
+    `against` is one or more corpora and indexes, or any iterable of `Document`, which is read once. Code is also
+    found with its identifiers changed, unless `renamed` is False or `depth` is less than full. A corpus that could
+    not be read in full, or that allows less than is asked, is never a pass. `repo_field` and `path_field` name a
+    table's columns where they are not recognised. `attest` is a file to write the report to, signed with `key`.
 
     A task or pack in `against`, or an index of them, is an earlier delivery: a task that repeats one of it fails.
     A pack gets a verdict for each task. `with_parts` are withheld parts, and `policy` is the buyer's policy file.
@@ -69,8 +72,11 @@ def dedup(
         raise UsageError(f"There is no depth {depth!r}. Give exact, minhash or full.")
     if renamed and depth == "exact":
         raise UsageError("A renamed copy is no exact copy. Leave out --renamed or --depth exact.")
+    renamed = depth == "full" if renamed is None else renamed
+    fields = {"text": text_field, "id": id_field, "repo": repo_field, "path": path_field}
+    named = " and ".join(f"--{kind}-field" for kind, name in fields.items() if name is not None)
     given, (corpora, documents) = _distinct(one_or_many(path)), _corpora(against)
-    _require_right_sides(given, corpora, has_fields=text_field is not None or id_field is not None)
+    _require_right_sides(given, corpora, named)
     parts, limits = existing_parts(with_parts), limits or Limits()
     rules = None if policy is None else read_policy(policy)
     inputs = [*given, *parts, *corpora, *(rules.inputs if rules else ())]
@@ -79,8 +85,8 @@ def dedup(
     spread = spread_of(jobs, executor, scheduler, work_dir, shard, [*given, *parts, *corpora])
     kinds = sort_out(corpora, limits)
     has_corpus = bool(kinds.corpora) or documents is not None
-    if not has_corpus and (text_field is not None or id_field is not None):
-        raise UsageError("Earlier deliveries have no fields. Leave out --text-field and --id-field.")
+    if not has_corpus and named:
+        raise UsageError(f"Earlier deliveries have no fields. Leave out {named}.")
     request = Request(
         paths=kinds.corpora,
         documents=documents,
@@ -88,6 +94,8 @@ def dedup(
         renamed=renamed,
         text_field=text_field,
         id_field=id_field,
+        repo_field=repo_field,
+        path_field=path_field,
         wants_digest=bool(signer),
         spread=spread,
         limits=limits,
@@ -141,7 +149,7 @@ def _distinct(paths: Iterable[StrPath]) -> list[Path]:
     return list(distinct.values())
 
 
-def _require_right_sides(given: list[Path], corpora: list[Path | str], *, has_fields: bool) -> None:
+def _require_right_sides(given: list[Path], corpora: list[Path | str], field_options: str) -> None:
     """Read as plain files, an index or a fingerprint file would match nothing, and pass."""
     from bundlekit._dedup.fingerprint_file import is_fingerprint_file
     from bundlekit._dedup.index import is_index
@@ -152,5 +160,5 @@ def _require_right_sides(given: list[Path], corpora: list[Path | str], *, has_fi
         raise UsageError(f"{path}: this is an index of a corpus. Give it after --against.")
     for path in filter(is_fingerprint_file, (each for each in corpora if isinstance(each, Path))):
         raise UsageError(f"{path}: this is a fingerprint file, not a corpus. Give it before --against.")
-    if has_fields and corpora and all(map(is_index, corpora)):
-        raise UsageError("An index's fields were chosen when it was built. Leave out --text-field and --id-field.")
+    if field_options and corpora and all(map(is_index, corpora)):
+        raise UsageError(f"An index's fields were chosen when it was built. Leave out {field_options}.")

@@ -29,7 +29,7 @@ def fingerprint(
     *,
     with_parts: Paths = None,
     resolve: StrPath | None = None,
-    renamed: bool = False,
+    renamed: bool = True,
     jobs: int | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
@@ -37,8 +37,8 @@ def fingerprint(
     """Write what a buyer needs to run `dedup` without the source. The file contains no text and no paths.
 
     `path` is a bundle, a pack or all its volumes. Withheld parts are left out unless `with_parts` is given.
-    With `renamed` it also serves `dedup --renamed`, and is about twice the size. With `resolve`, the JSON report
-    of a scan made with such a file, nothing is written: that report comes back with the path of each entry.
+    With `renamed=False` it is about half the size, and serves only `dedup --no-renamed`. With `resolve`, the JSON
+    report of a scan made with such a file, nothing is written: that report comes back with the path of each entry.
     """
     sources, parts = [existing(each) for each in one_or_many(path)], existing_parts(with_parts)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, parts=parts)

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -18,7 +18,6 @@ from bundlekit._fingerprint import backend
 
 if TYPE_CHECKING:
     from bundlekit._dedup.index.build import Postponed
-    from bundlekit._dedup.index.manifest import Options
     from bundlekit._ops.scans.history import Sorted
 
 
@@ -27,10 +26,12 @@ def index(
     corpus: StrPath | Iterable[StrPath],
     output: StrPath,
     *,
-    depth: Depth = "full",
-    renamed: bool = False,
+    depth: Depth | None = None,
+    renamed: bool | None = None,
     text_field: str | None = None,
     id_field: str | None = None,
+    repo_field: str | None = None,
+    path_field: str | None = None,
     jobs: int | None = None,
     executor: Executor | None = None,
     scheduler: str | None = None,
@@ -41,38 +42,48 @@ def index(
 ) -> Report:
     """Write in the folder `output` what `dedup` needs of a corpus. It contains no text.
 
-    If `output` is an index already, new files are added to it and changed ones replaced. What could not be read is
-    remembered, and makes this report and every scan of the index incomplete. Tasks and packs that are named
+    A new index has depth full and finds renamed copies, unless `renamed` is False or `depth` is less. If `output` is
+    an index already, it keeps its settings, new files are added to it and changed ones replaced. What could not be
+    read is remembered, and makes this report and every scan of the index incomplete. Tasks and packs that are named
     themselves give an index of earlier deliveries.
 
     `executor`, `scheduler`, `work_dir` and `shard` are as for `dedup`. With `shard`, nothing is written to `output`:
     the same call without it does that, once every share has ended.
     """
     from bundlekit._dedup.index.build import Postponed, build_index
-    from bundlekit._dedup.index.manifest import Options
+    from bundlekit._dedup.index.store import options_for
     from bundlekit._dedup.spread.model import spread_of
     from bundlekit._ops.scans.history import sort_out
 
-    if depth not in get_args(Depth):
+    if depth is not None and depth not in get_args(Depth):
         raise UsageError(f"depth must be exact, minhash or full, not {depth!r}.")
-    if renamed and depth != "full":
+    if renamed and depth not in (None, "full"):
         raise UsageError(f"--renamed needs an index of depth full, not {depth}.")
     if is_address(output):
         raise UsageError(f"{shown(str(output))}: an index is written to a folder. Upload it afterwards.")
     folder = as_path(output)
     places = _corpora(corpus, folder)
     spread = spread_of(jobs, executor, scheduler, work_dir, shard, [*places, folder])
-    options = Options(depth, renamed, text_field and text_field.replace("[]", ""), id_field)
+    chosen = {
+        "depth": depth,
+        "renamed": renamed,
+        "text_field": text_field and text_field.replace("[]", ""),
+        "id_field": id_field,
+        "repo_field": repo_field,
+        "path_field": path_field,
+    }
+    chosen = {name: value for name, value in chosen.items() if value is not None}
     limits = limits or Limits()
     kinds = sort_out(places, limits)
     if kinds.bundles:
         if not spread.is_plain:
             raise UsageError("--scheduler, --work-dir and --shard are for a corpus, not deliveries. Leave them out.")
-        return _of_deliveries(kinds, folder, options, Request(limits=limits, jobs=spread.jobs, progress=progress))
+        return _of_deliveries(kinds, folder, chosen, Request(limits=limits, jobs=spread.jobs, progress=progress))
+    options = options_for(folder, chosen)
     built = build_index(kinds.corpora, folder, options, spread, limits, progress)
     if isinstance(built, Postponed):
         return _postponed(built, folder)
-    summary, findings = built.catalog.summary(), built.catalog.findings(str(output), depth)
+    summary, findings = built.catalog.summary(), built.catalog.findings(str(output), options.depth)
     read = f"{counted(summary.documents, 'document')}, {size_text(summary.bytes)} of text"
     share = f" ({built.size / summary.bytes:.1%} of the text)" if summary.bytes > built.size else ""
     news = f"{counted(built.added, 'file')} added, {built.replaced:,} replaced"
@@ -80,7 +91,7 @@ def index(
         Check("corpus", "skipped", f"not in full, for the reasons below; {read}")
         if findings
         else Check("corpus", "pass", read),
-        Check("index", "pass", f"depth {depth}, {size_text(built.size)}{share}; {news}"),
+        Check("index", "pass", f"depth {options.depth}, {size_text(built.size)}{share}; {news}"),
     ]
     return conclude(
         "index",
@@ -103,7 +114,7 @@ def _postponed(postponed: "Postponed", folder: Path) -> Report:
     return conclude("index", None, checks, findings, caveat=f"nothing was written to {encodable(str(folder))}")
 
 
-def _of_deliveries(kinds: "Sorted", folder: Path, options: "Options", request: Request) -> Report:
+def _of_deliveries(kinds: "Sorted", folder: Path, chosen: Mapping[str, object], request: Request) -> Report:
     from bundlekit._dedup.earlier import gaps
     from bundlekit._dedup.index.deliveries import OPTIONS, add_deliveries
     from bundlekit._ops.scans.history import read_earlier
@@ -113,8 +124,8 @@ def _of_deliveries(kinds: "Sorted", folder: Path, options: "Options", request: R
             f"{next(iter(kinds.bundles))} is an earlier delivery and {shown(str(kinds.corpora[0]))} is a corpus. "
             "Give each kind an index of its own."
         )
-    if options != OPTIONS:
-        raise UsageError("--depth, --renamed, --text-field and --id-field are for a corpus. Leave them out.")
+    if unfit := [f"--{name.replace('_', '-')}" for name, value in chosen.items() if value != getattr(OPTIONS, name)]:
+        raise UsageError(f"Some options are for a corpus, not deliveries. Leave out {' and '.join(unfit)}.")
     deliveries, changed = add_deliveries(folder, read_earlier(kinds.bundles, request))
     findings, tasks = list(gaps(deliveries)), counted(sum(len(each.tasks) for each in deliveries), "task")
     checks = [

@@ -91,8 +91,10 @@ def test_pack_verifies_by_volume_and_confirms_its_fingerprint_file():
     assert (report.bundle.id, report.pack.accepted, report.pack.splits) == (PACK, 3, {"train": 2, "eval": 1})
     alone = bundlekit.unpack(VOLUMES[0], "pack", trust="vendor.pub", with_parts=PARTS[0], jobs=1)
     assert (alone.verdict, alone.bundle.id, alone.pack.accepted) == ("incomplete", PACK, 2)
-    scan = bundlekit.dedup("pack.fp", against=next(Path("pack/tasks").iterdir()) / "env/environment/repo", jobs=1)
-    assert sorted(task.verdict for task in scan.tasks) == ["fail", "pass", "pass"]
+    repo = next(Path("pack/tasks").iterdir()) / "env/environment/repo"
+    for renamed, others in ((False, "pass"), (None, "incomplete")):
+        scan = bundlekit.dedup("pack.fp", against=repo, renamed=renamed, jobs=1)
+        assert sorted(task.verdict for task in scan.tasks) == ["fail", others, others]
 
 
 @pytest.mark.parametrize("signing", [{"key": "vendor"}, LAB], ids=["plain", "passphrase"])
@@ -132,14 +134,14 @@ def test_fingerprint_file_finds_what_it_found_and_that_report_resolves():
     ("depth", "rows"), [("exact", {"exact"}), ("minhash", {"exact", "near"}), ("full", {"exact", "near", "embedded"})]
 )
 def test_index_answers_and_takes_a_new_shard(depth, rows):
-    index, options = f"index-{depth}", {"depth": depth, "renamed": depth == "full", "jobs": 1}
+    index, options = f"index-{depth}", {"depth": depth, "jobs": 1}
     Path("query").mkdir()
     first = map(json.loads, Path("corpus/first.jsonl").read_text().splitlines())
     Path("query/old.py").write_text(next(row["text"] for row in first if row["id"] == "exact"))
     Path("query/new.py").write_text(json.loads(Path("clean/other.jsonl").read_text())["text"])
     old = {("old.py", row) for row in rows}
     assert found(bundlekit.dedup("query", against=index, **options)) == old
-    passed(bundlekit.index("clean", index, **options))
+    passed(bundlekit.index("clean", index, jobs=1))
     assert found(bundlekit.dedup("query", against=index, **options)) == old | {("new.py", "other")}
 
 

@@ -49,13 +49,13 @@ def test_a_copy_is_one_near_match(tmp_path, ours, theirs):
     assert report.verdict == "fail"
 
 
-def test_renamed_code_is_found_only_when_asked_for(tmp_path):
+def test_renamed_code_is_found_unless_declined(tmp_path):
     source = Path(textwrap.__file__).with_name("graphlib.py").read_text()
     source = re.sub(r'(?s)""".*?"""|#[^\n]*', "", source)
     renamed = re.sub(r"\b\w*(node|self|info|result|stack|ready|cessor|seen|group)\w*", r"x\g<0>", source)
     folder = write(tmp_path / "a.py", source).parent
-    assert against(folder, renamed).verdict == "pass"
-    report = against(folder, renamed, source, renamed=True)
+    assert against(folder, renamed, renamed=False).verdict == "pass"
+    report = against(folder, renamed, source)
     assert [(match.kind, match.renamed) for match in report.matches] == [("exact", False), ("near", True)]
 
 

@@ -40,9 +40,8 @@ class _Command(click.Command):
     show_default=True,
     help="The least that will do. A lower one accepts a shallow index or a table of hashes.",
 )
-@click.option("--renamed", is_flag=True, help="Also find code whose identifiers were all renamed.")
-@click.option("--text-field", metavar="NAME", help="Scan this field alone. [default: every string field]")
-@click.option("--id-field", metavar="NAME", help="The field that names a row. [default: id, path or the like]")
+@options.renamed_option("Also find code whose identifiers were all renamed. [default: on, at depth full]")
+@options.field_options
 @options.with_option
 @options.policy_option
 @options.html_option

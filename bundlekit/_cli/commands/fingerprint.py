@@ -9,7 +9,9 @@ from bundlekit._cli import options
 @click.command("fingerprint")
 @click.argument("path", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 @click.option("--output", "-o", type=options.PATH, metavar="FILE", help="The fingerprint file to write.")
-@click.option("--renamed", is_flag=True, help="Also serve `dedup --renamed`. About twice the size.")
+@options.renamed_option(
+    "Also serve the search for renamed copies, at about twice the size. [default: on]", default=True
+)
 @click.option(
     "--resolve", type=options.PATH, metavar="REPORT", help="Write nothing, and show the buyer's JSON report with paths."
 )

@@ -15,13 +15,11 @@ from bundlekit._core.sections.overlap import Depth
 @click.option(
     "--depth",
     type=click.Choice(get_args(Depth)),
-    default="full",
-    show_default=True,
-    help="What it can find: exact copies; also similar whole documents; or also parts and embedded copies.",
+    help="What it can find: exact copies; also similar whole documents; or also parts and embedded copies. "
+    "[default: full]",
 )
-@click.option("--renamed", is_flag=True, help="Also serve `dedup --renamed`. This makes the index larger.")
-@click.option("--text-field", metavar="NAME", help="Index this field alone. [default: every string field]")
-@click.option("--id-field", metavar="NAME", help="The field that names a row. [default: id, path or the like]")
+@options.renamed_option("Also serve the search for renamed copies. [default: on, at depth full]")
+@options.field_options
 @options.jobs_option
 @options.spread_options
 @options.reporting
@@ -29,9 +27,10 @@ from bundlekit._core.sections.overlap import Depth
 def command(**given: Any) -> "bundlekit.Report":
     """Write what dedup needs of a corpus, without its text.
 
-    Give DIR to `dedup --against` in place of the corpus. It reveals file names and row ids.
+    Give DIR to `dedup --against` in place of the corpus. It reveals the names of files and repositories, and row ids.
     CORPUS may be an address, such as s3://bucket/prefix.
-    Run this again to add new shards and replace changed ones. Tasks and packs give an index of earlier deliveries.
+    Run this again to add new shards and replace changed ones: the index keeps its settings.
+    Tasks and packs give an index of earlier deliveries.
 
     \b
     Example:

@@ -19,7 +19,7 @@ DEDUP_NOT_SCANNED = Code(
     "dedup.not-scanned",
     "warning",
     "Something was not looked for: an archive that cannot be opened, a text too large to fingerprint, or renamed "
-    "copies with a fingerprint file made without --renamed.",
+    "copies with a fingerprint file that holds nothing for them.",
     "Unpack or split the file, or check it by other means.",
     incomplete=True,
 )

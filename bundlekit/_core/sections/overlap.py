@@ -87,6 +87,8 @@ class ScanParameters(msgspec.Struct, frozen=True, kw_only=True):
     renamed: bool
     text_field: str | None
     id_field: str | None
+    repo_field: str | None = None
+    path_field: str | None = None
     scheme: str
     thresholds: dict[str, float]
     fingerprint_files: list[str]

@@ -56,7 +56,7 @@ class _Piece(msgspec.Struct, frozen=True):
 def build_index(
     paths: list[Path | str], folder: Path, options: Options, spread: Spread, limits: Limits, progress: Progress | None
 ) -> Built | Postponed:
-    reading = Reading(options.text_field, options.id_field, limits, ())
+    reading = Reading(options.text_field, options.id_field, limits, (), options.repo_field, options.path_field)
     corpora = [listed(path, folder) for path in dict.fromkeys(paths)]
     with Runner(spread, corpora, (options, METHOD, reading)) as runner:
         if runner.array and spread.share:

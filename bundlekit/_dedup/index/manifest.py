@@ -52,13 +52,15 @@ METHOD = Method(
 )
 
 
-class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What the builder chose."""
 
     depth: Depth
     renamed: bool
     text_field: str | None
     id_field: str | None
+    repo_field: str | None = None
+    path_field: str | None = None
 
 
 class Part(msgspec.Struct, frozen=True):

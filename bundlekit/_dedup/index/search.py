@@ -144,9 +144,10 @@ def _too_shallow(label: str, options: Options, depth: Depth, renamed: bool) -> I
         message = f"The index has depth {options.depth}, not {depth}. It could not have found {_MISSED[options.depth]}."
         remedy = f"Ask for an index of depth {depth}, or accept less with --depth {options.depth}."
         yield CORPUS_TOO_SHALLOW.at(label, message, remedy)
-    if renamed and not options.renamed:
-        message = "The index was built without --renamed. It could not have found a copy with its identifiers renamed."
-        yield CORPUS_TOO_SHALLOW.at(label, message, "Ask for an index built with --renamed, or leave that option out.")
+    elif renamed and not options.renamed:
+        message = "The index holds nothing for renamed copies, so one could not have been found."
+        remedy = "Have it built again in a new folder, with default options, or accept less with --no-renamed."
+        yield CORPUS_TOO_SHALLOW.at(label, message, remedy)
 
 
 def _blind_spots(options: Options, targets: list[Target]) -> Iterator[str]:

@@ -3,10 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from blake3 import blake3
@@ -42,6 +42,15 @@ _WINDOWS_LOCK = ".bundlekit-0000000000000000.tmp"
 def is_index(path: str | Path) -> bool:
     """Either name is enough, so that an index which lost its manifest is not taken for a corpus."""
     return any(os.path.lexists(os.path.join(path, name)) for name in (MANIFEST, DATA))
+
+
+def options_for(folder: Path, chosen: Mapping[str, Any]) -> Options:
+    """What is not `chosen` is as the index in `folder` has it, or the default. `updating` refuses a conflict."""
+    options = Options("full", chosen.get("depth", "full") == "full", None, None)
+    with suppress(Damaged):
+        if (manifest := read_manifest(folder)).catalog:
+            options = manifest.options
+    return msgspec.structs.replace(options, **chosen)
 
 
 def put(folder: Path, value: msgspec.Struct) -> str:
@@ -126,7 +135,7 @@ def _begun(folder: Path, options: Options, holds: str) -> Manifest:
         if manifest.holds != holds:
             kind = "a corpus" if manifest.holds == CORPUS else "earlier deliveries"
             raise UsageError(f"{folder}: this is an index of {kind}. Corpora and deliveries each need their own.")
-        require_alike(folder, manifest.options, options, "Give the same options, or a new folder.")
+        require_alike(folder, manifest.options, options, "Leave that option out, or give a new folder.")
         for name in manifest.files():
             checked(folder, name)
         return manifest

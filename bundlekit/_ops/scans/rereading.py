@@ -13,7 +13,7 @@ from bundlekit._core.limits import GIB, MIB
 from bundlekit._core.progress import Meter
 from bundlekit._core.sections.overlap import DocumentRef
 from bundlekit._corpus.fields import record_scan
-from bundlekit._corpus.model import INSIDE, Batch, Reading, Shard, Source
+from bundlekit._corpus.model import INSIDE, Batch, Shard, Source
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._corpus.shards import Corpus, corpus_of_documents, find_corpus, shards_of
 from bundlekit._dedup.index import is_index
@@ -36,8 +36,7 @@ class Rereader:
 
     def __init__(self, request: Request, use: Callable[[DocumentRef, bytes], bool]) -> None:
         self._request, self._use, self._room = request, use, MOST_READ
-        text_field = request.text_field and request.text_field.replace("[]", "")
-        self._reading = Reading(text_field, request.id_field, request.limits, frozenset())
+        self._reading = request.reading(frozenset())
         self._meter = Meter(request.progress, "Quoting", None)
         self._missing: dict[DocumentRef, str] = {}
 

@@ -128,6 +128,8 @@ def _scope(report: dict[str, Any]) -> Iterator[str]:
     if corpus.get("digest"):
         yield f"corpus {corpus['digest']}"
     yield from (f"{key} {value}" for key, value in parameters.items() if key in ("depth", "text_field") and value)
+    if parameters.get("renamed") is False:
+        yield "renamed copies not sought"
     if digest := _section(report, "policy").get("sha256"):
         yield f"policy sha256:{digest}"
     signers = report["signers"] if isinstance(report.get("signers"), list) else []

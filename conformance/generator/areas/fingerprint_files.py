@@ -21,7 +21,8 @@ def _bundle(name: str = "example", **fields: Any) -> Tree:
 
 def _scan(name: str, rules: str, about: str, file: bytes, errors: str = "", text: str = ONE, **more: Any) -> Case:
     inputs: dict[str, bytes | Tree] = {"prints": file, "corpus": Tree({"a.txt": text})}
-    return case(name, rules, about, "dedup prints --against corpus", inputs, errors, profiles="dedup", **more)
+    command = "dedup prints --against corpus --no-renamed"
+    return case(name, rules, about, command, inputs, errors, profiles="dedup", **more)
 
 
 def reading_cases() -> Iterator[Case]:
@@ -88,7 +89,7 @@ def pack_cases() -> Iterator[Case]:
     tasks = {name: _bundle(name) for name in ("first", "second")}
     signed = sign(pack(*tasks.values(), title=prose("title", 40)))
     sketches = [sketch(signed), *(sketch(task, label=f"tasks/{name}") for name, task in tasks.items())]
-    command, about = "fingerprint bundle -o out", "A pack's own sketch comes first, then each task's."
+    command, about = "fingerprint bundle -o out --no-renamed", "A pack's own sketch comes first, then each task's."
     yield case("pack", "FPF-6", about, command, {"bundle": signed}, files=written(*sketches), profiles="sketch pack")
     file = fingerprint_file(*sketches[:2])
     yield _confirm("task-left-out", "FPF-6", "A task has no sketch.", signed, file, MISMATCH, profiles="pack")
@@ -99,7 +100,7 @@ def pack_cases() -> Iterator[Case]:
 def withheld_cases() -> Iterator[Case]:
     bundle = _bundle(withheld=["hidden"])
     about, expected = "A part that is at hand is left out unless asked for.", written(sketch(bundle))
-    command, profiles = "fingerprint bundle -o out", "sketch withheld"
+    command, profiles = "fingerprint bundle -o out --no-renamed", "sketch withheld"
     yield case("part-left-out", "FPF-7 FPF-3", about, command, {"bundle": bundle}, files=expected, profiles=profiles)
     # Such a file gives the part's line to its probes, and lists nothing as withheld.
     whole = sketch(bundle)

@@ -130,5 +130,6 @@ def match_cases() -> Iterator[Case]:
             f"copy-of-{size}-bytes", "FP-16", f"A binary file of {size} bytes is copied.", binary, [binary], kind
         )
     ours, theirs = code("shape", "ours"), code("shape", "theirs")
-    yield _match("renamed", "FP-14 FP-15", "Code with other names.", ours, [theirs], "near", "--renamed")
-    yield _match("renamed-unasked", "FP-14", "Blind fingerprints count only if asked for.", ours, [theirs], None)
+    yield _match("renamed", "FP-14 FP-15", "Code with other names.", ours, [theirs], "near")
+    about = "Blind fingerprints can be left out."
+    yield _match("renamed-declined", "FP-14", about, ours, [theirs], None, "--no-renamed")

@@ -31,7 +31,7 @@ OTHERS = [Source("a.txt", prose("a")), Source("b.txt", prose("b"))]
 
 
 def _search(
-    name: str, rules: str, about: str, index: Tree, options: str = "", ours: Tree | None = None, **more: Any
+    name: str, rules: str, about: str, index: Tree, options: str = "--no-renamed", ours: Tree | None = None, **more: Any
 ) -> Case:
     inputs = {"bundle": ours or Tree({"file": OURS}), "index": index}
     return case(name, rules, about, f"dedup bundle --against index {options}", inputs, **more)
@@ -84,7 +84,7 @@ def file_cases() -> Iterator[Case]:
     yield case("update-other-depth", "IX-6", about, f"{command} --depth exact", inputs, verdict="usage", files=kept)
     report = {"corpus": {"documents": 3}} | _finds("near", source="b.txt")["report"]
     inputs |= {"bundle": Tree({"file": prose("b").upper()})}
-    about, search = "An update keeps what another writer indexed.", "dedup bundle --against index"
+    about, search = "An update keeps what another writer indexed.", "dedup bundle --against index --no-renamed"
     yield case("update", "IX-6", about, search, inputs, OVERLAP, before=[command], report=report)
 
 
@@ -166,14 +166,12 @@ def key_cases() -> Iterator[Case]:
     report = {"matches": [{"document": {"source": name}} for name in ("a.txt", "z.txt")]}
     yield _search("equal-hits", "IX-16", "Equal matches are in order of name.", index, errors=OVERLAP, report=report)
     ours, index = Tree({"file": code("shape", "ours")}), _holding(code("shape", "theirs"), renamed=True)
-    yield _search(
-        "blind-keys", "IX-12", "A blind tier finds renamed code.", index, "--renamed", ours, **_finds("near", 1)
-    )
+    yield _search("blind-keys", "IX-12", "A blind tier finds renamed code.", index, "", ours, **_finds("near", 1))
 
     yield _search(
         "too-shallow", "IX-18", "The depth is less than full.", corpus_index(OTHERS, depth="minhash"), **_gap(SHALLOW)
     )
-    yield _search("not-renamed", "IX-18", "It has no blind tier.", corpus_index(OTHERS), "--renamed", **_gap(SHALLOW))
+    yield _search("not-renamed", "IX-18", "It has no blind tier.", corpus_index(OTHERS), "", **_gap(SHALLOW))
 
 
 def signature_cases() -> Iterator[Case]:

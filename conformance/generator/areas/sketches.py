@@ -27,7 +27,7 @@ def _sketched(
     **options: Any,
 ) -> Case:
     tree, verdict = Tree(files), "incomplete" if "unscanned" in options else "pass"
-    command = "fingerprint bundle -o out" + " --renamed" * ("renamed" in options)
+    command = "fingerprint bundle -o out" + " --no-renamed" * ("renamed" not in options)
     expected = written(sketch(tree, probes, **options))
     return case(name, rules, about, command, {"bundle": tree}, verdict=verdict, files=expected)
 

@@ -105,12 +105,13 @@ def test_renamed_copy_needs_an_index_built_for_it(lab):
     renamed = source
     for letter, other in zip("dmpCM", "QZXJK", strict=True):
         renamed = renamed.replace(f" {letter}a", f" {other}a").replace("folder", "place").replace("name", "title")
-    lab.index({"b.py": renamed})
-    assert "corpus.too-shallow" in codes(lab.scan(renamed=True))
+    lab.index({"b.py": renamed}, renamed=False)
+    assert "corpus.too-shallow" in codes(lab.scan())
+    assert "corpus.too-shallow" not in codes(lab.scan(renamed=False))
     shutil.rmtree(lab.folder)
-    lab.index(renamed=True)
-    report = lab.scan(renamed=True)
-    assert report.matches == bundlekit.dedup(lab.repo, against=lab.corpus, renamed=True).matches
+    lab.index()
+    report = lab.scan()
+    assert report.matches == bundlekit.dedup(lab.repo, against=lab.corpus).matches
     assert (report.matches[0].containment, codes(report)) == (1.0, set())
 
 
@@ -271,7 +272,21 @@ def test_unlike_options_and_unknown_fields_are_named(lab):
         lab.index({"a.jsonl": jsonl(rows_of(OTHER))}, text_field="txet")
     lab.index(depth="minhash")
     with pytest.raises(bundlekit.UsageError, match='depth "minhash", not "full"'):
-        lab.index()
+        lab.index(depth="full")
+
+
+@pytest.mark.parametrize("chosen", [{"depth": "minhash"}, {"renamed": False, "text_field": "text", "id_field": "id"}])
+@pytest.mark.parametrize("shares", [0, 2])
+def test_update_keeps_the_settings(lab, tmp_path, chosen, shares):
+    lab.index({"a.jsonl": jsonl(rows_of(OTHER))}, **chosen)
+    before, spread = manifest.read_manifest(lab.folder), {"work_dir": tmp_path / "work"} if shares else {}
+    write(lab.corpus / "b.jsonl", jsonl(rows_of(OTHER + "more")))
+    for share in range(shares):
+        lab.index(shard=f"{share}/{shares}", **spread)
+    assert lab.index(**spread).corpus.documents == 2
+    assert manifest.read_manifest(lab.folder).options == before.options
+    with pytest.raises(bundlekit.UsageError, match="renamed false, not true"):
+        lab.index(renamed=True)
 
 
 def test_unlike_method_and_newer_format_are_named(lab):
