@@ -1,20 +1,22 @@
 """Scanning one shard: a pure function, whose arguments and small result can be pickled."""
 
-from itertools import groupby, pairwise
-from operator import itemgetter
+from collections import defaultdict
+from itertools import pairwise
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from bundlekit._corpus.fields import record_scan
 from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard, Source
 from bundlekit._corpus.reader import ShardReader
+from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
 from bundlekit._dedup.query import Query
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.sightings import Sighting, Sightings
-from bundlekit._fingerprint.arrays import Indexes, Numbers, among
+from bundlekit._fingerprint.arrays import Indexes, Numbers, among, run_starts
 from bundlekit._fingerprint.digests import digest_batch
-from bundlekit._fingerprint.scoring import Sought, blind_fingerprint, fingerprint, new_scorer
+from bundlekit._fingerprint.scoring import Scores, Sought, fingerprint_batch, new_scorer
 
 
 class ShardResult(msgspec.Struct, frozen=True):
@@ -27,20 +29,74 @@ def scan(
 ) -> ShardResult:
     """`floors` has, for each target, the hits that a document must exceed to outrank those of earlier shards."""
     reader, found = ShardReader(shard, reading, advance), Sightings()
-    similar = _Similar(found, query, floors)
-    files: list[tuple[Source, bytes]] = []
+    exact, similar = _Exact(found, query), _Similar(found, query, floors)
     for batch in reader.batches():
-        files += _add_exact_files(found, query, reader.ledger)
-        if batch.digest_size:
-            _add_listed_digests(found, query, batch)
-            continue
-        if batch.table:
-            _add_exact_rows(found, query, batch)
-        record_scan(batch, similar.add(batch) if _needs_words(query, batch) else 0, reading)
-    ledger = reader.ledger
-    ledger.digests = files + _add_exact_files(found, query, ledger)
+        exact.add_files(reader.ledger)
+        exact.add(batch)
+        if not batch.digest_size:
+            record_scan(batch, similar.add(batch) if _needs_words(query, batch) else 0, reading)
+    exact.add_files(reader.ledger)
+    exact.describe_files()
     similar.count()
-    return ShardResult(ledger, found)
+    reader.ledger.digests = exact.files
+    return ShardResult(reader.ledger, found)
+
+
+class _Exact:
+    """Adds to `found` the files and rows that have a target's digest. `files` are all that the query knows."""
+
+    def __init__(self, found: Sightings, query: Query) -> None:
+        self.files: list[tuple[Source, bytes]] = []
+        self._found, self._query = found, query
+        self._contents: dict[bytes, Sighting] = {}
+
+    def add_files(self, ledger: Ledger) -> None:
+        """Takes the digests of the files read so far, so that they rank before later rows."""
+        for source, digest in ledger.digests:
+            if digest in self._query.by_digest:
+                self.files.append((source, digest))
+                for target in self._query.by_digest[digest]:
+                    self._found.exact[target] += 1
+                    self._found.add(target, Sighting(Origin(source)))
+        ledger.digests.clear()
+
+    def add(self, batch: Batch) -> None:
+        """Only a document as long as some target is hashed, and the copies of one content are counted together."""
+        query = self._query
+        if batch.digest_size:
+            for row in among(batch.digest_prefixes(), query.prefixes).nonzero()[0].tolist():
+                self._add_rows(query.by_any_digest.get(batch.digest(row), ()), batch, [row], None)
+            return
+        rows = digest_batch(batch.data, batch.offsets, (query.target_sizes, query.prefixes))
+        if not len(rows):
+            return
+        rows = rows[rows["digest"].argsort(kind="stable")]
+        digests, documents = rows["digest"], rows["document"]
+        for start, stop in pairwise([0, *(np.flatnonzero(digests[1:] != digests[:-1]) + 1).tolist(), len(rows)]):
+            if not (targets := query.by_digest.get(digest := digests[start].tobytes())):
+                continue
+            if digest not in self._contents:
+                self._contents[digest] = _described(batch, int(documents[start]))
+            if batch.table:
+                self._add_rows(targets, batch, documents[start:stop].tolist(), self._contents[digest])
+
+    def describe_files(self) -> None:
+        """A file's digest may come before its text or after it. One in UTF-16 is known by what it covers."""
+        for digest in {digest for _, digest in self.files}:
+            for target in self._query.by_digest[digest]:
+                best = self._found.best[target]
+                copies = {each.origin for each in best if each.is_exact}
+                others = (each for each in self._found.cover.get(target, ()) if each.origin in copies)
+                if known := self._contents.get(digest) or next(others, None):
+                    best[:] = (
+                        replace(each, common=known.common, length=known.length) if each.is_exact else each
+                        for each in best
+                    )
+
+    def _add_rows(self, targets: tuple[int, ...], batch: Batch, documents: list[int], known: Sighting | None) -> None:
+        first = documents[:DOCUMENTS_KEPT] if any(map(self._found.has_room_for_copies, targets)) else []
+        copies = [replace(known, origin=origin) if known else Sighting(origin) for origin in map(batch.origin, first)]
+        self._found.add_exact(targets, len(documents), copies)
 
 
 class _Similar:
@@ -52,9 +108,9 @@ class _Similar:
 
     def add(self, batch: Batch) -> int:
         """Returns the most words that a document has."""
-        ranked, most_words = self._scorer.score(batch.data, batch.offsets)
-        if len(ranked):
-            origins = _add_similar(self._found, self._query, batch, _above(self._floors, ranked))
+        scores = self._scorer.score(batch.data, batch.offsets)
+        if len(scores.ranked):
+            origins = self._keep(batch, scores)
             expected = len(self._listed) + len(origins)
             self._listed.update(origins)
             # The members of a cell's archive, like the slices of a file, are listed as one document. In the scorer each
@@ -62,7 +118,7 @@ class _Similar:
             if len(self._listed) < expected:
                 self.count()
                 self._start()
-        return most_words
+        return scores.most_words
 
     def count(self) -> None:
         counts = self._scorer.document_counts()
@@ -74,18 +130,42 @@ class _Similar:
         self._scorer = new_scorer(Sought(query.postings, query.small, query.blind), DOCUMENTS_KEPT)
         self._listed: set[Origin] = set()
 
+    def _keep(self, batch: Batch, scores: Scores) -> list[Origin]:
+        """Returns the origin of each document that was kept."""
+        found, floors = self._found, self._floors
+        shared = _places_by(scores.shared[:, 0], scores.shared[:, 1])
+        firsts = _places_by(scores.firsts[:, 0] << 32 | scores.firsts[:, 1], scores.firsts[:, 2])
+        kept: dict[int, Sighting] = {}
+        covers: defaultdict[int, list[Sighting]] = defaultdict(list)
+        for document, target, hits in scores.ranked.tolist():
+            new = firsts.get(document << 32 | target)
+            ranks = hits > found.floor(target) and (floors is None or hits > floors[target])
+            if not ranks and new is None:
+                continue
+            if document not in kept:
+                kept[document] = replace(_described(batch, document), shared=shared.get(document, _NO_PLACES))
+            if ranks:
+                found.add(target, replace(kept[document], hits=hits))
+            if new is not None:
+                covers[target].append(replace(kept[document], hits=hits, new=new))
+        for target, cover in covers.items():
+            found.add_cover(target, cover)
+        return [each.origin for each in kept.values()]
 
-def _add_exact_files(found: Sightings, query: Query, ledger: Ledger) -> list[tuple[Source, bytes]]:
-    """Takes the digests of the files read so far, so that they rank before later rows. Returns those that match."""
-    if not ledger.digests:
-        return []
-    copies = [(source, digest) for source, digest in ledger.digests if digest in query.by_digest]
-    ledger.digests.clear()
-    for source, digest in copies:
-        for target in query.by_digest[digest]:
-            found.exact[target] += 1
-            found.add(target, Sighting(Origin(source)))
-    return copies
+
+_NO_PLACES: Numbers = np.empty(0, np.uint32)
+
+
+def _places_by(keys: Indexes, places: Indexes) -> dict[int, Numbers]:
+    """`keys` are sorted. Each array is a copy, so that keeping one does not keep all."""
+    bounds = [*np.flatnonzero(run_starts(keys)).tolist(), len(keys)]
+    return {int(keys[start]): places[start:stop].astype(np.uint32) for start, stop in pairwise(bounds)}
+
+
+def _described(batch: Batch, document: int) -> Sighting:
+    length = fingerprint_batch(batch.data, batch.offsets[document : document + 2], unwrap=True).counts[0]
+    common = common_by_text(bytes(batch.text(document)[:HEAD_SIZE]))
+    return Sighting(batch.origin(document), common=common, length=int(length))
 
 
 def _needs_words(query: Query, batch: Batch) -> bool:
@@ -93,43 +173,3 @@ def _needs_words(query: Query, batch: Batch) -> bool:
     if len(query.postings.values) or len(query.small.values):
         return True
     return batch.table is not None and batch.field not in batch.table.text_fields
-
-
-def _add_listed_digests(found: Sightings, query: Query, batch: Batch) -> None:
-    for row in among(batch.digest_prefixes(), query.prefixes).nonzero()[0].tolist():
-        _add_copies(found, query.by_any_digest.get(batch.digest(row), ()), batch, [row])
-
-
-def _add_exact_rows(found: Sightings, query: Query, batch: Batch) -> None:
-    """Only a document as long as some target is hashed, and the copies of one content are counted together."""
-    rows = digest_batch(batch.data, batch.offsets, (query.target_sizes, query.prefixes))
-    if not len(rows):
-        return
-    rows = rows[rows["digest"].argsort(kind="stable")]
-    digests, documents = rows["digest"], rows["document"]
-    for start, stop in pairwise([0, *(np.flatnonzero(digests[1:] != digests[:-1]) + 1).tolist(), len(rows)]):
-        _add_copies(found, query.by_digest.get(digests[start].tobytes(), ()), batch, documents[start:stop].tolist())
-
-
-def _add_copies(found: Sightings, targets: tuple[int, ...], batch: Batch, documents: list[int]) -> None:
-    first = documents[:DOCUMENTS_KEPT] if any(map(found.has_room_for_copies, targets)) else []
-    found.add_exact(targets, len(documents), list(map(batch.origin, first)))
-
-
-def _above(floors: Numbers | None, ranked: Indexes) -> Indexes:
-    _, targets, hits = ranked.T
-    above: Indexes = ranked if floors is None else ranked[hits > floors[targets]]
-    return above
-
-
-def _add_similar(found: Sightings, query: Query, batch: Batch, ranked: Indexes) -> list[Origin]:
-    """Returns the origin of each document that could still rank."""
-    origins: dict[int, Origin] = {}
-    ranking = (entry for entry in ranked.tolist() if entry[2] > found.floor(entry[1]))
-    for document, entries in groupby(ranking, itemgetter(0)):
-        text = batch.text(document)
-        values = np.union1d(fingerprint(text)[0], blind_fingerprint(text)) if query.blind else fingerprint(text)[0]
-        origins[document], shared = batch.origin(document), query.postings.find(values)
-        for _, target, hits in entries:
-            found.add(target, Sighting(origins[document], hits, shared))
-    return list(origins.values())

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import msgspec
+import numpy as np
+from msgspec.structs import replace
 
 from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin
@@ -23,6 +25,8 @@ class Sighting(msgspec.Struct, frozen=True):
 
     `common` is the kind of common code that the document's text shows it to be. `length` is its number of word
     fingerprints, or 0 if that is unknown, as in an index of version 1.
+
+    In a cover, `new` has those places of `shared` that are the target's and that no document before this one held.
     """
 
     origin: Origin
@@ -30,6 +34,7 @@ class Sighting(msgspec.Struct, frozen=True):
     shared: Numbers | None = None
     common: Common | None = None
     length: int = 0
+    new: Numbers | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -62,11 +67,29 @@ class Sightings(msgspec.Struct):
             del best[twin : twin + 1]
             best.insert(place, sighting)
 
-    def add_exact(self, targets: Iterable[int], copies: int, first: Sequence[Origin]) -> None:
+    def add_cover(self, target: int, later: Sequence[Sighting]) -> None:
+        """`later` are in the corpus's order. The `new` of each has the target's places that it holds, or at least
+        those that are new. A document that brings none is dropped.
+        """
+        cover = self.cover.get(target, [])
+        parts = [np.empty(0, np.uint32) if each.new is None else each.new for each in (*cover, *later)]
+        if len(parts) > 1:
+            places = np.concatenate(parts)
+            is_new = np.zeros(len(places), np.bool_)
+            is_new[np.unique(places, return_index=True)[1]] = True
+            stops = np.cumsum(list(map(len, parts))).tolist()
+            parts = [
+                part[is_new[stop - len(part) : stop]]
+                for part, stop in zip(parts[len(cover) :], stops[len(cover) :], strict=True)
+            ]
+        if added := [replace(each, new=new) for each, new in zip(later, parts, strict=True) if len(new)]:
+            self.cover[target] = cover + added
+
+    def add_exact(self, targets: Iterable[int], copies: int, first: Sequence[Sighting]) -> None:
         """`first` are the first few of that many `copies`."""
         for target in targets:
-            for origin in first if self.has_room_for_copies(target) else ():
-                self.add(target, Sighting(origin))
+            for sighting in first if self.has_room_for_copies(target) else ():
+                self.add(target, sighting)
             self.exact[target] += copies
 
     def merge(self, later: "Sightings") -> None:
@@ -75,6 +98,8 @@ class Sightings(msgspec.Struct):
         for target, best in later.best.items():
             for sighting in best:
                 self.add(target, sighting)
+        for target, cover in later.cover.items():
+            self.add_cover(target, cover)
 
     def has_room_for_copies(self, target: int) -> bool:
         """The count does not tell: the copies in an archive that one cell holds are all listed as that cell."""

@@ -27,11 +27,13 @@ def locate(text: Buffer, /) -> bytes:
 def new_table(values: Buffer, group_of: Buffer, group_starts: Buffer, members: Buffer, needed: Buffer, /) -> object:
     """The arrays of `Postings`, which must not change, made ready for probing. Threads may share it."""
 
-def new_scorer(table: object, keep: int, widest: int = 2, /) -> object:
-    """The state of one scan, for one thread."""
+def new_scorer(table: object, keep: int, covers: bool, widest: int = 2, /) -> object:
+    """The state of one scan, for one thread. If it `covers`, it tells which document first held each value."""
 
-def score(scorer: object, small: object, blind: bool, data: Buffer, offsets: Buffer, /) -> tuple[bytes, bytes, int]:
-    """For each scorer, uint64 triples of document, target and hits; and the most words in a document.
+def score(
+    scorer: object, small: object, blind: bool, data: Buffer, offsets: Buffer, /
+) -> tuple[bytes, bytes, bytes, bytes, int]:
+    """As `Scores` has them, in no order: `ranked` of each scorer, `shared`, `firsts` and `most_words`.
 
     `scorer` is shown the fingerprints, the blind ones too if asked, and `small` every shingle.
     """

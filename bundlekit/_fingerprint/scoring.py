@@ -1,6 +1,7 @@
 """Fingerprinting texts and scoring them against postings, in C where it was built and else in NumPy."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from bundlekit._fingerprint import backend, reference
 from bundlekit._fingerprint import blind as blind_reference
-from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, run_starts
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, expanded, run_starts
 from bundlekit._fingerprint.backend import BLIND, FEW_WORDS, SHINGLES, WORDS
 from bundlekit._fingerprint.postings import Postings
 from bundlekit._fingerprint.reference import Located
@@ -26,9 +27,16 @@ class Sought(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """`ranked` has a row of document, target and hits for each document that entered a target's best so far."""
+    """What a batch's documents hold. Places are those of values in `Sought.postings`.
+
+    `ranked` has a row of document, target and hits for each document with enough hits that entered the target's best
+    so far, or was the first such to hold one of its values. `firsts` has document, target and place for each of those
+    values. `shared` has document and place for all that a ranked document holds. All three are sorted.
+    """
 
     ranked: Indexes
+    shared: Indexes
+    firsts: Indexes
     most_words: int
 
 
@@ -67,7 +75,10 @@ def blind_fingerprint(text: bytes | memoryview) -> Hashes:
     return _from_kernel(text, BLIND)[0] if backend.backend_name() == "c" else blind_reference.fingerprint(bytes(text))
 
 
-def fingerprint_batch(data: bytes | memoryview, offsets: Indexes, *, blind: bool = False) -> BatchPrints:
+def fingerprint_batch(
+    data: bytes | memoryview, offsets: Indexes, *, blind: bool = False, unwrap: bool = False
+) -> BatchPrints:
+    """With `unwrap`, which is for a corpus's documents, the values of each one's unwrapped views are added."""
     if backend.backend_name() == "c":
         return _batch_from_kernel(data, offsets, BLIND if blind else WORDS)
     texts = (data[start:end] for start, end in pairwise(offsets.tolist()))
@@ -116,18 +127,27 @@ def new_scorer(sought: Sought, keep: int) -> Scorer:
     return (KernelScorer if backend.backend_name() == "c" else NumpyScorer)(sought, keep)
 
 
+def _sorted(numbers: bytes | list[int], width: int) -> Indexes:
+    flat = np.frombuffer(numbers, np.int64) if isinstance(numbers, bytes) else np.array(numbers, np.int64)
+    rows = flat.reshape(-1, width)
+    return rows[np.lexsort(rows.T[::-1])] if len(rows) else rows
+
+
 class KernelScorer:
     def __init__(self, sought: Sought, keep: int, widest: int = backend.WIDEST) -> None:
         from bundlekit._fingerprint import _kernel
 
         self._kernel, self._blind = _kernel, sought.blind
-        self._states = [_kernel.new_scorer(each.table, keep, widest) for each in (sought.postings, sought.small)]
+        self._states = [
+            _kernel.new_scorer(each.table, keep, covers, widest)
+            for each, covers in ((sought.postings, True), (sought.small, False))
+        ]
 
     def score(self, data: memoryview, offsets: Indexes) -> Scores:
-        ranked, small, most_words = self._kernel.score(
+        ranked, small, shared, firsts, most_words = self._kernel.score(
             self._states[0], self._states[1], self._blind, data, offsets.data
         )
-        return Scores(np.frombuffer(ranked + small, np.int64).reshape(-1, 3), most_words)
+        return Scores(_sorted(ranked + small, 3), _sorted(shared, 2), _sorted(firsts, 3), most_words)
 
     def document_counts(self) -> Indexes:
         counts, small = (np.frombuffer(self._kernel.document_counts(state), np.int64) for state in self._states)
@@ -143,33 +163,51 @@ class NumpyScorer:
         self._sought = sought
         self._best = np.zeros((len(sought.postings.needed), keep), np.int64)
         self._documents = np.zeros(len(sought.postings.needed), np.int64)
+        self._held: set[tuple[int, int]] = set()
 
     def score(self, data: memoryview, offsets: Indexes) -> Scores:
         postings, small, blind = self._sought
-        ranked, most_words = [np.empty((0, 3), np.int64)], 0
+        ranked, shared, firsts, most_words = list[int](), list[int](), list[int](), 0
         for document, (start, end) in enumerate(pairwise(offsets.tolist())):
-            text = bytes(data[start:end])
+            text, before = bytes(data[start:end]), len(ranked)
             values, words = reference.fingerprint(text)
             most_words = max(most_words, words)
-            ranked += self._rank(
-                document, postings, np.union1d(values, blind_reference.fingerprint(text if blind else b""))
-            )
-            if len(small.values):
-                ranked += self._rank(document, small, reference.all_shingles(text))
-        return Scores(np.concatenate(ranked), most_words)
+            found = postings.find(np.union1d(values, blind_reference.fingerprint(text if blind else b"")))
+            for target, places in self._matched(postings, found):
+                new = [place for place in places if (target, place) not in self._held]
+                self._held.update((target, place) for place in new)
+                firsts += (number for place in new for number in (document, target, place))
+                if self._rank(target, len(places)) or new:
+                    ranked += document, target, len(places)
+            for target, places in self._matched(
+                small, small.find(reference.all_shingles(text if len(small.values) else b""))
+            ):
+                if self._rank(target, len(places)):
+                    ranked += document, target, len(places)
+            if len(ranked) > before:
+                shared += (number for place in found.tolist() for number in (document, place))
+        return Scores(_sorted(ranked, 3), _sorted(shared, 2), _sorted(firsts, 3), most_words)
 
     def document_counts(self) -> Indexes:
         return self._documents
 
-    def _rank(self, document: int, postings: Postings, values: Hashes) -> list[Indexes]:
-        if not len(found := postings.find(values)):
-            return []
-        starts, hits = postings.group_starts, np.zeros_like(self._documents)
-        for group, count in Counter(postings.group_of[found].tolist()).items():
-            hits[postings.members[starts[group] : starts[group + 1]]] += count
-        enough = hits >= postings.needed
-        self._documents += enough
-        targets = np.flatnonzero(enough & (hits > self._best[:, 0]))
-        self._best[targets, 0] = hits[targets]
-        self._best[targets] = np.sort(self._best[targets])
-        return [np.column_stack([np.full(len(targets), document), targets, hits[targets]])]
+    def _matched(self, postings: Postings, found: Numbers) -> Iterator[tuple[int, list[int]]]:
+        """Each target that has enough of the places, with those."""
+        if not len(found):
+            return
+        groups, starts = postings.group_of[found], postings.group_starts
+        which, members = expanded(starts[groups].astype(np.int64), starts[groups + 1].astype(np.int64))
+        owners = postings.members[members]
+        enough = (np.bincount(owners, minlength=len(postings.needed)) >= postings.needed)[owners]
+        places: defaultdict[int, list[int]] = defaultdict(list)
+        for target, place in zip(owners[enough].tolist(), found[which[enough]].tolist(), strict=True):
+            places[target].append(place)
+        yield from places.items()
+
+    def _rank(self, target: int, hits: int) -> bool:
+        self._documents[target] += 1
+        if hits <= self._best[target, 0]:
+            return False
+        self._best[target, 0] = hits
+        self._best[target].sort()
+        return True

@@ -135,7 +135,7 @@ def test_one_pass_scores_each_channel_apart(scorer_type):
     )
     documents = [b"dog", code, renamed(CODE).encode()]
     scorer = scorer_type(sought, 5)
-    ranked, _ = scorer.score(memoryview(b"".join(documents)), np.array([0, *accumulate(map(len, documents))]))
+    ranked, *_ = scorer.score(memoryview(b"".join(documents)), np.array([0, *accumulate(map(len, documents))]))
     assert sorted(ranked.tolist()) == [
         [1, 0, len(words)],
         [1, 1, len(shapes)],

@@ -85,7 +85,7 @@ def test_every_path_scores_as_numpy_does(widest, unrelated):
     wanted = sought([*(fingerprint(text)[0] for text in texts[2:]), others], list(map(all_shingles, texts[:2])))
     batch = batch_of([b"".join(chance.sample(texts, chance.randrange(3))) for _ in range(25)])
     ours, theirs = KernelScorer(wanted, KEEP, widest), NumpyScorer(wanted, KEEP)
-    assert sorted(ours.score(*batch).ranked.tolist()) == sorted(theirs.score(*batch).ranked.tolist())
+    np.testing.assert_equal(ours.score(*batch), theirs.score(*batch))
     assert ours.document_counts().tolist() == theirs.document_counts().tolist()
     assert np.count_nonzero(ours.document_counts()) == len(texts)
 
@@ -136,7 +136,7 @@ def test_a_header_that_thousands_share_is_not_credited_for_each_document():
     chance = random.Random(6)
     header = passage(chance, 60)
     scorer = KernelScorer(sought([fingerprint(header + passage(chance, 30))[0] for _ in range(2000)]), KEEP)
-    ranked, _ = scorer.score(*batch_of([header] * 3000))
+    ranked, *_ = scorer.score(*batch_of([header] * 3000))
     assert scorer.document_counts().tolist() == [3000] * 2000
     assert len(ranked) == KEEP * 2000
     assert scorer.steps_taken() < 20 * 2000

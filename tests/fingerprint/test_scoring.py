@@ -31,7 +31,9 @@ def test_scores_equal_those_of_plain_sets_even_with_headers_that_many_files_shar
     needed = [12] * len(targets)
     sought = Sought(build_postings(targets, needed), build_postings([each[:0] for each in targets], needed), False)
     scorer = scorer_type(pickle.loads(pickle.dumps(sought)), KEEP)
-    ranked, _ = scorer.score(memoryview(b"".join(documents)), np.array([0, *accumulate(map(len, documents))]))
+    ranked, _, firsts, _ = scorer.score(
+        memoryview(b"".join(documents)), np.array([0, *accumulate(map(len, documents))])
+    )
 
     held = [set(fingerprint(document)[0].tolist()) for document in documents]
     counts = scorer.document_counts()
@@ -40,6 +42,14 @@ def test_scores_equal_those_of_plain_sets_even_with_headers_that_many_files_shar
         assert counts[target] == len(expected)
         found = sorted((-hits, row) for row, _, hits in ranked[ranked[:, 1] == target].tolist())
         assert found[:KEEP] == expected[:KEEP]
+        first_holders = {
+            value: row for _, row in sorted(expected, key=lambda each: -each[1]) for value in values & held[row]
+        }
+        rows, _, places = firsts[firsts[:, 1] == target].T
+        assert sorted(zip(sought.postings.values[places].tolist(), rows.tolist(), strict=True)) == sorted(
+            first_holders.items()
+        )
+        assert set(rows.tolist()) <= {row for _, row in found}
 
 
 @pytest.mark.skipif(backend_name() != "c", reason="the C kernel is not built")

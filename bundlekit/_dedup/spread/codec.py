@@ -24,6 +24,8 @@ LAYOUT = repr([(name, kind.__struct_fields__) for name, kind in _STRUCTS.items()
 
 def encoded(result: object, shard: Shard) -> bytes:
     places = {source.name: place for place, source in enumerate(shard.sources)}
+    # The sightings of one document share an array.
+    arrays: dict[int, int] = {}
 
     @cache
     def plain_source(source: Source) -> list[object]:
@@ -46,6 +48,9 @@ def encoded(result: object, shard: Shard) -> bytes:
         if kind in _MAPPINGS:
             return [kind, *(plain(each) for pair in value.items() for each in pair)]
         if isinstance(value, np.ndarray):
+            if id(value) in arrays:
+                return ["same", arrays[id(value)]]
+            arrays[id(value)] = len(arrays)
             return ["array", value.dtype.str, value.tobytes()]
         if isinstance(value, str) and not value.isascii():  # A file name need not be UTF-8.
             return ["text", value.encode(errors="surrogatepass")]
@@ -56,6 +61,7 @@ def encoded(result: object, shard: Shard) -> bytes:
 
 def decoded(content: bytes | memoryview, shard: Shard) -> Any:
     """Raises ValueError."""
+    arrays: list[object] = []
 
     def rich(value: Any) -> Any:
         if not isinstance(value, list):
@@ -68,7 +74,10 @@ def decoded(content: bytes | memoryview, shard: Shard) -> Any:
         if kind == "text":
             return parts[0].decode(errors="surrogatepass")
         if kind == "array":
-            return np.frombuffer(parts[1], parts[0])
+            arrays.append(np.frombuffer(parts[1], parts[0]))
+            return arrays[-1]
+        if kind == "same":
+            return arrays[parts[0]]
         if kind in _MAPPINGS:
             return _MAPPINGS[kind](dict(zip(parts[::2], parts[1::2], strict=True)))
         return _SEQUENCES[kind](parts) if kind in _SEQUENCES else _STRUCTS[kind](*parts)

@@ -1,7 +1,7 @@
 /* The Python face of the kernel. _kernel.pyi describes each function.
    The headers make one translation unit, so that every step can be inlined. Each builds on those before it: levels,
-   fold, steps (with avx2 and avx512), winnow, locate, tokens (with tokens_avx2), blind, table, score, digests, batch.
-*/
+   fold, steps (with avx2 and avx512), winnow, locate, tokens (with tokens_avx2), blind, table, set, score, digests,
+   batch. */
 
 #include <Python.h>
 
@@ -193,7 +193,7 @@ static void free_scorer(Scorer *scorer) {
     for (size_t i = 0; i < MEMO_SLOTS; i++) free(scorer->memos[i].hits.items);
     free(scorer->too_few.hits.items), free(scorer->is_hit), free(scorer->hits.items), free(scorer->groups);
     free(scorer->targets), free(scorer->group_hits), free(scorer->target_hits), free(scorer->best);
-    free(scorer->documents), free(scorer);
+    free(scorer->documents), free(scorer->last_hits), free(scorer->is_first), free(scorer->held.slots), free(scorer);
 }
 
 static void drop_scorer(PyObject *capsule) {
@@ -204,18 +204,20 @@ static void drop_scorer(PyObject *capsule) {
 static PyObject *new_scorer(PyObject *module, PyObject *arguments) {
     PyObject *owner;
     unsigned char keep;
-    int widest = WITH_AVX512;
-    if (!PyArg_ParseTuple(arguments, "Ob|i", &owner, &keep, &widest)) return NULL;
+    int covers, widest = WITH_AVX512;
+    if (!PyArg_ParseTuple(arguments, "Obp|i", &owner, &keep, &covers, &widest)) return NULL;
     const Table *table = PyCapsule_GetPointer(owner, "table");
     if (!table) return NULL;
     if (!keep) return PyErr_Format(PyExc_ValueError, "keep must be 1 or more");
     Scorer *scorer = calloc(1, sizeof *scorer);
     if (!scorer) return PyErr_NoMemory();
     int failed = 0;
-    scorer->table = table, scorer->keep = keep, scorer->level = level_within(widest);
+    scorer->table = table, scorer->keep = keep, scorer->covers = covers, scorer->level = level_within(widest);
     scorer->is_hit = zeros(table->value_count / 64, 8, &failed);
     scorer->groups = zeros(table->group_count, 4, &failed);
     scorer->group_hits = zeros(table->group_count, 4, &failed);
+    scorer->last_hits = zeros(table->group_count, 4, &failed);
+    scorer->is_first = zeros(table->target_count, 1, &failed);
     scorer->targets = zeros(table->target_count, 4, &failed);
     scorer->target_hits = zeros(table->target_count, 4, &failed);
     scorer->best = zeros(table->target_count * keep, 4, &failed);
@@ -244,7 +246,8 @@ static PyObject *score(PyObject *module, PyObject *arguments) {
             if (words > most_words) most_words = words;
         }
         resume(waiting);
-        result = Py_BuildValue("NNn", take_bytes(&scorer->ranked), take_bytes(&small->ranked), (Py_ssize_t)most_words);
+        result = Py_BuildValue("NNNNn", take_bytes(&scorer->ranked), take_bytes(&small->ranked),
+                               take_bytes(&scorer->shared), take_bytes(&scorer->firsts), (Py_ssize_t)most_words);
     }
     PyBuffer_Release(&data);
     PyBuffer_Release(&bounds);

@@ -3,10 +3,13 @@
 #include "blind.h"
 #include "table.h"
 
+#include "set.h"
+
 enum { CROWDED = 64, MEMO_SLOTS = 4096 };
 
 /* A pattern of hits on crowded groups, such as a licence header leaves. Once `keep` documents have shown it, no
-   later one can rank for a target on that pattern alone, so those are counted together at the end. */
+   later one can rank for a target, or bring it a new value, on that pattern alone, so those are counted together at
+   the end. */
 typedef struct { uint64_t signature, seen, deferred; Vector hits; } Memo;
 
 typedef struct {
@@ -15,12 +18,15 @@ typedef struct {
     size_t keep, group_count, target_count;
     uint64_t steps; /* how often a target was credited or looked for in a group */
     uint64_t *is_hit; /* a bit for each value */
-    Vector hits;
+    Vector hits; /* a value's place, and in the upper half 1 + the hit before it in the same group */
     uint32_t *groups, *targets; /* those that the document has touched */
-    uint32_t *group_hits, *target_hits;
+    uint32_t *group_hits, *target_hits, *last_hits;
+    uint8_t *is_first; /* for each target, whether the document is the first with one of its values */
+    int covers;
+    Set held; /* each target and value that a document with enough hits has had */
     uint32_t *best; /* for each target, the `keep` highest counts so far, falling */
     uint64_t *documents;
-    Vector ranked; /* document, target, hits */
+    Vector ranked, shared, firsts; /* as scoring.py describes them */
     Memo memos[MEMO_SLOTS], too_few;
     ScratchRoom room;
 } Scorer;
@@ -84,7 +90,8 @@ static Memo *defer_crowded(Scorer *scorer) {
     for (size_t i = 0; i < scorer->group_count; i++) {
         uint32_t group = scorer->groups[i];
         if (!is_crowded(scorer->table, group)) continue;
-        signature += stir(stir((uint64_t)group << 32 | scorer->group_hits[group], SHINGLE_BASE), SHINGLE_BASE);
+        for (uint64_t hit = scorer->last_hits[group]; hit; hit = scorer->hits.items[hit - 1] >> 32)
+            signature += stir(stir((uint32_t)scorer->hits.items[hit - 1] + 1ull, SHINGLE_BASE), SHINGLE_BASE);
         hits += scorer->group_hits[group];
     }
     if (!signature) return NULL;
@@ -104,45 +111,100 @@ static Memo *defer_crowded(Scorer *scorer) {
     return memo;
 }
 
-static void rank(Scorer *scorer, uint64_t document, uint32_t target, uint32_t hits) {
+static int rank(Scorer *scorer, uint32_t target, uint32_t hits) {
     uint32_t *best = scorer->best + target * scorer->keep;
     size_t place = scorer->keep - 1;
-    if (hits <= best[place]) return;
+    if (hits <= best[place]) return 0;
     for (; place && best[place - 1] < hits; place--) best[place] = best[place - 1];
     best[place] = hits;
-    uint64_t entry[3] = {document, target, hits};
-    append(&scorer->ranked, entry, 3);
+    return 1;
 }
 
-/* Turns the hits that `probe` gathered into counts for each target, and clears them. */
-static void score_document(Scorer *scorer, uint64_t document) {
+/* Notes the document's values in `group` that are new to `target`. */
+static void cover_group(Scorer *scorer, uint64_t document, uint32_t group, uint32_t target) {
+    for (uint64_t hit = scorer->last_hits[group]; hit; hit = scorer->hits.items[hit - 1] >> 32) {
+        uint64_t entry[3] = {document, target, (uint32_t)scorer->hits.items[hit - 1]};
+        if (!insert(&scorer->held, (target + 1ull) << 32 | entry[2])) continue;
+        append(&scorer->firsts, entry, 3);
+        scorer->is_first[target] = 1;
+    }
+}
+
+/* Only the targets with enough hits still have any. */
+static void cover(Scorer *scorer, uint64_t document, const Memo *memo) {
     const Table *table = scorer->table;
-    int may_count = scorer->hits.count >= table->least_needed;
-    while (scorer->hits.count) {
-        uint64_t found = scorer->hits.items[--scorer->hits.count];
-        scorer->is_hit[found / 64] = 0;
-        if (!may_count) continue;
-        uint32_t group = table->group_of[found];
+    for (size_t i = 0; i < scorer->group_count; i++) {
+        uint32_t group = scorer->groups[i];
+        if (memo && is_crowded(table, group)) {
+            for (size_t each = 0; each < scorer->target_count; each++)
+                if (is_member(table, group, scorer->targets[each]))
+                    cover_group(scorer, document, group, scorer->targets[each]);
+            continue;
+        }
+        for (uint32_t each = table->group_starts[group]; each < table->group_starts[group + 1]; each++)
+            if (scorer->target_hits[table->members[each]]) cover_group(scorer, document, group, table->members[each]);
+    }
+}
+
+static void group_hits(Scorer *scorer) {
+    for (size_t i = 0; i < scorer->hits.count; i++) {
+        uint32_t group = scorer->table->group_of[scorer->hits.items[i]];
         if (!scorer->group_hits[group]++) scorer->groups[scorer->group_count++] = group;
+        else scorer->hits.items[i] |= (uint64_t)scorer->last_hits[group] << 32;
+        scorer->last_hits[group] = (uint32_t)i + 1;
     }
-    const Memo *memo = defer_crowded(scorer);
-    while (scorer->group_count) {
-        uint32_t group = scorer->groups[--scorer->group_count];
-        if (!memo || !is_crowded(table, group)) credit_members(scorer, group, scorer->group_hits[group]);
-        scorer->group_hits[group] = 0;
-    }
-    while (scorer->target_count) {
-        uint32_t target = scorer->targets[--scorer->target_count], deferred = 0;
+}
+
+/* Adds the deferred hits, and forgets the targets that still have too few. */
+static void keep_matched(Scorer *scorer, const Memo *memo) {
+    const Table *table = scorer->table;
+    size_t kept = 0;
+    for (size_t each = 0; each < scorer->target_count; each++) {
+        uint32_t target = scorer->targets[each], deferred = 0;
         scorer->steps += memo ? memo->hits.count : 0;
         for (size_t i = 0; memo && i < memo->hits.count; i++)
             if (is_member(table, (uint32_t)(memo->hits.items[i] >> 32), target))
                 deferred += (uint32_t)memo->hits.items[i];
-        uint32_t hits = scorer->target_hits[target] + deferred;
-        scorer->target_hits[target] = 0;
-        if (hits < table->needed[target]) continue;
+        if ((scorer->target_hits[target] += deferred) < table->needed[target]) {
+            scorer->target_hits[target] = 0;
+            continue;
+        }
         scorer->documents[target] += deferred < table->needed[target];
-        rank(scorer, document, target, hits);
+        scorer->targets[kept++] = target;
     }
+    scorer->target_count = kept;
+}
+
+/* Turns the hits that `probe` gathered into counts for each target. Returns whether the document was ranked. */
+static int score_document(Scorer *scorer, uint64_t document) {
+    const Table *table = scorer->table;
+    if (scorer->hits.count < table->least_needed) return 0;
+    size_t before = scorer->ranked.count;
+    group_hits(scorer);
+    const Memo *memo = defer_crowded(scorer);
+    for (size_t i = 0; i < scorer->group_count; i++) {
+        uint32_t group = scorer->groups[i];
+        if (!memo || !is_crowded(table, group)) credit_members(scorer, group, scorer->group_hits[group]);
+    }
+    keep_matched(scorer, memo);
+    if (scorer->covers && scorer->target_count) cover(scorer, document, memo);
+    while (scorer->group_count) scorer->group_hits[scorer->groups[--scorer->group_count]] = 0;
+    while (scorer->target_count) {
+        uint32_t target = scorer->targets[--scorer->target_count];
+        uint64_t entry[3] = {document, target, scorer->target_hits[target]};
+        if (rank(scorer, target, (uint32_t)entry[2]) | scorer->is_first[target]) append(&scorer->ranked, entry, 3);
+        scorer->target_hits[target] = scorer->is_first[target] = 0;
+    }
+    return scorer->ranked.count > before;
+}
+
+static void clear_hits(Scorer *scorer, uint64_t document, int is_listed) {
+    while (scorer->hits.count) {
+        uint64_t entry[2] = {document, (uint32_t)scorer->hits.items[--scorer->hits.count]};
+        scorer->is_hit[entry[1] / 64] = 0;
+        if (is_listed) append(&scorer->shared, entry, 2);
+    }
+    scorer->ranked.failed |= scorer->hits.failed | scorer->held.failed;
 }
 
 /* Scores one document on every channel, and returns its number of words. */
@@ -152,8 +214,7 @@ static size_t score_text(Scorer *scorer, Scorer *small, int blind, const uint8_t
     Outlet outlet = {probe, scorer, small->table->value_count ? small : NULL};
     size_t words = winnow(scratch, text, size, outlet, scorer->level);
     if (blind) scorer->ranked.failed |= !winnow_blind(scratch, text, size, probe, scorer, scorer->level);
-    scorer->ranked.failed |= scorer->hits.failed | small->hits.failed;
-    if (scorer->hits.count) score_document(scorer, document);
-    if (small->hits.count) score_document(small, document);
+    int is_ranked = score_document(scorer, document) | score_document(small, document);
+    clear_hits(scorer, document, is_ranked), clear_hits(small, document, 0);
     return words;
 }

@@ -58,7 +58,7 @@ def scores(data: bytes) -> None:
     results = []
     for scorer in (scoring.NumpyScorer(sought, 2), *scorers):
         rounds = [scorer.score(text, offsets) for _ in range(2)]
-        ranked = [(sorted(each.ranked.tolist()), each.most_words) for each in rounds]
+        ranked = [[np.asarray(part).tolist() for part in each] for each in rounds]
         results.append((ranked, scorer.document_counts().tolist()))
     assert all(result == results[0] for result in results)
 
