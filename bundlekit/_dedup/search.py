@@ -1,6 +1,8 @@
 """The whole search: build the query, put it to every corpus and index, and gather one answer."""
 
 from collections.abc import Container, Iterable
+from functools import reduce
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -12,6 +14,7 @@ from bundlekit._core.progress import Progress
 from bundlekit._core.sections.overlap import CorpusSummary, Depth
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.shards import Corpus, corpus_digest, corpus_of_documents, find_corpus
+from bundlekit._dedup.corpus_repos import folder_name, with_repos
 from bundlekit._dedup.coverage import coverage, require_fields
 from bundlekit._dedup.folders import Place, corpus_folders
 from bundlekit._dedup.index import is_index, search_index
@@ -106,7 +109,12 @@ def _scan(answer: Answer, query: Query, sketches: list[Sketch], corpora: list[Co
         _add_folders(answer, corpus_folders(corpus, ledger), corpus.path, request)
         if any(table.hash_fields and not table.text_fields for table in ledger.tables):
             answer.blind_spots.append(_ONLY_HASHES)
-    return swept.sightings
+    return reduce(_with_repos, corpora, swept.sightings)
+
+
+def _with_repos(found: Sightings, corpus: Corpus) -> Sightings:
+    names = (source.name for source in chain(corpus.sources, (gap.source for gap in corpus.unread)))
+    return with_repos(found, lambda source: source.corpus == corpus.path, names, folder_name(corpus))
 
 
 def _look_up(answer: Answer, query: Query, sketches: list[Sketch], path: Path, request: Request) -> Sightings:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -100,6 +100,16 @@ class Sightings(msgspec.Struct):
                 self.add(target, sighting)
         for target, cover in later.cover.items():
             self.add_cover(target, cover)
+
+    def origins(self) -> set[Origin]:
+        return {each.origin for lists in (self.best, self.cover) for kept in lists.values() for each in kept}
+
+    def with_origins(self, moved: Callable[[Origin], Origin]) -> "Sightings":
+        best, cover = (
+            {target: [replace(each, origin=moved(each.origin)) for each in kept] for target, kept in lists.items()}
+            for lists in (self.best, self.cover)
+        )
+        return replace(self, best=best, cover=cover)
 
     def has_room_for_copies(self, target: int) -> bool:
         """The count does not tell: the copies in an archive that one cell holds are all listed as that cell."""

@@ -14,7 +14,7 @@ from bundlekit._corpus.model import Advance, Ledger, Origin, Reading, Shard, Sou
 from bundlekit._corpus.shards import Corpus, shards_of
 from bundlekit._dedup.query import Query
 from bundlekit._dedup.scan import ShardResult, scan
-from bundlekit._dedup.sightings import Sighting, Sightings
+from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.spread.model import Absent, Spread, Stage
 from bundlekit._dedup.spread.runner import Runner
 from bundlekit._fingerprint.arrays import Numbers
@@ -98,7 +98,4 @@ def _shifted(found: Sightings, shift: int | None) -> Sightings:
     def moved(origin: Origin) -> Origin:
         return replace(origin, row=None if shift is None or origin.row is None else origin.row + shift)
 
-    def all_moved(lists: dict[int, list[Sighting]]) -> dict[int, list[Sighting]]:
-        return {target: [replace(each, origin=moved(each.origin)) for each in kept] for target, kept in lists.items()}
-
-    return replace(found, best=all_moved(found.best), cover=all_moved(found.cover))
+    return found.with_origins(moved)

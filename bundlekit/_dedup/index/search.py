@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from operator import itemgetter
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.sections.overlap import CorpusSummary, Depth
 from bundlekit._core.units import counted
 from bundlekit._corpus.model import Origin, Source
+from bundlekit._dedup.corpus_repos import with_repos
 from bundlekit._dedup.index import store
 from bundlekit._dedup.index.catalog import Catalog, tree_key
 from bundlekit._dedup.index.lookup import Hit, Lookup, Ranking
@@ -86,6 +87,7 @@ class _Search:
     def __init__(self, folder: Path, catalog: Catalog, query: Query, targets: list[Target]) -> None:
         self._folder, self._catalog = folder, catalog
         self._lookup = Lookup(query, targets)
+        self._roots: dict[Source, int] = {}
         self._best: defaultdict[tuple[int, bool], list[tuple[tuple[int, ...], Sighting]]] = defaultdict(list)
 
     def run(self, manifest: Manifest, faults: list[Damaged], progress: Progress | None) -> Sightings:
@@ -106,7 +108,12 @@ class _Search:
         for (target, _), best in sorted(self._best.items()):
             for _, sighting in best:
                 found.add(target, sighting)
-        return found
+        return reduce(self._with_repos, set(self._roots.values()), found)
+
+    def _with_repos(self, found: Sightings, number: int) -> Sightings:
+        names = (source.name for source in self._catalog.sources if number in source.roots)
+        name = "." * bool(self._catalog.roots[number].folders)
+        return with_repos(found, lambda source: self._roots[source] == number, names, name)
 
     def _search(self, segment: Segment, turn: int) -> None:
         columns, labels = segment.columns(), cache(segment.every_label)
@@ -123,6 +130,7 @@ class _Search:
         name = self._catalog.sources[number].name + (member or "")
         # Files of one name, from different corpora, must not be taken for one.
         source = Source(str(self._folder), name, f"{self._folder}/{number}/{name}", 0)
+        self._roots[source] = self._catalog.sources[number].roots[0]
         origin = Origin(source, None if row == NO_ROW else row, field, identity)
         best.append((order, Sighting(origin) if hit.shared is None else Sighting(origin, hit.hits, hit.shared)))
         best.sort(key=itemgetter(0))
