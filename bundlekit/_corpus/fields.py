@@ -8,8 +8,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from bundlekit._corpus import tokens
+from bundlekit._corpus.label_values import as_field
 from bundlekit._corpus.labels import is_label_name
-from bundlekit._corpus.model import Batch, Reading
+from bundlekit._corpus.model import Batch, Reading, Table
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
 
@@ -31,6 +33,13 @@ _HASH = re.compile(
 )
 # Beside a hash, these speak of the text and are not it.
 _REMARK = re.compile(r"(.*[._])?(description|title|summary|comment|notes?|message|tags|topics|authors?)", re.IGNORECASE)
+_ASIDE = re.compile(
+    r"(.*[._])?(desc(ription)?|title|summary|abstract|about|readme|licen[cs]e|notes?|tags|topics|authors?|bio"
+    r"|commit_(message|msg))(_\w+)?",
+    re.IGNORECASE,
+)
+_PLAINLY_TEXT = re.compile(r"(.*\.)?(text|contents?|code)", re.IGNORECASE)
+_DIGITS = re.compile(rb"[\s.,+-]*+\d[\d\s.,+*/=-]*+")
 _POINTER = re.compile(
     rb"(?:\s*+(?:\w++://\S++|(?:[\w-]++:)*+[0-9a-fA-F]{32,}+|[\w.-]*+(?:/[\w.-]++)++))++\s*+|version https://git-lfs.*",
     re.DOTALL,
@@ -73,15 +82,29 @@ def record_scan(batch: Batch, most_words: int, reading: Reading) -> None:
     """Note in the batch's table how much was scanned, and whether it was text."""
     if not (table := batch.table) or batch.digest_size:
         return
+    name = as_field(batch.field)
+    if not reading.text_field and name not in table.text_fields and tokens.note_in_strings(table, batch.field, batch):
+        return
     # Objects whose keys are data, such as file names, have no end of fields.
-    name = batch.field if batch.field in table.sizes or len(table.sizes) < _MAX_NAMES else "(others)"
+    name = name if name in table.sizes or len(table.sizes) < _MAX_NAMES else "(others)"
     start, end = int(batch.offsets[0]), int(batch.offsets[-1])
     table.sizes[name] = table.sizes.get(name, 0) + end - start
-    if name in table.text_fields or not most_words:
+    if name in table.text_fields:
         return
     is_likely = reading.text_field or is_text_name(name) or (most_words >= SURE_RUN and not is_label(name, table.names))
-    if is_likely and _holds_text(batch):
+    # A `code` of digits is a status or a postcode, far more often than a program.
+    may_be_digits = bool(reading.text_field or (is_text_name(name) and not name.lower().endswith("code")))
+    if is_likely and _holds_text(batch, has_words=most_words > 0, may_be_digits=may_be_digits):
         table.text_fields.add(name)
+
+
+def unread_tokens(table: Table) -> set[str]:
+    """The fields of token ids, unless the table has their text too: enough of it, and no mere remark on it."""
+    sizes = {name: size for name, size in table.sizes.items() if not (_LABEL.fullmatch(name) or _ASIDE.fullmatch(name))}
+    # Some tokenizers spend a token on each byte. Usual ones take three or four bytes for one.
+    is_plain = any(_PLAINLY_TEXT.fullmatch(name) for name in table.text_fields)
+    enough = sum(sizes.values()) * (1.25 if is_plain else 0.5)
+    return {name for name, count in table.tokens.items() if count > enough}
 
 
 def is_label(name: str, names: set[str]) -> bool:
@@ -93,7 +116,7 @@ def is_blank(text: bytes | memoryview) -> bool:
     return bool(_SPECIAL_TOKENS.fullmatch(text))
 
 
-def _holds_text(batch: Batch) -> bool:
+def _holds_text(batch: Batch, *, has_words: bool, may_be_digits: bool) -> bool:
     """Whether any of the longest values is more than an address, a path, a hash, special tokens or binary data."""
     starts, lengths = batch.offsets, np.diff(batch.offsets)
     longest = [document for document in lengths.argsort(kind="stable")[-_SAMPLES:] if lengths[document]]
@@ -101,7 +124,10 @@ def _holds_text(batch: Batch) -> bool:
     heads = (bytes(value[:HEAD_SIZE]) for value in values if not is_blank(value))
     # The head of a long list of pointers ends within one.
     whole = (head.rpartition(b"\n")[0] or head if len(head) == HEAD_SIZE else head for head in heads)
-    return any(not (is_binary(head) or _POINTER.fullmatch(head)) for head in whole)
+    return any(
+        may_be_digits if _DIGITS.fullmatch(head) else has_words and not (is_binary(head) or _POINTER.fullmatch(head))
+        for head in whole
+    )
 
 
 def record_names(known: set[str], names: Collection[str], reading: Reading) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from bundlekit._corpus import fields
+from bundlekit._corpus.label_values import as_field
 from bundlekit._corpus.labels import Labels, cells_of
 from bundlekit._corpus.model import Batch, Origin, Reading, Table, joined
 from bundlekit._corpus.streams import whole_lines
@@ -93,5 +94,5 @@ def _batch(digests: bytes, size: int, source: Batch, table: Table, documents: Ca
         # With no field, a row that has two hashes of one text is one place.
         return replace(source.origin(int(documents()[digest])), field=None)
 
-    table.hash_fields.add(source.field)
+    table.hash_fields.add(as_field(source.field))
     return Batch(memoryview(digests), np.arange(0, len(digests) + 1, size), origin, table, source.field, size)

@@ -1,4 +1,4 @@
-"""What may stand as a row's id, repo or path. These reach reports and indexes, so no secret and no free text may."""
+"""What may stand as a row's id, repo, path or field. These reach reports and indexes: no secret or free text may."""
 
 import re
 from functools import lru_cache
@@ -23,6 +23,8 @@ _NOT_IN_A_PHRASE = re.compile(r"[=<>!`]|: |[^\W\d_]{4}\. ")
 _FILE_ENDING = re.compile(r"[^\s.]\.[A-Za-z0-9]{1,12}$|/[\x21-\x7e]*[A-Za-z0-9]$")
 _LETTER = re.compile(r"[^\W\d_]")
 _UNSPACED_WORDS = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{4}")
+_UNSPACED_SENTENCE = re.compile(_UNSPACED_WORDS.pattern * 2)
+_INNER_FIELD = re.compile(r"\.(?:text|contents?|code|body|prompt|completion|patch)$")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16}|[-_][\w-]{20}", re.ASCII)
 _CREDENTIAL = re.compile(r"(?:token|key|secret|passw(?:or)?d|signature|auth)(?:=|%3D)|eyJ[\w-]{8,}\.eyJ", re.IGNORECASE)
 _RUN = re.compile(r"[A-Za-z0-9]{24,}")
@@ -47,6 +49,16 @@ def as_path(value: str) -> str | None:
 def as_repo(value: str) -> str | None:
     name = _safe(repo_of(value) or "")
     return None if not name or _has_words(_UNSPACED_WORDS.sub("x", name) if "/" in name else name) else name
+
+
+@lru_cache(1024)
+def as_field(name: str) -> str:
+    """Keys can be data, as the prompts in a cache of answers are. So can a first row that is taken for a header."""
+    is_short = len(name.split()) <= 2 and len(name) <= 8 * _WORDS_IN_A_NAME and not _UNSPACED_SENTENCE.search(name)
+    if _safe(name) == name and (is_short or as_id(name)):
+        return name
+    # What the key holds still tells text from labels.
+    return "(key)" + (inner[0] if (inner := _INNER_FIELD.search(name)) else "")
 
 
 def repo_of(value: str) -> str | None:

@@ -11,7 +11,8 @@ from bundlekit._fingerprint.arrays import Indexes
 Cells = Callable[[int], object]
 """A column's value in each row."""
 
-_Choice = tuple[str, Callable[[str], str | None]]
+_Clean = Callable[[str], str | None]
+_Choice = tuple[str, _Clean]
 
 # Best first. Letter case, spaces, hyphens and underscores do not count.
 _REPOS = (
@@ -36,7 +37,7 @@ def _plain(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "").replace(" ", "")
 
 
-def _ranked(*kinds: tuple[str, Callable[[str], str | None]]) -> dict[str, tuple[int, Callable[[str], str | None]]]:
+def _ranked(*kinds: _Choice) -> dict[str, tuple[int, _Clean]]:
     listed = ((name, clean) for names, clean in kinds for name in _plain(names.replace(" ", ",")).split(","))
     return {name: (rank, clean) for rank, (name, clean) in enumerate(listed)}
 
@@ -51,7 +52,7 @@ _KNOWN = (
     _ranked((_REPOS, label_values.as_repo), ("url", label_values.repo_of_page)),
     _ranked((_PATHS, label_values.as_path)),
 )
-_WHEN_ASKED = (str, label_values.repo_of, label_values.single_line)
+_WHEN_ASKED: tuple[_Clean, ...] = (str, label_values.repo_of, label_values.single_line)
 
 
 def is_label_name(name: str) -> bool:
@@ -87,7 +88,7 @@ class Labels:
         if not (repo and path) and (line := _STARCODER.match(data, offsets[document], offsets[document + 1])):
             repo = repo or label_values.as_repo(_text(line[1]))
             path = path or label_values.as_path(_text(line[2]))
-        return Origin(self._table.source, self._first_row + row, field, identity, repo, path)
+        return Origin(self._table.source, self._first_row + row, label_values.as_field(field), identity, repo, path)
 
     def _first_usable(self, choices: list[_Choice], row: int) -> str | None:
         for name, clean in choices:

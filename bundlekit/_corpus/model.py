@@ -70,7 +70,8 @@ class Unreadable(Exception):
 class Table(msgspec.Struct):
     """What was read of one file of rows. `sizes` has the bytes scanned in each field, and `names` every field.
 
-    A table with `hash_fields` and no `text_fields` holds only hashes.
+    A table with `hash_fields` and no `text_fields` holds only hashes. `tokens` has about how many token ids each field
+    holds. The keys of `names` and `tokens` may be corpus text: show them through `label_values.as_field`.
     """
 
     source: Source
@@ -82,6 +83,7 @@ class Table(msgspec.Struct):
     first_bad_rows: list[int] = []
     hash_fields: set[str] = set()
     syntax: str = "JSON"
+    tokens: dict[str, int] = {}
 
     def note_bad_row(self, row: int) -> None:
         self.bad_rows += 1
@@ -95,8 +97,9 @@ class Table(msgspec.Struct):
         self.hash_fields |= part.hash_fields
         self.bad_rows += part.bad_rows
         self.first_bad_rows = [*self.first_bad_rows, *(row + shift for row in part.first_bad_rows)][:BAD_ROWS_NAMED]
-        for name, size in part.sizes.items():
-            self.sizes[name] = self.sizes.get(name, 0) + size
+        for counts, more in ((self.sizes, part.sizes), (self.tokens, part.tokens)):
+            for name, count in more.items():
+                counts[name] = counts.get(name, 0) + count
 
 
 class Ledger(msgspec.Struct):

@@ -19,11 +19,12 @@ from bundlekit._core.limits import GIB, MIB
 from bundlekit._core.litter import is_litter
 from bundlekit._core.progress import Meter
 from bundlekit._core.workers import read_ahead
-from bundlekit._corpus import fields, formats, setting
+from bundlekit._corpus import fields, formats, setting, tokens
 from bundlekit._corpus.access import expect, opened, small_contents
 from bundlekit._corpus.cells import files_in
 from bundlekit._corpus.documents import document_batch
 from bundlekit._corpus.hashes import with_digests
+from bundlekit._corpus.label_values import as_field
 from bundlekit._corpus.model import (
     CHANGED,
     INSIDE,
@@ -74,6 +75,7 @@ class ShardReader:
     def batches(self) -> Iterator[Batch]:
         untold = 0
         for source, content in small_contents(self._shard):
+            gaps = len(self.ledger.unread)
             if isinstance(content, bytes) and _is_ordinary(source, content):
                 untold += source.size
                 if source.size in self._reading.hashed_sizes:
@@ -84,6 +86,9 @@ class ShardReader:
                     untold = 0
             else:
                 yield from self._source_batches(source, content)
+            # A file that is cut between two rows ends like a whole one. Reading a remote file checks this itself.
+            if not (self._shard.address or self._shard.documents) and source.has_changed():
+                self.ledger.unread[gaps:] = [Unread(source, *CHANGED)]
         yield from self._plain.flush()
         if untold:
             self._advance(untold)
@@ -129,7 +134,7 @@ class ShardReader:
                 yield Batch(each.data, each.offsets, lambda _: origin, batch.table, batch.field)
         self._allowance = inner._allowance
         for gap in inner.ledger.unread[:1]:
-            reason = f"A cell of {batch.field} holds a file that was not read in full. {gap.reason}"
+            reason = f"A cell of {as_field(batch.field)} holds a file that was not read in full. {gap.reason}"
             self.ledger.unread.append(Unread(origin.source, reason, gap.remedy))
 
     def _guarded(self, source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -227,7 +232,10 @@ class ShardReader:
         elif binary or not is_unpacked:
             formats.refuse_packed_name(source.name)
         is_data = source.setting == "data" and INSIDE not in source.name
-        if is_data and (what := formats.asset_kind(source.name, head, is_binary=binary)):
+        if tokens.is_token_file(source.name, head, is_among_data=is_data):
+            raise Unreadable("It is binary data such as token ids. The tokens were not read.", tokens.REMEDY)
+        what = formats.asset_kind(source.name, head, is_binary=binary)
+        if is_data and what and not tokens.is_embedding_file(head):
             raise Unreadable(f"It is {what}, which dedup does not read.", formats.CONVERT)
 
     def _read_seekable(

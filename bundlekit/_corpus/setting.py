@@ -15,7 +15,7 @@ _METADATA = re.compile(
     r"|(dataset_(infos?|dict)|state|_?metadata|meta|manifest|index|info|stats|statistics|schema|croissant)"
     r"\.(json|ya?ml)"
     r"|(sha\d*|md5|b3|check)sums?(\.\w+)?|.*\.(sha\d*|md5|crc|metadata|lock)"
-    r"|\.git\w+|_success|_(common_)?metadata",
+    r"|\.git\w+|_success|_(started|committed)_\w+|_(common_)?metadata",
     re.IGNORECASE,
 )
 _CHECKSUMS = re.compile(r"(sha\d*|md5|b3|check)sums?(\.\w+)?|.*\.(sha\d*|md5)", re.IGNORECASE)

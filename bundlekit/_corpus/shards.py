@@ -15,7 +15,6 @@ from bundlekit._corpus.documents import DocumentStream
 from bundlekit._corpus.finding import Corpus, find_corpus
 from bundlekit._corpus.model import CHANGED, Shard, Source, Unread, Unreadable
 from bundlekit._corpus.packed import compact
-from bundlekit._corpus.source import stamp_of
 
 __all__ = ["SHARD_SIZE", "Corpus", "corpus_digest", "corpus_of_documents", "find_corpus", "shards_of"]
 
@@ -49,10 +48,7 @@ def corpus_digest(corpus: Corpus) -> str:
 def _digest_as_listed(address: str, source: Source) -> bytes | Unread:
     """Reading a remote file compares it with the listing already."""
     digest = digest_or_gap(source, address)
-    with suppress(OSError):
-        if address or isinstance(digest, Unread) or stamp_of(os.stat(source.path)) == source.stamp:
-            return digest
-    return Unread(source, *CHANGED)
+    return digest if address or isinstance(digest, Unread) or not source.has_changed() else Unread(source, *CHANGED)
 
 
 def shards_of(corpus: Corpus, *, finely: bool = False) -> Iterator[Shard]:

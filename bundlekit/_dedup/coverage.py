@@ -1,6 +1,7 @@
 """How much of the corpus was really scanned. Whatever was not is a finding, so that it cannot pass."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -9,16 +10,20 @@ from bundlekit._core.errors import UsageError
 from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.sections.overlap import CorpusSummary
 from bundlekit._core.units import counted
-from bundlekit._corpus.fields import within
+from bundlekit._corpus import tokens
+from bundlekit._corpus.fields import unread_tokens, within
+from bundlekit._corpus.label_values import as_field
 from bundlekit._corpus.model import Ledger, Reading, Source, Table
 from bundlekit._corpus.setting import describes_others
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.spread.model import Absent
 
 _NAMES_LISTED = 20
+_TOKENS_REMEDY = f"{tokens.REMEDY} If a field has that text already, name it with --text-field."
+_SPARK_PART = re.compile(r"(^|/)part-[^/]*\.(jsonl?|[ct]sv)$")
 _ROW_FAULTS = {
     "JSON": "Not valid JSON, so not scanned",
-    "CSV": "A quote is unmatched or the cells do not fit the header, so a copy could be missed in",
+    "CSV": "A quote or a backslash is unmatched, or the cells do not fit the header, so a copy could be missed in",
     "hashes": "No whole hash, so not compared",
 }
 
@@ -40,7 +45,9 @@ def coverage(
 ) -> tuple[CorpusSummary, list[Finding]]:
     """`absent` files lack the result of some shard."""
     is_many, partial = len(corpora) > 1, {source.corpus for source in absent}
-    findings = [gap for each in corpora for gap in _gaps(each, ledgers[each.path], is_many, each.path in partial)]
+    # A shell's `part-*` names an empty part beside the full ones.
+    telling = [each for each in corpora if each.is_folder or not holds_only_empty_parts(ledgers[each.path])] or corpora
+    findings = [gap for each in telling for gap in _gaps(each, ledgers[each.path], is_many, each.path in partial)]
     findings = [gap for gap in findings if depth != "exact" or gap.code != CORPUS_TOO_SHALLOW.code]
     tables = [table for ledger in ledgers.values() for table in ledger.tables]
     sizes: Counter[str] = Counter()
@@ -56,6 +63,15 @@ def coverage(
         fields=[encodable(name) for name in [*dict(sizes.most_common()), *sorted(hashes - sizes.keys())]],
     )
     return summary, [*_absences(absent, names), *findings]
+
+
+def holds_only_empty_parts(ledger: Ledger) -> bool:
+    return bool(ledger.tables) and all(map(_is_empty_part, ledger.tables)) and not (ledger.unread or ledger.text_size)
+
+
+def _is_empty_part(table: Table) -> bool:
+    """A file of no bytes is also what a failed download leaves, so it needs the name that Spark gives it."""
+    return not (table.rows or table.bad_rows) and bool(table.source.size or _SPARK_PART.search(table.source.name))
 
 
 def _absences(absent: Mapping[Source, Absent], names: Mapping[Source, str]) -> Iterator[Finding]:
@@ -83,16 +99,19 @@ def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool, is_partial: bool
         )
     with_text = {table.source.name for table in ledger.tables if table.text_fields}
     has_plain_text = ledger.text_size > ledger.metadata_size
-    for table in ledger.tables:
+    tables = [table for table in ledger.tables if not _is_empty_part(table)]
+    for table in tables:
+        if table.text_fields and (names := unread_tokens(table)):
+            yield CORPUS_UNREADABLE.at(shown(table.source), _token_ids(names), _TOKENS_REMEDY)
         if table.bad_rows:
             yield CORPUS_UNREADABLE.at(shown(table.source), _bad_rows(table))
         elif table.text_fields or table.source in unread or is_partial:
             continue
         elif not describes_others(table.source.name, with_text, has_plain_text=has_plain_text):
             yield _without_text(table, shown(table.source))
-    if not (unread or ledger.tables or has_plain_text or is_partial):
+    if not (unread or tables or has_plain_text or is_partial):
         name = corpus.path if is_one_of_many or corpus.is_folder else os.path.basename(corpus.path)
-        if any(source.size for source in corpus.sources):
+        if not ledger.tables and any(source.size for source in corpus.sources):
             message = "The corpus holds only binary files, addresses or notes about a data set."
             yield CORPUS_NO_TEXT.at(name, message, "Give the corpus that has the text.")
         else:
@@ -101,12 +120,18 @@ def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool, is_partial: bool
 
 def _without_text(table: Table, path: str) -> Finding:
     if not table.rows:
-        return CORPUS_EMPTY.at(path, "The shard has no rows.")
+        return CORPUS_EMPTY.at(path, "The shard has no bytes, as after a failed download.")
     if table.hash_fields:
         message = f"It holds only hashes ({_listed(table.hash_fields)}), so near copies and parts were not checked."
         return CORPUS_TOO_SHALLOW.at(path, message, "Scan the text itself, or accept this with --depth exact.")
+    if table.tokens:
+        return CORPUS_NO_TEXT.at(path, _token_ids(set(table.tokens)), _TOKENS_REMEDY)
     known = f" Its fields are: {_listed(table.names)}." if table.names else ""
     return CORPUS_NO_TEXT.at(path, f"No field that was scanned holds text.{known}")
+
+
+def _token_ids(names: set[str]) -> str:
+    return f"It holds token ids ({_listed(names)}) without their text. The tokens were not read."
 
 
 def _bad_rows(table: Table) -> str:
@@ -120,4 +145,5 @@ def _bad_rows(table: Table) -> str:
 
 
 def _listed(names: set[str]) -> str:
+    names = set(map(as_field, names))
     return ", ".join(sorted(names)[:_NAMES_LISTED]) + (", …" if len(names) > _NAMES_LISTED else "")

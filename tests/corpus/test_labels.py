@@ -8,6 +8,7 @@ import json
 import pyarrow as pa
 import pytest
 
+import bundlekit
 from bundlekit import Limits, UsageError
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.reader import ShardReader
@@ -118,3 +119,88 @@ def test_hashes_and_packed_cells(labels):
     assert labels("parquet", [{**row, "sha256": digest}]) == [expected]
     assert labels("jsonl", [{**row, "content": packed}]) == [expected] * 2
     assert labels("sha256", f"{digest}  src/a b.py\n") == [("src/a b.py", None, "src/a b.py")]
+
+
+KEY = "ghp_" + "Zq7Xw2Lk9Vb4Nm8Rt1Yc5Hd3Fg6Js0PaUeKi"
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(
+    ("column", "value", "expected"),
+    [
+        ("url", "https://me:hunter2@a.example/b?token=hunter2#c", "https://a.example/b"),
+        ("url", "a.example/b?token=hunter2", "a.example/b"),
+        ("url", "https://a.example/b;jsessionid=hunter2", "https://a.example/b"),
+        ("url", f"https://a.example/{KEY}/b", None),
+        ("url", "https://a.example/go/b%3Ftoken%3Dhunter2", None),
+        ("id", "me:hunter2@a.example/b", "a.example/b"),
+        ("id", KEY, None),
+        ("id", "q7XwZ2Lk9Vb4Nm8Rt1Yc5Hd3Fg6", None),
+        ("id", "Our plan for the spring", None),
+        ("id", "如何重置管理员密码", None),
+        ("title", "Plan", None),
+        ("filename", "Why did the build fail? See main.py", None),
+        ("path", "import os\nimport sys", None),
+        ("path", "Our plan for the spring", None),
+        *(
+            ("id", each, each)
+            for each in ("acme/shop#12", "<urn:uuid:39147604-bfbe-4ed5-b19c-54105f8ae8a7>", "a1" * 32)
+        ),
+        *(
+            ("path", each, each)
+            for each in (
+                "C#/My App/Program.cs",
+                "文档/使用说明书.md",
+                "My Project/Makefile",
+                "app/(shop)/[id]/icon@2x.png",
+                "db/20200101123456_AddUserAccountSettingsTable.cs",
+            )
+        ),
+    ],
+)
+def test_a_guessed_id_has_no_secret_and_no_free_text(labels, kind, column, value, expected):
+    rows = [{column: value, "content": SECRET}]
+    assert labels(kind, rows) == [(expected, None, expected if column == "path" else None)]
+    assert labels(kind, rows, id_field=column)[0][0] == value
+
+
+def test_reports_and_indexes_carry_no_corpus_text(scan, tmp_path):
+    phrase, digest = "Reset the hunter2 password", hashlib.sha256(SECRET.encode()).hexdigest()
+    corpus = {
+        "labels.jsonl": jsonl([{"id": phrase, "repo": phrase, "url": "http://a.example/?t=hunter2", "text": SECRET}]),
+        "keys.jsonl": jsonl([{phrase: {"text": SECRET}, "http://a.example/?t=hunter2": SECRET}]),
+        "no-text.jsonl": jsonl([{phrase: 1}]),
+        "no-header.csv": f'{phrase},b\n"{SECRET}",c\n',
+        "hashes.jsonl": jsonl([{phrase: digest}]),
+        "list.txt": f"{digest} {phrase}\n",
+        "cell.parquet": parquet({phrase: [gzip.compress(SECRET.encode())[:-9]]}),
+    }
+    direct = scan(corpus)
+    bundlekit.index(tmp_path / "corpus", tmp_path / "index")
+    for report in (direct, bundlekit.dedup(tmp_path / "repo", against=tmp_path / "index")):
+        assert "(key).text" in report.corpus.fields
+        assert report.matches
+        assert "hunter2" not in repr(report)
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pa.array([1], pa.timestamp("ns")), "1970-01-01 00:00:00.000000001"),
+        (pa.array([1], pa.timestamp("ns", "Nowhere/Land")), "1"),
+        (pa.array([1], pa.duration("ns")), "1"),
+        (pa.array([1], pa.time64("ns")), "00:00:00.000000001"),
+        (pa.array([1], pa.date32()), "1970-01-02"),
+        (pa.array([7], pa.decimal128(9)), "7"),
+        (pa.array(["a"]).dictionary_encode(), "a"),
+        (pa.array([bytes(16)], pa.binary(16)), None),
+        (pa.array([[1]], pa.list_(pa.timestamp("ns"))), None),
+        (pa.array([{"at": 1 << 62}], pa.struct({"at": pa.timestamp("us")})), None),
+        (pa.nulls(1), None),
+    ],
+    ids=lambda each: str(getattr(each, "type", "")),
+)
+def test_an_id_of_any_type(scan, column, expected):
+    corpus = {"a.parquet": parquet({"id": column, "text": [SECRET]})}
+    assert scan(corpus).matches[0].document.id == expected
+    assert scan(corpus, id_field="id").verdict == "fail"

@@ -36,11 +36,10 @@ UNREADABLE = {
 }
 EMPTY = {
     "a.jsonl": "",
-    "blank.jsonl": "\n\n",
     "a.jsonl.zst": "",
-    "a.jsonl.gz": gzip.compress(b""),
     "zero.parquet": "",
-    "a.parquet": parquet({"text": pa.array([], pa.string())}),
+    "part-00000.parquet": "",
+    "part-00000.json.gz": "",
 }
 NO_TEXT = {
     "attributes.jsonl": jsonl([{"id": "a", "source": "web", "attributes": {"score": [[0, 9, 0.5]]}}]),

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from bundlekit._corpus import fields
+from bundlekit._corpus import fields, tokens
+from bundlekit._corpus.label_values import as_field
 from bundlekit._corpus.labels import Cells, Labels
 from bundlekit._corpus.model import Batch, Reading, Table, Unreadable
 
@@ -36,7 +37,7 @@ def leaf_types(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]
         yield from leaf_types(f"{name}.key", kind.key_type)
         yield from leaf_types(f"{name}.value", kind.item_type)
     elif pa.types.is_union(kind):
-        raise Unreadable(f"Its field {name} is a union, which dedup does not read.")
+        raise Unreadable(f"Its field {as_field(name)} is a union, which dedup does not read.")
     elif hasattr(kind, "value_type"):
         yield from leaf_types(name, kind.value_type)
     else:
@@ -47,9 +48,40 @@ def holds_strings(kind: pa.DataType) -> bool:
     return kind in (*_NARROW, *_WIDE, *_VIEWS) or pa.types.is_fixed_size_binary(kind)
 
 
+def token_fields(name: str, kind: pa.DataType, reading: Reading, *, in_list: bool = False) -> Iterator[str]:
+    """The dotted names of the lists of whole numbers that could be token ids."""
+    if reading.text_field or pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return
+    if pa.types.is_struct(kind):
+        for field in kind:
+            yield from token_fields(f"{name}.{field.name}", field.type, reading, in_list=in_list)
+    elif isinstance(kind, pa.BaseExtensionType):
+        yield from token_fields(name, kind.storage_type, reading, in_list=in_list)
+    elif hasattr(kind, "value_type"):
+        yield from token_fields(name, kind.value_type, reading, in_list=True)
+    elif in_list and pa.types.is_integer(kind) and tokens.may_hold_tokens(name):
+        yield name
+
+
+def _whole_numbers(name: str, outer: str, array: pa.Array) -> "np.typing.NDArray[np.int64]":
+    if isinstance(array, pa.ExtensionArray):
+        return _whole_numbers(name, outer, array.storage)
+    if isinstance(array, pa.StructArray):
+        for field, child in zip(array.type, array.flatten(), strict=True):
+            if fields.within(name, inner := f"{outer}.{field.name}"):
+                return _whole_numbers(name, inner, child)
+    elif pa.types.is_integer(array.type):
+        return np.asarray(array.drop_null() if array.null_count else array).astype(np.int64)
+    elif hasattr(array, "flatten"):
+        return _whole_numbers(name, outer, array.flatten())
+    return np.empty(0, np.int64)
+
+
 def arrow_batches(records: pa.RecordBatch, first_row: int, table: Table, reading: Reading) -> Iterator[Batch]:
     labels = Labels(table, first_row, table.names, reading, partial(_cells, records))
     for column_name, column in zip(records.schema.names, records.columns, strict=True):
+        for name in token_fields(column_name, column.type, reading):
+            tokens.note(table, name, _whole_numbers(name, column_name, column), len(column))
         for name, strings in _string_leaves(column_name, column):
             _, offsets, data = strings.buffers()
             if data and fields.is_scanned(name, reading):

@@ -13,7 +13,7 @@ from bundlekit._core.limits import MIB
 from bundlekit._core.workers import read_ahead
 from bundlekit._corpus import fields
 from bundlekit._corpus.access import expect
-from bundlekit._corpus.columnar.arrow import arrow_batches, explaining_damage, holds_strings, leaf_types
+from bundlekit._corpus.columnar.arrow import arrow_batches, explaining_damage, holds_strings, leaf_types, token_fields
 from bundlekit._corpus.columnar.page_header import Irregular, require
 from bundlekit._corpus.labels import label_fields
 from bundlekit._corpus.model import Batch, Reading, Shard, Source, Table, Unreadable
@@ -144,12 +144,12 @@ def _columns(schema: pa.Schema, table: Table, reading: Reading) -> list[str]:
     """The columns to read. They come from the schema, since pyarrow ignores a name that is not in it."""
     leaves = [(field.name, *leaf) for field in schema for leaf in leaf_types(field.name, field.type)]
     table.names.update(name for _, name, _ in leaves)
-    labels = label_fields(table.names, reading)
+    others = label_fields(table.names, reading).union(*(token_fields(each.name, each.type, reading) for each in schema))
     wanted = (
         column
         for column, name, kind in leaves
         if (holds_strings(kind) and fields.is_scanned(name, reading))
-        or any(fields.within(name, each) for each in labels)
+        or any(fields.within(name, each) for each in others)
     )
     return list(dict.fromkeys(wanted))
 

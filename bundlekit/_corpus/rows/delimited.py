@@ -21,6 +21,7 @@ from bundlekit._corpus.streams import gather, peek
 _SEPARATORS = (b",", b"\t", b";", b"|")
 _ROWS_SAMPLED = 30
 _DATA_CELL = re.compile(rb".{81}|[\r\n].*[\r\n]|^[0-9a-fA-F]{32,}$", re.DOTALL)
+_ESCAPE = re.compile(rb'\\([\\"\r\n,\t;|])')
 _HEADER = "(header)"
 
 
@@ -28,12 +29,29 @@ class _Row(NamedTuple):
     cells: list[bytes]
     is_sound: bool
     end: int
+    ends_in_backslash: bool = False
+
+
+class _Dialect(NamedTuple):
+    """`sign` is in any data that needs the dialect."""
+
+    has_quotes: bool
+    has_escapes: bool
+    sign: re.Pattern[bytes]
+
+
+_USUAL = _Dialect(True, False, re.compile(b""))
+_DIALECTS = (
+    _USUAL,
+    _Dialect(False, True, re.compile(rb"\\[\r\n,\t;|]")),  # pandas with QUOTE_NONE, and MySQL
+    _Dialect(True, True, re.compile(rb'\\"')),  # Spark
+)
 
 
 class _Layout(NamedTuple):
     """`skipped` counts the title's rows and the header."""
 
-    score: tuple[bool, int]
+    score: tuple[bool, bool, int]
     separator: bytes
     skipped: int
     names: list[str]
@@ -43,16 +61,22 @@ def csv_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iter
     head, chunks = peek(chunks, MIB // 4)
     sample = head[: MIB // 4].removeprefix(codecs.BOM_UTF8) + b"\n"
     separators = sorted(_SEPARATORS, key=lambda each: each != b"\t") if ".tsv" in table.source.name else _SEPARATORS
-    _, separator, skipped, names = max((_layout(sample, each) for each in separators), key=lambda each: each.score)
+    layouts = (
+        _layout(sample, each, dialect) for dialect in _DIALECTS if dialect.sign.search(sample) for each in separators
+    )
+    layout = max(layouts, key=lambda each: each.score)
+    skipped, names = layout.skipped, layout.names
     table.names.update(names)
-    for rows, is_open_ended in _row_groups(chunks, separator, reading.limits):
+    for rows, is_open_ended in _row_groups(chunks, layout, reading.limits):
         above, rows, skipped = rows[:skipped], rows[skipped:], max(0, skipped - len(rows))
         if above and not reading.text_field:
             # What looks like a header may be the first row of a table that has none.
             text = b"\n".join(cell for row in above for cell in row.cells)
             yield Batch.of([text], lambda _: Origin(table.source, None, _HEADER))
         for number, row in enumerate(rows):
-            is_cut = is_open_ended and len(row.cells) < len(names)
+            is_cut = len(row.cells) < len(names) and (
+                is_open_ended or (number > 0 and rows[number - 1].ends_in_backslash)
+            )
             if is_cut or not row.is_sound or any(row.cells[len(names) :]):
                 table.note_bad_row(table.rows + number)
         yield from _columns(rows, names, table, reading)
@@ -72,47 +96,82 @@ def _columns(rows: list[_Row], names: list[str], table: Table, reading: Reading)
             yield labels.batch(name, *joined(column))
 
 
-def _row_groups(chunks: Iterator[bytes], separator: bytes, limits: Limits) -> Iterator[tuple[list[_Row], bool]]:
+def _row_groups(chunks: Iterator[bytes], layout: _Layout, limits: Limits) -> Iterator[tuple[list[_Row], bool]]:
     """Runs of rows. A last row with no line end comes alone, and is marked."""
-    pending = b""
+    pending, dialect, skipped = b"", _USUAL, layout.skipped
     # Reading as much again each time keeps the work on a huge cell linear.
     while more := gather(chunks, max(1, len(pending))):
         data = (pending + more).removeprefix(codecs.BOM_UTF8)
-        rows = list(_rows(data, separator))
+        rows = list(_rows(data, layout.separator, dialect))
+        # The first cell that needs an escape may lie anywhere in the file.
+        if not _all_fit(rows, skipped, layout):
+            dialect, rows = _in_another_dialect(data, skipped, layout, dialect) or (dialect, rows)
         pending = data[rows[-1].end :] if rows else data
         enforce(limits, "max_line_size", len(pending))
+        yield (rows := [row for row in rows if any(row.cells)]), False
+        skipped = max(0, skipped - len(rows))
+    if pending.endswith(b"\n") and (other := _in_another_dialect(pending, skipped, layout, dialect)) and other[1]:
+        dialect, rows = other
+        pending = pending[rows[-1].end :]
         yield [row for row in rows if any(row.cells)], False
     if pending.strip():
-        last = next(_rows(pending + b"\n", separator), None) or _Row([pending], False, 0)
+        last = next(_rows(pending + b"\n", layout.separator, dialect), None) or _Row([pending], False, 0)
         yield [last] if any(last.cells) else [], True
 
 
+def _in_another_dialect(
+    data: bytes, skipped: int, layout: _Layout, tried: _Dialect
+) -> tuple[_Dialect, list[_Row]] | None:
+    for dialect in _DIALECTS:
+        if dialect != tried and dialect.sign.search(data):
+            rows = list(_rows(data, layout.separator, dialect))
+            unfinished = _rows(data[rows[-1].end if rows else 0 :] + b" \n", layout.separator, dialect)
+            if _all_fit(rows, skipped, layout) and all(len(row.cells) <= len(layout.names) for row in unfinished):
+                return dialect, rows
+    return None
+
+
+def _all_fit(rows: list[_Row], skipped: int, layout: _Layout) -> bool:
+    filled, width = islice((row for row in rows if any(row.cells)), skipped, None), len(layout.names)
+    return all(row.is_sound and len(row.cells) == width and not row.ends_in_backslash for row in filled)
+
+
 @cache
-def _cell(separator: bytes) -> re.Pattern[bytes]:
-    plain = rb"[^%b\r\n]*+" % separator
-    return re.compile(rb'(?: *+"((?:[^"]++|"")*+)" *+|(?! *+"))(%b)(?:([%b])|\r\n?|\n)' % (plain, separator))
+def _cell(separator: bytes, dialect: _Dialect) -> re.Pattern[bytes]:
+    plain, quoted = rb"[^%b\r\n]*+" % separator, rb'(?:[^"]++|"")*+'
+    if dialect.has_escapes:
+        plain, quoted = rb"(?:[^%b\r\n\\]++|\\.)*+" % separator, rb'(?:[^"\\]++|\\.)*+'
+    start = rb'(?: *+"(%b)" *+|(?! *+"))' % quoted if dialect.has_quotes else rb"((?!))?"
+    return re.compile(rb"%b(%b)(?:([%b])|\r\n?|\n)" % (start, plain, separator), re.DOTALL)
 
 
-def _rows(data: bytes, separator: bytes) -> Iterator[_Row]:
+def _rows(data: bytes, separator: bytes, dialect: _Dialect) -> Iterator[_Row]:
     """Each row that is whole."""
-    match, end, cells, is_sound = _cell(separator).match, 0, [], True
+    match, end, cells, is_sound = _cell(separator, dialect).match, 0, [], True
+    has_escapes = dialect.has_escapes
     while cell := match(data, end):
         (quoted, plain, goes_on), end = cell.groups(), cell.end()
         if quoted is None:
-            cells.append(b"" if plain.isspace() else plain)
+            cells.append(b"" if plain.isspace() else _unescaped(plain) if has_escapes else plain)
         else:
-            cells.append(quoted.replace(b'""', b'"') + plain)
+            cells.append((_unescaped(quoted) if has_escapes else quoted.replace(b'""', b'"')) + plain)
             is_sound = is_sound and not plain
         if not goes_on:
-            yield _Row(cells, is_sound, end)
+            yield _Row(cells, is_sound, end, not has_escapes and plain.endswith(b"\\"))
             cells, is_sound = [], True
 
 
-def _layout(sample: bytes, separator: bytes) -> _Layout:
-    rows = list(islice((row for row in _rows(sample, separator) if any(row.cells)), _ROWS_SAMPLED))
+def _unescaped(cell: bytes) -> bytes:
+    return b"".join(_ESCAPE.split(cell))
+
+
+def _layout(sample: bytes, separator: bytes, dialect: _Dialect) -> _Layout:
+    rows = list(islice((row for row in _rows(sample, separator, dialect) if any(row.cells)), _ROWS_SAMPLED))
     widths = Counter(len(row.cells) for row in rows if row.is_sound)
     width = max(widths, key=lambda each: (widths[each], each), default=1)
     agreeing = widths[width] * (width > 1)
+    needs_escapes = dialect.has_escapes and widths[width] == len(rows) > 1
+    agreeing *= needs_escapes or not dialect.has_escapes
     titles = [[cell.strip().decode(errors="backslashreplace") for cell in row.cells] for row in rows]
     top = next((place for place, row in enumerate(rows) if any(map(_DATA_CELL.search, row.cells))), len(rows))
     wide = [place for place in range(top) if len(titles[place]) >= width]
@@ -120,6 +179,11 @@ def _layout(sample: bytes, separator: bytes) -> _Layout:
     # A spreadsheet pads a title to the table's width.
     full = [place for place in wide if 2 * sum(map(bool, titles[place])) > width]
     if (place := next(iter(known or full), None)) is None:
-        return _Layout((False, agreeing), separator, 0, [f"column{number + 1}" for number in range(width)])
+        return _Layout(
+            (False, needs_escapes and width > 1, agreeing),
+            separator,
+            0,
+            [f"column{number + 1}" for number in range(width)],
+        )
     names = [name or f"column{number + 1}" for number, name in enumerate(titles[place])]
-    return _Layout((bool(known), agreeing), separator, place + 1, names)
+    return _Layout((bool(known), needs_escapes and (width > 1 or bool(known)), agreeing), separator, place + 1, names)

@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 
 from bundlekit._container.decompress import CHUNK
-from bundlekit._corpus import fields
+from bundlekit._corpus import fields, tokens
 from bundlekit._corpus.labels import Cells, Labels, value_in
 from bundlekit._corpus.model import BAD_ROWS_NAMED, Batch, Origin, Reading, Table
 from bundlekit._corpus.rows import json_rows
@@ -17,6 +17,7 @@ from bundlekit._fingerprint.arrays import Indexes
 
 _MAX_NAME = 1024
 _LONG_KEY = 200
+_MANY_KEYS = 200
 
 
 def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
@@ -30,9 +31,11 @@ def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> It
         names = _names(columns)
         fields.record_names(table.names, names[1:], reading)
         labels = Labels(table, first_row, names, reading, partial(_cells, lines, starts, names, columns))
-        for name, (_, _, data, offsets, rows) in zip(names, columns, strict=True):
+        for name, (_, key, data, offsets, rows) in zip(names, columns, strict=True):
             if data and fields.is_scanned(name, reading):
                 yield labels.batch(name, memoryview(data), _numbers(offsets), _numbers(rows))
+            elif not (data or reading.text_field) and (len(columns) < _MANY_KEYS or tokens.is_token_name(name)):
+                tokens.note_in_json(table, name, key, lines)
         if not reading.text_field:
             yield from _long_keys(columns, table)
 

@@ -17,7 +17,7 @@ from bundlekit._core.workers import parallel_map
 from bundlekit._corpus.model import Ledger, Reading, Source
 from bundlekit._corpus.setting import describes_others
 from bundlekit._corpus.shards import Corpus
-from bundlekit._dedup.coverage import coverage, require_fields
+from bundlekit._dedup.coverage import coverage, holds_only_empty_parts, require_fields
 from bundlekit._dedup.index import store
 from bundlekit._dedup.index.catalog import Catalog, Gap, Indexed
 from bundlekit._dedup.index.changes import Changes, listed
@@ -121,7 +121,8 @@ def _account(entry: Indexed, source: Source, ledger: Ledger) -> None:
     entry.fields = tuple(
         (encodable(name), table.sizes.get(name, 0)) for table in ledger.tables for name in sorted(table.text_fields)
     )
-    entry.gaps = tuple(Gap(finding.code, finding.path, finding.message) for finding in findings)
+    if not holds_only_empty_parts(ledger):
+        entry.gaps = tuple(Gap(finding.code, finding.path, finding.message) for finding in findings)
 
 
 def _excuse_side_tables(catalog: Catalog, unread: set[str], numbers: Iterable[int]) -> None:

@@ -67,6 +67,8 @@ def job_of(shard: Shard) -> Job:
         replace(each, corpus=os.path.join(here, each.corpus), path=os.path.join(here, each.path))
         for each in shard.sources
     )
+    # A worker may have a copy, with a stamp of its own. A file that has changed here keeps the stamp that shows it.
+    sources = tuple(each if each.has_changed() else replace(each, stamp=0) for each in sources)
     return Job(replace(shard, sources=sources), tuple(_date(each.path) for each in sources))
 
 
@@ -76,7 +78,10 @@ def carry_out(order: Order) -> Reply:
     if work is None:
         return reply(None)
     require_same_files(order.job)
-    return reply(encoded(work(order.job.shard, lambda _: None), order.job.shard))
+    shard = order.job.shard
+    if order.job.dates:
+        shard = replace(shard, sources=tuple(each.stamped() for each in shard.sources))
+    return reply(encoded(work(shard, lambda _: None), shard))
 
 
 def hold(parcel: Parcel) -> Work:
