@@ -56,7 +56,9 @@ def with_repos(
     found: Sightings, is_ours: Callable[[Source], bool], names: Iterable[str], corpus_name: str
 ) -> Sightings:
     """Gives a repo and a path to each sighting of a plain file that `is_ours`: one of this corpus."""
-    files = {origin for origin in found.origins() if origin.row is origin.field is None and is_ours(origin.source)}
+    files = {
+        origin for origin in found.origins() if origin.field is None and origin.row is None and is_ours(origin.source)
+    }
     if not files:
         return found
     places = repo_paths({origin.source.name for origin in files}, names, corpus_name)

@@ -113,7 +113,7 @@ def _line_finder(probe: Probe, query: Query) -> Callable[[_Hit], Lines]:
     located = lru_cache(1)(lambda: locate(text))
 
     def lines_of(hit: _Hit) -> Lines:
-        if hit.sighting.shared is None or hit.target.channel != "words":
+        if hit.sighting.shared is None or hit.sighting.is_estimate or hit.target.channel != "words":
             return whole
         # What a patch or a trajectory only quotes is in the text, but not in the target.
         shared = np.intersect1d(query.postings.values[hit.sighting.shared], hit.target.values, assume_unique=True)

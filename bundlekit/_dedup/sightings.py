@@ -35,6 +35,8 @@ class Sighting(msgspec.Struct, frozen=True):
     common: Common | None = None
     length: int = 0
     new: Numbers | None = None
+    is_estimate: bool = False
+    """Only the number of `shared` is known, roughly, and not which they are."""
 
     @property
     def is_exact(self) -> bool:

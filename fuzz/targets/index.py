@@ -67,7 +67,7 @@ def _check_fingerprints(body: bytes) -> str:
 def _check_index(data: bytes) -> str:
     try:
         name, segments, parts = msgspec.json.decode(data, type=tuple[str, list[dict[str, Any]], list[Any]])
-        contents = [f"{manifest.FORMAT}\n".encode() + msgspec.msgpack.encode(_closed(part)) for part in parts]
+        contents = [f"{manifest.FORMATS[-1]}\n".encode() + msgspec.msgpack.encode(_closed(part)) for part in parts]
     except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError):
         return "no index"
     if name not in _INDEXES or not contents:
@@ -76,17 +76,21 @@ def _check_index(data: bytes) -> str:
     folder = _written(case / "index", segments, contents)
     command = json.loads((VECTORS / "indexes" / name / "case.json").read_bytes())["command"]
     depth: Any = command[command.index("--depth") + 1] if "--depth" in command else "full"
-    verdict = _verdict(dedup(case / "bundle", against=folder, depth=depth, renamed="--renamed" in command, jobs=1))
+    verdict = _verdict(
+        dedup(
+            case / "bundle", against=folder, depth=depth, renamed=False if "--no-renamed" in command else None, jobs=1
+        )
+    )
     if len(data) % UPDATE_EVERY == 0:
-        _check_update(folder, case / "index")
+        _check_update(folder)
     return "index " + verdict
 
 
-def _check_update(folder: Path, original: Path) -> None:
+def _check_update(folder: Path) -> None:
     """Adding to an index merges what it holds. If that is refused, nothing changes."""
-    before, options = (folder / manifest.MANIFEST).read_bytes(), manifest.read_manifest(original).options
+    before = (folder / manifest.MANIFEST).read_bytes()
     try:
-        index(_case(_PRINTS) / "corpus", folder, depth=options.depth, renamed=options.renamed, jobs=1)
+        index(_case(_PRINTS) / "corpus", folder, jobs=1)
     except BundlekitError:
         assert (folder / manifest.MANIFEST).read_bytes() == before
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -34,7 +34,10 @@ class Gap(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Indexed(msgspec.Struct, array_like=True, gc=False):
-    """One corpus file. `roots` are the folders in which it has this name and this `digest`."""
+    """One corpus file. `roots` are the folders in which it has this name and this `digest`.
+
+    `version` is that of the index format by which it was read.
+    """
 
     name: str
     roots: Annotated[tuple[_Count, ...], msgspec.Meta(min_length=1)]
@@ -44,6 +47,7 @@ class Indexed(msgspec.Struct, array_like=True, gc=False):
     metadata_size: _Count = 0
     fields: tuple[tuple[str, _Count], ...] = ()
     gaps: tuple[Gap, ...] = ()
+    version: Literal[1, 2] = 2
 
     @property
     def is_telling(self) -> bool:
@@ -52,11 +56,15 @@ class Indexed(msgspec.Struct, array_like=True, gc=False):
 
 
 class Root(msgspec.Struct):
-    """A folder that files were taken from. `place` stands for its path, and `trees` are its folders' hashes."""
+    """A folder that files were taken from. `place` stands for its path, and `trees` are its folders' hashes.
+
+    It has a `name` if it was itself given as a corpus, unless that was to an index of version 1.
+    """
 
     place: int
     folders: list[str] = []
     trees: list[int] = []
+    name: str = ""
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -121,6 +129,8 @@ def tree_key(tree_hash: str) -> int:
 
 def restored(stored: Stored) -> Catalog:
     roots, columns = msgspec.msgpack.decode(decompressed(stored.body))
+    if len(columns) == len(Indexed.__struct_fields__) - 1:
+        columns = [*columns, [1] * len(columns[0])]
     sources = msgspec.convert(list(zip(*columns, strict=True)), list[Indexed])
     if sources and len(columns) != len(Indexed.__struct_fields__):
         raise ValueError("its sources lack a column, or have one too many")

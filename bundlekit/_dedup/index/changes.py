@@ -11,6 +11,7 @@ from bundlekit._core.findings import encodable
 from bundlekit._corpus.model import Ledger, Source
 from bundlekit._corpus.packed import Listing
 from bundlekit._corpus.shards import Corpus, find_corpus
+from bundlekit._dedup.corpus_repos import folder_name
 from bundlekit._dedup.folders import corpus_folders
 from bundlekit._dedup.index.catalog import Catalog, Indexed, Root, tree_key
 from bundlekit._dedup.index.segment import NO_DIGEST, short
@@ -39,6 +40,7 @@ class Changes:
             trees = corpus_folders(corpus, Ledger(digests=digests))
             self.catalog.roots[root].folders = [encodable(folder or ".") for folder in trees.values()]
             self.catalog.roots[root].trees = [tree_key(tree) for tree in trees]
+            self.catalog.roots[root].name = folder_name(corpus)
             self._forget_opened(root, corpus.sources)
         sources = [source for source, digest in digests if self._is_wanted(root, source, short(digest))]
         unread = [gap for gap in corpus.unread if self._is_wanted(root, gap.source, NO_DIGEST)]
@@ -64,7 +66,7 @@ class Changes:
         if number is not None and entries[number].digest == digest:
             failed = digest == NO_DIGEST or any(gap.code == CORPUS_UNREADABLE.code for gap in entries[number].gaps)
             if number in self._seen or not failed:
-                return False
+                return self._is_outdated(number, source)
             self.retried[number] = entries[number]
         elif number is not None and len(entries[number].roots) == 1:
             self.replaced.add(number)
@@ -76,10 +78,20 @@ class Changes:
                 # The corpus was moved or copied.
                 entries[twin].roots += (root,)
                 self._by_place[root, name] = twin
-                return False
+                return self._is_outdated(twin, source)
             number = self._by_place[root, name] = len(entries)
             entries.append(fresh)
         entries[number], self.numbers[source] = fresh, number
+        self._seen.add(number)
+        return True
+
+    def _is_outdated(self, number: int, source: Source) -> bool:
+        """A file that version 1 read is read again, since that version kept less of it."""
+        entry = self.catalog.sources[number]
+        if entry.version > 1:
+            return False
+        self.catalog.sources[number], self.numbers[source] = Indexed(entry.name, entry.roots, entry.digest), number
+        self.replaced.add(number)
         self._seen.add(number)
         return True
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from bundlekit._core.findings import encodable
+from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.fields import record_scan
 from bundlekit._corpus.model import Batch, Ledger, Origin, Reading, Shard, Source
 from bundlekit._corpus.reader import ShardReader
+from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
 from bundlekit._dedup.index import minhash
 from bundlekit._dedup.index.inverted import KEY_BITS, low_bits
 from bundlekit._dedup.index.manifest import Options
@@ -38,7 +40,7 @@ def collect(
     reading = replace(reading, hashed_sizes=_EVERY_SIZE if shard.part is None else ())
     for number, source in zip(numbers, shard.sources, strict=True):
         reader = ShardReader(replace(shard, sources=(source,)), reading, lambda _: None)
-        collector.number, collector.source = number, source
+        collector.number, collector.source, collector.members = number, source, {}
         for batch in reader.batches():
             if batch.digest_size:
                 collector.add_digests(batch)
@@ -46,7 +48,7 @@ def collect(
                 record_scan(batch, collector.add_texts(batch), reading)
         for member, digest in reader.ledger.digests:
             if member.name != source.name:
-                collector.add([Origin(member)], [short(digest)])
+                collector.add_member(member, digest)
                 collector.flush_if_full()
         ledgers.append(replace(reader.ledger, digests=[]))
     collector.flush()
@@ -56,6 +58,8 @@ def collect(
 class _Collector(Generic[P]):
     number: int
     source: Source
+    members: dict[str, tuple[Common | None, int]]
+    """The kind and length of each text in the source's archives, whose digests come only at its end."""
 
     def __init__(self, put: Callable[[Draft], P], options: Options) -> None:
         self.parts: list[P] = []
@@ -63,7 +67,7 @@ class _Collector(Generic[P]):
         self._clear()
 
     def _clear(self) -> None:
-        self._rows: list[tuple[int, int, int, int, int, int]] = []
+        self._rows: list[tuple[int, ...]] = []
         self._labels: list[Label] = []
         self._words: list[Hashes] = [NO_HASHES]
         self._blind: list[Hashes] = [NO_HASHES]
@@ -73,26 +77,37 @@ class _Collector(Generic[P]):
         self,
         origins: list[Origin],
         digests: list[int],
+        kinds: Sequence[Common | None] = (),
+        lengths: Sequence[int] = (),
         words: Sequence[int] = (),
         blind: Sequence[int] = (),
         sizes: Sequence[int] = (),
     ) -> None:
         rows = [NO_ROW if origin.row is None else origin.row for origin in origins]
         none = repeat(0)
-        self._rows += zip(repeat(self.number), rows, words or none, digests, blind or none, sizes or none)
-        labels = list(map(self._label, origins))
+        self._rows += zip(
+            repeat(self.number), rows, lengths or none, digests, words or none, blind or none, sizes or none
+        )
+        labels = list(map(self._label, origins, kinds or repeat(None)))
         self._labels += labels
         # A field that was named as the id may be of any length.
-        lengths = (len(identity) // 16 for _, identity, _ in labels if identity)
-        self._weight += DOCUMENT_WEIGHT * len(origins) + sum(words) + sum(blind) + sum(lengths)
+        names = sum(map(len, filter(None, chain.from_iterable(labels)))) // 16
+        self._weight += DOCUMENT_WEIGHT * len(origins) + sum(words) + sum(blind) + names
 
-    def _label(self, origin: Origin) -> Label:
+    def _label(self, origin: Origin, kind: Common | None) -> Label:
         member = origin.source.name.removeprefix(self.source.name)
         return (
             origin.field and encodable(origin.field),
             origin.id and encodable(origin.id),
             encodable(member) if member else None,
+            origin.repo and encodable(origin.repo),
+            origin.path and encodable(origin.path),
+            kind,
         )
+
+    def add_member(self, member: Source, digest: bytes) -> None:
+        kind, length = self.members.get(member.name, (None, 0))
+        self.add([Origin(member)], [short(digest)], [kind], [length])
 
     def add_digests(self, batch: Batch) -> None:
         for document, prefix in enumerate(batch.digest_prefixes().astype(np.int64).tolist()):
@@ -109,25 +124,31 @@ class _Collector(Generic[P]):
 
     def _add_stretch(self, batch: Batch, first: int) -> int:
         offsets, depth = batch.offsets[first : first + _STRETCH + 1], self._options.depth
-        if depth == "exact" and not batch.table:
-            return 0
         sizes = offsets[1:] - offsets[:-1]
         nothing = BatchPrints(NO_HASHES, zeros := np.zeros(len(sizes), np.int64), zeros)
         prints = (
             nothing._replace(words=few_words(batch.data, offsets))
             if depth == "exact"
-            else fingerprint_batch(batch.data, offsets)
+            # A second view in one signature would make a document look less like a plain copy of it.
+            else fingerprint_batch(batch.data, offsets, unwrap=depth == "full")
         )
-        blind = fingerprint_batch(batch.data, offsets, blind=True) if self._options.renamed else nothing
+        blind = fingerprint_batch(batch.data, offsets, blind=True, unwrap=True) if self._options.renamed else nothing
         is_kept = (prints.words >= SURE_RUN) | (sizes >= TINY_SIZE) | (blind.counts > 0)
-        if len(kept := is_kept.nonzero()[0]):
+        kept = is_kept.nonzero()[0]
+        kinds = [common_by_text(bytes(batch.text(document)[:HEAD_SIZE])) for document in (kept + first).tolist()]
+        if depth == "exact" and not batch.table:
+            # A file's digest is kept elsewhere, so only its kind is worth a document.
+            kept, kinds = kept[np.array(list(map(bool, kinds)), np.bool_)], list(filter(None, kinds))
+        if len(kept):
             is_printed = prints.counts >= MIN_FINGERPRINTS if depth == "minhash" else is_kept
             counts = prints.counts * is_printed
             self._words.append(prints.values if is_printed.all() else prints.values[is_printed.repeat(prints.counts)])
             self._blind.append(blind.values)
             origins = list(map(batch.origin, (kept + first).tolist()))
-            columns = (column[kept].tolist() for column in (counts, blind.counts, sizes))
-            self.add(origins, _short_digests(batch, offsets, kept), *columns)
+            lengths, *columns = (column[kept].tolist() for column in (prints.counts, counts, blind.counts, sizes))
+            self.add(origins, _short_digests(batch, offsets, kept), kinds, lengths, *columns)
+            for origin, kind, length in () if batch.table else zip(origins, kinds, lengths, strict=True):
+                self.members.setdefault(origin.source.name, (kind, length))
         return int(prints.words.max())
 
     def flush_if_full(self) -> None:
@@ -138,7 +159,7 @@ class _Collector(Generic[P]):
         if not self._rows:
             return
         table = np.array(self._rows, np.int64).T
-        counts, blind_counts, sizes = table[2], table[4], table[5]
+        counts, blind_counts, sizes = table[4:]
         draft = Draft(table[:4], self._labels, defaultdict(list))
         words, blind = np.concatenate(self._words), np.concatenate(self._blind)
         self._clear()
@@ -153,7 +174,6 @@ class _Collector(Generic[P]):
                 draft.contents["words", bits].append(piece)
             for bits, piece in _keys(blind, blind_counts):
                 draft.contents["blind", bits].append(piece)
-            counts[:] = 0
         self.parts.append(self._put(draft))
 
 

@@ -53,9 +53,9 @@ def add_deliveries(folder: Path, new: list[Delivery]) -> tuple[list[Delivery], i
         for number, delivery in enumerate(after):
             same, file = stored.get(delivery.key, (None, ""))
             if same != delivery:
-                file, changed = store.put(folder, delivery), changed + 1
+                file, changed = store.put(folder, delivery, BUNDLES), changed + 1
             parts.append(Part(file, len(delivery.tasks), (number, number)))
-        catalog = store.put(folder, _Catalog([delivery.key for delivery in after]))
+        catalog = store.put(folder, _Catalog([delivery.key for delivery in after]), BUNDLES)
         if (manifest := new_manifest(OPTIONS, catalog, parts, BUNDLES)) != old:
             store.commit(folder, manifest)
     return after, changed

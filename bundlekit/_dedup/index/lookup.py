@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -9,21 +10,24 @@ import numpy as np
 from bundlekit._core.caching import cached_property
 from bundlekit._dedup.index import minhash
 from bundlekit._dedup.index.inverted import look_up, low_bits
-from bundlekit._dedup.index.segment import COUNT, DIGEST, NO_DIGEST, ROW, SOURCE, Label, Segment, Tier, short
+from bundlekit._dedup.index.scores import Scorer
+from bundlekit._dedup.index.segment import COUNT, DIGEST, NO_DIGEST, ROW, SOURCE, Label, Segment, Shape, Tier, short
 from bundlekit._dedup.query import Query, Target
-from bundlekit._dedup.rules import DOCUMENTS_KEPT, FEWEST
-from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, expanded, portions, runs_in
+from bundlekit._dedup.rules import DOCUMENTS_KEPT, FEWEST, Channel
+from bundlekit._fingerprint.arrays import NO_HASHES, Indexes, Numbers, expanded, run_starts, runs_in
 
-_PORTION = 1 << 20
+CHANNELS: tuple[Channel, ...] = ("words", "blind")
+"""Those that an index can answer."""
 
 
 class Hit(msgspec.Struct, frozen=True, gc=False):
-    """`shared` is as in a `Sighting`, so None for an exact copy."""
+    """`shared` is as in a `Sighting`, so None for an exact copy. With `new`, it may be of the target's cover."""
 
     target: int
     document: int
     hits: int = 0
     shared: Numbers | None = None
+    new: Numbers | None = None
 
 
 class Ranking:
@@ -40,7 +44,7 @@ class Ranking:
             return
         labels, first = self._labels(), dict[object, int]()
         for document, row in zip(documents.tolist(), rows, strict=True):
-            if (twin := first.setdefault((row, labels[document]), document)) != document:
+            if (twin := first.setdefault((row, labels[document][:-1]), document)) != document:
                 self.twins[document] = self.twins[twin] = twin + 1
 
     def best(self, targets: Indexes, hits: Indexes, documents: Indexes) -> Indexes:
@@ -65,16 +69,20 @@ class Lookup:
         for digest, numbers in query.by_any_digest.items():
             self._by_digest[short(digest)].update(numbers)
         self._by_digest.pop(NO_DIGEST, None)
-        self._sorted_keys: dict[int, tuple[Indexes, Indexes]] = {}
+        self._sorted_keys: dict[Shape, tuple[Indexes, Indexes]] = {}
+        self._scorer = Scorer(query.postings, np.array([target.channel in CHANNELS for target in targets], np.bool_))
 
     def in_segment(self, segment: Segment, columns: Indexes, ranking: Ranking) -> Iterator[Hit]:
-        """At least the best documents of each target. Of equal ones, those that a direct scan would meet first."""
+        """At least the best documents of each target, and its cover. Ties go as in a direct scan."""
         yield from self.copies(columns[DIGEST], ranking.ranks, ranking)
+        pairs = [np.empty(0, np.int64)]
         for tier in segment.tiers if len(self._query.postings.values) else ():
             if tier.shape[0] == "minhash":
                 yield from self._resembling(tier, columns[COUNT], ranking)
             elif tier.shape[0] == "words" or self._query.blind:
-                yield from self._containing(tier, ranking)
+                pairs.append(self._shared_values(tier))
+        held = np.sort(np.concatenate(pairs))
+        yield from self._containing(*np.divmod(held[run_starts(held)], 1 << 32), ranking)
 
     def copies(self, digests: Indexes, ranks: Indexes, ranking: Ranking | None = None) -> Iterator[Hit]:
         """Whole files have no twins, and so need no `ranking`."""
@@ -90,65 +98,57 @@ class Lookup:
                     listed[target].add((ranking and int(ranking.twins[document])) or document + 1)
                     yield Hit(target, document)
 
-    def _containing(self, tier: Tier, ranking: Ranking) -> Iterator[Hit]:
-        documents, places = self._shared_values(tier)
+    def _containing(self, documents: Indexes, places: Indexes, ranking: Ranking) -> Iterator[Hit]:
+        """Each of the `documents` has the value at that place in the postings. Both are sorted."""
         starts, sizes = runs_in(documents)
-        stops, enough = starts + sizes, np.flatnonzero(sizes >= min(FEWEST.values()))
+        stops, enough = starts + sizes, np.flatnonzero(sizes >= min(FEWEST[each] for each in CHANNELS))
         if not len(enough):
             return
-        ranking.find_twins(documents[starts[enough]])
+        documents = documents[starts]
+        ranks = ranking.ranks[documents]
+        ranking.find_twins(documents[enough])
+        shared = cache(lambda run: places[starts[run] : stops[run]].astype(np.uint32))
         # Documents that share the very same fingerprints, as those with one header do, are scored once. Twins are kept
         # apart from the rest, so that passing over a twin never passes over another document.
-        sums = np.add.reduceat(self._scattered[places], starts) + ranking.twins[documents[starts]].view(np.uint64)
-        enough = enough[np.lexsort((ranking.ranks[documents[starts[enough]]], sums[enough]))]
+        sums = np.add.reduceat(self._scorer.scattered[places], starts) + ranking.twins[documents].view(np.uint64)
+        enough = enough[np.lexsort((ranks[enough], sums[enough]))]
         firsts, alike = runs_in(sums[enough])
-        on_channel = np.array([target.channel == tier.shape[0] for target in self._targets])
-        for kinds, targets, hits in self._scores(places, starts[enough[firsts]], stops[enough[firsts]]):
-            wanted = on_channel[targets]
-            kinds, targets, hits = kinds[wanted], targets[wanted], hits[wanted]
+        order = np.lexsort((enough[firsts], ranks[enough[firsts]]))
+        firsts, alike = firsts[order], alike[order]
+        leaders = enough[firsts]
+        numbers, at = expanded(starts[leaders], stops[leaders])
+        for kinds, targets, hits, new in self._scorer.scores(numbers, places[at], ranks[leaders]):
             np.add.at(self.similar, targets, alike[kinds])
-            leaders = documents[starts[enough[firsts[kinds]]]]
-            best = ranking.best(targets, hits, leaders)
+            for place, brought in new.items():
+                run = int(leaders[kinds[place]])
+                yield Hit(int(targets[place]), int(documents[run]), int(hits[place]), shared(run), brought)
+            best = ranking.best(targets, hits, documents[leaders[kinds]])
             first = firsts[kinds[best]]
             pairs, chosen = expanded(first, first + np.minimum(alike[kinds[best]], DOCUMENTS_KEPT))
             runs, targets, hits = enough[chosen], targets[best][pairs], hits[best][pairs]
-            owners = documents[starts[runs]]
-            for place in ranking.best(targets, hits, owners).tolist():
-                shared = places[starts[runs[place]] : stops[runs[place]]].astype(np.uint32)
-                yield Hit(int(targets[place]), int(owners[place]), int(hits[place]), shared)
+            for place in ranking.best(targets, hits, documents[runs]).tolist():
+                run = int(runs[place])
+                yield Hit(int(targets[place]), int(documents[run]), int(hits[place]), shared(run))
 
-    def _shared_values(self, tier: Tier) -> tuple[Indexes, Indexes]:
-        """Each document and each place in the postings whose value it has, sorted."""
+    def _shared_values(self, tier: Tier) -> Indexes:
+        """Each document, above the low 32 bits, and each place in the postings whose value it has."""
         if tier.inverted is None:
             raise ValueError("a tier has no fingerprints")
-        members, (order, keys) = tier.documents(), self._keys(tier.shape[1])
+        members, (places, keys) = tier.documents(), self._keys(tier.shape)
         asked, owners = look_up(tier.inverted, len(members), keys)
-        pairs = np.sort(members[owners] << 32 | order[asked])
-        return pairs >> 32, pairs & 0xFFFFFFFF
+        return members[owners] << 32 | places[asked]
 
-    def _keys(self, bits: int) -> tuple[Indexes, Indexes]:
-        """In their own order, they are looked up from one end of a tier to the other."""
-        if bits not in self._sorted_keys:
-            keys = low_bits(self._query.postings.values, bits)
+    def _keys(self, shape: Shape) -> tuple[Indexes, Indexes]:
+        """The places of a channel's values, and their keys. In that order, a tier is read from end to end."""
+        if shape not in self._sorted_keys:
+            postings, (channel, bits) = self._query.postings, shape
+            on_channel = np.array([target.channel == channel for target in self._targets])
+            groups = np.logical_or.reduceat(on_channel[postings.members], postings.group_starts[:-1].astype(np.int64))
+            places = np.flatnonzero(groups[postings.group_of])
+            keys = low_bits(postings.values[places], bits)
             order = np.argsort(keys)
-            self._sorted_keys[bits] = order, keys[order]
-        return self._sorted_keys[bits]
-
-    def _scores(self, places: Indexes, starts: Indexes, stops: Indexes) -> Iterator[tuple[Indexes, Indexes, Indexes]]:
-        """Each run of `places` and each target that it has enough of, with the hits."""
-        postings, count = self._query.postings, len(self._targets)
-        runs, at = expanded(starts, stops)
-        pairs, repeats = np.unique(runs << 32 | postings.group_of[places[at]], return_counts=True)
-        runs, groups = pairs >> 32, pairs & 0xFFFFFFFF
-        first, last = (postings.group_starts[groups + step].astype(np.int64) for step in (0, 1))
-        for portion in portions(np.bincount(runs, last - first).astype(np.int64), _PORTION):
-            part = slice(runs.searchsorted(portion.start), runs.searchsorted(portion.stop))
-            which, members = expanded(first[part], last[part])
-            cells = (runs[part][which] - portion.start) * count + postings.members[members]
-            cells, hits = _totals(cells, repeats[part][which], (portion.stop - portion.start) * count)
-            scored, targets = np.divmod(cells, count)
-            enough = hits >= postings.needed[targets]
-            yield scored[enough] + portion.start, targets[enough], hits[enough]
+            self._sorted_keys[shape] = places[order], keys[order]
+        return self._sorted_keys[shape]
 
     def _resembling(self, tier: Tier, counts: Indexes, ranking: Ranking) -> Iterator[Hit]:
         """The hits are estimated, from the similarity and the sizes of the two sets."""
@@ -168,7 +168,10 @@ class Lookup:
                 ranking.find_twins(np.unique(kept[2]))
                 kept = kept[:, ranking.best(*kept)]
         for target, count, document in kept.T.tolist():
-            yield Hit(target, document, count, postings.find(self._targets[target].values))
+            # Always the first few, so that several estimates together never come to more than the best one.
+            shared = postings.find(self._targets[target].values)[:count]
+            yield Hit(target, document, count, shared)
+            yield Hit(target, document, count, shared, shared)
 
     @cached_property
     def _signed(self) -> tuple[Indexes, Indexes, minhash.Signatures]:
@@ -179,17 +182,3 @@ class Lookup:
         sizes = np.array([len(values) for values in signed.values()], np.int64)
         values = np.concatenate([NO_HASHES, *signed.values()])
         return np.fromiter(signed, np.int64), sizes, minhash.signatures(values, sizes)
-
-    @cached_property
-    def _scattered(self) -> Hashes:
-        return np.random.PCG64(0).random_raw(len(self._query.postings.values))
-
-
-def _totals(cells: Indexes, amounts: Indexes, size: int) -> tuple[Indexes, Indexes]:
-    """The distinct `cells`, which are below `size`, and the sum of the amounts of each."""
-    if size > 4 * len(cells):
-        distinct, places = np.unique(cells, return_inverse=True)
-        return distinct, np.bincount(places, amounts).astype(np.int64)
-    sums = np.bincount(cells, amounts)
-    distinct = np.flatnonzero(sums)
-    return distinct, sums[distinct].astype(np.int64)

@@ -13,10 +13,11 @@ from bundlekit._core.sections.overlap import Depth
 from bundlekit._dedup.index import inverted, minhash
 from bundlekit._fingerprint import scheme
 
-FORMAT = "bundlekit-index/1"
 MANIFEST = "bundlekit-index.json"
 DATA = "bundlekit-index.d"
 CORPUS, BUNDLES = "corpus", "bundles"
+FORMATS = ("bundlekit-index/1", "bundlekit-index/2")
+WRITTEN = {BUNDLES: FORMATS[0], CORPUS: FORMATS[1]}
 
 _ENDING = re.compile(rb',\n  "checksum": "blake3:([0-9a-f]{64})"\n}\n')
 _ENDING_SIZE = 92
@@ -95,13 +96,15 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def new_manifest(options: Options, catalog: str | None, segments: list[Part], holds: str = CORPUS) -> Manifest:
-    return Manifest(FORMAT, holds, options, METHOD, catalog, segments)
+    return Manifest(WRITTEN[holds], holds, options, METHOD, catalog, segments)
 
 
 def read_manifest(folder: Path) -> Manifest:
     content = read_file(folder, MANIFEST)
-    if (named := _FORMAT.search(content[:256])) and (version := named[1].decode()) != FORMAT:
-        raise Damaged(MANIFEST, f"Its format is {version}, and this version of bundlekit reads only {FORMAT}.")
+    if (named := _FORMAT.search(content[:256])) and (version := named[1].decode()) not in FORMATS:
+        raise Damaged(
+            MANIFEST, f"Its format is {version}, and this version of bundlekit reads none after {FORMATS[-1]}."
+        )
     ending = _ENDING.fullmatch(content[-_ENDING_SIZE:])
     if not ending or ending[1].decode() != blake3(content[:-_ENDING_SIZE]).hexdigest():
         cause = "Its line endings were changed, as by git on Windows" if b"\r\n" in content else "It was changed or cut"
@@ -110,7 +113,7 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = msgspec.json.decode(content, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Damaged(MANIFEST, f"It is not valid: {error}.") from None
-    if manifest.format != FORMAT or manifest.holds not in (CORPUS, BUNDLES):
+    if manifest.holds not in WRITTEN or manifest.format not in (FORMATS[0], WRITTEN[manifest.holds]):
         raise Damaged(MANIFEST, f"It is a {manifest.format} of {manifest.holds}, which this version cannot read.")
     require_alike(folder, manifest.method, METHOD, "Build the index again with this version of bundlekit.")
     return manifest

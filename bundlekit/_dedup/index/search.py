@@ -1,14 +1,10 @@
 """Searching an index. Every file is checked before it is believed, and one that fails is a finding."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, reduce
-from operator import itemgetter
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from blake3 import blake3
 
 from bundlekit._core.codes.corpus import CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
@@ -16,22 +12,19 @@ from bundlekit._core.findings import Finding
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.sections.overlap import CorpusSummary, Depth
 from bundlekit._core.units import counted
-from bundlekit._corpus.model import Origin, Source
-from bundlekit._dedup.corpus_repos import with_repos
 from bundlekit._dedup.index import store
 from bundlekit._dedup.index.catalog import Catalog, tree_key
-from bundlekit._dedup.index.lookup import Hit, Lookup, Ranking
+from bundlekit._dedup.index.finder import Finder
 from bundlekit._dedup.index.manifest import DATA, Damaged, Manifest, Options, read_manifest
-from bundlekit._dedup.index.segment import NO_ROW, ROW, SOURCE, Label, Segment
+from bundlekit._dedup.index.segment import Segment
 from bundlekit._dedup.query import Query, Target
-from bundlekit._dedup.rules import DOCUMENTS_KEPT
-from bundlekit._dedup.sightings import Sighting, Sightings
+from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.sketch import Sketch
 
 _DEPTHS = ("exact", "minhash", "full")
 _MISSED = {
     "exact": "a copy that differs in any byte: reformatted, edited, inside another document, or only a part",
-    "minhash": "a copy inside a larger document, a part of a file, or a heavily edited copy",
+    "minhash": "a part of a file, or a copy that is heavily edited, in a larger document, in HTML or behind prefixes",
 }
 _ATTEMPTS = 3
 
@@ -68,9 +61,9 @@ def search_index(
             catalog = store.read_catalog(folder, manifest)
             answer = _described(str(path), manifest, catalog, depth)
             answer.findings += _too_shallow(str(path), manifest.options, depth, renamed)
-            answer.blind_spots = list(_blind_spots(manifest.options, targets))
+            answer.blind_spots = list(_blind_spots(manifest.options, catalog, targets))
             answer.folders = _folders(catalog, sketches)
-            answer.sightings = _Search(folder, catalog, query, targets).run(manifest, faults, progress)
+            answer.sightings = _sightings(folder, manifest, Finder(folder, catalog, query, targets), faults, progress)
         except Damaged as fault:
             faults.append(fault)
         # An update that ends meanwhile removes the files that it replaced.
@@ -83,60 +76,19 @@ def search_index(
     return answer
 
 
-class _Search:
-    def __init__(self, folder: Path, catalog: Catalog, query: Query, targets: list[Target]) -> None:
-        self._folder, self._catalog = folder, catalog
-        self._lookup = Lookup(query, targets)
-        self._roots: dict[Source, int] = {}
-        self._best: defaultdict[tuple[int, bool], list[tuple[tuple[int, ...], Sighting]]] = defaultdict(list)
-
-    def run(self, manifest: Manifest, faults: list[Damaged], progress: Progress | None) -> Sightings:
-        digests = np.array([source.digest for source in self._catalog.sources], np.int64)
-        for hit in self._lookup.copies(digests, self._catalog.ranks):
-            self._keep(hit, 0, hit.document, NO_ROW, (None, None, None))
-        sizes = [_size(self._folder / DATA / part.file) for part in manifest.segments]
-        meter = Meter(progress, "Searching the index", sum(sizes))
-        for turn, (part, size) in enumerate(zip(manifest.segments, sizes, strict=True), 1):
-            try:
-                with store.opened(self._folder, part.file, Segment) as segment:
-                    self._search(segment, turn)
-            except Damaged as fault:
-                faults.append(fault)
-            meter.advance(size)
-        found = Sightings(exact=self._lookup.exact)
-        found.similar.update({target: total for target, total in enumerate(self._lookup.similar.tolist()) if total})
-        for (target, _), best in sorted(self._best.items()):
-            for _, sighting in best:
-                found.add(target, sighting)
-        return reduce(self._with_repos, set(self._roots.values()), found)
-
-    def _with_repos(self, found: Sightings, number: int) -> Sightings:
-        names = (source.name for source in self._catalog.sources if number in source.roots)
-        name = "." * bool(self._catalog.roots[number].folders)
-        return with_repos(found, lambda source: self._roots[source] == number, names, name)
-
-    def _search(self, segment: Segment, turn: int) -> None:
-        columns, labels = segment.columns(), cache(segment.every_label)
-        for hit in list(self._lookup.in_segment(segment, columns, Ranking(columns, self._catalog.ranks, labels))):
-            source, row = int(columns[SOURCE, hit.document]), int(columns[ROW, hit.document])
-            self._keep(hit, turn, source, row, labels()[hit.document])
-
-    def _keep(self, hit: Hit, turn: int, number: int, row: int, label: Label) -> None:
-        best = self._best[hit.target, hit.shared is not None]
-        order = -hit.hits, int(self._catalog.ranks[number]), turn, hit.document
-        if len(best) == DOCUMENTS_KEPT and order > best[-1][0]:
-            return
-        field, identity, member = label
-        name = self._catalog.sources[number].name + (member or "")
-        # Files of one name, from different corpora, must not be taken for one.
-        source = Source(str(self._folder), name, f"{self._folder}/{number}/{name}", 0)
-        self._roots[source] = self._catalog.sources[number].roots[0]
-        origin = Origin(source, None if row == NO_ROW else row, field, identity)
-        best.append((order, Sighting(origin) if hit.shared is None else Sighting(origin, hit.hits, hit.shared)))
-        best.sort(key=itemgetter(0))
-        for twin in [place for place, (_, each) in enumerate(best) if each.origin == origin][1:]:
-            del best[twin]
-        del best[DOCUMENTS_KEPT:]
+def _sightings(
+    folder: Path, manifest: Manifest, finder: Finder, faults: list[Damaged], progress: Progress | None
+) -> Sightings:
+    sizes = [_size(folder / DATA / part.file) for part in manifest.segments]
+    meter = Meter(progress, "Searching the index", sum(sizes))
+    for part, size in zip(manifest.segments, sizes, strict=True):
+        try:
+            with store.opened(folder, part.file, Segment) as segment:
+                finder.search(segment)
+        except Damaged as fault:
+            faults.append(fault)
+        meter.advance(size)
+    return finder.sightings()
 
 
 def _described(label: str, manifest: Manifest, catalog: Catalog, depth: Depth) -> IndexAnswer:
@@ -158,7 +110,7 @@ def _too_shallow(label: str, options: Options, depth: Depth, renamed: bool) -> I
         yield CORPUS_TOO_SHALLOW.at(label, message, remedy)
 
 
-def _blind_spots(options: Options, targets: list[Target]) -> Iterator[str]:
+def _blind_spots(options: Options, catalog: Catalog, targets: list[Target]) -> Iterator[str]:
     if options.depth != "full":
         yield f"An index of depth {options.depth} cannot find {_MISSED[options.depth]}."
     if options.depth == "minhash":
@@ -166,6 +118,11 @@ def _blind_spots(options: Options, targets: list[Target]) -> Iterator[str]:
     small = sum(len(target.probes) for target in targets if target.channel == "small")
     if small and options.depth != "exact":
         yield f"An index finds only exact copies of small files ({counted(small, 'file')} here)."
+    if old := sum(source.version == 1 for source in catalog.sources if source.size):
+        yield (
+            f"For {counted(old, 'corpus file')} indexed in format version 1, the index cannot find code behind line "
+            "prefixes or in HTML, and knows no repo columns and no kinds of code. Index them again into its folder."
+        )
     if options.text_field:
         yield f"The index holds only the field {options.text_field}."
 

@@ -22,9 +22,11 @@ NO_ROW = -1
 NO_DIGEST = 0
 _ANY_FRAME_SIZE = 1 << 20
 _MAX_RATIO = 256
+_LABELS_OF_VERSION_1 = 3
 
-Label = tuple[str | None, str | None, str | None]
-"""A document's field, its id, and its name inside an archive."""
+Label = tuple[str | None, str | None, str | None, str | None, str | None, str | None]
+"""A document's field, its id, its name inside an archive, its repo, its path there, and its kind of common code."""
+NO_LABEL: Label = None, None, None, None, None, None
 Shape = tuple[Literal["words", "blind", "minhash"], int]
 """What is kept of a document, and how much: the bits of each fingerprint, or the values of a signature."""
 
@@ -87,8 +89,11 @@ class Segment(msgspec.Struct, frozen=True):
         return np.stack([sources, rows, counts, _unshuffled(self.digests)])
 
     def every_label(self) -> list[Label]:
-        fields, ids, members = msgspec.msgpack.decode(decompressed(self.labels), type=list[list[str | None]])
-        return list(zip(fields, ids, members, strict=True))
+        arrays = msgspec.msgpack.decode(decompressed(self.labels), type=list[list[str | None]])
+        if len(arrays) == _LABELS_OF_VERSION_1:
+            arrays += [[None] * len(arrays[0])] * (len(NO_LABEL) - len(arrays))
+        fields, ids, members, repos, paths, kinds = arrays
+        return list(zip(fields, ids, members, repos, paths, kinds, strict=True))
 
 
 def short(digest: bytes) -> int:

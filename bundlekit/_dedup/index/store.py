@@ -19,8 +19,8 @@ from bundlekit._dedup.index.catalog import Catalog, Stored, restored
 from bundlekit._dedup.index.manifest import (
     CORPUS,
     DATA,
-    FORMAT,
     MANIFEST,
+    WRITTEN,
     Damaged,
     Manifest,
     Options,
@@ -34,7 +34,7 @@ from bundlekit._dedup.index.segment import SOURCE, Draft, sealed
 
 T = TypeVar("T")
 
-_MAGIC = FORMAT.encode() + b"\n"
+_FIRST_LINE_SIZE = len(WRITTEN[CORPUS]) + 1
 _DATA_NAME = re.compile(r"[0-9a-f]{64}")
 _WINDOWS_LOCK = ".bundlekit-0000000000000000.tmp"
 
@@ -53,8 +53,8 @@ def options_for(folder: Path, chosen: Mapping[str, Any]) -> Options:
     return msgspec.structs.replace(options, **chosen)
 
 
-def put(folder: Path, value: msgspec.Struct) -> str:
-    content = _MAGIC + msgspec.msgpack.encode(value)
+def put(folder: Path, value: msgspec.Struct, holds: str = CORPUS) -> str:
+    content = f"{WRITTEN[holds]}\n".encode() + msgspec.msgpack.encode(value)
     name = blake3(content).hexdigest()
     write_files({folder / DATA / name: content})
     return name
@@ -84,7 +84,7 @@ def opened(folder: Path, name: str, kind: type[T]) -> Iterator[T]:
     """A checksum shows only that a file is what its maker wrote, so faults met while using it are the file's too."""
     content = checked(folder, name)
     try:
-        yield msgspec.msgpack.decode(memoryview(content)[len(_MAGIC) :], type=kind)
+        yield msgspec.msgpack.decode(memoryview(content)[_FIRST_LINE_SIZE:], type=kind)
     except (
         msgspec.MsgspecError,
         ZstdError,
@@ -94,7 +94,7 @@ def opened(folder: Path, name: str, kind: type[T]) -> Iterator[T]:
         ArithmeticError,
         RecursionError,
     ) as error:
-        raise Damaged(f"{DATA}/{name}", f"It is not valid {FORMAT} ({error}).") from None
+        raise Damaged(f"{DATA}/{name}", f"It is no valid part of an index ({error}).") from None
 
 
 def commit(folder: Path, manifest: Manifest) -> None:

@@ -72,7 +72,7 @@ def file_cases() -> Iterator[Case]:
     }
     for name, (rules, about, index) in damaged.items():
         yield _search(name, rules, about, index, **_gap(UNREADABLE))
-    for rules, key, value in (("IX-5", "format", "bundlekit-index/2"), ("IX-5 IX-19", "holds", "weights")):
+    for rules, key, value in (("IX-5", "format", "bundlekit-index/99"), ("IX-5 IX-19", "holds", "weights")):
         report = {"findings": has({"code": UNREADABLE, "message": contains(value)})}
         index = corpus_index(OTHERS, **{key: value})  # type: ignore[arg-type]
         yield _search(f"other-{key}", rules, f"`{key}` is unknown.", index, **_gap(UNREADABLE, report=report))

@@ -295,6 +295,6 @@ def test_unlike_method_and_newer_format_are_named(lab):
     store.commit(lab.folder, replace(stored, method=replace(stored.method, minhash_seed=7)))
     with pytest.raises(bundlekit.UsageError, match="minhash_seed 7, not 1"):
         lab.scan()
-    store.commit(lab.folder, replace(stored, format="bundlekit-index/2"))
+    store.commit(lab.folder, replace(stored, format="bundlekit-index/3"))
     report = lab.scan()
-    assert report.verdict == "incomplete" and "bundlekit-index/2" in report.findings[0].message
+    assert report.verdict == "incomplete" and "bundlekit-index/3" in report.findings[0].message
