@@ -98,6 +98,11 @@ def seal(
     return Seal(documents, findings)
 
 
+def is_signed(present: Mapping[str, bytes]) -> bool:
+    """Whether any of the envelope is there, sound or not."""
+    return any(present.get(name) for name in set(ENVELOPE).difference(_foreign(present)))
+
+
 def _foreign(present: Mapping[str, bytes]) -> list[str]:
     """The files with the envelope's names that are someone else's. Beside our statement, they are ours but damaged."""
     if _OUR_STATEMENT.search(present.get(STATEMENT, b"")):

@@ -14,8 +14,9 @@ from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import IsPack, Request, Source
 from bundlekit._bundle.seal import with_tasks
+from bundlekit._bundle.since_signing import as_edit, changes_since_signing, with_changes
 from bundlekit._bundle.withholding import declared_parts, parts_for_task
-from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED
+from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
 from bundlekit._core.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
 from bundlekit._core.errors import Refusal, UsageError
 from bundlekit._core.findings import Finding, Severity, encodable
@@ -42,6 +43,8 @@ class Read(msgspec.Struct, Generic[R]):
     changed: bool
     """Whether its files differ from those of the listing that it carries."""
     made: R | None
+    changes: list[Finding] = []
+    """All that differs from what was signed, for it or for its pack."""
 
 
 @dataclass
@@ -54,15 +57,15 @@ class PackRead(Generic[R]):
     absent: list[str]
 
     def findings(self) -> Iterator[Finding]:
-        yield from self.own.findings
+        yield from with_changes(self.own.findings, self.own.changes)
         for task in self.tasks:
-            yield from (in_task(task.name, finding) for finding in task.findings)
+            yield from (in_task(task.name, finding) for finding in with_changes(task.findings, task.changes))
 
 
 def read_bundle(source: Source, request: Request, work: Callable[[Loaded], R]) -> Read[R]:
     """Raises IsPack."""
     with _loaded(source, request) as (loaded, documents):
-        return _read(source.name, loaded, documents, request.limits, work)
+        return _read(source.name, loaded, documents, request, work)
 
 
 def read_all(paths: Iterable[Path], request: Request, work: Callable[[Loaded], R]) -> Iterator[PackRead[R]]:
@@ -114,22 +117,32 @@ def read_pack(
             findings.append(NO_TASKS)
         own = _read_own(pack, ids, work)
     own.findings += findings
+    for task in tasks.values() if listed else ():
+        task.changes += (each if first.prefix is not None else as_edit(each) for each in _unlisted(task, listed))
     return PackRead(own, list(tasks.values()), listed, absent)
 
 
+def _unlisted(task: Read[R], listed: Mapping[str, str]) -> Iterator[Finding]:
+    if task.name not in listed:
+        yield TREE_FILE_UNEXPECTED.at("", "The pack does not list this task.")
+    elif listed[task.name] not in (task.signed_id, task.info.id):
+        yield TREE_FILE_MODIFIED.at("", f"It is not the task that the pack lists, {listed[task.name]}.")
+
+
 def _read_own(pack: PackSource, ids: Mapping[str, str], work: Callable[[Loaded], R]) -> Read[R]:
-    first, reads = pack.volumes[0], []
+    first, reads, request = pack.volumes[0], [], Request(limits=pack.limits, pack=True)
     for source in {id(each): each for each in pack.own}.values():
-        with _loaded(source, Request(limits=pack.limits, pack=True)) as (loaded, documents):
+        with _loaded(source, request) as (loaded, documents):
             public = with_tasks(loaded.public, {name: identity for name, identity in ids.items() if identity})
             is_known = loaded.info.id and all(ids.values()) and not pack.findings
             info = BundleInfo(loaded.info.name, PACK_FORMAT, bundle_id(encode_listing(public)) if is_known else None)
-            reads.append(_read("", replace(loaded, info=info, public=public), documents, pack.limits, work))
+            reads.append(_read("", replace(loaded, info=info, public=public), documents, request, work))
     if not reads:
         signed_id = bundle_id(first.documents[LISTING]) if LISTING in first.documents else None
         return Read("", BundleInfo(encodable(first.path.name), PACK_FORMAT), [], signed_id, False, None)
     own = reads[0]
     own.findings = list(dict.fromkeys(finding for read in reads for finding in read.findings))
+    own.changes = list(dict.fromkeys(finding for read in reads for finding in read.changes))
     if len({read.info.id for read in reads}) > 1:
         own.findings.append(TREE_FILE_MODIFIED.at("", "The pack's own files differ from one volume to another."))
     return own
@@ -143,18 +156,20 @@ def _loaded(source: Source, request: Request) -> Iterator[tuple[Loaded, Mapping[
 
 
 def _read_task(limits: Limits, withheld: list[str], work: Callable[[Loaded], R], task: TaskSource) -> Read[R]:
-    with _loaded(task.source, Request(limits=limits, parts=task.parts, in_pack=True)) as (loaded, documents):
+    request = Request(limits=limits, parts=task.parts, in_pack=True)
+    with _loaded(task.source, request) as (loaded, documents):
         loaded = loaded.in_pack_withholding(parts_for_task(withheld, task.name))
-        return _read(encodable(task.name), loaded, documents, limits, work)
+        return _read(encodable(task.name), loaded, documents, request, work)
 
 
 def _read(
-    name: str, loaded: Loaded, documents: Mapping[str, bytes], limits: Limits, work: Callable[[Loaded], R]
+    name: str, loaded: Loaded, documents: Mapping[str, bytes], request: Request, work: Callable[[Loaded], R]
 ) -> Read[R]:
     signed_id = bundle_id(documents[LISTING]) if LISTING in documents else None
     may_differ = loaded.whole and signed_id not in (None, loaded.info.id)
-    changed = may_differ and _contents(_signed_listing(documents, limits)) != _contents(loaded.public)
-    return Read(name, loaded.info, loaded.findings, signed_id, changed, work(loaded) if loaded.whole else None)
+    changed = may_differ and _contents(_signed_listing(documents, request.limits)) != _contents(loaded.public)
+    changes = changes_since_signing(loaded.received, request.limits, request.parts)
+    return Read(name, loaded.info, loaded.findings, signed_id, changed, work(loaded) if loaded.whole else None, changes)
 
 
 def _contents(listing: Listing) -> dict[str, str]:
@@ -177,15 +192,18 @@ def _distinct(tasks: list[Read[R]]) -> dict[str, Read[R]]:
 
 
 def _in_other_volumes(documents: Mapping[str, bytes], present: Mapping[str, object], limits: Limits) -> set[str]:
+    """An archive that has lost every task is no volume at all."""
     with suppress(Refusal):
         volumes = parse_statement(documents.get(STATEMENT, b""), limits).predicate.volumes or []
-        return {name for names in volumes if present.keys().isdisjoint(names) for name in names}
+        return {name for names in volumes if present and present.keys().isdisjoint(names) for name in names}
     return set()
 
 
 def _absences(absent: list[str], elsewhere: set[str], pack: PackSource) -> Iterator[Finding]:
     if pack.findings:
         return
+    if elsewhere:
+        yield from (PACK_TASK_MISSING.at(TASKS, f"{path.name} holds none of the pack's tasks.") for path in pack.hollow)
     if count := len(elsewhere.intersection(absent)):
         yield PACK_VOLUME_MISSING.at(TASKS, f"The volumes that were not given hold {counted(count, 'task')}.")
     # A folder is read as its vendor does, who may have taken a task out and not yet signed again.

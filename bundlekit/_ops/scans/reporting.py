@@ -7,6 +7,7 @@ from typing import TypeVar
 from blake3 import blake3
 from msgspec.structs import replace
 
+from bundlekit._bundle.since_signing import EDITED
 from bundlekit._core.codes import CODES
 from bundlekit._core.codes.envelope import TREE_WITHHELD
 from bundlekit._core.codes.overlap import (
@@ -56,6 +57,8 @@ class Reporter:
         subjects, history = self._subjects, self._history
         if has_error(faults := [fault for own in self._own for fault in own]):
             self._checks.append(judged("container", faults))
+        if any(fault.hint == EDITED for fault in faults):
+            self._caveats.append("edited since it was signed")
         found = self._scan()
         if history:
             self._compare(history)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.received import IsPack, Request
+from bundlekit._bundle.since_signing import changes_since_signing, with_changes
 from bundlekit._core.codes.overlap import DEDUP_NOT_SCANNED
 from bundlekit._core.codes.packs import PACK_TASK_MISSING
 from bundlekit._core.errors import Refusal, UsageError
@@ -96,7 +97,8 @@ def _add_bundle(
     lenient = loaded.whole and loaded.manifest is None and path.is_dir()
     faults = [replace(f, severity="warning") if lenient and f.severity == "error" else f for f in loaded.findings]
     subject = _examined(loaded, wanted, request) if loaded.whole else Subject(None, loaded.info, [])
-    subject.label, subject.faults = label, faults
+    changes = changes_since_signing(loaded.received, request.limits, request.parts)
+    subject.label, subject.faults = label, with_changes(faults, changes)
     subject.sketch = subject.sketch and replace(subject.sketch, label=label)
     subjects.each.append(subject)
     subjects.infos.append(loaded.info)
@@ -137,8 +139,8 @@ def _add_pack(
     own = pack.own.made or Subject(None, pack.own.info, [])
     own.label, own.sketch = label, own.sketch and replace(own.sketch, label=label, is_pack=True)
     subjects.each.append(own)
-    for fault in pack.own.findings:
-        if (fault.code, fault.severity) == (PACK_TASK_MISSING.code, "error"):
+    for fault in with_changes(pack.own.findings, pack.own.changes):
+        if (fault.code, fault.severity) == (PACK_TASK_MISSING.code, "error") and fault.path != TASKS:
             name = fault.path.removeprefix(f"{TASKS}/")
             missing = [replace(fault, path="")]
             subjects.each.append(Subject(task_label(name, label), None, missing, task=name, pack_label=label))
@@ -147,7 +149,7 @@ def _add_pack(
     for task in pack.tasks:
         subject = task.made or Subject(None, task.info, [])
         subject.label, subject.task, subject.pack_label = task_label(task.name, label), task.name, label
-        subject.faults = subject.faults or task.findings
+        subject.faults = with_changes(subject.faults or task.findings, task.changes)
         if task.info.format == PACK_FORMAT:
             subject.faults.append(DEDUP_NOT_SCANNED.at("", "It is a pack inside a pack.", "Move its tasks up."))
         subjects.each.append(subject)
