@@ -138,7 +138,7 @@ def test_passages_stand_side_by_side(repo, tmp_path, out, name):
     assert len(page.rows) > 10
     for own_line, own, other_line, other in page.rows:
         assert program("a").split("\n")[int(own_line) - 1] == own and int(other_line) == int(own_line) + 1
-        assert copy.split("\n")[int(other_line) - 1] == other
+        assert other == own if "other" not in copy.split("\n")[int(other_line) - 1] else "…" in other
 
 
 def test_a_renamed_copy_and_one_on_a_single_line_are_quoted(repo, tmp_path, out):
@@ -147,7 +147,7 @@ def test_a_renamed_copy_and_one_on_a_single_line_are_quoted(repo, tmp_path, out)
     assert any(row[1] and row[1] in "".join(each[3] for each in Parsed(out).rows) for row in Parsed(out).rows)
     assert Parsed(out).text.count("filler") < 200
     report = bundlekit.dedup(repo, against=shard(corpus, program("a", "zz")), renamed=True, html=out)
-    assert report.matches[0].renamed and any("zz" in row[3] for row in Parsed(out).rows)
+    assert report.matches[0].renamed and any("… = …(…, …)" in row[3] for row in Parsed(out).rows)
 
 
 def test_a_text_that_is_not_at_hand_is_said_to_be_so(repo, tmp_path, out, monkeypatch):
@@ -202,7 +202,7 @@ def test_nothing_of_a_withheld_part_is_shown(task, tmp_path, out):
     report = bundlekit.dedup(task, against=corpus, html=out)
     page, hidden = Parsed(out), {match.path for match in report.matches if match.path.startswith(("env/t", "env/s"))}
     assert len(hidden) > 1 and not [path for path in hidden if path in page.source]
-    assert "This part is withheld" in page.text and "not shown" in [row[3] for row in page.rows]
+    assert "This part is withheld" in page.text and "…" in [row[3] for row in page.rows]
     assert "voucher_value" not in page.text and "tenth_off" not in page.text
     (outer := tmp_path / "outer").mkdir()
     shutil.copytree(task, outer / "inner")

@@ -95,9 +95,8 @@ def _compare(files: list[FoundFile], probes: dict[str, Probe], request: Request,
             waiting.setdefault(file.match.document, []).append((file, own))
 
     def use(document: DocumentRef, content: bytes) -> bool:
-        theirs = Text(content)
         for file, own in waiting[document]:
-            file.passages = file.passages or side_by_side(own, theirs, file.match, only_shared=has_withheld)
+            file.passages = file.passages or side_by_side(own, content, file.match)
             file.paired = bool(file.passages)
         return all(file.paired for file, _ in waiting[document])
 

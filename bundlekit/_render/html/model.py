@@ -11,7 +11,7 @@ FILES_LISTED = 3000
 
 
 class Line(NamedTuple):
-    """`number` is None where a long line goes on. `pieces` are unshared and shared text by turns; none if hidden."""
+    """`number` is None where a long line goes on. `pieces` are unshared and shared text by turns."""
 
     number: int | None
     pieces: list[str]
