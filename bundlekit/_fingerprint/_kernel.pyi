@@ -4,7 +4,7 @@ def fingerprint(text: Buffer, widest: int = 2, channel: int = 0, /) -> tuple[byt
     """The fingerprints as uint64, in order and with repeats, and the number of words.
 
     `widest` lets tests reach each path that the processor has: 0 is the plain one, 1 AVX2 and 2 AVX-512.
-    `channel` is 0 for the word fingerprints, 1 for every shingle and 2 for the blind fingerprints.
+    `channel` is one of those in backend.py.
     """
 
 def fingerprint_batch(data: Buffer, offsets: Buffer, channel: int, widest: int = 2, /) -> tuple[bytes, bytes, bytes]:
@@ -28,14 +28,17 @@ def new_table(values: Buffer, group_of: Buffer, group_starts: Buffer, members: B
     """The arrays of `Postings`, which must not change, made ready for probing. Threads may share it."""
 
 def new_scorer(table: object, keep: int, covers: bool, widest: int = 2, /) -> object:
-    """The state of one scan, for one thread. If it `covers`, it tells which document first held each value."""
+    """The state of one scan, for one thread. If it `covers`, it tells which document first held each value.
+
+    With a `keep` of 0, it ranks every document that has enough hits.
+    """
 
 def score(
-    scorer: object, small: object, blind: bool, data: Buffer, offsets: Buffer, /
-) -> tuple[bytes, bytes, bytes, bytes, int]:
-    """As `Scores` has them, in no order: `ranked` of each scorer, `shared`, `firsts` and `most_words`.
+    scorers: tuple[object, ...], blind: bool, numbers: bool, data: Buffer, offsets: Buffer, /
+) -> tuple[bytes, bytes, bytes, bytes, bytes, int]:
+    """As in `Scores`, but in no order: `ranked` of two scorers, `shared`, `firsts`, `nominated` and `most_words`.
 
-    `scorer` is shown the fingerprints, the blind ones too if asked, and `small` every shingle.
+    `scorers` are those of `postings`, `small` and `phrases` in `Sought`.
     """
 
 def document_counts(scorer: object, /) -> bytes:

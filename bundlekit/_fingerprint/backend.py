@@ -6,8 +6,11 @@ from importlib import import_module
 WIDEST = 2
 """The kernel may use any instructions that the processor has."""
 
-WORDS, SHINGLES, BLIND, FEW_WORDS = range(4)
+WORDS, SHINGLES, BLIND, FEW_WORDS, WORD_HASHES, NUMBERS = range(6)
 """The kernel's channels, as kernel/batch.h numbers them."""
+
+UNWRAPPED = 8
+"""Added to a channel, it brings the values of a text's views too."""
 
 
 @cache

@@ -44,7 +44,11 @@ def all_shingles(text: bytes) -> Hashes:
 
 def ordered_shingles(text: bytes) -> Hashes:
     """One for each word that starts a shingle, repeats included."""
-    return rolled(_words(fold(text))[0])
+    return rolled(word_hashes(text))
+
+
+def word_hashes(text: bytes) -> Hashes:
+    return _words(fold(text))[0]
 
 
 def locate(text: bytes) -> Located:

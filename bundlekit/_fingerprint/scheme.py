@@ -7,6 +7,9 @@ WINDOW = 8
 SURE_RUN = SHINGLE + WINDOW - 1
 """Two texts that share this many words in a row share a fingerprint."""
 
+PHRASE = 4
+"""The words of a shingle that nominates a document as a reworded copy. No stored file depends on it."""
+
 MAX_WORD_LENGTH = 255
 WORD_MULTIPLIERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 SHINGLE_BASE = 0xD1342543DE82EF95

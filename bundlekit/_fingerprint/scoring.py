@@ -1,7 +1,8 @@
 """Fingerprinting texts and scoring them against postings, in C where it was built and else in NumPy."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -10,20 +11,25 @@ import numpy as np
 from bundlekit._fingerprint import backend, reference
 from bundlekit._fingerprint import blind as blind_reference
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, expanded, run_starts
-from bundlekit._fingerprint.backend import BLIND, FEW_WORDS, SHINGLES, WORDS
-from bundlekit._fingerprint.postings import Postings
+from bundlekit._fingerprint.backend import BLIND, FEW_WORDS, NUMBERS, SHINGLES, UNWRAPPED, WORD_HASHES, WORDS
+from bundlekit._fingerprint.postings import Postings, build_postings
 from bundlekit._fingerprint.reference import Located
+from bundlekit._fingerprint.scheme import PHRASE
+from bundlekit._fingerprint.views import numbers_view, views_of
 
 
 class Sought(NamedTuple):
-    """What a scan probes. Both postings number the targets alike, and a target is in one of them at most.
+    """What a scan probes. All postings number the targets alike, and a target is in one of them at most.
 
-    `postings` meet a document's fingerprints, and its blind ones if `blind`. `small` meets all its shingles.
+    `postings` meet the fingerprints of a document and of its views, and the blind ones if `blind`. `small` meets all
+    their shingles, and the fingerprints of their numbers if `numbers`. `phrases` meet the document's own phrases.
     """
 
     postings: Postings
     small: Postings
     blind: bool
+    numbers: bool = False
+    phrases: Postings = build_postings([], [])
 
 
 class Scores(NamedTuple):
@@ -31,12 +37,14 @@ class Scores(NamedTuple):
 
     `ranked` has a row of document, target and hits for each document with enough hits that entered the target's best
     so far, or was the first such to hold one of its values. `firsts` has document, target and place for each of those
-    values. `shared` has document and place for all that a ranked document holds. All three are sorted.
+    values. `shared` has document and place for all that a ranked document holds. `nominated` has document, target and
+    hits wherever enough phrases are shared. All four are sorted.
     """
 
     ranked: Indexes
     shared: Indexes
     firsts: Indexes
+    nominated: Indexes
     most_words: int
 
 
@@ -75,19 +83,45 @@ def blind_fingerprint(text: bytes | memoryview) -> Hashes:
     return _from_kernel(text, BLIND)[0] if backend.backend_name() == "c" else blind_reference.fingerprint(bytes(text))
 
 
+def numbers_fingerprint(text: bytes) -> Hashes:
+    """The sorted, distinct fingerprints of the runs of digits in `text`."""
+    is_c = backend.backend_name() == "c"
+    return (_from_kernel(text, NUMBERS) if is_c else reference.fingerprint(numbers_view(text)))[0]
+
+
+def word_hashes(text: bytes | memoryview) -> Hashes:
+    """One for each word, in order."""
+    if backend.backend_name() != "c":
+        return reference.word_hashes(bytes(text))
+    from bundlekit._fingerprint import _kernel
+
+    return np.frombuffer(_kernel.fingerprint(text, backend.WIDEST, WORD_HASHES)[0], np.uint64)
+
+
 def fingerprint_batch(
     data: bytes | memoryview, offsets: Indexes, *, blind: bool = False, unwrap: bool = False
 ) -> BatchPrints:
     """With `unwrap`, which is for a corpus's documents, the values of each one's unwrapped views are added."""
     if backend.backend_name() == "c":
-        return _batch_from_kernel(data, offsets, BLIND if blind else WORDS)
-    texts = (data[start:end] for start, end in pairwise(offsets.tolist()))
-    each = [(blind_fingerprint(text), 0) if blind else fingerprint(text) for text in texts]
+        return _batch_from_kernel(data, offsets, (BLIND if blind else WORDS) + UNWRAPPED * unwrap)
+    each = []
+    for start, end in pairwise(offsets.tolist()):
+        texts = _with_views(bytes(data[start:end])) if unwrap else [bytes(data[start:end])]
+        prints = [(blind_fingerprint(text), 0) if blind else fingerprint(text) for text in texts]
+        each.append((_union(values for values, _ in prints), prints[0][1]))
     return BatchPrints(
         np.concatenate([NO_HASHES, *(values for values, _ in each)]),
         np.array([len(values) for values, _ in each], np.int64),
         np.array([words for _, words in each], np.int64),
     )
+
+
+def _with_views(text: bytes) -> list[bytes]:
+    return [text, *views_of(text)]
+
+
+def _union(sets: Iterable[Hashes]) -> Hashes:
+    return np.unique(np.concatenate([NO_HASHES, *sets]))
 
 
 def few_words(data: bytes | memoryview, offsets: Indexes) -> Indexes:
@@ -127,30 +161,33 @@ def new_scorer(sought: Sought, keep: int) -> Scorer:
     return (KernelScorer if backend.backend_name() == "c" else NumpyScorer)(sought, keep)
 
 
-def _sorted(numbers: bytes | list[int], width: int) -> Indexes:
-    flat = np.frombuffer(numbers, np.int64) if isinstance(numbers, bytes) else np.array(numbers, np.int64)
-    rows = flat.reshape(-1, width)
-    return rows[np.lexsort(rows.T[::-1])] if len(rows) else rows
+def _scores(ranked: bytes, shared: bytes, firsts: bytes, nominated: bytes, most_words: int) -> Scores:
+    def rows(flat: bytes, width: int) -> Indexes:
+        table = np.frombuffer(flat, np.int64).reshape(-1, width)
+        return table[np.lexsort(table.T[::-1])] if len(table) else table
+
+    return Scores(rows(ranked, 3), rows(shared, 2), rows(firsts, 3), rows(nominated, 3), most_words)
 
 
 class KernelScorer:
     def __init__(self, sought: Sought, keep: int, widest: int = backend.WIDEST) -> None:
         from bundlekit._fingerprint import _kernel
 
-        self._kernel, self._blind = _kernel, sought.blind
-        self._states = [
-            _kernel.new_scorer(each.table, keep, covers, widest)
-            for each, covers in ((sought.postings, True), (sought.small, False))
-        ]
+        self._kernel, self._sought = _kernel, sought
+        self._states = (
+            _kernel.new_scorer(sought.postings.table, keep, True, widest),
+            _kernel.new_scorer(sought.small.table, keep, False, widest),
+            _kernel.new_scorer(sought.phrases.table, 0, False, widest),
+        )
 
     def score(self, data: memoryview, offsets: Indexes) -> Scores:
-        ranked, small, shared, firsts, most_words = self._kernel.score(
-            self._states[0], self._states[1], self._blind, data, offsets.data
+        ranked, small, shared, firsts, nominated, most_words = self._kernel.score(
+            self._states, self._sought.blind, self._sought.numbers, data, offsets.data
         )
-        return Scores(_sorted(ranked + small, 3), _sorted(shared, 2), _sorted(firsts, 3), most_words)
+        return _scores(ranked + small, shared, firsts, nominated, most_words)
 
     def document_counts(self) -> Indexes:
-        counts, small = (np.frombuffer(self._kernel.document_counts(state), np.int64) for state in self._states)
+        counts, small = (np.frombuffer(self._kernel.document_counts(state), np.int64) for state in self._states[:2])
         return counts + small
 
     def steps_taken(self) -> int:
@@ -166,27 +203,31 @@ class NumpyScorer:
         self._held: set[tuple[int, int]] = set()
 
     def score(self, data: memoryview, offsets: Indexes) -> Scores:
-        postings, small, blind = self._sought
-        ranked, shared, firsts, most_words = list[int](), list[int](), list[int](), 0
+        sought, most_words = self._sought, 0
+        ranked, shared, firsts, nominated = (array("q") for _ in range(4))
         for document, (start, end) in enumerate(pairwise(offsets.tolist())):
-            text, before = bytes(data[start:end]), len(ranked)
-            values, words = reference.fingerprint(text)
-            most_words = max(most_words, words)
-            found = postings.find(np.union1d(values, blind_reference.fingerprint(text if blind else b"")))
-            for target, places in self._matched(postings, found):
+            texts, before = _with_views(bytes(data[start:end])), len(ranked)
+            words = list(map(reference.word_hashes, texts))
+            shingles = list(map(reference.rolled, words))
+            most_words = max(most_words, len(words[0]))
+            blind = map(blind_reference.fingerprint, texts if sought.blind else ())
+            numbers = (reference.fingerprint(numbers_view(text))[0] for text in texts if sought.numbers)
+            found = sought.postings.find(_union([*map(reference.window_minima, shingles), *blind]))
+            for target, places in self._matched(sought.postings, found):
                 new = [place for place in places if (target, place) not in self._held]
                 self._held.update((target, place) for place in new)
-                firsts += (number for place in new for number in (document, target, place))
+                firsts.extend(number for place in new for number in (document, target, place))
                 if self._rank(target, len(places)) or new:
-                    ranked += document, target, len(places)
-            for target, places in self._matched(
-                small, small.find(reference.all_shingles(text if len(small.values) else b""))
-            ):
+                    ranked.extend((document, target, len(places)))
+            for target, places in self._matched(sought.small, sought.small.find(_union([*shingles, *numbers]))):
                 if self._rank(target, len(places)):
-                    ranked += document, target, len(places)
+                    ranked.extend((document, target, len(places)))
             if len(ranked) > before:
-                shared += (number for place in found.tolist() for number in (document, place))
-        return Scores(_sorted(ranked, 3), _sorted(shared, 2), _sorted(firsts, 3), most_words)
+                shared.extend(number for place in found.tolist() for number in (document, place))
+            phrases = sought.phrases.find(np.unique(reference.rolled(words[0], PHRASE)))
+            for target, places in self._matched(sought.phrases, phrases):
+                nominated.extend((document, target, len(places)))
+        return _scores(ranked.tobytes(), shared.tobytes(), firsts.tobytes(), nominated.tobytes(), most_words)
 
     def document_counts(self) -> Indexes:
         return self._documents

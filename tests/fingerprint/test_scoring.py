@@ -31,7 +31,7 @@ def test_scores_equal_those_of_plain_sets_even_with_headers_that_many_files_shar
     needed = [12] * len(targets)
     sought = Sought(build_postings(targets, needed), build_postings([each[:0] for each in targets], needed), False)
     scorer = scorer_type(pickle.loads(pickle.dumps(sought)), KEEP)
-    ranked, _, firsts, _ = scorer.score(
+    ranked, _, firsts, *_ = scorer.score(
         memoryview(b"".join(documents)), np.array([0, *accumulate(map(len, documents))])
     )
 

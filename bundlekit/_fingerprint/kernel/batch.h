@@ -2,19 +2,38 @@
 
 #include "digests.h"
 
-enum { WORDS, SHINGLES, BLIND, FEW_WORDS };
+enum { WORDS, SHINGLES, BLIND, FEW_WORDS, WORD_HASHES, NUMBERS, UNWRAPPED = 8 /* is added to one */ };
 enum { PERMUTATIONS = 64 };
 
 static void collect(void *context, uint64_t *values, size_t count) { append(context, values, count); }
 
+typedef struct { Scratch *scratch; int channel, level; Vector *values; size_t words; } Gathering;
+
+static void gather_view(void *context, const uint8_t *text, size_t size) {
+    Gathering *to = context;
+    Vector *values = to->values;
+    if (to->channel == BLIND) {
+        values->failed |= !winnow_blind(to->scratch, text, size, collect, values, to->level);
+    } else if (to->channel == NUMBERS) {
+        values->failed |= !winnow_numbers(to->scratch, text, size, (Outlet){collect, values}, to->level);
+    } else if (to->channel == WORD_HASHES) {
+        const uint8_t *end = text + size;
+        for (size_t carried = 0; text < end;)
+            append(values, to->scratch->words,
+                   next_words(to->scratch, &text, end, &carried, to->scratch->words, PLAIN));
+    } else {
+        Outlet outlet = {collect, to->channel == WORDS ? values : NULL, to->channel == SHINGLES ? values : NULL};
+        to->words = winnow(to->scratch, text, size, outlet, to->level);
+    }
+}
+
 /* Appends a text's values on one channel, and returns its number of words. FEW_WORDS only counts, and not far. */
 static size_t gather(Scratch *scratch, const uint8_t *text, size_t size, int channel, int level, Vector *values) {
-    if (channel == BLIND) {
-        values->failed |= !winnow_blind(scratch, text, size, collect, values, level);
-        return 0;
-    }
-    Outlet outlet = {collect, channel == WORDS ? values : NULL, channel == SHINGLES ? values : NULL};
-    return winnow(scratch, text, size, outlet, level);
+    Gathering gathering = {scratch, channel % UNWRAPPED, level, values};
+    gather_view(&gathering, text, size);
+    size_t words = gathering.words;
+    if (channel & UNWRAPPED) values->failed |= !show_views(text, size, gather_view, &gathering);
+    return words;
 }
 
 /* Keeps the first of each value from `first` on. `spare` is room that lasts from one call to the next. */

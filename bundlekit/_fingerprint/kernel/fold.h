@@ -9,6 +9,14 @@ INLINE uint8_t fold_ascii(uint32_t byte) {
     return WITHIN(byte, '0', '9') || byte == '_' ? (uint8_t)byte : 0;
 }
 
+/* Of a character from U+0080 on. */
+INLINE uint8_t *put_utf8(uint32_t point, uint8_t *out) {
+    int more = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    *out++ = (uint8_t)(0xFF80 >> more | point >> 6 * more);
+    while (more--) *out++ = 0x80 | (point >> 6 * more & 63);
+    return out;
+}
+
 /* Writes six bytes at most. */
 static uint8_t *fold_character(uint32_t point, uint8_t *out) {
     if (point < 0xC0) {
@@ -25,9 +33,7 @@ static uint8_t *fold_character(uint32_t point, uint8_t *out) {
     int unspaced = WITHIN(point, 0x0E00, 0x109F) || WITHIN(point, 0x1780, 0x17FF) ||
                    WITHIN(point, 0x3040, 0x30FF) || WITHIN(point, 0xFF66, 0xFF9F);
     if (ideograph) *out++ = 0;
-    int more = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    *out++ = (uint8_t)(0xFF80 >> more | point >> 6 * more);
-    while (more--) *out++ = 0x80 | (point >> 6 * more & 63);
+    out = put_utf8(point, out);
     if (ideograph || (unspaced && point % 3 == 0)) *out++ = 0;
     return out;
 }
@@ -89,6 +95,8 @@ INLINE const uint8_t *fold_high_byte(const uint8_t *at, const uint8_t *end, uint
 }
 
 #ifdef HAVE_SSE2
+INLINE __m128i bytes_are(__m128i bytes, char byte) { return _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte)); }
+
 INLINE __m128i bytes_within(__m128i bytes, char first, char last) {
     __m128i shifted = _mm_add_epi8(bytes, _mm_set1_epi8((char)(128 - first)));
     return _mm_cmplt_epi8(shifted, _mm_set1_epi8((char)(last - first + 1 - 128)));

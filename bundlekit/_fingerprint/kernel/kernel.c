@@ -1,7 +1,7 @@
 /* The Python face of the kernel. _kernel.pyi describes each function.
    The headers make one translation unit, so that every step can be inlined. Each builds on those before it: levels,
-   fold, steps (with avx2 and avx512), winnow, locate, tokens (with tokens_avx2), blind, table, set, score, digests,
-   batch. */
+   fold, steps (with avx2 and avx512), winnow, locate, tokens (with tokens_avx2), blind, table, set, views (with
+   markup and prefixes), score, digests, batch. */
 
 #include <Python.h>
 
@@ -208,7 +208,6 @@ static PyObject *new_scorer(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "Obp|i", &owner, &keep, &covers, &widest)) return NULL;
     const Table *table = PyCapsule_GetPointer(owner, "table");
     if (!table) return NULL;
-    if (!keep) return PyErr_Format(PyExc_ValueError, "keep must be 1 or more");
     Scorer *scorer = calloc(1, sizeof *scorer);
     if (!scorer) return PyErr_NoMemory();
     int failed = 0;
@@ -228,26 +227,31 @@ static PyObject *new_scorer(PyObject *module, PyObject *arguments) {
     return capsule;
 }
 
+static int as_scorer(PyObject *capsule, void *scorer) {
+    return (*(Scorer **)scorer = PyCapsule_GetPointer(capsule, "scorer")) != NULL;
+}
+
 static PyObject *score(PyObject *module, PyObject *arguments) {
-    PyObject *capsule, *small_capsule, *result = NULL;
+    PyObject *result = NULL;
     Py_buffer data, bounds;
-    int blind;
-    if (!PyArg_ParseTuple(arguments, "OOpy*y*", &capsule, &small_capsule, &blind, &data, &bounds)) return NULL;
-    Scorer *scorer = PyCapsule_GetPointer(capsule, "scorer");
-    Scorer *small = scorer ? PyCapsule_GetPointer(small_capsule, "scorer") : NULL;
+    Scan scan;
+    if (!PyArg_ParseTuple(arguments, "(O&O&O&)ppy*y*", as_scorer, &scan.large, as_scorer, &scan.small, as_scorer,
+                          &scan.phrases, &scan.blind, &scan.numbers, &data, &bounds))
+        return NULL;
     const int64_t *offsets = bounds.buf;
-    Py_ssize_t count = small ? count_documents(&data, &bounds) : -1;
+    Py_ssize_t count = count_documents(&data, &bounds);
     if (count >= 0) {
         size_t most_words = 0;
         PyThreadState *waiting = release_for(marked_size(&bounds, count));
         for (Py_ssize_t i = 0; i < count; i++) {
             const uint8_t *text = (const uint8_t *)data.buf + offsets[i];
-            size_t words = score_text(scorer, small, blind, text, (size_t)(offsets[i + 1] - offsets[i]), (uint64_t)i);
+            size_t words = score_text(&scan, text, (size_t)(offsets[i + 1] - offsets[i]), (uint64_t)i);
             if (words > most_words) most_words = words;
         }
         resume(waiting);
-        result = Py_BuildValue("NNNNn", take_bytes(&scorer->ranked), take_bytes(&small->ranked),
-                               take_bytes(&scorer->shared), take_bytes(&scorer->firsts), (Py_ssize_t)most_words);
+        result = Py_BuildValue("NNNNNn", take_bytes(&scan.large->ranked), take_bytes(&scan.small->ranked),
+                               take_bytes(&scan.large->shared), take_bytes(&scan.large->firsts),
+                               take_bytes(&scan.phrases->ranked), (Py_ssize_t)most_words);
     }
     PyBuffer_Release(&data);
     PyBuffer_Release(&bounds);
@@ -283,7 +287,7 @@ static PyMethodDef functions[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__kernel(void) {
-    prepare_blind();
+    prepare_blind(), prepare_prefixes();
 #ifdef HAVE_AVX
     prepare_avx2(), prepare_tokens_avx2();
 #endif

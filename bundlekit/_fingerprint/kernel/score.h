@@ -4,6 +4,7 @@
 #include "table.h"
 
 #include "set.h"
+#include "views.h"
 
 enum { CROWDED = 64, MEMO_SLOTS = 4096 };
 
@@ -94,7 +95,7 @@ static Memo *defer_crowded(Scorer *scorer) {
             signature += stir(stir((uint32_t)scorer->hits.items[hit - 1] + 1ull, SHINGLE_BASE), SHINGLE_BASE);
         hits += scorer->group_hits[group];
     }
-    if (!signature) return NULL;
+    if (!signature || !scorer->keep) return NULL;
     /* A few common idioms come in endless patterns, but by themselves they count for no target. */
     if (hits < scorer->table->least_needed) {
         note_crowded(scorer, &scorer->too_few);
@@ -113,6 +114,7 @@ static Memo *defer_crowded(Scorer *scorer) {
 
 static int rank(Scorer *scorer, uint32_t target, uint32_t hits) {
     uint32_t *best = scorer->best + target * scorer->keep;
+    if (!scorer->keep) return 1;
     size_t place = scorer->keep - 1;
     if (hits <= best[place]) return 0;
     for (; place && best[place - 1] < hits; place--) best[place] = best[place - 1];
@@ -207,14 +209,30 @@ static void clear_hits(Scorer *scorer, uint64_t document, int is_listed) {
     scorer->ranked.failed |= scorer->hits.failed | scorer->held.failed;
 }
 
+/* The scorers of one scan, and what else they are shown, as `Sought` in scoring.py has it. */
+typedef struct { Scorer *large, *small, *phrases; int blind, numbers; } Scan;
+
+INLINE Scorer *if_used(Scorer *scorer) { return scorer->table->value_count ? scorer : NULL; }
+
+static size_t probe_text(const Scan *scan, const uint8_t *text, size_t size, Scorer *phrases) {
+    Scorer *large = scan->large;
+    Scratch *scratch = scratch_in(&large->room);
+    size_t words = winnow(scratch, text, size, (Outlet){probe, large, if_used(scan->small), phrases}, large->level);
+    if (scan->blind) large->hits.failed |= !winnow_blind(scratch, text, size, probe, large, large->level);
+    if (scan->numbers)
+        large->hits.failed |= !winnow_numbers(scratch, text, size, (Outlet){probe, scan->small}, large->level);
+    return words;
+}
+
+static void probe_view(void *scan, const uint8_t *view, size_t size) { probe_text(scan, view, size, NULL); }
+
 /* Scores one document on every channel, and returns its number of words. */
-static size_t score_text(Scorer *scorer, Scorer *small, int blind, const uint8_t *text, size_t size,
-                         uint64_t document) {
-    Scratch *scratch = scratch_in(&scorer->room);
-    Outlet outlet = {probe, scorer, small->table->value_count ? small : NULL};
-    size_t words = winnow(scratch, text, size, outlet, scorer->level);
-    if (blind) scorer->ranked.failed |= !winnow_blind(scratch, text, size, probe, scorer, scorer->level);
-    int is_ranked = score_document(scorer, document) | score_document(small, document);
-    clear_hits(scorer, document, is_ranked), clear_hits(small, document, 0);
+static size_t score_text(Scan *scan, const uint8_t *text, size_t size, uint64_t document) {
+    size_t words = probe_text(scan, text, size, if_used(scan->phrases));
+    scan->large->hits.failed |= !show_views(text, size, probe_view, scan);
+    int is_ranked = score_document(scan->large, document) | score_document(scan->small, document);
+    score_document(scan->phrases, document);
+    clear_hits(scan->large, document, is_ranked);
+    clear_hits(scan->small, document, 0), clear_hits(scan->phrases, document, 0);
     return words;
 }

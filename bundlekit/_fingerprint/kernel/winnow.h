@@ -10,9 +10,9 @@
 /* Takes a text's fingerprints a block at a time. They may repeat, and the sink may overwrite them. */
 typedef void (*Sink)(void *context, uint64_t *fingerprints, size_t count);
 
-/* `sink` gets a text's fingerprints with `winnowed`, and all its shingles with `every`. Either may be NULL. With
-   neither, words are counted only until there are SURE_RUN. */
-typedef struct { Sink sink; void *winnowed, *every; } Outlet;
+/* `sink` gets a text's fingerprints with `winnowed`, all its shingles with `every`, and the hash of every PHRASE
+   words with `phrases`. Any may be NULL. Without the first two, words are counted only until there are SURE_RUN. */
+typedef struct { Sink sink; void *winnowed, *every, *phrases; } Outlet;
 
 /* Folds from `*text` until it ends or `out` reaches `full`, which it may pass by up to 64 bytes. */
 INLINE uint8_t *fold(const uint8_t **text, const uint8_t *end, uint8_t *out, const uint8_t *full, int level) {
@@ -66,6 +66,16 @@ static void winnow_short(uint64_t *words, size_t count, uint64_t *hashes, Outlet
     if (outlet.winnowed) outlet.sink(outlet.winnowed, hashes, 1);
 }
 
+INLINE void hand_phrases(const uint64_t *words, size_t count, uint64_t *hashes, Outlet outlet) {
+    uint64_t even = words[0] * SHINGLE_BASE + words[1], odd = words[1] * SHINGLE_BASE + words[2];
+    for (size_t i = 0; i + PHRASE <= count; i++) {
+        uint64_t pair = words[i + 2] * SHINGLE_BASE + words[i + 3];
+        hashes[i] = even * (SHINGLE_BASE * SHINGLE_BASE) + pair;
+        even = odd, odd = pair;
+    }
+    outlet.sink(outlet.phrases, hashes, count - PHRASE + 1);
+}
+
 INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Outlet outlet, int level) {
     const uint8_t *end = text + size;
     uint64_t *words = scratch->words, *hashes = scratch->hashes;
@@ -73,6 +83,7 @@ INLINE size_t winnow_body(Scratch *scratch, const uint8_t *text, size_t size, Ou
     while (text < end) {
         size_t added = next_words(scratch, &text, end, &carried, words + held, level);
         total += added, held += added;
+        if (outlet.phrases && held >= PHRASE) hand_phrases(words, held, hashes, outlet);
         if (held < SURE_RUN) continue;
         if (!outlet.winnowed && !outlet.every) break;
         uint64_t last[SURE_RUN - 1];
