@@ -9,6 +9,7 @@ from bundlekit._secrets import may_hold_secret
 _LONGEST = 512
 _WORDS_IN_A_NAME = 10
 
+_NUMBER_OR_DIGEST = re.compile(r"[0-9a-f-]{1,64}")
 _SIMPLE = re.compile(r"[A-Za-z0-9_./-]*")
 _LOGIN = re.compile(r"^(?://[^/]*|[^/]*:[^/]*)@")
 # Where it is no address, `#` is part of a name, as in `C#/a.cs` and `acme/shop#12`.
@@ -25,13 +26,16 @@ _LETTER = re.compile(r"[^\W\d_]")
 _UNSPACED_WORDS = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{4}")
 _UNSPACED_SENTENCE = re.compile(_UNSPACED_WORDS.pattern * 2)
 _INNER_FIELD = re.compile(r"\.(?:text|contents?|code|body|prompt|completion|patch)$")
-_LONG_RUN = re.compile(r"[A-Za-z0-9]{16}|[-_][\w-]{20}", re.ASCII)
-_CREDENTIAL = re.compile(r"(?:token|key|secret|passw(?:or)?d|signature|auth)(?:=|%3D)|eyJ[\w-]{8,}\.eyJ", re.IGNORECASE)
+_LONG_RUN = re.compile(r"[A-Za-z0-9][\w-]{19}", re.ASCII)
+_CREDENTIAL = re.compile(r"(?:token|key|secret|passw(?:or)?d|signature|auth)(?:=|%3D)", re.IGNORECASE)
+_WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ")
 _RUN = re.compile(r"[A-Za-z0-9]{24,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]{3,}|[0-9]{4,}")
 
 
 def as_id(value: str) -> str | None:
+    if _NUMBER_OR_DIGEST.fullmatch(value):
+        return value
     name = _safe(value)
     return None if not name or (_has_words(name) and not ("/" in name and _is_file_name(name))) else name
 
@@ -40,6 +44,7 @@ def as_url(value: str) -> str | None:
     return as_id(value.partition("#")[0])
 
 
+@lru_cache(1024)
 def as_path(value: str) -> str | None:
     name = _safe(value)
     return None if not name or (_has_words(name) and not _is_file_name(name)) else name
@@ -100,7 +105,7 @@ def _safe(value: str) -> str | None:
 
 def _looks_secret(name: str) -> bool:
     """A known form of key, or a long run of random letters. Digests and UUIDs, in one letter case, are neither."""
-    if may_hold_secret(name.encode(errors="replace")) or _CREDENTIAL.search(name):
+    if may_hold_secret(name.encode(errors="replace")) or _WEB_TOKEN.search(name):
         return True
     mixed = (run for run in _RUN.findall(name) if run not in (run.lower(), run.upper()))
     return any(2 * len(_SYLLABLE.sub("", run)) > len(run) for run in mixed)

@@ -11,7 +11,7 @@ from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.sections.overlap import CorpusSummary
 from bundlekit._core.units import counted
 from bundlekit._corpus import tokens
-from bundlekit._corpus.fields import unread_tokens, within
+from bundlekit._corpus.fields import is_well_known, unread_tokens, within
 from bundlekit._corpus.label_values import as_field
 from bundlekit._corpus.model import Ledger, Reading, Source, Table
 from bundlekit._corpus.setting import describes_others
@@ -71,7 +71,10 @@ def holds_only_empty_parts(ledger: Ledger) -> bool:
 
 def _is_empty_part(table: Table) -> bool:
     """A file of no bytes is also what a failed download leaves, so it needs the name that Spark gives it."""
-    return not (table.rows or table.bad_rows) and bool(table.source.size or _SPARK_PART.search(table.source.name))
+    if table.rows or not (table.source.size or _SPARK_PART.search(table.source.name)):
+        return False
+    # Any one line, such as a server's complaint, reads as a CSV header.
+    return table.syntax != "CSV" or all(name.isidentifier() or is_well_known(name) for name in table.names)
 
 
 def _absences(absent: Mapping[Source, Absent], names: Mapping[Source, str]) -> Iterator[Finding]:
@@ -120,7 +123,7 @@ def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool, is_partial: bool
 
 def _without_text(table: Table, path: str) -> Finding:
     if not table.rows:
-        return CORPUS_EMPTY.at(path, "The shard has no bytes, as after a failed download.")
+        return CORPUS_EMPTY.at(path, "The shard has no rows, and may be what a failed download left.")
     if table.hash_fields:
         message = f"It holds only hashes ({_listed(table.hash_fields)}), so near copies and parts were not checked."
         return CORPUS_TOO_SHALLOW.at(path, message, "Scan the text itself, or accept this with --depth exact.")

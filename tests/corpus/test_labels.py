@@ -135,6 +135,7 @@ KEY = "ghp_" + "Zq7Xw2Lk9Vb4Nm8Rt1Yc5Hd3Fg6Js0PaUeKi"
         ("url", "https://a.example/go/b%3Ftoken%3Dhunter2", None),
         ("id", "me:hunter2@a.example/b", "a.example/b"),
         ("id", KEY, None),
+        ("id", "eyJhbGciOiJIUzI1NiJ9.eyJhIjoxfQ.c2ln", None),
         ("id", "q7XwZ2Lk9Vb4Nm8Rt1Yc5Hd3Fg6", None),
         ("id", "Our plan for the spring", None),
         ("id", "如何重置管理员密码", None),

@@ -38,6 +38,7 @@ EMPTY = {
     "a.jsonl": "",
     "a.jsonl.zst": "",
     "zero.parquet": "",
+    "a.csv": "Service Unavailable\n",
     "part-00000.parquet": "",
     "part-00000.json.gz": "",
 }

@@ -19,7 +19,7 @@ CORPUS_NO_TEXT = Code(
 CORPUS_EMPTY = Code(
     "corpus.empty",
     "warning",
-    "A corpus holds no documents, or a shard has no bytes.",
+    "A corpus holds no documents, or a shard is empty as after a failed download.",
     "Check the path, and that the download finished. Remove a shard that is meant to be empty.",
     incomplete=True,
 )

@@ -142,6 +142,8 @@ def _cells(records: pa.RecordBatch, name: str) -> Cells:
         except pa.ArrowException:
             column = column.view(pa.int64() if column.type.bit_width == 64 else pa.binary(column.type.byte_width))
     elif column.type in (pa.string(), pa.large_string()):
+        with suppress(UnicodeDecodeError):
+            return list(column.to_pylist()).__getitem__
         column = column.view(pa.binary() if column.type == pa.string() else pa.large_binary())
     return partial(_cell, column)
 

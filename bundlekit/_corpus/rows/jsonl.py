@@ -34,7 +34,7 @@ def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> It
         for name, (_, key, data, offsets, rows) in zip(names, columns, strict=True):
             if data and fields.is_scanned(name, reading):
                 yield labels.batch(name, memoryview(data), _numbers(offsets), _numbers(rows))
-            elif not (data or reading.text_field) and (len(columns) < _MANY_KEYS or tokens.is_token_name(name)):
+            elif key and not (data or reading.text_field) and (len(columns) < _MANY_KEYS or tokens.is_token_name(name)):
                 tokens.note_in_json(table, name, key, lines)
         if not reading.text_field:
             yield from _long_keys(columns, table)
