@@ -52,7 +52,7 @@ lint: $(VENV)/.has-dev ## Check style, types and the layering of imports
 	$(BIN)/lint-imports
 
 generate: $(VENV)/.has-dev ## Rewrite the generated schemas and reference pages
-	$(BIN)/python -m tools.generate
+	$(BIN)/python -m tools.generate $(ARGS)
 
 bench: $(VENV)/.has-peers ## Measure bundlekit beside its peers (docs/benchmarks.md)
 	@$(BIN)/python -m benchmarks $(ARGS)

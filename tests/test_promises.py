@@ -57,6 +57,13 @@ def test_generating_only_adds(tmp_path):
         extend(lines, tmp_path / "deleted.txt")
 
 
+def test_a_promise_is_changed_only_on_request(tmp_path):
+    snapshot = tmp_path / "promises.txt"
+    snapshot.write_text("f(a): accepts str\nf(a): defaults to 1\n")
+    extend(facts := {"f(a): accepts str", "f(a): defaults to 2"}, snapshot, breaking=True)
+    assert promised(snapshot) == facts
+
+
 def breaks(section, change):
     before = set(section())
     change()

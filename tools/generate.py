@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+import sys
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,6 @@ def generated() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    extend(surface(SCHEMAS))
+    extend(surface(SCHEMAS), breaking="--break-promises" in sys.argv[1:])
     for path, text in generated().items():
         (ROOT / path).write_text(text, encoding="utf-8")

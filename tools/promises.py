@@ -1,4 +1,4 @@
-"""promises.txt: the facts about the public surface that users may rely on. A line goes only by a deliberate edit."""
+"""promises.txt: the facts about the public surface that users may rely on. A line goes only when that is asked for."""
 
 from pathlib import Path
 
@@ -22,13 +22,14 @@ def broken(promises: set[str], facts: set[str]) -> list[str]:
     return sorted(promise for promise in promises - facts if not asks_for_less(promise))
 
 
-def extend(facts: set[str], snapshot: Path = SNAPSHOT) -> None:
-    """Add the new facts. While a promise is broken, nothing is written."""
+def extend(facts: set[str], snapshot: Path = SNAPSHOT, *, breaking: bool = False) -> None:
+    """Add the new facts. While a promise is broken, nothing is written, unless `breaking` lets it go."""
     promises = promised(snapshot)
-    if faults := broken(promises, facts):
-        remedy = "Restore them. If users gain by the change, delete the lines and put the upgrade step in CHANGELOG.md"
+    faults = broken(promises, facts)
+    if faults and not breaking:
+        remedy = "Restore them, or put the upgrade step in CHANGELOG.md and run `make generate ARGS=--break-promises`"
         raise SystemExit("\n".join([f"These promises of {snapshot.name} are broken. {remedy}:", *faults]))
-    snapshot.write_text("".join(f"{line}\n" for line in sorted(promises | facts)), encoding="utf-8")
+    snapshot.write_text("".join(f"{line}\n" for line in sorted(promises.difference(faults) | facts)), encoding="utf-8")
 
 
 def _parted(fact: str) -> tuple[str, str, str]:

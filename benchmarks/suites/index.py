@@ -14,7 +14,8 @@ from benchmarks.results import MB, Result, Section, speedup
 from benchmarks.scanning import matches_of
 from benchmarks.suites.dedup import PLANTED, PLANTED_FROM, Text, planted_repo, text_in
 
-LARGEST_SHARE = {"exact": None, "minhash": 3, "full": 12}
+LARGEST_SHARE = {"exact": None, "minhash": 3, "full --no-renamed": 12, "full": None}
+"""Per cent of the text, by what follows `--depth`."""
 QUERY_FILES, QUERY_SECONDS = 840, 3
 FIRST_ENTRY = 2
 WAYS = ("a fingerprint file", "a full index")
@@ -94,7 +95,11 @@ def _costs(settings: Settings) -> Section:
     # Built once, since a second run would find nothing to add.
     builds = race(
         [
-            Contender(f"`index --depth {depth}`", [BUNDLEKIT, "index", corpus, "-o", path, "--depth", depth], text.size)
+            Contender(
+                f"`index --depth {depth}`",
+                [BUNDLEKIT, "index", corpus, "-o", path, "--depth", *depth.split()],
+                text.size,
+            )
             for depth, path in indexes.items()
         ],
         rounds=1,

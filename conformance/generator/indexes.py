@@ -1,4 +1,4 @@
-"""A writer of formats/index-1.md, with the traits of formats/families-1.md."""
+"""A writer of formats/index-1.md and index-2.md, with the traits of formats/families-1.md."""
 
 import json
 import random
@@ -120,6 +120,8 @@ class Document(NamedTuple):
     label: tuple[str | None, str | None, str | None] = (None, None, None)
     digest: int = 0
     signature: bytes | None = None
+    more_labels: tuple[str | None, str | None, str | None] = (None, None, None)
+    """IX-25."""
 
 
 class Source(NamedTuple):
@@ -145,13 +147,15 @@ def _tiers(documents: Sequence[Document], depth: str, renamed: bool) -> Iterable
         yield {"shape": [kind, size], "members": _deltas(list(members)), **content}
 
 
-def _segment(documents: Sequence[Document], depth: str, renamed: bool) -> dict[str, Any]:
+def _segment(documents: Sequence[Document], depth: str, renamed: bool, version: int) -> dict[str, Any]:
+    is_counted = depth == "minhash" or (version == 2 and depth == "full")
+    labels = [each.label + each.more_labels if version == 2 else each.label for each in documents]
     return {
         "sources": _deltas([each.source for each in documents]),
         "rows": _deltas([each.row for each in documents]),
-        "counts": column([len(scheme.fingerprints(raw(each.text))) * (depth == "minhash") for each in documents]),
+        "counts": column([len(scheme.fingerprints(raw(each.text))) * is_counted for each in documents]),
         "digests": column([each.digest for each in documents]),
-        "labels": _frame(msgpack(list(zip(*(each.label for each in documents), strict=True)))),
+        "labels": _frame(msgpack(list(zip(*labels, strict=True)))),
         "tiers": list(_tiers(documents, depth, renamed)),
     }
 
@@ -162,6 +166,7 @@ def corpus_index(
     *,
     depth: str = "full",
     renamed: bool = False,
+    version: int = 1,
     trees: Mapping[str, str | None] | None = None,
     bend_source: Callable[[tuple[Any, ...]], tuple[Any, ...]] = lambda source: source,
     bend_segment: Callable[[dict[str, Any]], dict[str, Any]] = lambda segment: segment,
@@ -171,16 +176,17 @@ def corpus_index(
     if documents is None:
         documents = [Document(each.content, number) for number, each in enumerate(sources)]
     hashes = [short(bytes.fromhex(str(each).removeprefix("blake3:"))) for each in (trees or {}).values()]
-    root = {"place": 1, "folders": list(trees or {}), "trees": hashes}
+    root = {"place": 1, "folders": list(trees or {}), "trees": hashes} | ({"name": "shop"} if version == 2 else {})
     rows: list[tuple[Any, ...]] = []
     for number, each in enumerate(sources):
         sizes = [len(raw(document.text)) for document in documents if document.source == number]
         digest = short(blake3(raw(each.content)).digest())
-        rows.append(bend_source((each.name, [0], digest, len(sizes), sum(sizes), 0, [], each.gaps)))
+        row = each.name, [0], digest, len(sizes), sum(sizes), 0, [], each.gaps
+        rows.append(bend_source((*row, 2) if version == 2 else row))
     catalog = {"body": _frame(msgpack([[root], list(zip(*rows, strict=True))]))}
-    segment = bend_segment(_segment(documents, depth, renamed))
+    segment = bend_segment(_segment(documents, depth, renamed, version))
     segments = [(segment, len(documents), [0, len(sources) - 1])] if documents else []
-    return _folder({"holds": "corpus", "options": _options(depth, renamed)}, catalog, segments, changes)
+    return _folder({"holds": "corpus", "options": _options(depth, renamed)}, catalog, segments, changes, version)
 
 
 def deliveries_index(*deliveries: dict[str, Any], **changes: Any) -> Tree:
@@ -195,17 +201,27 @@ def _options(depth: str, renamed: bool) -> dict[str, Any]:
 
 
 def _folder(
-    kind: dict[str, Any], catalog: dict[str, Any], segments: list[tuple[Any, int, list[int]]], changes: dict[str, Any]
+    kind: dict[str, Any],
+    catalog: dict[str, Any],
+    segments: list[tuple[Any, int, list[int]]],
+    changes: dict[str, Any],
+    version: int = 1,
 ) -> Tree:
     files: dict[str, bytes] = {}
 
     def put(value: dict[str, Any]) -> str:
-        content = b"bundlekit-index/1\n" + msgpack(value)
+        content = b"bundlekit-index/%d\n" % version + msgpack(value)
         files[f"{DATA}/{(name := blake3(content).hexdigest())}"] = content
         return name
 
     parts = [{"file": put(value), "weight": weight, "sources": sources} for value, weight, sources in segments]
-    fields = {"format": "bundlekit-index/1", **kind, "method": METHOD, "catalog": put(catalog), "segments": parts}
+    fields = {
+        "format": f"bundlekit-index/{version}",
+        **kind,
+        "method": METHOD,
+        "catalog": put(catalog),
+        "segments": parts,
+    }
     body = json.dumps(fields | changes).removesuffix("}")
     return Tree({MANIFEST: f'{body},\n  "checksum": "blake3:{blake3(body.encode()).hexdigest()}"\n}}\n', **files})
 

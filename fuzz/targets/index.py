@@ -29,7 +29,17 @@ from fuzz.inputs import VECTORS
 WORDS = [b"null", b"true", b"[]", b'""', b"-1", b"-", b"0,", b"[],", b"4294967296", b"9223372036854775807", b"ffff"]
 UPDATE_EVERY = 4
 """An input whose length is a multiple of this is also updated, which is slow."""
-_INDEXES = ("near-copy", "exact-source", "eight-agree", "blind-keys", "member", "gap", "same-folder", "redelivery")
+_INDEXES = (
+    "near-copy",
+    "exact-source",
+    "eight-agree",
+    "blind-keys",
+    "member",
+    "gap",
+    "same-folder",
+    "redelivery",
+    "version-2",
+)
 _COLUMNS = ("sources", "rows", "counts", "digests", "members")
 _PRINTS = "fingerprint-files/near-copy"
 

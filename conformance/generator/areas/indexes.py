@@ -191,6 +191,33 @@ def signature_cases() -> Iterator[Case]:
         yield _search(name, "IX-14 IX-17", f"The values {list(places)} of 16 agree.", index, depth, **found)
 
 
+def version_2_cases() -> Iterator[Case]:
+    def row(kind: str | None = None) -> Tree:
+        document = Document(OURS, 0, 4, ("text", None, None), more_labels=("acme/shop", "src/file", kind))
+        return corpus_index([Source("a.jsonl", "")], [document], renamed=True, version=2)
+
+    found = _finds("near", 1, source="a.jsonl", row=4)
+    yield _search("version-2", "IX-22 IX-24 IX-25 IX-26", "A row has a repo and a path.", row(), "", **found)
+    yield _search("unknown-kind", "IX-25", "A kind that is not known is no excuse.", row("folklore"), "", **found)
+    index = corpus_index(OTHERS, version=2, bend_source=lambda source: (*source[:8], 3))
+    yield _search("unknown-source-version", "IX-5 IX-24", "A source is of version 3.", index, **_gap(UNREADABLE))
+    index = corpus_index(OTHERS, version=2, holds="bundles")
+    yield _search("version-2-of-deliveries", "IX-22", "Version 2 is only of a corpus.", index, **_gap(UNREADABLE))
+    report = {"overlap": {"blind_spots": has(contains("version 1"))}}
+    yield _search("version-1", "IX-24", "What version 1 lacks is named.", corpus_index(OTHERS), report=report)
+
+    command, search = "index corpus -o index", "dedup bundle --against index --no-renamed"
+    inputs = {"corpus": Tree({"c.txt": OURS}), "index": corpus_index(OTHERS, depth="minhash")}
+    fields = {"format": "bundlekit-index/2", "options": {"depth": "minhash", "renamed": False}}
+    about = "An update with no options keeps those of the index."
+    yield case("update-keeps-options", "IX-23", about, command, inputs, files={f"index/{MANIFEST}": {"json": fields}})
+    words = prose("ours", 600).split()
+    lines = [" ".join(words[at : at + 4]) + "\n" for at in range(0, len(words), 4)]
+    printed = "".join(f"src/a.txt:{number}:{line}" for number, line in enumerate(lines, 1))
+    inputs = {"corpus": Tree({"c.txt": printed}), "bundle": Tree({"file": "".join(lines)})}
+    yield case("prefixed", "IX-27", "Each line has a prefix.", search, inputs, OVERLAP, before=[command])
+
+
 def _delivery(task: Tree, name: str = "old", **changes: Any) -> dict[str, Any]:
     identity = bundle_id(sign(task))
     tasks = [[task.json()["id"], identity, None, traits(task), None]]

@@ -110,7 +110,8 @@ def test_index_and_direct_scan_agree(scan, monkeypatch, kind, small_parts):
     (direct, targets, ours), (report, _, theirs) = scan("corpus"), scan("index")
     assert plain(targets, theirs.best) == plain(targets, ours.best)
     assert plain(targets, theirs.cover) == plain(targets, ours.cover)
-    assert repo is None or repo in {origin.repo for origin in theirs.origins()}
+    assert repo in {origin.repo for origin in theirs.origins()}
+    assert len({match.path for match in report.matches}) >= len(FILES) - 1
     assert (report.verdict, report.matches) == (direct.verdict, direct.matches)
     for each in (report, direct):
         each.overlap.blind_spots.clear()

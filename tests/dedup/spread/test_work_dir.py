@@ -88,7 +88,7 @@ def test_documents_are_known_by_their_text(site):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"renamed": True}, {"depth": "exact"}, {"text_field": "text"}, {"id_field": "text"}],
+    [{}, {"renamed": False}, {"depth": "exact"}, {"text_field": "text"}, {"id_field": "text"}],
     ids=lambda options: next(iter(options), "query"),
 )
 def test_another_query_or_parameter_reuses_nothing(site, scanned, options):
