@@ -10,9 +10,14 @@ from pathlib import Path
 import pytest
 
 import bundlekit
+from bundlekit._dedup import search
 
 RELEASED = Path(__file__).parents[2] / "conformance/released/0.1.0"
 SUMS = "0632bd974113ffce8f8ef1292d2e9106bec4ea335caa34bde15ea34f6e6ea66c"
+INDEX_2, INDEX_2_SUMS = (
+    RELEASED.with_name("index-2"),
+    "79ba28b66d023fc52cec47d4e84e6e36dbda380ae7cb66be3edcfe5d386f894b",
+)
 TASK = "sha256:b134e42fe0d4c8f9dddc1f4c56619c2c564e85705c06730b9918176d0c85ebc9"
 HELD = "sha256:0ecb5e459dba1a8a3b295c99858f1cb994984f47e6bd882ee1d306cfaa74a0a6"
 FILES = "sha256:23220f96e44d6947c10db5d1334882fafae062a17192dc7681ac737019890a70"
@@ -51,11 +56,13 @@ def found(report):
     return {(match.path or match.entry, match.document.id) for match in report.matches}
 
 
-def test_no_file_has_changed():
-    assert digest("SHA256SUMS") == SUMS
+@pytest.mark.parametrize(("folder", "sums"), [(RELEASED, SUMS), (INDEX_2, INDEX_2_SUMS)])
+def test_no_file_has_changed(monkeypatch, folder, sums):
+    monkeypatch.chdir(folder)
+    assert digest("SHA256SUMS") == sums
     pinned = dict(line.split()[::-1] for line in Path("SHA256SUMS").read_text().splitlines())
     assert {path.as_posix(): digest(path) for path in Path().rglob("*") if path.is_file()} == pinned | {
-        "SHA256SUMS": SUMS
+        "SHA256SUMS": sums
     }
 
 
@@ -143,6 +150,26 @@ def test_index_answers_and_takes_a_new_shard(depth, rows):
     assert found(bundlekit.dedup("query", against=index, **options)) == old
     passed(bundlekit.index("clean", index, jobs=1))
     assert found(bundlekit.dedup("query", against=index, **options)) == old | {("new.py", "other")}
+
+
+@pytest.mark.parametrize(
+    ("index", "depth", "repos"),
+    [
+        ("index-exact", "exact", {"acme/exact"}),
+        ("index-minhash", "minhash", {"acme/exact", "acme/near", "acme/generated"}),
+        ("index-full", "full", {"acme/exact", "acme/near", "acme/generated", "acme/prefixed"}),
+        ("index-updated", "full", {None}),
+    ],
+)
+def test_index_of_version_2_knows_its_repos_and_takes_a_new_shard(monkeypatch, index, depth, repos):
+    shutil.copytree(INDEX_2 / index, "second")
+    seen, seen_in = [], search.seen_in
+    monkeypatch.setattr(search, "seen_in", lambda *given, **more: seen.append(given[-1]) or seen_in(*given, **more))
+    for _ in range(2):
+        assert bundlekit.dedup(INDEX_2 / "corpus/acme", against="second", depth=depth, jobs=1).verdict == "fail"
+        kinds = {each.origin.repo: each.common for best in seen.pop().best.values() for each in best}
+        assert kinds == {repo: "generated" if repo == "acme/generated" else None for repo in {"acme/till", *repos}}
+        passed(bundlekit.index("clean", "second", jobs=1))
 
 
 def test_index_of_deliveries_knows_its_task_and_takes_another_delivery():
