@@ -32,7 +32,7 @@ static size_t gather(Scratch *scratch, const uint8_t *text, size_t size, int cha
     Gathering gathering = {scratch, channel % UNWRAPPED, level, values};
     gather_view(&gathering, text, size);
     size_t words = gathering.words;
-    if (channel & UNWRAPPED) values->failed |= !show_views(text, size, gather_view, &gathering);
+    if (channel & UNWRAPPED) values->failed |= !show_views((Viewer){gather_view, &gathering, level}, text, size);
     return words;
 }
 

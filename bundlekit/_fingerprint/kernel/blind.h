@@ -13,23 +13,70 @@
               FROM(1, BINDERS) | FROM(MIN_OPENERS, OPENERS))
 INLINE int is_dull(uint64_t tally) { return (tally & 0x8080808080ull) != 0x8080808000ull; }
 
-/* The hash of each shingle of `count` tokens, as `keep_minima` takes them. `prefixes` is spare room. */
-INLINE size_t hash_token_shingles(const uint8_t *tokens, size_t count, uint64_t *prefixes, uint64_t *hashes) {
-    uint64_t hash = 0, oldest = SHINGLE_BASE, tally = BIAS;
-    prefixes[0] = 0;
-    for (int i = 0; i < BLIND_SHINGLE - 1; i++) {
-        prefixes[i + 1] = hash = hash * SHINGLE_BASE + token_hashes[tokens[i]];
-        tally += tallies[tokens[i]], oldest *= SHINGLE_BASE;
-    }
+/* The hash of each shingle of `count` tokens, as `keep_minima` takes them. */
+INLINE size_t hash_token_shingles(const uint8_t *tokens, size_t count, uint64_t *hashes) {
+    uint64_t hash = 0, tally = BIAS;
+    for (int i = 0; i < BLIND_SHINGLE - 1; i++)
+        hash = (hash + token_hashes[tokens[i]]) * SHINGLE_BASE, tally += tallies[tokens[i]];
     for (size_t i = 0; i + BLIND_SHINGLE <= count; i++) {
         uint8_t newest = tokens[i + BLIND_SHINGLE - 1];
-        prefixes[i + BLIND_SHINGLE] = hash = hash * SHINGLE_BASE + token_hashes[newest];
-        tally += tallies[newest];
-        hashes[i] = (stir(hash - prefixes[i] * oldest, TAIL_MULTIPLIER) | (0 - (uint64_t)is_dull(tally))) ^ FLIP;
-        tally -= tallies[tokens[i]];
+        hash += token_hashes[newest], tally += tallies[newest];
+        hashes[i] = (stir(hash, TAIL_MULTIPLIER) | (0 - (uint64_t)is_dull(tally))) ^ FLIP;
+        hash = hash * SHINGLE_BASE - oldest_hashes[tokens[i]], tally -= tallies[tokens[i]];
     }
     return count - BLIND_SHINGLE + 1;
 }
+
+#ifdef HAVE_AVX
+/* For 32 shingles in a row, a bit for each that has `least` or more of the tokens among 63 whose bits are given. */
+INLINE uint32_t has_at_least(uint64_t bits, int least) {
+    uint64_t two = 0, three = 0;
+    for (int step = 1; step < BLIND_SHINGLE; step *= 2) {
+        three |= three >> step | (two & bits >> step) | (bits & two >> step);
+        two |= two >> step | (bits & bits >> step);
+        bits |= bits >> step;
+    }
+    return (uint32_t)(least == 1 ? bits : least == 2 ? two : three);
+}
+
+AVX2 inline uint64_t tokens_in(int set, const uint8_t *at) {
+    return nonzero_bytes(looked_up(set, LOAD(at)) & high_halves(LOAD(at))) |
+           nonzero_bytes(looked_up(set, LOAD(at + 32)) & high_halves(LOAD(at + 32))) << 32;
+}
+
+/* The tallies are taken 32 at a time, and a stretch that is all dull is not hashed. */
+AVX2 size_t hash_token_shingles_avx2(const uint8_t *tokens, size_t count, uint64_t *hashes) {
+    uint64_t hash = 0;
+    int is_rolling = 0;
+    for (size_t first = 0; first + BLIND_SHINGLE <= count; first += 32) {
+        const uint8_t *at = tokens + first;
+        uint64_t *out = hashes + first, imports = nonzero_bytes(bytes_equal(at, (char)IMPORT));
+        imports |= nonzero_bytes(bytes_equal(at + 32, (char)IMPORT)) << 32;
+        uint64_t keywords = (uint32_t)_mm256_movemask_epi8(LOAD(at)) | (uint64_t)_mm256_movemask_epi8(LOAD(at + 32)) << 32;
+        uint32_t telling = has_at_least(tokens_in(LOGIC_MARKS, at) | (keywords & ~imports), 1) &
+                           has_at_least(tokens_in(BRACKET_MARKS, at), 1) & has_at_least(tokens_in(BINDER_MARKS, at), 1) &
+                           has_at_least(tokens_in(OPENER_MARKS, at), MIN_OPENERS);
+        if (imports) telling &= ~has_at_least(imports, MAX_IMPORTS + 1);
+        if (!telling) {
+            for (int i = 0; i < 32; i++) out[i] = DULL ^ FLIP;
+            is_rolling = 0;
+            continue;
+        }
+        if (!is_rolling++) {
+            hash = 0;
+            for (int i = 0; i < BLIND_SHINGLE - 1; i++) hash = (hash + token_hashes[at[i]]) * SHINGLE_BASE;
+        }
+        for (int i = 0; i < 32; i++) {
+            hash += token_hashes[at[i + BLIND_SHINGLE - 1]];
+            out[i] = stir(hash, TAIL_MULTIPLIER) ^ FLIP;
+            hash = hash * SHINGLE_BASE - oldest_hashes[at[i]];
+        }
+        for (uint32_t dull = ~telling; dull; dull &= dull - 1) out[lowest_bit(dull)] = DULL ^ FLIP;
+    }
+    return count - BLIND_SHINGLE + 1;
+}
+#define hash_token_shingles_avx512 hash_token_shingles_avx2
+#endif
 
 INLINE int blind_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int level) {
     if (size < BLIND_RUN) return 1;
@@ -38,10 +85,10 @@ INLINE int blind_body(Scratch *scratch, const uint8_t *text, size_t size, Sink s
     uint8_t *end = unescape(text, text + size, tokens);
     memset(end, '\n', PADDING);
     size_t total = (size_t)(AT_LEVEL(level, tokenise, tokens, end) - tokens);
-    uint64_t *hashes = scratch->hashes, *spare = scratch->words;
+    uint64_t *hashes = scratch->hashes;
     for (size_t first = 0; first + BLIND_RUN <= total; first += TOKEN_BLOCK - (BLIND_RUN - 1)) {
         size_t count = total - first < TOKEN_BLOCK ? total - first : TOKEN_BLOCK, kept = 0;
-        count = hash_token_shingles(tokens + first, count, spare, hashes);
+        count = AT_LEVEL(level, hash_token_shingles, tokens + first, count, hashes);
         count = AT_LEVEL(level, keep_minima, hashes, count);
         for (size_t i = 0; i < count; i++) {
             hashes[kept] = hashes[i];

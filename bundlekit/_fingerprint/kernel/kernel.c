@@ -1,7 +1,7 @@
 /* The Python face of the kernel. _kernel.pyi describes each function.
    The headers make one translation unit, so that every step can be inlined. Each builds on those before it: levels,
    fold, steps (with avx2 and avx512), winnow, locate, tokens (with tokens_avx2), blind, table, set, views (with
-   markup and prefixes), score, digests, batch. */
+   markup, lines and prefixes), score, digests, batch. */
 
 #include <Python.h>
 
@@ -287,7 +287,7 @@ static PyMethodDef functions[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__kernel(void) {
-    prepare_blind(), prepare_prefixes();
+    prepare_blind(), prepare_lines();
 #ifdef HAVE_AVX
     prepare_avx2(), prepare_tokens_avx2();
 #endif

@@ -229,7 +229,7 @@ static void probe_view(void *scan, const uint8_t *view, size_t size) { probe_tex
 /* Scores one document on every channel, and returns its number of words. */
 static size_t score_text(Scan *scan, const uint8_t *text, size_t size, uint64_t document) {
     size_t words = probe_text(scan, text, size, if_used(scan->phrases));
-    scan->large->hits.failed |= !show_views(text, size, probe_view, scan);
+    scan->large->hits.failed |= !show_views((Viewer){probe_view, scan, scan->large->level}, text, size);
     int is_ranked = score_document(scan->large, document) | score_document(scan->small, document);
     score_document(scan->phrases, document);
     clear_hits(scan->large, document, is_ranked);

@@ -20,6 +20,7 @@ enum { IMPORTS = 0, LOGIC = 8, BRACKETS = 16, BINDERS = 24, OPENERS = 32 };
 
 static uint8_t classes[256], plain_tokens[256], keyword_tokens[256];
 static uint64_t tallies[256], keyword_heads[256], token_hashes[256];
+static uint64_t oldest_hashes[256]; /* what a token has grown to in a hash, by when it leaves the shingle */
 
 INLINE size_t keyword_slot(uint64_t head) { return head * KEYWORD_MULTIPLIER >> 56; }
 
@@ -30,7 +31,8 @@ static void count_as(int count, const char *marks) {
 static void prepare_blind(void) {
     static const char *const MEMBERS[] = {"", "\n\r", "$", "+-|:", ")]}", "([{,.=<>!&%?@", "0123456789", "\"'`", "#", "/", "*"};
     for (int byte = 0; byte < 256; byte++) {
-        token_hashes[byte] = stir((uint64_t)byte, HEAD_MULTIPLIER);
+        oldest_hashes[byte] = token_hashes[byte] = stir((uint64_t)byte, HEAD_MULTIPLIER);
+        for (int i = 0; i < BLIND_SHINGLE; i++) oldest_hashes[byte] *= SHINGLE_BASE;
         if (byte < 128 && fold_ascii((uint32_t)byte)) classes[byte] = WORD;
         plain_tokens[byte] = (byte < 128 && fold_ascii((uint32_t)byte)) || byte == '$' ? NAME : (uint8_t)byte;
         keyword_heads[byte] = 1; /* No name is spelt so. */

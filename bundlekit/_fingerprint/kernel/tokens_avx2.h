@@ -1,7 +1,8 @@
 /* The tokeniser of tokens.h on bit masks, a window at a time. Only numbers, strings and comments take a branch. */
 
 enum { WIDE_STRIDE = 56 };
-enum { NAME_BYTES, FEEDS, MARGIN_MARKS, OTHER_MARKS, STRETCHES, FIRST_LETTERS, SECOND_LETTERS, BYTE_SETS };
+enum { NAME_BYTES, FEEDS, MARGIN_MARKS, OTHER_MARKS, STRETCHES, FIRST_LETTERS, SECOND_LETTERS };
+enum { LOGIC_MARKS = SECOND_LETTERS + 1, BRACKET_MARKS, BINDER_MARKS, OPENER_MARKS, BYTE_SETS }; /* as in a tally */
 
 /* By a byte's low half, a bit for each high half that is in the set; or for each eighth of the keywords. */
 static uint8_t byte_sets[BYTE_SETS][16];
@@ -12,6 +13,8 @@ static void prepare_tokens_avx2(void) {
         int is_in[] = {in_name((uint8_t)byte), class == FEED, class == MARGIN,
                        class == CLOSER || class == MARK, class >= DIGIT};
         for (int set = 0; set <= STRETCHES; set++) byte_sets[set][byte & 15] |= (uint8_t)(is_in[set] << (byte >> 4));
+        for (int set = LOGIC_MARKS; set < BYTE_SETS; set++)
+            byte_sets[set][byte & 15] |= (uint8_t)((tallies[byte] >> (LOGIC + 8 * (set - LOGIC_MARKS)) & 1) << (byte >> 4));
     }
     for (size_t i = 0; i < sizeof KEYWORDS / sizeof *KEYWORDS; i++)
         for (int letter = 0; letter < 2; letter++)
@@ -26,13 +29,18 @@ AVX2 inline uint64_t nonzero_bytes(__m256i bytes) {
     return (uint32_t)~_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_setzero_si256()));
 }
 
+/* The bit that stands for each byte's high half in a set. */
+AVX2 inline __m256i high_halves(__m256i bytes) {
+    __m256i powers = _mm256_setr_epi64x((long long)0x8040201008040201, 0, (long long)0x8040201008040201, 0);
+    return _mm256_shuffle_epi8(powers, _mm256_srli_epi16(bytes, 4) & _mm256_set1_epi8(15));
+}
+
 /* Fills in a mask for each set, and the token that each byte would give. Returns where a keyword might start. */
 AVX2 inline uint64_t classify(const uint8_t *at, uint64_t *masks, uint8_t *tokens) {
-    __m256i powers = _mm256_setr_epi64x((long long)0x8040201008040201, 0, (long long)0x8040201008040201, 0);
     uint64_t likely = 0;
     for (int half = 0; half < 64; half += 32) {
         __m256i bytes = LOAD(at + half), seconds = LOAD(at + half + 1);
-        __m256i high = _mm256_shuffle_epi8(powers, _mm256_srli_epi16(bytes, 4) & _mm256_set1_epi8(15));
+        __m256i high = high_halves(bytes);
         for (int set = 0; set <= STRETCHES; set++) masks[set] |= nonzero_bytes(looked_up(set, bytes) & high) << half;
         likely |= nonzero_bytes(looked_up(FIRST_LETTERS, bytes) & looked_up(SECOND_LETTERS, seconds)) << half;
         __m256i is_other = _mm256_cmpeq_epi8(looked_up(NAME_BYTES, bytes) & high, _mm256_setzero_si256());

@@ -11,15 +11,14 @@ static void show_without_markup(Viewer *viewer, const uint8_t *start, const uint
     if (!view) return;
     size_t size = (size_t)(without_markup(start, stop, view) - view);
     viewer->show(viewer->context, view, size);
-    show_without_prefixes(viewer, view, size);
+    AT_LEVEL(viewer->level, show_without_prefixes, viewer, view, size);
     free(view);
 }
 
-/* Gives `show` each view of a text. Returns 0 if memory ran out. */
-static int show_views(const uint8_t *text, size_t size, void (*show)(void *, const uint8_t *, size_t), void *context) {
-    Viewer viewer = {show, context};
+/* Returns 0 if memory ran out. */
+static int show_views(Viewer viewer, const uint8_t *text, size_t size) {
     const uint8_t *end = text + size;
-    show_without_prefixes(&viewer, text, size);
+    AT_LEVEL(viewer.level, show_without_prefixes, &viewer, text, size);
     for (const uint8_t *clue = next_clue(text, end), *last; clue < end;) {
         const uint8_t *start = clue - text > REACH ? clue - REACH : text;
         do last = clue, clue = next_clue(clue + 1, end);

@@ -1,0 +1,180 @@
+/* A text's lines, and the words and fields that each starts with, as views.py defines them. */
+
+enum { LONG_LINE = 200, LINE_HEAD = 255 };
+enum { BY_WORDS, BY_FIELDS };
+
+/* A line is its start, and in the lowest byte the length of its head. There must be room for it. */
+INLINE void add_line(Vector *lines, const uint8_t *text, size_t start, size_t stop) {
+    size_t size = stop - start, count = lines->count;
+    if (size - 1 < 2 && (size == 1 ? text[start] == '\r' : text[start] == '\\' && text[start + 1] == 'r')) return;
+    lines->items[count] = (uint64_t)start << 8 | (size < LINE_HEAD ? size : LINE_HEAD);
+    lines->count = count + (size > 0);
+}
+
+/* Adds the lines that end in an escape, and returns where the rest starts. It leaves room for `more`. */
+static size_t add_escaped_lines(Vector *lines, const uint8_t *text, size_t start, size_t stop, size_t more) {
+    for (const uint8_t *at = text + start, *end = text + stop, *slash; (slash = memchr(at, '\\', (size_t)(end - at)));) {
+        at = past_backslashes(slash, end);
+        if (at == end || *at != 'n' || !reserve(lines, 1 + more)) continue;
+        add_line(lines, text, start, (size_t)(slash - text));
+        start = (size_t)(++at - text);
+    }
+    return start;
+}
+
+/* Where the line feeds of up to BLOCK bytes are. */
+INLINE size_t find_feeds(const uint8_t *text, size_t size, uint32_t *feeds) {
+    size_t count = 0, at = 0;
+#ifdef HAVE_SSE2
+    for (; at + 64 <= size; at += 64) {
+        uint64_t bits = 0;
+        for (int i = 0; i < 64; i += 16)
+            bits |= (uint64_t)_mm_movemask_epi8(bytes_are(_mm_loadu_si128((const __m128i *)(text + at + i)), '\n')) << i;
+        uint32_t *out = feeds + count;
+        count += (size_t)count_bits(bits);
+        do for (int i = 0; i < 4; i++, bits &= bits - 1) *out++ = (uint32_t)at + lowest_bit(bits | 1ull << 63);
+        while (bits);
+    }
+#endif
+    for (; at < size; at++) feeds[count] = (uint32_t)at, count += text[at] == '\n';
+    return count;
+}
+
+/* The last line is an empty one at the end. */
+INLINE void find_lines(Vector *lines, const uint8_t *text, size_t size) {
+    uint32_t feeds[BLOCK + 4];
+    lines->count = 0;
+    for (size_t base = 0, start = 0; base <= size; base += BLOCK) {
+        size_t count = find_feeds(text + base, size - base < BLOCK ? size - base : BLOCK, feeds);
+        if (size - base < BLOCK) feeds[count++] = (uint32_t)(size - base);
+        if (!reserve(lines, count)) return;
+        for (size_t i = 0; i < count; i++) {
+            size_t stop = base + feeds[i];
+            if (stop - start > LONG_LINE) start = add_escaped_lines(lines, text, start, stop, count);
+            add_line(lines, text, start, stop);
+            start = stop + 1;
+        }
+    }
+    uint64_t last = (uint64_t)size << 8;
+    append(lines, &last, 1);
+}
+
+/* What is left of a line's head, and the unit that was last read. */
+typedef struct { const uint8_t *at, *end, *text; size_t size; int separator, varies; } Units;
+
+enum { IN_WORD = 1, IS_DIGIT = 2, IS_LOWER = 4, ENDS_FIELD = 8 };
+static uint8_t prefix_classes[256];
+
+static void prepare_lines(void) {
+    for (int byte = 1; byte < 256; byte++)
+        prefix_classes[byte] = (uint8_t)((byte > 127 || fold_ascii((uint32_t)byte) ? IN_WORD : 0) |
+                                         (is_digit((uint8_t)byte) ? IS_DIGIT : 0) |
+                                         (byte > 127 || WITHIN(byte, 'a', 'z') ? IS_LOWER : 0) |
+                                         (strchr(":|)]>\t-", byte) ? ENDS_FIELD : 0));
+}
+
+INLINE Units units_of(const uint8_t *text, uint64_t line) {
+    Units units = {text + (line >> 8), text + (line >> 8) + (line & 255)};
+    while (units.at < units.end && (*units.at == ' ' || *units.at == '\t')) units.at++;
+    return units;
+}
+
+INLINE int is_level(const uint8_t *word) {
+    static const char LEVELS[][5] = {"trac", "debu", "info", "noti", "warn", "erro", "crit", "fata"};
+    uint32_t head, level, found = 0;
+    memcpy(&head, word, 4);
+    for (size_t i = 0; i < sizeof LEVELS / sizeof *LEVELS; i++)
+        memcpy(&level, LEVELS[i], 4), found |= (head | 0x20202020) == level;
+    return (int)found;
+}
+
+INLINE int next_word(Units *units) {
+    const uint8_t *at = units->at, *end = units->end;
+    int seen = 0;
+    while (at < end && !(prefix_classes[*at] & IN_WORD)) at += 1 + (*at == '\\' && at + 1 < end && at[1] == 't');
+    for (units->text = at; at < end && prefix_classes[*at] & IN_WORD; at++) seen |= prefix_classes[*at];
+    units->size = (size_t)(at - units->text), units->at = at;
+    units->varies = seen & IS_DIGIT || !(seen & IS_LOWER) || (units->size >= 4 && is_level(units->text));
+    return seen;
+}
+
+INLINE int next_field(Units *units) {
+    int seen = 0;
+    units->text = units->at;
+    for (const uint8_t *at = units->at, *end = units->end; at < end; at++) {
+        seen |= prefix_classes[*at];
+        if (!(prefix_classes[*at] & ENDS_FIELD)) continue;
+        const uint8_t *last = at + 1;
+        while ((*at == '-' || *at == ':') && last < end && is_digit(*last)) last++;
+        int is_numbered = last > at + 1 && last < end && *last == *at;
+        if (*at == '-' && !is_numbered) continue;
+        units->separator = is_numbered ? ':' : *at;
+        units->size = (size_t)(at - units->text), units->at = (is_numbered ? last : at) + 1;
+        units->varies = seen & IS_DIGIT || *at == ']' || *at == '|';
+        return 1;
+    }
+    return 0;
+}
+
+INLINE int next_unit(Units *units, int by) { return by == BY_WORDS ? next_word(units) : next_field(units); }
+
+/* How many units a line shares with the next. */
+INLINE int agreement(const uint8_t *text, const uint64_t *line, int by) {
+    Units one = units_of(text, line[0]), other = units_of(text, line[1]);
+    int count = 0;
+    while (next_unit(&one, by) && next_unit(&other, by) && one.separator == other.separator &&
+           ((one.varies && other.varies) || (one.size == other.size && !memcmp(one.text, other.text, one.size))))
+        count++;
+    return count;
+}
+
+/* A hint stands for a line's first unit. Lines that agree have the same hint, or ANY_HINT. */
+enum { NO_HINT, ANY_HINT };
+
+INLINE uint32_t hint_of(uint32_t separator, uint32_t varies, uint32_t size, uint32_t first) {
+    return 2 + separator + either(varies, 0, (1 + size) << 8 | first << 20);
+}
+
+INLINE uint32_t hint(const uint8_t *text, const uint8_t *end, uint64_t line, int by) {
+    Units units = units_of(text, line);
+    if (!next_unit(&units, by)) return NO_HINT;
+    return hint_of((uint32_t)units.separator, (uint32_t)units.varies, (uint32_t)units.size, units.size ? *units.text : 0);
+}
+
+#ifdef HAVE_AVX
+/* A bit for each of 64 bytes that is of a `kind`. */
+#define BITS_OF(kind) \
+    ((uint32_t)_mm256_movemask_epi8(kind(LOAD(at))) | (uint64_t)_mm256_movemask_epi8(kind(LOAD(at + 32))) << 32)
+#define IS(bytes, byte) _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(byte))
+#define DIGITS(bytes) within_avx2(bytes, '0', '9')
+#define LOWERS(bytes) (within_avx2(bytes, 'a', 'z') | bytes)
+#define OTHERS(bytes) (within_avx2(bytes, 'A', 'Z') | IS(bytes, '_') | IS(bytes, '\\'))
+#define BLANKS(bytes) (IS(bytes, ' ') | IS(bytes, '\t'))
+#define BACKSLASHES(bytes) IS(bytes, '\\')
+#define DASHES(bytes) IS(bytes, '-')
+#define SEPARATORS(bytes) \
+    (IS(bytes, ':') | IS(bytes, '|') | IS(bytes, ')') | IS(bytes, ']') | IS(bytes, '>') | IS(bytes, '\t'))
+
+/* From a line's first 64 bytes, with hardly a branch. */
+AVX2 inline uint32_t hint_avx2(const uint8_t *text, const uint8_t *end, uint64_t line, int by) {
+    const uint8_t *at = text + (line >> 8);
+    if (end - at < 72) return hint(text, end, line, by);
+    uint32_t size = line & 255, is_cut = size > 62;
+    uint64_t live = _bzhi_u64(~0ull >> 2, size), digits = BITS_OF(DIGITS);
+    if (by == BY_WORDS) {
+        uint64_t lowers = BITS_OF(LOWERS), words = (digits | lowers | BITS_OF(OTHERS)) & live;
+        uint64_t word = words & ~(words + _blsi_u64(words));
+        uint32_t start = (uint32_t)_tzcnt_u64(words), length = (uint32_t)count_bits(word);
+        if (BITS_OF(BACKSLASHES) & word) return hint(text, end, line, by);
+        uint32_t varies = !!(word & digits) | !(word & lowers) | ((length >= 4) & (uint32_t)is_level(at + start));
+        return either(is_cut & (start + length >= 62), ANY_HINT, either(!!word, hint_of(0, varies, length, at[start]), 0));
+    }
+    uint64_t filled = ~BITS_OF(BLANKS), from = 0 - _blsi_u64(filled);
+    uint64_t ends = (BITS_OF(SEPARATORS) | (BITS_OF(DASHES) & digits >> 1)) & live & from;
+    uint32_t start = (uint32_t)_tzcnt_u64(filled), stop = (uint32_t)_tzcnt_u64(ends), separator = at[stop];
+    uint32_t varies = !!_bzhi_u64(digits, stop) | (separator == ']') | (separator == '|');
+    uint32_t found = hint_of(separator, varies, stop - start, either(stop > start, at[start], 0));
+    return either(!!ends, either(separator == '-', ANY_HINT, found), is_cut);
+}
+#define hint_avx512 hint_avx2
+#endif
