@@ -11,6 +11,7 @@ from blake3 import blake3
 from bundlekit._container.decompress import plain_chunks
 from bundlekit._core.limits import MIB
 from bundlekit._core.workers import parallel_map
+from bundlekit._corpus.copies import copy_of, keep_copy
 from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
 
 T = TypeVar("T")
@@ -23,8 +24,11 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 def opened(source: Source, address: str) -> AbstractContextManager[IO[bytes]]:
     """Raises `OSError` or `Unreadable`, as reading and leaving the context may."""
-    if not address:
-        return open(source.path, "rb")
+    path = copy_of(source, address) if address else source.path
+    return _fetched(source, address) if path is None else open(path, "rb")
+
+
+def _fetched(source: Source, address: str) -> AbstractContextManager[IO[bytes]]:
     from bundlekit._corpus.remote.client import Client
     from bundlekit._corpus.remote.file import remote_file
 
@@ -72,6 +76,8 @@ def content_digest(source: Source, address: str) -> bytes | None:
 def digest_or_gap(source: Source, address: str) -> bytes | Unread:
     hasher = blake3()
     try:
+        if address:
+            keep_copy(source, address, _fetched(source, address))
         with opened(source, address) as file:
             for chunk in plain_chunks(file):
                 hasher.update(chunk)

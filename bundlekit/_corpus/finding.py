@@ -69,6 +69,18 @@ def find_corpus(path: str, indexes: Iterable[os.PathLike[str]] = ()) -> Corpus:
     return corpus
 
 
+def changed_since_listing(corpus: Corpus) -> list[Unread]:
+    """To be asked after reading. Most kinds of storage are checked with each read instead."""
+    if not (corpus.address and len(corpus.sources)):
+        return []
+    from bundlekit._corpus.remote.client import Client, aside
+    from bundlekit._corpus.remote.listing import changed_among
+
+    if Client(corpus.address).store.checks_reads:
+        return []
+    return aside(corpus.address, partial(changed_among, corpus.address, corpus.sources))
+
+
 def _fill(corpus: Corpus, listing: Listing) -> None:
     corpus.sources = msgspec.structs.replace(listing, setting=setting_of(listing.files()))
 

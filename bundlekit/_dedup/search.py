@@ -12,6 +12,7 @@ from bundlekit._core.findings import Finding, encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Progress
 from bundlekit._core.sections.overlap import CorpusSummary, Depth
+from bundlekit._corpus.finding import changed_since_listing
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.shards import Corpus, corpus_digest, corpus_of_documents, find_corpus
 from bundlekit._dedup.corpus_repos import folder_name, with_repos
@@ -101,6 +102,8 @@ def _scan(answer: Answer, query: Query, sketches: list[Sketch], corpora: list[Co
         require_fields(swept.ledgers, reading)
     # This can meet faults that the scan did not, so it comes before the gaps are counted.
     answer.digests += map(corpus_digest, corpora if request.wants_digest else ())
+    for corpus in corpora:
+        corpus.unread += changed_since_listing(corpus)
     summary, gaps = coverage(corpora, swept.ledgers, request.depth, swept.absent)
     answer.summaries.append(summary)
     answer.gaps += gaps

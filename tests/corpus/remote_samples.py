@@ -75,8 +75,16 @@ def _zip(text):
     return sink.getvalue()
 
 
+def send(handler, status, headers, body=b""):
+    handler.send_response(status)
+    for name, value in {"Content-Length": len(body), **headers}.items():
+        handler.send_header(name, value)
+    handler.end_headers()
+    handler.wfile.write(body)
+
+
 class _Handler(SimpleHTTPRequestHandler):
-    """`server.meddle(handler)` may return a status to answer with, "cut" or "stall"."""
+    """`server.meddle(handler)` may return a status to answer with, a whole answer, "cut" or "stall"."""
 
     def do_GET(self):
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
@@ -85,6 +93,8 @@ class _Handler(SimpleHTTPRequestHandler):
         fault, path = self.server.meddle(self), self.translate_path(self.path)
         if isinstance(fault, int):
             self.send_error(fault)
+        elif isinstance(fault, tuple):
+            send(self, *fault)
         elif fault == "stall":
             self.server.stopping.wait(5)
         elif not os.path.isfile(path):
@@ -115,10 +125,11 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, tls=None):
     with _Server(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         server.requests, server.meddle, server.has_ranges = [], lambda _: None, True
-        server.address, server.stopping = f"http://127.0.0.1:{server.server_port}", threading.Event()
+        server.address, server.stopping = f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}", threading.Event()
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

@@ -1,18 +1,28 @@
 import base64
 import json
+import logging
 import os
 import pickle
 import random
+import ssl
 import sys
+import time
 from collections import Counter
+from datetime import UTC, datetime, timedelta
+from email.utils import formatdate
+from ipaddress import ip_address
+from types import SimpleNamespace
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import bundlekit
 from bundlekit._corpus import access, shards
 from bundlekit._corpus.places import is_address, shown, without_secrets
 from bundlekit._corpus.remote import file as remote_file
-from bundlekit._corpus.remote import retries, store
+from bundlekit._corpus.remote import requesting, retries, store
 from tests.corpus.remote_samples import every_format, outcome, serving
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 
@@ -187,19 +197,119 @@ def test_a_listing_that_fails_is_no_pass(server, place, status):
     ids=["with sorting links", "with a parent link", "bare"],
 )
 def test_listings_in_other_styles_and_one_that_is_cut(server, page):
-    server.put("index.html", page)
+    def listing(text):
+        return lambda request: (
+            (200, {"Content-Type": "text/html"}, text.encode()) * (request.path == "/corpus/") or None
+        )
+
+    server.meddle = listing(page)
     server.put("a b", SECRET)
     report = server.scan()
     assert (found(report), gaps(report)) == ([("a.py", "exact", "a b", None)], set())
-    server.put("index.html", page[: page.index("a%20b")])
+    server.meddle = listing(page[: page.index("a%20b")])
     assert "cannot be listed" in said(server.scan())
 
 
-def test_a_web_page_is_no_listing(server):
-    server.put("index.html", '<html><body><a href="a.jsonl">One of our shards</a></body></html>')
-    server.put("a.jsonl", CLEAN)
+@pytest.mark.parametrize("name", ["index.html", "inner/index.html", "inner/index.htm"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<html><body><a href="a.jsonl">One of our shards</a></body></html>',
+        "<html><body><h1>Our data</h1><pre></pre></body></html>",
+        "<pre>\n</pre>\n",
+        '<pre>\n<a href="a.jsonl">a.jsonl</a>\n</pre>\n',
+        '<html><title>Index of /corpus</title><a href="a.jsonl">a.jsonl</a></html>',
+    ],
+    ids=["prose", "prose with an empty pre", "an empty pre", "like Go's", "saved from an earlier listing"],
+)
+def test_a_web_page_is_no_listing(server, name, page):
+    for file, content in {name: page, "a.jsonl": CLEAN, "inner/a.jsonl": CLEAN, "inner/b.jsonl": ROWS}.items():
+        server.put(file, content)
     report = server.scan()
     assert (report.verdict, "web page" in said(report)) == ("incomplete", True)
+
+
+@pytest.fixture
+def slept(monkeypatch):
+    """The waits, which pass at once and move the clock."""
+    waits, clock = [], time.monotonic
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=waits.append, monotonic=lambda: clock() + sum(waits)))
+    return waits
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("place", ["/corpus/", "/corpus/a.jsonl"])
+@pytest.mark.parametrize(("seconds", "as_date"), [(25, False), (300, False), (300, True)])
+def test_a_server_that_asks_for_a_wait_gets_it(server, slept, status, place, seconds, as_date):
+    server.put("a.jsonl", ROWS)
+
+    def busy(request):
+        wait = formatdate(time.time() + seconds + 1, usegmt=True) if as_date else seconds
+        return (status, {"Retry-After": wait}) if request.path == place and sum(slept) < seconds else None
+
+    server.meddle = busy
+    report = server.scan()
+    assert (found(report), gaps(report)) == ([("a.py", "exact", "a.jsonl", 100)], set())
+    assert seconds <= sum(slept) <= (2 * seconds if as_date else seconds)
+
+
+@pytest.mark.parametrize("wait", ["25", "86400", "0", "soon"])
+def test_waiting_has_an_end(server, slept, wait):
+    server.meddle = lambda _: (429, {"Retry-After": wait})
+    report = server.scan()
+    assert (report.verdict, "429" in said(report)) == ("incomplete", True)
+    assert sum(slept) <= retries.LONGEST_WAIT
+
+
+def test_a_redirect_to_another_server_drops_the_login_and_nothing_is_logged(server, tmp_path, caplog):
+    server.put("a.jsonl", ROWS)
+    logins = {}
+    with serving(tmp_path) as named, caplog.at_level(logging.DEBUG):
+
+        def moved(request):
+            logins[request.server] = request.headers["Authorization"]
+            return (302, {"Location": f"{server.address}/corpus/a.jsonl"}) if request.server is named else None
+
+        named.meddle = server.meddle = moved
+        address = named.address.replace("//", "//me:pw@") + "/a.jsonl?sig=s3cr3t"
+        assert found(bundlekit.dedup(tmp_path / "repo", against=address)) == [("a.py", "exact", "a.jsonl", 100)]
+    assert logins == {named: "Basic bWU6cHc=", server: None} and "s3cr3t" not in caplog.text
+
+
+def test_the_environments_proxy_is_used(server, tmp_path, monkeypatch):
+    server.put("a.jsonl", ROWS)
+    logins = set()
+
+    def forward(request):
+        logins.add(request.headers["Proxy-Authorization"])
+        request.path = request.path.removeprefix(server.address)
+
+    with serving(tmp_path) as proxy:
+        proxy.meddle = forward
+        monkeypatch.setenv("http_proxy", proxy.address.replace("//", "//me:pw@"))
+        monkeypatch.setenv("no_proxy", "example.org")
+        assert found(server.scan("corpus/a.jsonl")) and not server.requests and logins == {"Basic bWU6cHc="}
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert found(server.scan("corpus/a.jsonl")) and server.requests
+
+
+@pytest.mark.parametrize(("trusted", "host"), [(True, "127.0.0.1"), (False, "127.0.0.1"), (True, "127.0.0.2")])
+def test_a_certificate_must_be_trusted_and_name_the_server(server, tmp_path, monkeypatch, trusted, host):
+    key, now, day = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), timedelta(1)
+    name = x509.Name.from_rfc4514_string("CN=corpus")
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    draft = draft.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(host))]), critical=False)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    pem = write(tmp_path / "pem", draft.sign(key, hashes.SHA256()).public_bytes(form[0]) + key.private_bytes(*form))
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    requesting._pools.cache_clear()
+    server.put("a.jsonl", ROWS)
+    with serving(tmp_path, tls) as secure:
+        report = bundlekit.dedup(tmp_path / "repo", against=f"{secure.address}/corpus/a.jsonl")
+    is_sound = trusted and host == "127.0.0.1"
+    assert (bool(found(report)), "CERTIFICATE_VERIFY_FAILED" in said(report)) == (is_sound, not is_sound)
 
 
 def test_what_a_remote_corpus_lacks_or_hides_is_named(server):

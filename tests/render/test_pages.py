@@ -185,7 +185,7 @@ def test_a_clean_scan_quotes_nothing(repo, tmp_path, out):
 def test_no_secret_is_quoted(repo, key, tmp_path, out):
     private = key.private.read_text()
     lines = program("a").split("\n")[:9]
-    (repo / "src/a.py").write_text("\n".join([*lines[:4], f"token = '{TOKEN}'", private, *lines[4:]]))
+    (repo / "src/a.py").write_text("\n".join([*lines[:5], f"token = '{TOKEN}'", *lines[5:], private]))
     headless = (repo / "src/a.py").read_text().replace("PRIVATE KEY", "")
     bundlekit.dedup(repo, against=shard(tmp_path / "corpus.jsonl", headless), html=out)
     page = Parsed(out)

@@ -1,5 +1,6 @@
 """Finding the files at an address. What cannot be listed is a gap, never an absence."""
 
+from collections.abc import Iterable
 from functools import partial
 from urllib.parse import unquote
 
@@ -8,7 +9,7 @@ import msgspec
 from bundlekit._core.errors import UsageError
 from bundlekit._core.workers import parallel_map
 from bundlekit._corpus import formats
-from bundlekit._corpus.model import Source, Unread, Unreadable
+from bundlekit._corpus.model import CHANGED, Source, Unread, Unreadable
 from bundlekit._corpus.places import parse, shown
 from bundlekit._corpus.remote.client import REQUESTS, Client
 from bundlekit._corpus.remote.retries import Missing
@@ -57,6 +58,25 @@ def list_address(address: str) -> Found:
     except Unreadable as error:
         found.skip("", f"It cannot be listed. {error.args[0]}", *error.args[1:])
     return found
+
+
+def changed_among(address: str, sources: Iterable[Source]) -> list[Unread]:
+    """The files that are no longer as they were listed."""
+    store = Client(address).store
+    try:
+        found = list_address(address)
+    except UsageError:
+        found = Found("")
+    now, gaps = {entry.name: entry for entry in found.files}, []
+    unknown = (
+        (f"It may have changed during the scan. {found.unread[0].reason}", CHANGED[1]) if found.unread else CHANGED
+    )
+    for source in sources:
+        if not (entry := now.get(source.name)):
+            gaps.append(Unread(source, *unknown))
+        elif store.differ(Entry(source.name, source.size, source.stamp), entry):
+            gaps.append(Unread(source, *CHANGED))
+    return gaps
 
 
 def _walk(client: Client, found: Found, entries: list[Entry]) -> None:

@@ -22,6 +22,8 @@ _SECOND = 10**6
 
 
 class OtherStore(Store):
+    checks_reads = False  # Asking about each file would use up the calls that a hub allows.
+
     def __init__(self, address: str) -> None:
         self._address, link = address, parse(shown(address).rpartition("::")[2])
         self.server = f"{link.scheme}://{link.place.partition('/')[0]}"
@@ -37,6 +39,9 @@ class OtherStore(Store):
         except ValueError:
             raise UsageError(f"{shown(address)}: this is no kind of address that fsspec knows.") from None
 
+    def differ(self, listed: Entry, now: Entry) -> bool:
+        return now.size != listed.size or _differ(now.stamp, listed.stamp)
+
     def describe(self, name: str) -> Entry:
         with self.reaching(name) as (files, path):
             files.invalidate_cache()
@@ -44,8 +49,12 @@ class OtherStore(Store):
         return Entry("/") if info["type"] == "directory" else _entry(name, info)
 
     def list(self, folder: str) -> list[Entry]:
-        # fsspec's own walk passes over a folder that it cannot list.
         with self.reaching(folder.rstrip("/")) as (files, path):
+            if files.protocol == "hf":
+                # The Hub lists a whole tree in one call, and counts the calls.
+                skip, tree = len(files.info(path)["name"]) + 1, files.ls(path, detail=True, recursive=True)
+                return [_entry(folder + info["name"][skip:], info) for info in tree if info["type"] != "directory"]
+            # fsspec's own walk passes over a folder that it cannot list.
             found = files.ls(path, detail=True)
         entries = []
         for info in found:
@@ -70,15 +79,30 @@ class _File(Handle):
 
     def read(self, start: int, stop: int) -> bytes:
         with self._store.reaching(self._listed.name) as (files, path):
-            data = bytes(files.cat_file(path, start=start, end=stop))
-        if len(data) != stop - start:
-            self.confirm()
+            data = bytes(_read(files, path, self._listed.size, start, stop))
+        if len(data) != stop - start and self._store.differ(self._listed, self._store.describe(self._listed.name)):
+            raise changed()
         return data
 
-    def confirm(self) -> None:
-        now, listed = self._store.describe(self._listed.name), self._listed
-        if now.size != listed.size or _differ(now.stamp, listed.stamp):
-            raise changed()
+
+def _read(files: Any, path: str, size: int | None, start: int, stop: int) -> Any:
+    """fsspec's own `cat_file` would read 5 MiB ahead, and list the file's folder again in every process."""
+    from fsspec.caching import BaseCache, ReadAheadCache
+    from fsspec.spec import AbstractFileSystem
+
+    is_layered = hasattr(files, "fs") or hasattr(files, "fo")
+    if files.async_impl or is_layered or type(files).cat_file is not AbstractFileSystem.cat_file:
+        return files.cat_file(path, start=start, end=stop)
+    folder = files._parent(path)
+    files.dircache[folder] = [{"name": path, "size": size, "type": "file"}]
+    try:
+        with files.open(path, "rb") as file:
+            if isinstance(getattr(file, "cache", None), ReadAheadCache):
+                file.cache = BaseCache(0, file.cache.fetcher, file.size)
+            file.seek(start)
+            return file.read(stop - start)
+    finally:
+        files.dircache.pop(folder, None)
 
 
 @cache

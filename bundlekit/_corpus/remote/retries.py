@@ -10,7 +10,7 @@ import msgspec
 from bundlekit._core.errors import UsageError
 from bundlekit._corpus.model import CHANGED, Unreadable
 from bundlekit._corpus.places import without_secrets
-from bundlekit._corpus.remote.store import Final
+from bundlekit._corpus.remote.store import Busy, Final
 
 T = TypeVar("T")
 
@@ -18,6 +18,8 @@ WAITS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 """The most seconds before each further attempt."""
 PATIENCE = 60.0
 """No attempt starts later than this after the first, and a server's failures are forgotten after twice this."""
+LONGEST_WAIT = 600.0
+"""The most seconds that one request waits at a server's wish, in all. They do not count against `PATIENCE`."""
 
 # One bad file says nothing of the server.
 _FILES_TO_DOUBT, _FILES_TO_PAUSE = 2, 3
@@ -45,7 +47,7 @@ OUTAGES: dict[str, Outage] = {}
 
 def retried(call: Callable[[], T], server: str, address: str, name: str) -> T:
     """Raises `Unreadable`, whose words hold none of the secrets of `address`."""
-    deadline, waits = time.monotonic() + PATIENCE, iter(WAITS)
+    deadline, waits, waited = time.monotonic() + PATIENCE, iter(WAITS), 0.0
     if (outage := _outage(server)).resume > time.monotonic():
         raise Unreadable(f"It was not tried, as the server has stopped answering ({outage.reason}).", _TRY_AGAIN)
     while True:
@@ -58,11 +60,14 @@ def retried(call: Callable[[], T], server: str, address: str, name: str) -> T:
             reason = _reason(error, address)
             if final := _final(error, reason):
                 raise final from None
-        wait = next(waits, PATIENCE)
-        if time.monotonic() + wait >= deadline or len(_outage(server).files) >= _FILES_TO_DOUBT:
-            _note_failure(server, f"{hash(address)}/{name}", reason, time.monotonic() - started)
+            asked = error.seconds if isinstance(error, Busy) else 0
+        wait = asked or next(waits, PATIENCE)
+        is_late = waited + asked > LONGEST_WAIT if asked else time.monotonic() + wait >= deadline
+        if is_late or len(_outage(server).files) >= _FILES_TO_DOUBT:
+            _note_failure(server, f"{hash(address)}/{name}", reason, time.monotonic() - started, waited)
             raise Unreadable(f"The server keeps failing ({reason}).", _TRY_AGAIN)
-        time.sleep(wait * random.SystemRandom().uniform(0.5, 1))
+        time.sleep(asked or wait * random.SystemRandom().uniform(0.5, 1))
+        waited, deadline = waited + asked, deadline + asked
 
 
 def _outage(server: str) -> Outage:
@@ -70,12 +75,12 @@ def _outage(server: str) -> Outage:
     return outage if outage and outage.expiry > time.monotonic() else Outage()
 
 
-def _note_failure(server: str, file: str, reason: str, cost: float) -> None:
-    """The longer an attempt takes to fail, the rarer the next ones."""
+def _note_failure(server: str, file: str, reason: str, cost: float, waited: float) -> None:
+    """The longer an attempt takes to fail, the rarer the next ones. It is remembered while the next file waits."""
     files, now = _outage(server).files, time.monotonic()
     files = files if len(files) >= _FILES_TO_PAUSE else files | {file}
     pause = min(PATIENCE, _PAUSE_FACTOR * cost) if len(files) >= _FILES_TO_PAUSE else 0
-    OUTAGES[server] = Outage(files, reason, now + pause, now + 2 * PATIENCE)
+    OUTAGES[server] = Outage(files, reason, now + pause, now + 2 * (PATIENCE + waited))
 
 
 def _final(error: Exception, reason: str) -> Unreadable | None:

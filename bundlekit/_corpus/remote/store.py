@@ -15,6 +15,14 @@ class Final(Exception):
     """A failure that another attempt would not mend. The arguments are the reason and, perhaps, a remedy."""
 
 
+class Busy(Exception):
+    """The server asks to be left alone for some `seconds`."""
+
+    def __init__(self, reason: str, seconds: float) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
 def changed() -> Final:
     return Final(*CHANGED)
 
@@ -48,6 +56,12 @@ class Store(ABC):
 
     server: str
     """What is out of reach as a whole, when a file is."""
+
+    checks_reads = True
+    """Whether its handles notice that a file has changed. If not, the listing is compared again after the scan."""
+
+    def differ(self, listed: Entry, now: Entry) -> bool:
+        return listed != now
 
     @abstractmethod
     def describe(self, name: str) -> Entry:

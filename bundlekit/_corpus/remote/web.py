@@ -3,32 +3,30 @@
 Not through fsspec, whose client takes a server that is down for a missing file, and any page with links for a folder.
 """
 
-import base64
 import html
 import re
-import ssl
 import threading
-import urllib.request
-from functools import cache
-from http.client import HTTPResponse
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
-from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from bundlekit._container.decompress import CHUNK, plain_chunks
-from bundlekit._core.version import VERSION
 from bundlekit._corpus.places import parse
-from bundlekit._corpus.remote import store
-from bundlekit._corpus.remote.store import Entry, Final, Handle, Store, changed, stamp_of
+from bundlekit._corpus.remote.requesting import Response, asked_wait, get
+from bundlekit._corpus.remote.store import Busy, Entry, Final, Handle, Store, changed, stamp_of
 
-_LISTING = re.compile(
-    rb"<(title|h1)>\s*(index of|directory listing for) /|<pre>\s*(<a href=[^>]*>[^<]*</a>\s*)*</pre>", re.I
+_TITLED_LISTING = re.compile(rb"<(title|h1)>\s*(index of|directory listing for) /", re.IGNORECASE)
+# Go's has no title, so it is known only by having nothing else. An empty one needs the head that Go writes.
+_BARE_LISTING = re.compile(
+    rb'(<!doctype html>\n)?(<meta name="viewport"[^>]*>\n)?<pre>\n(<a href="[^"]*">[^<]*</a>\n)+</pre>\n'
+    rb'|<!doctype html>\n<meta name="viewport" content="width=device-width">\n<pre>\n</pre>\n'
 )
+_FRONT_PAGES = ("index.html", "index.htm")
 _WHOLE_PAGE = re.compile(rb"</(html|body|pre|table|ul)>\s*$", re.IGNORECASE)
 _HREF = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.IGNORECASE)
 _RANGE = re.compile(r"bytes \d+-\d+/(\d+)")
 _AS_TYPED = "%/:=&?~+!$,;'@()*[]"
-# urllib takes any 2xx for success, but what comes with a 202 is a note that the file is not ready.
+# What comes with a 202 is a note that the file is not ready.
 _WITH_THE_FILE = (200, 203, 204, 206)
 _TRANSIENT = (202, 408, 425, 429)
 _NO_LISTING = (
@@ -43,7 +41,7 @@ class WebStore(Store):
         host, slash, path = link.place.partition("/")
         self.server = f"{link.scheme}://{host}"
         self._root, self._query = self.server + quote(slash + path, _AS_TYPED), quote(link.query, _AS_TYPED)
-        self._opener = _opener(self.server, link.login)
+        self._login = link.login
 
     def describe(self, name: str) -> Entry:
         if not name and (self._root.endswith("/") or self._root == self.server):
@@ -54,22 +52,24 @@ class WebStore(Store):
         except _PastTheEnd:
             return Entry(name, 0, stamp_of("empty"))
         with response:
-            if response.headers.get_content_type() == "text/html":
-                came_from, asked = urlsplit(response.url).path, urlsplit(self._url(name)).path
+            if _is_html(response):
+                came_from, asked = _path_of(response), urlsplit(self._url(name)).path
                 if not name and came_from == asked + "/":
                     return Entry("/")
                 if came_from != asked or not (name or asked.endswith((".html", ".htm"))):
                     raise Final(*_NO_LISTING)
             size = _size_of(response)
-            size = sum(map(len, plain_chunks(response))) if size is None else size
+            if size is None or response.status == 206:
+                length = sum(map(len, plain_chunks(response)))  # This also frees the connection for another request.
+                size = length if size is None else size
             return Entry(name, size, self.stamp(response))
 
     def list(self, folder: str) -> list[Entry]:
         base = self._url(folder).rstrip("/") + "/"
         with self._request(base, {}) as response:
-            page = response.read() if response.headers.get_content_type() == "text/html" else b""
-            base = response.url.partition("?")[0]
-        if not _LISTING.search(page):
+            page = response.read() if _is_html(response) else b""
+        base = urljoin(response.url or base, _path_of(response))
+        if not (_TITLED_LISTING.search(page) or _BARE_LISTING.fullmatch(page)) or self._is_a_file(page, response, base):
             raise Final(*_NO_LISTING)
         if not _WHOLE_PAGE.search(page[-1024:]):
             raise OSError("the list of files stops early")
@@ -82,30 +82,35 @@ class WebStore(Store):
     def open(self, file: Entry) -> Handle:
         return _Download(self, file)
 
-    def get(self, name: str, span: str) -> HTTPResponse:
+    def get(self, name: str, span: str) -> Response:
         return self._request(self._url(name), {"Range": span})
 
-    def stamp(self, response: HTTPResponse) -> int:
+    def stamp(self, response: Response) -> int:
         """The query counts, as it may be all that tells two files apart."""
-        mark = response.headers["ETag"] or response.headers["Last-Modified"]
+        mark = response.headers.get("ETag") or response.headers.get("Last-Modified")
         return stamp_of(mark, self._query) if mark else 0
 
     def _url(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{quote(name, errors='surrogateescape')}" if name else self._root
 
-    def _request(self, url: str, headers: dict[str, str]) -> HTTPResponse:
-        request = urllib.request.Request(f"{url}?{self._query}" if self._query else url, headers=headers)
-        try:
-            response: HTTPResponse = self._opener.open(request, timeout=store.TIMEOUT)
-        except HTTPError as error:
-            error.close()
-            raise _failure(error.code) from None
-        except URLError as error:
-            raise error.reason if isinstance(error.reason, OSError) else ValueError(error.reason) from None
+    def _request(self, url: str, headers: dict[str, str]) -> Response:
+        response = get(f"{url}?{self._query}" if self._query else url, headers, self._login)
         if response.status not in _WITH_THE_FILE:
             response.close()
-            raise _failure(response.status or 0)
+            raise _failure(response)
         return response
+
+    def _is_a_file(self, page: bytes, response: Response, folder: str) -> bool:
+        """A server sends a folder's `index.html` in place of its listing, and that may say anything."""
+        if not ("Last-Modified" in response.headers or "ETag" in response.headers):
+            return False
+        if response.headers.get("Accept-Ranges") == "bytes":
+            return True
+        for url in (folder + name for name in _FRONT_PAGES):
+            with suppress(FileNotFoundError, PermissionError), self._request(url, {}) as file:
+                if _path_of(file) == urlsplit(url).path and file.read(len(page) + 1) == page:
+                    return True
+        return False
 
 
 class _PastTheEnd(Final):
@@ -117,7 +122,7 @@ class _Download(Handle):
 
     def __init__(self, web: WebStore, listed: Entry) -> None:
         self._web, self._listed, self._lock = web, listed, threading.Lock()
-        self._stream: HTTPResponse | None = None
+        self._stream: Response | None = None
         self._copy = SpooledTemporaryFile(16 * CHUNK)  # noqa: SIM115
         self._streamed = 0
 
@@ -142,7 +147,7 @@ class _Download(Handle):
         if self._stream:
             self._stream.close()
 
-    def _ask(self, start: int, stop: int) -> HTTPResponse:
+    def _ask(self, start: int, stop: int) -> Response:
         response = self._web.get(self._listed.name, f"bytes={start}-{stop - 1}")
         if _size_of(response) not in (None, self._listed.size) or self._web.stamp(response) != self._listed.stamp:
             response.close()
@@ -169,47 +174,30 @@ class _Download(Handle):
             self._stream, self._streamed = stream, streamed + len(chunk)
 
 
-class _Login(urllib.request.BaseHandler):
-    """Sent to the server that was named, and to no other that it redirects to."""
-
-    def __init__(self, server: str, login: str) -> None:
-        pair = unquote(login if ":" in login else login + ":")
-        self._server, self._header = server, "Basic " + base64.b64encode(pair.encode()).decode()
-
-    def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
-        if f"{request.type}://{urlsplit(request.full_url).netloc}" == self._server:
-            request.add_unredirected_header("Authorization", self._header)
-        return request
-
-    https_request = http_request
-
-
-def _opener(server: str, login: str) -> urllib.request.OpenerDirector:
-    handlers = [urllib.request.HTTPSHandler(context=_tls()), *([_Login(server, login)] if login else [])]
-    opener = urllib.request.build_opener(*handlers)
-    opener.addheaders = [("User-Agent", f"bundlekit/{VERSION}")]
-    return opener
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
-def _failure(status: int) -> Exception:
-    if status == 416:
+def _failure(response: Response) -> Exception:
+    if (status := response.status) == 416:
         return _PastTheEnd(*changed().args)
     if status in (404, 410):
         return FileNotFoundError()
+    if status in (429, 503) and (seconds := asked_wait(response)):
+        return Busy(f"HTTP status {status}, with a wait of {seconds:,.0f} seconds", seconds)
     return (OSError if status >= 500 or status in _TRANSIENT else PermissionError)(f"HTTP status {status}")
 
 
-def _size_of(response: HTTPResponse) -> int | None:
+def _size_of(response: Response) -> int | None:
     if response.status != 206:
-        return response.length
-    if span := _RANGE.fullmatch(response.headers["Content-Range"] or ""):
+        return response.length_remaining
+    if span := _RANGE.fullmatch(response.headers.get("Content-Range", "")):
         return int(span[1])
     raise Final("The server does not say how long it is.", "Download it, and scan the copy.")
+
+
+def _is_html(response: Response) -> bool:
+    return response.headers.get("Content-Type", "").partition(";")[0].strip().lower() == "text/html"
+
+
+def _path_of(response: Response) -> str:
+    return urlsplit(response.url or "").path
 
 
 def _unquoted(url: str) -> str:

@@ -14,6 +14,8 @@ from bundlekit._core.findings import encodable
 from bundlekit._core.limits import Limits
 from bundlekit._core.progress import Meter, Progress
 from bundlekit._core.workers import parallel_map
+from bundlekit._corpus.copies import keeping_copies
+from bundlekit._corpus.finding import changed_since_listing
 from bundlekit._corpus.model import Ledger, Reading, Source
 from bundlekit._corpus.setting import describes_others
 from bundlekit._corpus.shards import Corpus
@@ -58,7 +60,10 @@ def build_index(
 ) -> Built | Postponed:
     reading = Reading(options.text_field, options.id_field, limits, (), options.repo_field, options.path_field)
     corpora = [listed(path, folder) for path in dict.fromkeys(paths)]
-    with Runner(spread, corpora, (options, METHOD, reading)) as runner:
+    with (
+        keeping_copies(corpora if spread.is_local else ()),
+        Runner(spread, corpora, (options, METHOD, reading)) as runner,
+    ):
         if runner.array and spread.share:
             return Postponed(runner.array.absence(), Gatherer(runner, options, reading, progress).do_share(corpora))
         if runner.array and runner.array.is_open:
@@ -106,6 +111,8 @@ def _read(corpora: list[Corpus], collected: Iterable[Collected], changes: Change
                 entry = changes.catalog.sources[number]
                 entry.documents, entry.size, entry.metadata_size = ledger.files, ledger.text_size, ledger.metadata_size
         pieces += (_Piece(part, shift) for part in parts)
+    for gap in (gap for corpus in corpora for gap in changed_since_listing(corpus)):
+        ledgers.setdefault(changes.numbers[gap.source], (gap.source, Ledger()))[1].unread.append(gap)
     whole = Ledger()
     for number, (source, ledger) in ledgers.items():
         _account(changes.catalog.sources[number], source, ledger)
