@@ -21,7 +21,7 @@ COPIES = {
     "lines beside it": "".join(
         f"password = 'hunter2'\n{line}\n{LINES[at + 1]}\n" for at, line in enumerate(LINES[:-1])
     ),
-    "a line before it": f"DB_PASSWORD=hunter2\n{OURS}DB_PASSWORD=hunter2\n",
+    "a line before it": "".join(f"{line}\n" + "DB_PASSWORD=hunter2\n" * (at % 8 == 0) for at, line in enumerate(LINES)),
     "words in its lines": "".join(f"{line}{'  # hunter2' * (at % 4 == 0)}\n" for at, line in enumerate(LINES)),
     "other names": program("a", "hunter2"),
     "prefixes": "".join(f"/home/hunter2/a.py:{at}:{line}\n" for at, line in enumerate(LINES, 1)),
