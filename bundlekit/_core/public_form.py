@@ -64,7 +64,7 @@ class _Parts:
         if finding.message.startswith("`evidence.band`: ") and "trajectory" in self._roles:
             return replace(finding, message="`evidence.band` is not met.")
         # What is said of a whole folder counts the part's files too, and may name the copy of one.
-        is_around = finding.code == "dedup.overlap" and " folder" in finding.message and self._covers(finding.path)
+        is_around = finding.code == "dedup.overlap" and self._covers(finding.path)
         may_quote = finding.code.startswith(_QUOTING) or self._mention.search(f"{finding.message} {finding.hint}")
         if is_inside or is_around or may_quote:
             return code.at(part or finding.path, code.meaning, severity=finding.severity)
@@ -80,7 +80,7 @@ class _Parts:
         kept: dict[object, Match] = {}
         for number, match in enumerate(matches):
             if part := self.holding(match.path):
-                nowhere = replace(match.document, source="", row=None, id=None)
+                nowhere = replace(match.document, source="", row=None, id=None, repo=None, path=None)
                 reduced = replace(match, path=part, entry=None, lines=None, document=nowhere)
                 kept.setdefault((match.bundle, part, match.role, match.severity), reduced)
             else:
@@ -93,6 +93,7 @@ class _Parts:
             folders=[each for each in summary.folders if not self._covers(each.path)],
             apart=[each for each in summary.apart if not self.holding(each.path)],
             found={role: share for role, share in summary.found.items() if role not in self._roles},
+            sources=[] if "repo" in self._roles else summary.sources,
         )
 
     def _covers(self, folder: str | None) -> bool:

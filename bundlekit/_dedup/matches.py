@@ -1,123 +1,145 @@
 """From what the scan saw of each target to the matches of each file: one for each document, at its best."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
-import msgspec
 import numpy as np
 
 from bundlekit._core.findings import encodable
-from bundlekit._core.sections.overlap import ApartMatch, DocumentRef, Kind, Match
+from bundlekit._core.sections.overlap import ApartMatch, Common, DocumentRef, Match
 from bundlekit._corpus.model import Origin
+from bundlekit._dedup import own_code
+from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, evidence_of
 from bundlekit._dedup.judging import Seen, severity_of
 from bundlekit._dedup.query import Query, Target
-from bundlekit._dedup.rules import DOCUMENTS_KEPT, kind_of
-from bundlekit._dedup.sightings import Sighting, Sightings
+from bundlekit._dedup.rules import DOCUMENTS_KEPT
+from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.reference import Located
 from bundlekit._fingerprint.scoring import locate
 
 Lines = list[tuple[int, int]]
-
-
-class _Hit(msgspec.Struct, frozen=True):
-    """One probe, seen in one document on one channel."""
-
-    probe: Probe
-    target: Target
-    sighting: Sighting
-    kind: Kind
-    containment: float
-    documents: int
-
-    def rank(self) -> tuple[float, ...]:
-        # In a fingerprint file, a withheld part is one entry with files of several roles.
-        gravity = severity_of(self.kind, self.probe.role) != "error", self.probe.role == "repo"
-        return *gravity, self.kind != "exact", self.kind != "near", self.target.channel == "blind", -self.containment
+_Sighted = tuple[Probe, list[int]]
+"""A probe, and those of its targets that some document matches."""
 
 
 def seen_in(
     sketches: list[Sketch], query: Query, targets: list[Target], found: Sightings, *, name_corpus: bool
 ) -> list[Seen]:
     """For each sketch, its files in the order of their entries."""
-    hits: defaultdict[int, defaultdict[tuple[int, str], list[_Hit]]] = defaultdict(lambda: defaultdict(list))
-    for sketch, hit in _hits(targets, found):
-        hits[id(sketch)][hit.probe.entry, hit.probe.path or ""].append(hit)
-    every = [Seen(sketch) for sketch in sketches]
-    for seen in every:
-        for _, of_file in sorted(hits[id(seen.sketch)].items()):
-            ranked = sorted(of_file, key=_Hit.rank)
-            if counting := [hit for hit in ranked if not hit.probe.apart]:
-                _add_matches(seen, counting, query, name_corpus)
-            else:
-                seen.apart.append(_apart(ranked[0], seen.sketch.label, name_corpus))
+    sighted: defaultdict[int, dict[int, _Sighted]] = defaultdict(dict)
+    for number in sorted(found.best):
+        for sketch, probe in targets[number].probes:
+            sighted[id(sketch)].setdefault(id(probe), (probe, []))[1].append(number)
+    known: dict[object, Evidence] = {}
+
+    def evidence(each: _Sighted, kinds: Collection[Common]) -> tuple[Probe, Evidence]:
+        """The tasks of a pack share most of their files."""
+        probe, numbers = each
+        if (key := (*numbers, probe.role, kinds)) not in known:
+            own = [(number, targets[number]) for number in numbers]
+            known[key] = evidence_of(own, probe.role, found, query.postings.values, kinds)
+        return probe, known[key]
+
+    every = []
+    for sketch in sketches:
+        probes = sorted(sighted[id(sketch)].values(), key=lambda each: (each[0].entry, each[0].path or ""))
+        repo = [probe for probe in sketch.probes if _is_in_repo(probe)] if probes else []
+        in_repo = [evidence(each, COMMON_KINDS) for each in probes if _is_in_repo(each[0])]
+        kinds = own_code.common_kinds(repo, in_repo)
+        seen = _seen(
+            sketch,
+            [evidence(each, kinds if each[0].role == "repo" or kinds else COMMON_KINDS) for each in probes],
+            name_corpus,
+        )
+        is_pathless = bool(repo) and repo[0].path is None
+        seen.needs_paths = is_pathless and "vendored" in kinds and own_code.may_be_a_library(repo, in_repo)
+        every.append(seen)
     return every
 
 
-def _hits(targets: list[Target], found: Sightings) -> Iterator[tuple[Sketch, _Hit]]:
-    for index, best in sorted(found.best.items()):
-        target, documents = targets[index], max(found.similar[index], found.exact[index], len(best))
-        for sighting in best:
-            values = len(target.values)
-            kind: Kind = "exact" if sighting.is_exact else kind_of(sighting.hits, values, target.channel)
-            share = 1.0 if sighting.is_exact else round(min(1.0, sighting.hits / values), 4)
-            for sketch, probe in target.probes:
-                yield sketch, _Hit(probe, target, sighting, kind, share, documents)
+def _is_in_repo(probe: Probe) -> bool:
+    return probe.role == "repo" and not probe.apart
 
 
-def _add_matches(seen: Seen, ranked: list[_Hit], query: Query, name_corpus: bool) -> None:
-    by_document: dict[Origin, _Hit] = {}
-    by_probe: dict[int, _Hit] = {}
-    for hit in ranked:
-        by_document.setdefault(hit.sighting.origin, hit)
-        by_probe.setdefault(id(hit.probe), hit)
-    seen.contained += [(hit.probe, hit.containment) for hit in by_probe.values()]
-    probe, documents = ranked[0].probe, max(len(by_document), *(hit.documents for hit in ranked))
-    lines_of = _line_finder(probe, query)
-    seen.matches[probe.entry, probe.path] = [
+def _seen(sketch: Sketch, found: own_code.Found, name_corpus: bool) -> Seen:
+    seen = Seen(sketch)
+    files: defaultdict[tuple[int, str | None], list[tuple[Probe, Evidence]]] = defaultdict(list)
+    for probe, evidence in found:
+        files[probe.entry, probe.path].append((probe, evidence))
+        if not probe.apart and evidence.own:
+            seen.contained.append((probe, evidence.coverage))
+        elif not probe.apart:
+            seen.common.append(probe)
+    for file, probes in files.items():
+        if counting := [(probe, evidence) for probe, evidence in probes if evidence.own and not probe.apart]:
+            seen.matches[file] = _matches(counting, sketch.label, name_corpus)
+        else:
+            seen.apart.append(_apart(*probes[0], sketch.label, name_corpus))
+    repo = [(probe, evidence) for probe, evidence in found if _is_in_repo(probe)]
+    seen.holders = own_code.holders_of(repo)
+    if len(seen.holders) > 1:
+        seen.source_files = own_code.source_files(evidence.own for _, evidence in repo)
+    seen.documents = {holder.repo: _reference(holder.best, name_corpus) for holder in seen.holders}
+    return seen
+
+
+def _matches(probes: own_code.Found, label: str | None, name_corpus: bool) -> list[Match]:
+    def gravity(each: tuple[Probe, Evidence, Piece]) -> tuple[float, ...]:
+        # In a fingerprint file, a withheld part is one entry with files of several roles.
+        probe, evidence, piece = each
+        return severity_of(piece, probe.role, evidence) != "error", probe.role == "repo", *piece.rank()
+
+    by_document: dict[Origin, tuple[Probe, Evidence, Piece]] = {}
+    for each in sorted(((*pair, piece) for pair in probes for piece in pair[1].own), key=gravity):
+        by_document.setdefault(each[2].origin, each)
+    documents = max(len(by_document), *(evidence.documents for _, evidence in probes))
+    lines_of = _line_finder(probes[0][0])
+    return [
         Match(
             path=probe.path and encodable(probe.path),
             entry=None if probe.path else probe.entry,
-            role=hit.probe.role,
-            kind=hit.kind,
-            containment=hit.containment,
-            lines=lines_of(hit) if probe.path else None,
-            severity=severity_of(hit.kind, hit.probe.role),
-            document=_reference(hit.sighting.origin, name_corpus),
+            role=probe.role,
+            kind=piece.kind,
+            containment=round(piece.containment, 4),
+            coverage=round(evidence.coverage, 4),
+            lines=lines_of(piece) if probe.path else None,
+            severity=severity_of(piece, probe.role, evidence),
+            document=_reference(piece.origin, name_corpus),
             documents=documents,
-            renamed=hit.target.channel == "blind",
-            bundle=seen.sketch.label,
+            renamed=piece.channel == "blind",
+            bundle=label,
         )
-        for hit in list(by_document.values())[:DOCUMENTS_KEPT]
+        for probe, evidence, piece in list(by_document.values())[:DOCUMENTS_KEPT]
     ]
 
 
-def _apart(hit: _Hit, label: str | None, name_corpus: bool) -> ApartMatch:
+def _apart(probe: Probe, evidence: Evidence, label: str | None, name_corpus: bool) -> ApartMatch:
+    piece = min([*evidence.own, *evidence.common], key=Piece.rank)
+    assert piece.common != "prose" or probe.apart
     return ApartMatch(
-        path=hit.probe.path and encodable(hit.probe.path),
-        entry=None if hit.probe.path else hit.probe.entry,
-        reason=hit.probe.apart or "tiny",
-        kind=hit.kind,
-        containment=hit.containment,
-        document=_reference(hit.sighting.origin, name_corpus),
+        path=probe.path and encodable(probe.path),
+        entry=None if probe.path else probe.entry,
+        reason=probe.apart or piece.common,
+        kind=piece.kind,
+        containment=round(piece.containment, 4),
+        document=_reference(piece.origin, name_corpus),
         bundle=label,
     )
 
 
-def _line_finder(probe: Probe, query: Query) -> Callable[[_Hit], Lines]:
+def _line_finder(probe: Probe) -> Callable[[Piece], Lines]:
     """Only fingerprints of words can be placed. Any other match is given the whole file."""
     text = probe.text() if probe.text else b""
     whole = [(1, text.count(b"\n") + (not text.endswith(b"\n")))] if text else []
     located = lru_cache(1)(lambda: locate(text))
 
-    def lines_of(hit: _Hit) -> Lines:
-        if hit.sighting.shared is None or hit.sighting.is_estimate or hit.target.channel != "words":
+    def lines_of(piece: Piece) -> Lines:
+        if piece.kind == "exact" or piece.channel != "words":
             return whole
-        # What a patch or a trajectory only quotes is in the text, but not in the target.
-        shared = np.intersect1d(query.postings.values[hit.sighting.shared], hit.target.values, assume_unique=True)
-        return _shared_lines(located(), shared) or whole
+        return _shared_lines(located(), piece.values) or whole
 
     return lines_of
 
@@ -136,6 +158,6 @@ def _shared_lines(located: Located, shared: Hashes) -> Lines:
 
 
 def _reference(origin: Origin, name_corpus: bool) -> DocumentRef:
-    identity = None if origin.id is None else encodable(origin.id)
+    identity, repo, path = (each and encodable(each) for each in (origin.id, origin.repo, origin.path))
     corpus = encodable(origin.source.corpus) if name_corpus else None
-    return DocumentRef(encodable(origin.source.name), origin.row, identity, origin.field, corpus)
+    return DocumentRef(encodable(origin.source.name), origin.row, identity, origin.field, corpus, repo, path)

@@ -12,7 +12,7 @@ from bundlekit._core.sections.overlap import CorpusSummary, Match, OverlapSummar
 from bundlekit._core.units import counted, size_text
 from bundlekit._dedup import rules
 from bundlekit._dedup.folders import whole_folders
-from bundlekit._dedup.judging import Seen, Tolerance, found_shares, regraded, third_party_share, tolerated
+from bundlekit._dedup.judging import Seen, Tolerance, failing_roles, found_shares, judged, regraded, third_party_share
 from bundlekit._dedup.search import Answer, Request
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._dedup.wording import overlap_findings, roles_found, shown
@@ -38,17 +38,17 @@ class Outcome(msgspec.Struct, frozen=True):
 
 
 def outcome_of(answer: Answer, request: Request, tolerance: Tolerance, grades: Mapping[Severity, Severity]) -> Outcome:
-    seen = [tolerated(each, tolerance) for each in answer.seen]
-    waived = grades["error"] != "error" and any(m[0].severity == "error" for s in seen for m in s.matches.values())
+    seen = [judged(each, tolerance) for each in answer.seen]
+    waived = grades["error"] != "error" and bool(failing_roles(seen))
     if any(before != after for before, after in grades.items()):
         seen = [regraded(each, grades) for each in seen]
     matches = [match for each in seen for best in each.matches.values() for match in best]
     corpus, overlap = answer.corpus(), _summary(seen, answer, request)
-    by_label = {each.sketch.label: list(_unjudged(each.sketch, request, tolerance)) for each in seen}
+    by_label = {each.sketch.label: list(_unjudged(each, request, tolerance)) for each in seen}
     unjudged = [finding for own in by_label.values() for finding in own]
-    findings = list(overlap_findings(seen, overlap.folders, overlap.found))
-    checks = list(_checks(corpus, overlap, matches, answer.gaps))
-    caveat = "; ".join(_caveats(overlap, matches, answer.gaps, unjudged, request))
+    findings = list(overlap_findings(seen, overlap.folders))
+    checks = list(_checks(corpus, overlap, seen, answer.gaps, request.renamed))
+    caveat = "; ".join(_caveats(overlap, seen, answer.gaps, unjudged, request))
     return Outcome(checks, findings, caveat, corpus, overlap, matches, seen, answer.gaps, by_label, waived)
 
 
@@ -94,6 +94,7 @@ def _summary(seen: list[Seen], answer: Answer, request: Request) -> OverlapSumma
         folders=[folder for each in seen for folder in whole_folders(each, answer.folders)],
         apart=[match for each in seen for match in each.apart],
         blind_spots=list(dict.fromkeys([*answer.blind_spots, *_blind_spots(probes, request)])),
+        sources=[source for each in seen for source in each.sources],
     )
 
 
@@ -104,13 +105,22 @@ def _files(probes: Iterable[tuple[Sketch, Probe]]) -> set[tuple[str | None, int]
 def _blind_spots(probes: list[tuple[Sketch, Probe]], request: Request) -> Iterator[str]:
     if request.depth == "exact":
         yield "At depth exact, a copy that differs in any byte is not looked for."
+    elif not request.renamed:
+        yield "A copy with its identifiers renamed was not looked for."
+    yield "A paraphrase, a translation into another language, or text stored as token ids is not looked for."
     if any(probe.path is None for _, probe in probes):
-        yield "A fingerprint file finds small files and small changes only as exact copies, and gives no lines."
+        yield (
+            "A fingerprint file gives no lines. Only a direct scan finds a reworded instruction, a table of numbers, "
+            "a changed small file or patch, or a library that the corpus holds only as vendored code."
+        )
         yield "It speaks for the bundle only once `bundlekit verify --fingerprint` has confirmed it."
 
 
-def _unjudged(sketch: Sketch, request: Request, tolerance: Tolerance) -> Iterator[Finding]:
-    name = shown(sketch.label, "")
+def _unjudged(seen: Seen, request: Request, tolerance: Tolerance) -> Iterator[Finding]:
+    sketch, name = seen.sketch, shown(seen.sketch.label, "")
+    if seen.needs_paths:
+        message = "Most of the repo is vendored code in the corpus. Without paths, it may as well be that library."
+        yield DEDUP_NOT_SCANNED.at(name, message, "Scan the bundle itself, not its fingerprint file.")
     for entry in sketch.withheld:
         hint = "Ask for a fingerprint file made with --with, or scan the bundle once the part arrives."
         yield TREE_WITHHELD.at(shown(sketch.label, None, entry), "The fingerprint file leaves this part out.", hint)
@@ -133,34 +143,36 @@ def _unjudged(sketch: Sketch, request: Request, tolerance: Tolerance) -> Iterato
 
 
 def _checks(
-    corpus: CorpusSummary, overlap: OverlapSummary, matches: list[Match], gaps: list[Finding]
+    corpus: CorpusSummary, overlap: OverlapSummary, seen: list[Seen], gaps: list[Finding], renamed: bool
 ) -> Iterator[Check]:
     scanned = f"{counted(corpus.documents, 'document')}, {size_text(corpus.bytes)} of text"
     if gaps:
         yield Check("corpus", "skipped", f"not in full, for the reasons below; scanned {scanned}")
     else:
         yield Check("corpus", "pass", scanned)
-    judged = sum(share.of_files for share in overlap.found.values())
-    if any(match.severity == "error" for match in matches):
-        yield Check("overlap", "fail", f"{overlap.matched:,} of {counted(judged, 'file')} found in the corpus")
-    elif not (judged and corpus.documents) or (gaps and not corpus.bytes):
+    files = sum(share.of_files for share in overlap.found.values())
+    if failing_roles(seen):
+        yield Check("overlap", "fail", f"{overlap.matched:,} of {counted(files, 'file')} found in the corpus")
+    elif not (files and corpus.documents) or (gaps and not corpus.bytes):
         yield Check("overlap", "skipped", "there was nothing, or no text, to compare")
     else:
-        result = f"only warnings, on {overlap.matched:,}" if matches else "no copy in what was scanned"
-        yield Check("overlap", "pass", f"{counted(judged, 'file')} looked for; {result}")
+        result = f"only warnings, on {overlap.matched:,}" if overlap.matched else "no copy in what was scanned"
+        yield Check("overlap", "pass", f"{counted(files, 'file')} looked for; {result}")
     if overlap.exact_only:
         yield Check("near-copies", "skipped", f"of {counted(overlap.exact_only, 'file')}, compared by hash alone")
+    unsought = "paraphrases and token ids" if renamed else "renamed copies, paraphrases and token ids"
+    yield Check("rewrites", "skipped", f"{unsought} are not looked for")
     if overlap.too_small:
         yield Check("tiny-files", "skipped", f"{counted(overlap.too_small, 'file')} too small to judge")
 
 
 def _caveats(
-    overlap: OverlapSummary, matches: list[Match], gaps: list[Finding], unjudged: list[Finding], request: Request
+    overlap: OverlapSummary, seen: list[Seen], gaps: list[Finding], unjudged: list[Finding], request: Request
 ) -> Iterator[str]:
-    if found := roles_found(matches, overlap.found):
-        yield f"the corpus holds {found}"
+    if found := roles_found(seen):
+        yield found
     elif overlap.matched:
-        yield f"parts of {counted(overlap.matched, 'file')} are in the corpus"
+        yield f"the corpus holds some of {counted(overlap.matched, 'file')}, too little to fail"
     if gaps:
         yield "the corpus was not scanned in full"
     if not overlap.found:

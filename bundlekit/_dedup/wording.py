@@ -1,15 +1,16 @@
 """Overlap put into words: a few findings for each role, however many matches there are."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import msgspec
 
 from bundlekit._core.codes.overlap import DEDUP_OVERLAP
 from bundlekit._core.findings import Finding, Severity
-from bundlekit._core.sections.overlap import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
+from bundlekit._core.names import REPO
+from bundlekit._core.sections.overlap import CorpusRepo, DocumentRef, FolderMatch, Match, MatchRole, percent
 from bundlekit._core.units import counted
-from bundlekit._dedup.judging import Seen
+from bundlekit._dedup.judging import Seen, failing_roles, found_shares
 
 # The gravest first.
 _NOUNS: dict[MatchRole, str] = {
@@ -27,8 +28,11 @@ _HINTS: dict[MatchRole, str] = {
     "trajectory": "A model trained on that corpus has seen this attempt at the task. Tell the buyer.",
     "repo": "Compare the two. Replace what was copied, declare it in the manifest's `third_party`, or tell the buyer.",
 }
-_REPO_ERRORS_SHOWN = 12
+_REPO_ERRORS_SHOWN = 6
+_TOO_LITTLE = "That is too little to fail the repo. Compare the files if you did not expect to share code with it."
 _OTHERS_SHOWN = 4
+_SOURCES_SHOWN = 3
+_REPOS_SHOWN = 20
 _RANGES_SHOWN = 4
 _ID_SHOWN = 120
 
@@ -42,9 +46,7 @@ class _Line(msgspec.Struct, frozen=True):
     containment: float
 
 
-def overlap_findings(
-    seen: list[Seen], folders: list[FolderMatch], found: Mapping[MatchRole, Share]
-) -> Iterator[Finding]:
+def overlap_findings(seen: list[Seen], folders: list[FolderMatch]) -> Iterator[Finding]:
     """Each role has room of its own, so that no number of repo files can crowd out the solution."""
     lines: defaultdict[tuple[MatchRole, Severity], list[_Line]] = defaultdict(list)
     folders_of: defaultdict[str | None, list[FolderMatch]] = defaultdict(list)
@@ -54,21 +56,52 @@ def overlap_findings(
         for match, line in _lines(each, folders_of.get(each.sketch.label, [])):
             lines[match.role, match.severity].append(line)
     for role in _NOUNS:
-        if errors := lines[role, "error"]:
-            yield from _findings(role, "error", errors, _lead(role, found[role]))
+        if role == "repo":
+            yield from _repo_findings(seen)
+        yield from _findings(role, "error", lines[role, "error"], _lead(role))
         yield from _findings(role, "warning", lines[role, "warning"], "")
         yield from _findings(role, "note", lines[role, "note"], "")
 
 
-def roles_found(matches: list[Match], found: Mapping[MatchRole, Share]) -> str:
-    """For a headline: "the solution and 3% of the repo's files"."""
-    roles = {match.role for match in matches if match.severity == "error"}
-    nouns = [
-        f"{percent(found[role].by_files)} of the repo's files" if role == "repo" else noun
-        for role, noun in _NOUNS.items()
-        if role in roles
-    ]
-    return " and ".join(filter(None, (", ".join(nouns[:-1]), *nouns[-1:])))
+def roles_found(seen: list[Seen]) -> str:
+    """For a headline: "the corpus holds the solution; 212 of your 640 source files match acme/shop"."""
+    roles, repos = failing_roles(seen), [each for each in seen if each.severity == "error"]
+    nouns = [noun for role, noun in _NOUNS.items() if role in roles and role != "repo"]
+    if len(repos) > 1:
+        nouns.append(f"{len(repos):,} of the repos")
+    held = " and ".join(filter(None, (", ".join(nouns[:-1]), *nouns[-1:])))
+    return "; ".join(filter(None, (held and f"the corpus holds {held}", len(repos) == 1 and _summary(repos[0]))))
+
+
+def _repo_findings(seen: list[Seen]) -> Iterator[Finding]:
+    """Of a pack, the first few tasks. Each that fails has a finding of its own besides."""
+    repos = sorted((each for each in seen if each.sources), key=lambda each: each.severity != "error")
+    for each in repos[:_REPOS_SHOWN]:
+        is_task = any(probe.path and probe.path.startswith(f"{REPO}/") for probe, _ in each.holders[0].files)
+        place = shown(each.sketch.label, REPO * is_task)
+        for number, source in enumerate(each.sources[:_SOURCES_SHOWN]):
+            message = f"{_matching(source)}: {percent(source.found.by_bytes)} of the repo's own text."
+            if source.repo is None:
+                message += f" The best match is {_where(source.document)}."
+            if not number and len(each.sources) > 1:
+                share = found_shares([each])["repo"]
+                message += f" The corpus as a whole holds {percent(share.by_bytes)}, in {counted(share.files, 'file')}."
+            hint = _HINTS["repo"] if each.severity == "error" else _TOO_LITTLE
+            yield DEDUP_OVERLAP.at(place, message, hint, severity=source.severity)
+
+
+def _summary(seen: Seen) -> str:
+    """One repo's share is the news, unless the text is spread over several."""
+    top, share = seen.sources[0], found_shares([seen])["repo"]
+    if top.repo and 2 * top.found.bytes >= share.bytes and top.found.files > 1:
+        return _matching(top)
+    return f"{percent(share.by_bytes)} of the repo's own text is in the corpus"
+
+
+def _matching(source: CorpusRepo) -> str:
+    found, name = source.found, source.repo[:_ID_SHOWN] if source.repo else "the corpus"
+    verb = "matches" if found.files == 1 else "match"
+    return f"{found.files:,} of your {counted(found.of_files, 'source file')} {verb} {name}"
 
 
 def shown(bundle: str | None, path: str | None, entry: int | None = None) -> str:
@@ -88,13 +121,10 @@ def _findings(role: MatchRole, severity: Severity, lines: list[_Line], lead: str
         yield DEDUP_OVERLAP.at("", more, _HINTS.get(role), severity=severity)
 
 
-def _lead(role: MatchRole, share: Share) -> str:
-    if role == "other":
+def _lead(role: MatchRole) -> str:
+    if role in ("repo", "other"):
         return ""
-    claim = f"{_NOUNS[role].capitalize()} {'are' if role == 'tests' else 'is'} in your corpus"
-    if role != "repo":
-        return f"{claim}. "
-    return f"{claim}: {share.files:,} of {counted(share.of_files, 'file')}, {percent(share.by_bytes)} by bytes. "
+    return f"{_NOUNS[role].capitalize()} {'are' if role == 'tests' else 'is'} in your corpus. "
 
 
 def _lines(seen: Seen, folders: list[FolderMatch]) -> Iterator[tuple[Match, _Line]]:
@@ -122,6 +152,8 @@ def _describe_folder(folder: FolderMatch) -> str:
 
 def _describe(match: Match) -> str:
     more = f" Also in {counted(match.documents - 1, 'other document')}." if match.documents > 1 else ""
+    if match.coverage and match.coverage >= match.containment + 0.05:
+        more += f" Together they hold {match.coverage:.0%} of it."
     if match.kind == "exact":
         return f"An exact copy of this file is in {_where(match.document)}.{more}"
     details = [f"{match.containment:.0%}" + " with identifiers ignored" * match.renamed]
@@ -134,8 +166,11 @@ def _describe(match: Match) -> str:
 
 def _where(document: DocumentRef) -> str:
     where = document.source + _of(document.corpus)
-    if document.row is not None:
-        where += f", row {document.row}"
+    if document.row is None:
+        return where
+    where += f", row {document.row}"
+    if name := "/".join(filter(None, (document.repo, document.path))):
+        return f"{name[:_ID_SHOWN]} ({where})"
     return where + (f" (id {document.id[:_ID_SHOWN]})" if document.id else "")
 
 

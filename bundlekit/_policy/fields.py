@@ -63,9 +63,12 @@ class RequiredAttestation(_Table, frozen=True, kw_only=True):
 
 
 class Overlap(_Table, frozen=True, kw_only=True):
-    """The shares of a repo that `dedup` lets be in the corpus, and be declared as third-party code."""
+    """`dedup` fails a repo if more than the share `repo` of its own text is in the corpus, or if one corpus repo holds
+    `repo_files` of its source files. The share `third_party` may be declared as third-party code.
+    """
 
-    repo: Share = 0.0
+    repo: Share = 0.2
+    repo_files: Positive = 5
     third_party: Share = 0.2
 
 

@@ -9,14 +9,16 @@ from bundlekit._core.findings import Severity
 Kind = Literal["exact", "near", "partial"]
 MatchRole = Literal["repo", "instruction", "solution", "tests", "trajectory", "other"]
 Depth = Literal["exact", "minhash", "full"]
-Common = Literal["vendored", "generated", "ui-kit", "migration", "configuration", "boilerplate", "data", "prose"]
-ApartReason = Literal["tiny", "licence", "scaffolding", "third-party"]
+CommonCode = Literal["vendored", "generated", "ui-kit", "migration", "configuration", "boilerplate", "data", "asset"]
+Common = Literal[CommonCode, "prose"]
+ApartReason = Literal["tiny", "licence", "scaffolding", "third-party", CommonCode]
 
 
 class DocumentRef(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a text lies in the corpus. `row` counts from 0, and is null for a plain file.
 
-    A file inside an archive is `a.tar!/b.py`. `corpus` is there when several were given.
+    A file inside an archive is `a.tar!/b.py`. `corpus` is there when several were given. `repo` and `path` come
+    from the row's columns or from the corpus's folders.
     """
 
     source: str
@@ -24,6 +26,8 @@ class DocumentRef(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str | None
     field: str | None = None
     corpus: str | None = None
+    repo: str | None = None
+    path: str | None = None
 
 
 class Match(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -32,7 +36,8 @@ class Match(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     `lines` are ranges of the file's lines, from 1, both ends included. With a fingerprint file, `entry`, the file's
     line in the listing, stands in place of `path` and `lines`. `documents` counts all that match the file, listed or
     not. `renamed` means that identifiers were ignored. `bundle` is there when several were given, and
-    `task` in a pack, where an entry is a line of that task's listing.
+    `task` in a pack, where an entry is a line of that task's listing. `containment` is the share of the file that this
+    document holds, and `coverage` the share that all documents hold together, less common code.
     """
 
     path: str | None = None
@@ -40,6 +45,7 @@ class Match(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     role: MatchRole
     kind: Kind
     containment: float
+    coverage: float | None = None
     lines: list[tuple[int, int]] | None = None
     severity: Severity
     document: DocumentRef
@@ -129,12 +135,29 @@ class Share(msgspec.Struct, frozen=True):
         return max(self.by_files, self.by_bytes)
 
 
+class CorpusRepo(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A corpus repo that holds some of a repo's own code. `repo` is null for all the documents that name none.
+
+    `found` is the share of the own text that it holds, and `document` its best match. `common_files` counts the
+    common code that the two share besides.
+    """
+
+    repo: str | None
+    found: Share
+    common_files: int
+    severity: Severity
+    document: DocumentRef
+    bundle: str | None = None
+    task: str | None = None
+
+
 class OverlapSummary(msgspec.Struct, frozen=True, kw_only=True):
     """Of all `files`, the `matched` are in the corpus, the `exact_only` were compared by hash alone, and the
     `too_small` were not judged.
 
     `found` has, for each role, the share of its judged files that is in the corpus. `third_party` is the share of the
-    repo that the manifest exempts. `blind_spots` say what this scan could not have found.
+    repo that the manifest exempts. `blind_spots` say what this scan could not have found. `sources` ranks the
+    corpus repos that hold the repo's own code.
     """
 
     files: int
@@ -146,6 +169,7 @@ class OverlapSummary(msgspec.Struct, frozen=True, kw_only=True):
     folders: list[FolderMatch]
     apart: list[ApartMatch]
     blind_spots: list[str]
+    sources: list[CorpusRepo] = []
 
 
 def percent(share: float) -> str:

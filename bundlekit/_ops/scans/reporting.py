@@ -26,7 +26,7 @@ from bundlekit._core.sections.overlap import ApartMatch, CorpusSummary, FolderMa
 from bundlekit._core.sections.pack import TaskVerdict
 from bundlekit._core.units import counted
 from bundlekit._dedup.earlier import compared
-from bundlekit._dedup.judging import Seen, Tolerance, found_shares
+from bundlekit._dedup.judging import Seen, Tolerance
 from bundlekit._dedup.outcome import Outcome, outcome_of, parameters_of
 from bundlekit._dedup.search import Request, search
 from bundlekit._dedup.wording import roles_found, shown
@@ -47,7 +47,7 @@ _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 class Reporter:
     def __init__(self, subjects: Subjects, request: Request, history: History | None, policy: Policy | None) -> None:
         self._subjects, self._request, self._history, self._policy = subjects, request, history, policy
-        self._tolerance = Tolerance(policy.overlap.repo, policy.overlap.third_party) if policy else Tolerance()
+        self._tolerance = _tolerance(policy)
         self._checks: list[Check] = []
         self._caveats: list[str] = []
         self._own = [[self._placed(self._allowed(fault), each) for fault in each.faults] for each in subjects.each]
@@ -166,7 +166,11 @@ class Reporter:
 
         report.matches = [from_root(match) for match in found.matches]
         folders, apart = [from_root(f) for f in found.overlap.folders], [from_root(m) for m in found.overlap.apart]
-        report.overlap = replace(found.overlap, folders=folders, apart=apart)
+        sources = [
+            replace(each, task=task.task, bundle=task.pack_label) if (task := tasks.get(each.bundle)) else each
+            for each in found.overlap.sources
+        ]
+        report.overlap = replace(found.overlap, folders=folders, apart=apart, sources=sources)
 
     def _said(self, found: Outcome | None) -> list[Finding]:
         """The matches are graded already, so each finding only needs to say that the policy did it."""
@@ -193,13 +197,18 @@ class Reporter:
         return replace(finding, path=shown(subject.label, finding.path))
 
 
+def _tolerance(policy: Policy | None) -> Tolerance:
+    if policy is None:
+        return Tolerance()
+    return Tolerance(policy.overlap.repo, policy.overlap.repo_files, policy.overlap.third_party)
+
+
 def _overlap(seen: Seen) -> Iterator[Finding]:
-    matches = [match for best in seen.matches.values() for match in best]
-    severities, label = {match.severity for match in matches}, seen.sketch.label or ""
-    if "error" in severities:
-        message = f"Of this task, the corpus holds {roles_found(matches, found_shares([seen]))}."
-        yield DEDUP_OVERLAP.at(label, message, "Reject or replace these tasks. With --json, `matches` has each file.")
-    if "warning" in severities:
+    label = seen.sketch.label or ""
+    if found := roles_found([seen]):
+        hint = "Reject or replace these tasks. With --json, `matches` has each file."
+        yield DEDUP_OVERLAP.at(label, f"Of this task, {found}.", hint)
+    if any(match.severity == "warning" for best in seen.matches.values() for match in best):
         yield DEDUP_OVERLAP.at(label, "", severity="warning")
 
 

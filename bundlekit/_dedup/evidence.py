@@ -1,0 +1,136 @@
+"""What the corpus holds of one probe, across all its documents, with common code taken out.
+
+Only the corpus decides what is common, by a document's path and text. So moving a file, or adding to it, hides nothing.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import get_args
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from bundlekit._core.sections.overlap import Common, CommonCode, Kind, MatchRole
+from bundlekit._corpus.model import Origin
+from bundlekit._dedup.common_paths import common_by_path
+from bundlekit._dedup.query import Target
+from bundlekit._dedup.rules import Channel, hits_needed, kind_of
+from bundlekit._dedup.sightings import Sighting, Sightings
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
+
+COMMON_KINDS: frozenset[Common] = frozenset(get_args(CommonCode))
+STOCK_KINDS: frozenset[Common] = frozenset({"vendored", "generated", "ui-kit", "boilerplate"})
+
+_PLACED: tuple[Channel, ...] = ("words", "blind")
+_SHINGLES_PER_FINGERPRINT = 4
+# Shorter stretches of code have one shape by chance: getters, routes, schemas and tables of test cases.
+_SURE_RENAMED_HITS = 12
+_SURE_RENAMED_SECRET_HITS = 30
+
+
+class Piece(msgspec.Struct, frozen=True):
+    """What one document holds of a probe, on one channel. `values` are empty where the channel does not name them."""
+
+    sighting: Sighting
+    channel: Channel
+    kind: Kind
+    containment: float
+    values: Hashes
+    of_values: int
+    common: Common | None
+    """What the document is, if that says what this piece is."""
+    is_weak: bool
+    """Whether two people could have written it alike. It is shown, and counts for nothing."""
+
+    @property
+    def origin(self) -> Origin:
+        return self.sighting.origin
+
+    def rank(self) -> tuple[float, ...]:
+        return self.is_weak, self.kind != "exact", self.kind != "near", self.channel == "blind", -self.containment
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """The pieces of a probe, best first. `coverage` is the share of it that the `own` ones hold together."""
+
+    own: list[Piece]
+    common: list[Piece]
+    coverage: float
+    documents: int
+
+
+def evidence_of(
+    targets: Sequence[tuple[int, Target]], role: MatchRole, found: Sightings, known: Hashes, kinds: Collection[Common]
+) -> Evidence:
+    """`targets` are those of one probe, by number. `known` are the query's values, and `kinds` those set apart."""
+    pieces = [piece for number, target in targets for piece in _pieces(target, number, role, found, known)]
+    pieces.sort(key=Piece.rank)
+    common = [piece for piece in pieces if piece.common in kinds and _is_excused(piece, role)]
+    own = list(_without(pieces, common, known)) if common else pieces
+    documents = max(max(found.similar[number], found.exact[number]) for number, _ in targets)
+    return Evidence(own, common, coverage_of(own), documents)
+
+
+def coverage_of(pieces: Sequence[Piece]) -> float:
+    """The share of a probe that the pieces hold together, on the channel that finds the most."""
+    strong = [piece for piece in pieces if not piece.is_weak]
+    shares = [piece.containment for piece in strong if not len(piece.values)]
+    for channel in _PLACED:
+        if placed := [piece for piece in strong if piece.channel == channel and len(piece.values)]:
+            shares.append(len(np.unique(np.concatenate([piece.values for piece in placed]))) / placed[0].of_values)
+    return max(shares, default=0.0)
+
+
+def _pieces(target: Target, number: int, role: MatchRole, found: Sightings, known: Hashes) -> Iterator[Piece]:
+    count, channel = len(target.values), target.channel
+    sightings = [*found.best.get(number, ()), *found.cover.get(number, ())]
+    listed: set[Origin] = set()
+    for sighting in sightings:
+        if sighting.origin in listed:
+            continue
+        listed.add(sighting.origin)
+        hits = min(sighting.hits, count)
+        values = target.values if channel in _PLACED else NO_HASHES
+        if sighting.shared is not None:
+            values = values[among(values, np.sort(known[sighting.shared]))]
+        yield Piece(
+            sighting,
+            channel,
+            "exact" if sighting.is_exact else kind_of(hits, count, channel),
+            1.0 if sighting.is_exact else hits / count,
+            values,
+            count,
+            _kind_of_code(sighting, channel),
+            channel == "blind" and hits < (_SURE_RENAMED_HITS if role == "repo" else _SURE_RENAMED_SECRET_HITS),
+        )
+
+
+def _kind_of_code(sighting: Sighting, channel: Channel) -> Common | None:
+    """The start of a document says nothing of a small part of it: it may be many files joined."""
+    origin = sighting.origin
+    by_path = common_by_path(origin.path or (origin.id if origin.id and "/" in origin.id else ""))
+    return by_path or (sighting.common if _is_most_of_document(sighting, channel, 3) else None)
+
+
+def _is_most_of_document(sighting: Sighting, channel: Channel, parts: int) -> bool:
+    hits = sighting.hits if channel in _PLACED else sighting.hits // _SHINGLES_PER_FINGERPRINT
+    return sighting.is_exact or 0 < sighting.length <= parts * hits
+
+
+def _is_excused(piece: Piece, role: MatchRole) -> bool:
+    """An instruction, a solution or a test is excused only for a stock file that it brings along whole."""
+    if role in ("repo", "trajectory", "other") or piece.common == "generated":
+        return True
+    is_stock = piece.common in STOCK_KINDS or (role, piece.common) == ("tests", "configuration")
+    return is_stock and role != "instruction" and _is_most_of_document(piece.sighting, piece.channel, 2)
+
+
+def _without(pieces: list[Piece], common: list[Piece], known: Hashes) -> Iterator[Piece]:
+    """Text that any document shows to be common is common, under whatever name another repo keeps it."""
+    if any(piece.kind == "exact" or piece.channel not in _PLACED for piece in common):
+        return
+    taken = np.unique(known[np.concatenate([piece.sighting.shared for piece in common])])
+    for piece in pieces:
+        left: NDArray[np.uint64] = piece.values[~among(piece.values, taken)]
+        if len(left) >= hits_needed(piece.of_values, piece.channel):
+            yield msgspec.structs.replace(piece, values=left)

@@ -1,0 +1,128 @@
+"""How much of a repo's own code the corpus holds, and which corpus repos hold it. No I/O."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from bundlekit._core.sections.overlap import Common
+from bundlekit._corpus.model import Origin
+from bundlekit._dedup.common_paths import common_by_path
+from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, coverage_of
+from bundlekit._dedup.sketch import Probe
+
+Found = Sequence[tuple[Probe, Evidence]]
+
+# The fingerprints that make one source file: of a copy, of a part of a longer file, and of a renamed copy.
+_FILE_HITS, _PART_HITS, _RENAMED_HITS = 12, 40, 40
+_SMALL_FILE = 0.15
+_SMALL_TEXT_SIZE = 2048
+_FEWEST_OF_A_KIND = 5
+
+
+class Holder(msgspec.Struct, frozen=True):
+    """A corpus repo that holds own code. `repo` is None for all the documents that name none.
+
+    `source_files` weighs the evidence: short files count for a fraction, and text that the repo repeats counts once.
+    """
+
+    repo: str | None
+    files: list[tuple[Probe, float]]
+    """Each file, with the share of it that this repo holds."""
+    source_files: float
+    common_files: int
+    best: Origin
+
+
+def is_text(probe: Probe) -> bool:
+    """Known from what a fingerprint file has too. Images would swamp a share by bytes."""
+    return bool(len(probe.fingerprints)) or probe.size < _SMALL_TEXT_SIZE
+
+
+def common_kinds(repo: Sequence[Probe], found: Found) -> frozenset[Common]:
+    """The kinds that are common code in this repo. What a repo is mostly made of is its own, whatever it looks like.
+
+    So it is with a library that the corpus holds only inside `vendor/` folders, or a repo of deployment files.
+    """
+    apart = [(probe, evidence.common[0].common) for probe, evidence in found if not evidence.own and evidence.common]
+    if sum(bool(len(probe.fingerprints)) for probe in repo) == sum(bool(len(p.fingerprints)) for p, _ in apart):
+        return frozenset()
+    disputed = Counter(kind for probe, kind in apart if not _lies_apart(probe, kind))
+    files = sum(map(is_text, repo)) - (len(apart) - disputed.total())
+    return COMMON_KINDS - {
+        kind
+        for kind, count in disputed.items()
+        if count >= _FEWEST_OF_A_KIND and count * (5 if kind == "vendored" else 2) > files
+    }
+
+
+def _lies_apart(probe: Probe, kind: Common | None) -> bool:
+    """Whether the repo, too, keeps the file among common code. A fingerprint file has no paths to deny it."""
+    if kind == "asset":
+        return True
+    if probe.path is None:
+        return kind not in ("configuration", "data")
+    return common_by_path(probe.path) not in (None, "configuration")
+
+
+def may_be_a_library(repo: Sequence[Probe], found: Found) -> bool:
+    """Whether only its paths could tell a repo that vendors a library from the library itself."""
+    vendored = sum(not evidence.own and evidence.common[0].common == "vendored" for _, evidence in found)
+    return vendored >= _FEWEST_OF_A_KIND and 2 * vendored > sum(map(is_text, repo))
+
+
+def holders_of(found: Found) -> list[Holder]:
+    """The one with the most evidence first."""
+    pieces: defaultdict[str | None, list[tuple[Probe, list[Piece]]]] = defaultdict(list)
+    common: Counter[str | None] = Counter()
+    for probe, evidence in found:
+        by_repo: defaultdict[str | None, list[Piece]] = defaultdict(list)
+        for piece in evidence.own:
+            by_repo[piece.origin.repo].append(piece)
+        for repo, held in by_repo.items():
+            pieces[repo].append((probe, held))
+        common.update(() if evidence.own else {piece.origin.repo for piece in evidence.common})
+    holders = [
+        Holder(
+            repo,
+            [(probe, coverage_of(held)) for probe, held in files],
+            source_files(held for _, held in files),
+            common[repo],
+            max((held[0] for _, held in files), key=lambda piece: len(piece.values)).origin,
+        )
+        for repo, files in pieces.items()
+    ]
+    return sorted(holders, key=lambda holder: (-holder.source_files, -len(holder.files), holder.repo or ""))
+
+
+def source_files(files: Iterable[Sequence[Piece]]) -> float:
+    """How many source files' worth of distinct code the pieces of some files are."""
+    counted: set[int] = set()
+    return sum(_weight([piece for piece in pieces if _is_source(piece)], counted) for pieces in files)
+
+
+def _is_source(piece: Piece) -> bool:
+    """A part of a document that starts as a bundle or a table does is most likely more of the same."""
+    looks_common = piece.sighting.common is not None and piece.kind == "partial"
+    return not (piece.is_weak or piece.common == "prose" or looks_common)
+
+
+def _weight(pieces: list[Piece], counted: set[int]) -> float:
+    """One at most, unless the file is several corpus files joined."""
+    if pieces and not any(len(piece.values) for piece in pieces):
+        return _SMALL_FILE
+    words: list[float] = []
+    renamed = 0.0
+    for piece in pieces:
+        values = piece.values.tolist()
+        new = len(values) - len(counted.intersection(values))
+        counted.update(values)
+        if 2 * new < len(values):
+            continue
+        if piece.channel == "blind":
+            renamed += new / _RENAMED_HITS
+        else:
+            words.append(new)
+    is_copy = coverage_of([piece for piece in pieces if piece.channel == "words"]) >= 0.5
+    plain = sum(words) / _FILE_HITS if is_copy else max(words, default=0) // _PART_HITS
+    return max(min(1.0, max(plain, renamed)), sum(new >= _PART_HITS for new in words))
