@@ -18,9 +18,9 @@ _PATTERNS: dict[Common, str] = {
         | {_ASSET_FOLDER}(?:{_LIBRARIES})[\w.-]*/
         | /(?:jquery[\w.-]*|(?:{_LIBRARIES})(?:[.-](?:\d+|min|bundle|slim))+)\.(?:js|css)$
     """,
+    "lock-file": r"/(?:package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|go\.sum|[^/]+\.lock)$",
     "generated": r"""
-        /(?:package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|go\.sum|[^/]+\.lock)$
-        | /_*generated_*/ | [._-](?:generated|gen|g|pb|pb\.gw|pb2|pb2_grpc|designer)\.\w+$
+        /_*generated_*/ | [._-](?:generated|gen|g|pb|pb\.gw|pb2|pb2_grpc|designer)\.\w+$
         | /db/(?:\w*schema\.rb|structure\.sql)$ | /(?:mvnw|gradlew)(?:\.cmd|\.bat)?$ | /_ide_helper\w*\.php$
     """,
     "ui-kit": r"""
@@ -29,11 +29,12 @@ _PATTERNS: dict[Common, str] = {
     "migration": r"/(?:migrations?|\w*migrate|alembic/versions|db/changelog)/",
     "boilerplate": r"""
         /\.[^/]+/ | /(?:code[-_]of[-_]conduct|contributing|security|cla|agents|claude)(?:\.md|\.rst|\.txt)$
-        | /bin/(?:rails|rake|bundle|setup|update|yarn|webpack[\w-]*|spring|rubocop|brakeman|rspec|dev|docker-entrypoint)$
+        | /bin/(?:rails|rake|bundle|setup|update|yarn|webpack[\w-]*|spring|rubocop|brakeman|rspec|dev)$
         | /public/(?:[45]\d\d[\w-]*\.html|index\.php)$ | /(?:spec|rails|test)_helper\.rb$ | /views/(?:devise|kaminari)/
         | /(?:manage|wsgi|asgi)\.py$ | /(?:artisan|server\.php|bootstrap/app\.php)$
         | /app/(?:http/controllers/auth|http/requests/auth|actions/(?:fortify|jetstream)|providers)/
-        | /app/(?:http|console)/kernel\.php$ | /tests/feature/auth/ | /lang/[\w-]+/(?:auth|pagination|passwords|validation)\.php$
+        | /app/(?:http|console)/kernel\.php$ | /tests/feature/auth/ | /tests/createsapplication\.php$
+        | /lang/[\w-]+/(?:auth|pagination|passwords|validation)\.php$ | /routes/(?:channels|console)\.php$
     """,
     "configuration": r"""
         \.(?:ya?ml|toml|ini|cfg|conf|properties|env|gradle|gradle\.kts)(?:\.(?:example|sample|dist))?$ | /\.[^/]+$
@@ -47,6 +48,6 @@ _PATTERNS: dict[Common, str] = {
 
 @lru_cache(4096)
 def common_by_path(path: str) -> Common | None:
-    """`path` starts at its repo's root. A name such as `.txt`, `.json` or `.html` says nothing: any text may be inside."""
+    """`path` starts at its repo's root. An ending such as `.txt` or `.json` says nothing: any text may be inside."""
     name = "/" + path.replace("\\", "/").lower()
     return next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, name, re.VERBOSE)), None)

@@ -23,6 +23,7 @@ STOCK_KINDS: frozenset[Common] = frozenset({"vendored", "generated", "ui-kit", "
 
 _PLACED: tuple[Channel, ...] = ("words", "blind")
 _SHINGLES_PER_FINGERPRINT = 4
+_SHORT_DOCUMENT = 100
 # Shorter stretches of code have one shape by chance: getters, routes, schemas and tables of test cases.
 _SURE_RENAMED_HITS = 12
 _SURE_RENAMED_SECRET_HITS = 30
@@ -93,23 +94,26 @@ def _pieces(target: Target, number: int, role: MatchRole, found: Sightings, know
         values = target.values if channel in _PLACED else NO_HASHES
         if sighting.shared is not None:
             values = values[among(values, np.sort(known[sighting.shared]))]
+        kind: Kind = "exact" if sighting.is_exact else kind_of(hits, count, channel)
         yield Piece(
             sighting,
             channel,
-            "exact" if sighting.is_exact else kind_of(hits, count, channel),
+            kind,
             1.0 if sighting.is_exact else hits / count,
             values,
             count,
-            _kind_of_code(sighting, channel),
+            _kind_of_code(sighting, channel, kind),
             channel == "blind" and hits < (_SURE_RENAMED_HITS if role == "repo" else _SURE_RENAMED_SECRET_HITS),
         )
 
 
-def _kind_of_code(sighting: Sighting, channel: Channel) -> Common | None:
-    """The start of a document says nothing of a small part of it: it may be many files joined."""
+def _kind_of_code(sighting: Sighting, channel: Channel, kind: Kind) -> Common | None:
+    """The start of a long document says little of a small part of it: it may be many files joined."""
     origin = sighting.origin
-    by_path = common_by_path(origin.path or (origin.id if origin.id and "/" in origin.id else ""))
-    return by_path or (sighting.common if _is_most_of_document(sighting, channel, 3) else None)
+    if by_path := common_by_path(origin.path or (origin.id if origin.id and "/" in origin.id else "")):
+        return by_path
+    is_described = sighting.length <= _SHORT_DOCUMENT or (sighting.common, kind) == ("lock-file", "partial")
+    return sighting.common if is_described or _is_most_of_document(sighting, channel, 3) else None
 
 
 def _is_most_of_document(sighting: Sighting, channel: Channel, parts: int) -> bool:
@@ -119,7 +123,7 @@ def _is_most_of_document(sighting: Sighting, channel: Channel, parts: int) -> bo
 
 def _is_excused(piece: Piece, role: MatchRole) -> bool:
     """An instruction, a solution or a test is excused only for a stock file that it brings along whole."""
-    if role in ("repo", "trajectory", "other") or piece.common == "generated":
+    if role in ("repo", "trajectory", "other") or piece.common == "lock-file":
         return True
     is_stock = piece.common in STOCK_KINDS or (role, piece.common) == ("tests", "configuration")
     return is_stock and role != "instruction" and _is_most_of_document(piece.sighting, piece.channel, 2)

@@ -112,7 +112,7 @@ def failing_roles(seen: Iterable[Seen]) -> set[MatchRole]:
 
 
 def found_shares(seen: list[Seen]) -> dict[MatchRole, Share]:
-    """A file that was found counts as one file, and for its size times its coverage. Of a repo, only own text counts."""
+    """A file that was found counts as one, and for its size times its coverage. Of a repo, only own text counts."""
     counting: defaultdict[MatchRole, list[tuple[Sketch, Probe]]] = defaultdict(list)
     for each in seen:
         common, own = set(map(id, each.common)), {id(probe) for probe, _ in each.contained}

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 
 from bundlekit._core.findings import encodable
-from bundlekit._core.sections.overlap import ApartMatch, Common, DocumentRef, Match
+from bundlekit._core.sections.overlap import ApartMatch, Common, CommonCode, DocumentRef, Match
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup import own_code
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, evidence_of
@@ -118,11 +119,10 @@ def _matches(probes: own_code.Found, label: str | None, name_corpus: bool) -> li
 
 def _apart(probe: Probe, evidence: Evidence, label: str | None, name_corpus: bool) -> ApartMatch:
     piece = min([*evidence.own, *evidence.common], key=Piece.rank)
-    assert piece.common != "prose" or probe.apart
     return ApartMatch(
         path=probe.path and encodable(probe.path),
         entry=None if probe.path else probe.entry,
-        reason=probe.apart or piece.common,
+        reason=probe.apart or cast(CommonCode, piece.common),
         kind=piece.kind,
         containment=round(piece.containment, 4),
         document=_reference(piece.origin, name_corpus),

@@ -18,6 +18,7 @@ _FILE_HITS, _PART_HITS, _RENAMED_HITS = 12, 40, 40
 _SMALL_FILE = 0.15
 _SMALL_TEXT_SIZE = 2048
 _FEWEST_OF_A_KIND = 5
+_BULK = ("vendored", "generated", "data", "asset")
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -102,9 +103,11 @@ def source_files(files: Iterable[Sequence[Piece]]) -> float:
 
 
 def _is_source(piece: Piece) -> bool:
-    """A part of a document that starts as a bundle or a table does is most likely more of the same."""
-    looks_common = piece.sighting.common is not None and piece.kind == "partial"
-    return not (piece.is_weak or piece.common == "prose" or looks_common)
+    """Two long texts, such as bundles or tables, share a few lines by chance."""
+    if piece.is_weak or piece.common == "prose":
+        return False
+    is_chance = 10 * len(piece.values) < piece.of_values and 4 * len(piece.values) < piece.sighting.length
+    return piece.kind != "partial" or not (is_chance or piece.sighting.common in _BULK)
 
 
 def _weight(pieces: list[Piece], counted: set[int]) -> float:
@@ -124,5 +127,5 @@ def _weight(pieces: list[Piece], counted: set[int]) -> float:
         else:
             words.append(new)
     is_copy = coverage_of([piece for piece in pieces if piece.channel == "words"]) >= 0.5
-    plain = sum(words) / _FILE_HITS if is_copy else max(words, default=0) // _PART_HITS
+    plain = sum(words) / _FILE_HITS if is_copy else max(words, default=0) / _PART_HITS
     return max(min(1.0, max(plain, renamed)), sum(new >= _PART_HITS for new in words))

@@ -70,7 +70,10 @@ def roles_found(seen: list[Seen]) -> str:
     if len(repos) > 1:
         nouns.append(f"{len(repos):,} of the repos")
     held = " and ".join(filter(None, (", ".join(nouns[:-1]), *nouns[-1:])))
-    return "; ".join(filter(None, (held and f"the corpus holds {held}", len(repos) == 1 and _summary(repos[0]))))
+    clauses = [f"the corpus holds {held}"] if held else []
+    if len(repos) == 1:
+        clauses.append(_summary(repos[0]))
+    return "; ".join(clauses)
 
 
 def _repo_findings(seen: list[Seen]) -> Iterator[Finding]:
