@@ -32,7 +32,9 @@ _SKELETON = re.compile(
     rb"|django_settings_module|namespace app\\providers;|kernel as \w+kernel;|inspired by react-hot-toast"
     rb"|\A---\r?\nname: .*\n(?:description|about):|\A#!/usr/bin/env ruby\s+(?:#.*\s+)*(?:require|load|app_\w+ =)"
 )
-_CONFIGURATION = re.compile(rb"""@type \{import\(["']|import (?:type )?\{ (?:\w*config) \} from ["'][a-z@][\w/-]+["']""")
+_CONFIGURATION = re.compile(
+    rb"""@type \{import\(["']|import (?:type )?\{ (?:\w*config) \} from ["'][a-z@][\w/-]+["']"""
+)
 
 _BANNERS: dict[Common, re.Pattern[bytes]] = {
     "migration": _MIGRATION,

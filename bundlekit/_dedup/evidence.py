@@ -3,19 +3,20 @@
 Only the corpus decides what is common, by a document's path and text. So moving a file, or adding to it, hides nothing.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import get_args
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from bundlekit._core.sections.overlap import Common, CommonCode, Kind, MatchRole
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.common_paths import common_by_path
+from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
 from bundlekit._dedup.query import Target
 from bundlekit._dedup.rules import Channel, hits_needed, kind_of
 from bundlekit._dedup.sightings import Sighting, Sightings
+from bundlekit._dedup.sketch import Probe
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
 
 COMMON_KINDS: frozenset[Common] = frozenset(get_args(CommonCode))
@@ -40,6 +41,8 @@ class Piece(msgspec.Struct, frozen=True):
     of_values: int
     common: Common | None
     """What the document is, if that says what this piece is."""
+    is_assumed: bool
+    """Whether `common` was read from the bundle's own file, and so is only the vendor's word."""
     is_weak: bool
     """Whether two people could have written it alike. It is shown, and counts for nothing."""
 
@@ -61,14 +64,14 @@ class Evidence(msgspec.Struct, frozen=True):
 
 
 def evidence_of(
-    targets: Sequence[tuple[int, Target]], role: MatchRole, found: Sightings, known: Hashes, kinds: Collection[Common]
+    probe: Probe, targets: Mapping[int, Target], found: Sightings, known: Hashes, kinds: Collection[Common]
 ) -> Evidence:
-    """`targets` are those of one probe, by number. `known` are the query's values, and `kinds` those set apart."""
-    pieces = [piece for number, target in targets for piece in _pieces(target, number, role, found, known)]
+    """`targets` are those of the probe, by number. `known` are the query's values, and `kinds` those set apart."""
+    pieces = [piece for number, target in targets.items() for piece in _pieces(probe, target, number, found, known)]
     pieces.sort(key=Piece.rank)
-    common = [piece for piece in pieces if piece.common in kinds and _is_excused(piece, role)]
+    common = [piece for piece in pieces if piece.common in kinds and _is_excused(piece, probe.role)]
     own = list(_without(pieces, common, known)) if common else pieces
-    documents = max(max(found.similar[number], found.exact[number]) for number, _ in targets)
+    documents = max(max(found.similar[number], found.exact[number]) for number in targets)
     return Evidence(own, common, coverage_of(own), documents)
 
 
@@ -82,36 +85,35 @@ def coverage_of(pieces: Sequence[Piece]) -> float:
     return max(shares, default=0.0)
 
 
-def _pieces(target: Target, number: int, role: MatchRole, found: Sightings, known: Hashes) -> Iterator[Piece]:
+def _pieces(probe: Probe, target: Target, number: int, found: Sightings, known: Hashes) -> Iterator[Piece]:
     count, channel = len(target.values), target.channel
-    sightings = [*found.best.get(number, ()), *found.cover.get(number, ())]
-    listed: set[Origin] = set()
-    for sighting in sightings:
-        if sighting.origin in listed:
-            continue
-        listed.add(sighting.origin)
+    sure_hits = _SURE_RENAMED_HITS if probe.role == "repo" else _SURE_RENAMED_SECRET_HITS
+    sightings: dict[Origin, Sighting] = {}
+    for each in (*found.best.get(number, ()), *found.cover.get(number, ())):
+        sightings.setdefault(each.origin, each)
+    for sighting in sightings.values():
         hits = min(sighting.hits, count)
         values = target.values if channel in _PLACED else NO_HASHES
         if sighting.shared is not None:
             values = values[among(values, np.sort(known[sighting.shared]))]
         kind: Kind = "exact" if sighting.is_exact else kind_of(hits, count, channel)
-        yield Piece(
-            sighting,
-            channel,
-            kind,
-            1.0 if sighting.is_exact else hits / count,
-            values,
-            count,
-            _kind_of_code(sighting, channel, kind),
-            channel == "blind" and hits < (_SURE_RENAMED_HITS if role == "repo" else _SURE_RENAMED_SECRET_HITS),
-        )
+        common = _by_path(sighting.origin) or _by_text(sighting, channel, kind)
+        is_assumed = False
+        if not (common or sighting.length) and probe.role == "repo" and probe.text:
+            # A table of hashes and an index of version 1 do not describe their documents. An exact copy is the file.
+            common, is_assumed = common_by_text(probe.text()[:HEAD_SIZE]), kind != "exact"
+        share = 1.0 if sighting.is_exact else hits / count
+        is_weak = channel == "blind" and hits < sure_hits
+        yield Piece(sighting, channel, kind, share, values, count, common, is_assumed, is_weak)
 
 
-def _kind_of_code(sighting: Sighting, channel: Channel, kind: Kind) -> Common | None:
+def _by_path(origin: Origin) -> Common | None:
+    path = origin.path or (origin.id if origin.id and "/" in origin.id else None)
+    return common_by_path(path) if path else None
+
+
+def _by_text(sighting: Sighting, channel: Channel, kind: Kind) -> Common | None:
     """The start of a long document says little of a small part of it: it may be many files joined."""
-    origin = sighting.origin
-    if by_path := common_by_path(origin.path or (origin.id if origin.id and "/" in origin.id else "")):
-        return by_path
     is_described = sighting.length <= _SHORT_DOCUMENT or (sighting.common, kind) == ("lock-file", "partial")
     return sighting.common if is_described or _is_most_of_document(sighting, channel, 3) else None
 
@@ -135,6 +137,6 @@ def _without(pieces: list[Piece], common: list[Piece], known: Hashes) -> Iterato
         return
     taken = np.unique(known[np.concatenate([piece.sighting.shared for piece in common])])
     for piece in pieces:
-        left: NDArray[np.uint64] = piece.values[~among(piece.values, taken)]
+        left = piece.values[~among(piece.values, taken)]
         if len(left) >= hits_needed(piece.of_values, piece.channel):
             yield msgspec.structs.replace(piece, values=left)

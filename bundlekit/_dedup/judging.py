@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from bundlekit._core.findings import Severity
 from bundlekit._core.sections.overlap import ApartMatch, CorpusRepo, DocumentRef, Match, MatchRole, Share
 from bundlekit._dedup.evidence import Evidence, Piece
-from bundlekit._dedup.own_code import Holder, is_text
+from bundlekit._dedup.own_code import Doubt, Holder, is_text
 from bundlekit._dedup.sketch import Probe, Sketch
 
 SECRET_ROLES = ("instruction", "solution", "tests")
 
 # Documents that name no repo may be of many, and so is the whole corpus. More of each is needed than of one repo.
-_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.6, 6
+_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.4, 6
 _SOURCES_LISTED = 20
 
 
@@ -44,7 +44,7 @@ class Seen(msgspec.Struct):
     """The best of each holder."""
     source_files: float = 0
     """As a holder's, for all of them together."""
-    needs_paths: bool = False
+    doubt: Doubt | None = None
     sources: list[CorpusRepo] = []
     """The holders, once they are judged."""
     severity: Severity | None = None

@@ -37,27 +37,19 @@ def seen_in(
     known: dict[object, Evidence] = {}
 
     def evidence(each: _Sighted, kinds: Collection[Common]) -> tuple[Probe, Evidence]:
-        """The tasks of a pack share most of their files."""
         probe, numbers = each
-        if (key := (*numbers, probe.role, kinds)) not in known:
-            own = [(number, targets[number]) for number in numbers]
-            known[key] = evidence_of(own, probe.role, found, query.postings.values, kinds)
+        # The tasks of a pack share most of their files.
+        if (key := (*numbers, probe.role, probe.text is None, kinds)) not in known:
+            own = {number: targets[number] for number in numbers}
+            known[key] = evidence_of(probe, own, found, query.postings.values, kinds)
         return probe, known[key]
 
     every = []
     for sketch in sketches:
         probes = sorted(sighted[id(sketch)].values(), key=lambda each: (each[0].entry, each[0].path or ""))
         repo = [probe for probe in sketch.probes if _is_in_repo(probe)] if probes else []
-        in_repo = [evidence(each, COMMON_KINDS) for each in probes if _is_in_repo(each[0])]
-        kinds = own_code.common_kinds(repo, in_repo)
-        seen = _seen(
-            sketch,
-            [evidence(each, kinds if each[0].role == "repo" or kinds else COMMON_KINDS) for each in probes],
-            name_corpus,
-        )
-        is_pathless = bool(repo) and repo[0].path is None
-        seen.needs_paths = is_pathless and "vendored" in kinds and own_code.may_be_a_library(repo, in_repo)
-        every.append(seen)
+        kinds = own_code.common_kinds(repo, [evidence(each, COMMON_KINDS) for each in probes if _is_in_repo(each[0])])
+        every.append(_seen(sketch, repo, [evidence(each, kinds) for each in probes], name_corpus))
     return every
 
 
@@ -65,24 +57,24 @@ def _is_in_repo(probe: Probe) -> bool:
     return probe.role == "repo" and not probe.apart
 
 
-def _seen(sketch: Sketch, found: own_code.Found, name_corpus: bool) -> Seen:
+def _seen(sketch: Sketch, repo: list[Probe], found: own_code.Found, name_corpus: bool) -> Seen:
     seen = Seen(sketch)
     files: defaultdict[tuple[int, str | None], list[tuple[Probe, Evidence]]] = defaultdict(list)
     for probe, evidence in found:
         files[probe.entry, probe.path].append((probe, evidence))
-        if not probe.apart and evidence.own:
+        if not probe.apart and evidence.coverage:
             seen.contained.append((probe, evidence.coverage))
-        elif not probe.apart:
+        elif not (probe.apart or evidence.own):
             seen.common.append(probe)
     for file, probes in files.items():
         if counting := [(probe, evidence) for probe, evidence in probes if evidence.own and not probe.apart]:
             seen.matches[file] = _matches(counting, sketch.label, name_corpus)
         else:
             seen.apart.append(_apart(*probes[0], sketch.label, name_corpus))
-    repo = [(probe, evidence) for probe, evidence in found if _is_in_repo(probe)]
-    seen.holders = own_code.holders_of(repo)
+    in_repo = [(probe, evidence) for probe, evidence in found if _is_in_repo(probe)]
+    seen.holders, seen.doubt = own_code.holders_of(in_repo), own_code.doubt(repo, in_repo)
     if len(seen.holders) > 1:
-        seen.source_files = own_code.source_files(evidence.own for _, evidence in repo)
+        seen.source_files = own_code.source_files((evidence.own for _, evidence in in_repo), of_one_repo=False)
     seen.documents = {holder.repo: _reference(holder.best, name_corpus) for holder in seen.holders}
     return seen
 
@@ -137,7 +129,7 @@ def _line_finder(probe: Probe) -> Callable[[Piece], Lines]:
     located = lru_cache(1)(lambda: locate(text))
 
     def lines_of(piece: Piece) -> Lines:
-        if piece.kind == "exact" or piece.channel != "words":
+        if piece.kind == "exact" or piece.sighting.is_estimate or piece.channel != "words":
             return whole
         return _shared_lines(located(), piece.values) or whole
 

@@ -13,12 +13,23 @@ from bundlekit._core.units import counted, size_text
 from bundlekit._dedup import rules
 from bundlekit._dedup.folders import whole_folders
 from bundlekit._dedup.judging import Seen, Tolerance, failing_roles, found_shares, judged, regraded, third_party_share
+from bundlekit._dedup.own_code import Doubt
 from bundlekit._dedup.search import Answer, Request
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._dedup.wording import overlap_findings, roles_found, shown
 from bundlekit._fingerprint.scheme import SCHEME
 
 _UNSCANNED_SHOWN = 20
+_DOUBTS: dict[Doubt, tuple[str, str]] = {
+    "old-index": (
+        "Files that look like common code are in the index, which is too old to confirm that they are.",
+        "Ask for a new index, or scan the corpus itself.",
+    ),
+    "no-paths": (
+        "Most of the repo is code that the corpus holds as vendored. Without paths, it may be that library itself.",
+        "Scan the bundle itself, not its fingerprint file.",
+    ),
+}
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -94,7 +105,7 @@ def _summary(seen: list[Seen], answer: Answer, request: Request) -> OverlapSumma
         folders=[folder for each in seen for folder in whole_folders(each, answer.folders)],
         apart=[match for each in seen for match in each.apart],
         blind_spots=list(dict.fromkeys([*answer.blind_spots, *_blind_spots(probes, request)])),
-        sources=[source for each in seen for source in each.sources],
+        sources=sorted((source for each in seen for source in each.sources), key=lambda s: s.severity != "error"),
     )
 
 
@@ -118,9 +129,8 @@ def _blind_spots(probes: list[tuple[Sketch, Probe]], request: Request) -> Iterat
 
 def _unjudged(seen: Seen, request: Request, tolerance: Tolerance) -> Iterator[Finding]:
     sketch, name = seen.sketch, shown(seen.sketch.label, "")
-    if seen.needs_paths:
-        message = "Most of the repo is vendored code in the corpus. Without paths, it may as well be that library."
-        yield DEDUP_NOT_SCANNED.at(name, message, "Scan the bundle itself, not its fingerprint file.")
+    if seen.doubt:
+        yield DEDUP_NOT_SCANNED.at(name, *_DOUBTS[seen.doubt])
     for entry in sketch.withheld:
         hint = "Ask for a fingerprint file made with --with, or scan the bundle once the part arrives."
         yield TREE_WITHHELD.at(shown(sketch.label, None, entry), "The fingerprint file leaves this part out.", hint)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import msgspec
 
@@ -12,6 +13,7 @@ from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, coverage_of
 from bundlekit._dedup.sketch import Probe
 
 Found = Sequence[tuple[Probe, Evidence]]
+Doubt = Literal["old-index", "no-paths"]
 
 # The fingerprints that make one source file: of a copy, of a part of a longer file, and of a renamed copy.
 _FILE_HITS, _PART_HITS, _RENAMED_HITS = 12, 40, 40
@@ -46,7 +48,7 @@ def common_kinds(repo: Sequence[Probe], found: Found) -> frozenset[Common]:
     So it is with a library that the corpus holds only inside `vendor/` folders, or a repo of deployment files.
     """
     apart = [(probe, evidence.common[0].common) for probe, evidence in found if not evidence.own and evidence.common]
-    if sum(bool(len(probe.fingerprints)) for probe in repo) == sum(bool(len(p.fingerprints)) for p, _ in apart):
+    if apart and _with_fingerprints(repo) == _with_fingerprints(probe for probe, _ in apart):
         return frozenset()
     disputed = Counter(kind for probe, kind in apart if not _lies_apart(probe, kind))
     files = sum(map(is_text, repo)) - (len(apart) - disputed.total())
@@ -55,6 +57,10 @@ def common_kinds(repo: Sequence[Probe], found: Found) -> frozenset[Common]:
         for kind, count in disputed.items()
         if count >= _FEWEST_OF_A_KIND and count * (5 if kind == "vendored" else 2) > files
     }
+
+
+def _with_fingerprints(probes: Iterable[Probe]) -> int:
+    return sum(bool(len(probe.fingerprints)) for probe in probes)
 
 
 def _lies_apart(probe: Probe, kind: Common | None) -> bool:
@@ -66,10 +72,13 @@ def _lies_apart(probe: Probe, kind: Common | None) -> bool:
     return common_by_path(probe.path) not in (None, "configuration")
 
 
-def may_be_a_library(repo: Sequence[Probe], found: Found) -> bool:
-    """Whether only its paths could tell a repo that vendors a library from the library itself."""
-    vendored = sum(not evidence.own and evidence.common[0].common == "vendored" for _, evidence in found)
-    return vendored >= _FEWEST_OF_A_KIND and 2 * vendored > sum(map(is_text, repo))
+def doubt(repo: Sequence[Probe], found: Found) -> Doubt | None:
+    """What was lacking to be sure of the files that were set apart, where they are enough to change a verdict."""
+    apart = [(probe, evidence.common) for probe, evidence in found if not evidence.own]
+    if sum(all(piece.is_assumed for piece in pieces) for _, pieces in apart) >= _FEWEST_OF_A_KIND:
+        return "old-index"
+    vendored = sum(probe.path is None and pieces[0].common == "vendored" for probe, pieces in apart)
+    return "no-paths" if vendored >= _FEWEST_OF_A_KIND and 2 * vendored > sum(map(is_text, repo)) else None
 
 
 def holders_of(found: Found) -> list[Holder]:
@@ -79,7 +88,8 @@ def holders_of(found: Found) -> list[Holder]:
     for probe, evidence in found:
         by_repo: defaultdict[str | None, list[Piece]] = defaultdict(list)
         for piece in evidence.own:
-            by_repo[piece.origin.repo].append(piece)
+            if not piece.is_weak:
+                by_repo[piece.origin.repo].append(piece)
         for repo, held in by_repo.items():
             pieces[repo].append((probe, held))
         common.update(() if evidence.own else {piece.origin.repo for piece in evidence.common})
@@ -87,7 +97,7 @@ def holders_of(found: Found) -> list[Holder]:
         Holder(
             repo,
             [(probe, coverage_of(held)) for probe, held in files],
-            source_files(held for _, held in files),
+            source_files((held for _, held in files), of_one_repo=repo is not None),
             common[repo],
             max((held[0] for _, held in files), key=lambda piece: len(piece.values)).origin,
         )
@@ -96,10 +106,13 @@ def holders_of(found: Found) -> list[Holder]:
     return sorted(holders, key=lambda holder: (-holder.source_files, -len(holder.files), holder.repo or ""))
 
 
-def source_files(files: Iterable[Sequence[Piece]]) -> float:
-    """How many source files' worth of distinct code the pieces of some files are."""
+def source_files(files: Iterable[Sequence[Piece]], *, of_one_repo: bool) -> float:
+    """How many source files' worth of distinct code the pieces of some files are.
+
+    Short passages add up only within one repo. Over a whole corpus they are idioms, and grow with its size.
+    """
     counted: set[int] = set()
-    return sum(_weight([piece for piece in pieces if _is_source(piece)], counted) for pieces in files)
+    return sum(_weight([piece for piece in pieces if _is_source(piece)], counted, of_one_repo) for pieces in files)
 
 
 def _is_source(piece: Piece) -> bool:
@@ -110,11 +123,11 @@ def _is_source(piece: Piece) -> bool:
     return piece.kind != "partial" or not (is_chance or piece.sighting.common in _BULK)
 
 
-def _weight(pieces: list[Piece], counted: set[int]) -> float:
+def _weight(pieces: list[Piece], counted: set[int], of_one_repo: bool) -> float:
     """One at most, unless the file is several corpus files joined."""
     if pieces and not any(len(piece.values) for piece in pieces):
         return _SMALL_FILE
-    words: list[float] = []
+    words: list[int] = []
     renamed = 0.0
     for piece in pieces:
         values = piece.values.tolist()
@@ -127,5 +140,5 @@ def _weight(pieces: list[Piece], counted: set[int]) -> float:
         else:
             words.append(new)
     is_copy = coverage_of([piece for piece in pieces if piece.channel == "words"]) >= 0.5
-    plain = sum(words) / _FILE_HITS if is_copy else max(words, default=0) / _PART_HITS
+    plain = sum(words) / _FILE_HITS if is_copy else max(words, default=0) / _PART_HITS * of_one_repo
     return max(min(1.0, max(plain, renamed)), sum(new >= _PART_HITS for new in words))

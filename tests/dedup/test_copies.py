@@ -11,7 +11,7 @@ import pytest
 
 import bundlekit
 from bundlekit import Document
-from bundlekit._dedup.judging import Seen, Tolerance, tolerated
+from bundlekit._dedup.judging import Seen, Tolerance, judged
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._render.terminal import render
 from tests.dedup.samples import SECRET, code, write
@@ -119,4 +119,4 @@ def test_an_allowed_share_of_the_repo_is_a_warning(tmp_path, allowed, severity):
     probes = [Probe(entry=entry, role="repo", size=10, digests=None) for entry in (2, 3)]
     sketch = Sketch(label=None, info=report.bundle, probes=probes, folders=[])
     seen = Seen(sketch, {(2, "a.py"): report.matches}, [], [(probes[0], 1.0)])
-    assert tolerated(seen, Tolerance(repo_share=allowed)).matches[2, "a.py"][0].severity == severity
+    assert judged(seen, Tolerance(repo_share=allowed)).matches[2, "a.py"][0].severity == severity

@@ -9,7 +9,9 @@ from bundlekit._core.findings import Severity
 Kind = Literal["exact", "near", "partial"]
 MatchRole = Literal["repo", "instruction", "solution", "tests", "trajectory", "other"]
 Depth = Literal["exact", "minhash", "full"]
-CommonCode = Literal["vendored", "generated", "lock-file", "ui-kit", "migration", "configuration", "boilerplate", "data", "asset"]
+CommonCode = Literal[
+    "vendored", "generated", "lock-file", "ui-kit", "migration", "configuration", "boilerplate", "data", "asset"
+]
 Common = Literal[CommonCode, "prose"]
 ApartReason = Literal["tiny", "licence", "scaffolding", "third-party", CommonCode]
 

@@ -49,7 +49,9 @@ def _template(redact: Callable[[str], str]) -> jinja2.Template:
     environment.filters.update(
         prose=plain.prose, short=plain.short, percent=percent, size=size_text, counted=counted, n="{:,}".format
     )
-    environment.globals.update(charts=charts, ranges=overlap.ranges, where=overlap.where, noun=overlap.NOUNS)
+    environment.globals.update(
+        charts=charts, ranges=overlap.ranges, where=overlap.where, named=overlap.named, noun=overlap.NOUNS
+    )
     return environment.get_template("page.html")
 
 

@@ -58,3 +58,10 @@ def ranges(lines: list[tuple[int, int]]) -> str:
 def where(document: DocumentRef) -> str:
     place = document.source + (f" of {document.corpus}" if document.corpus not in (None, document.source) else "")
     return place if document.row is None else f"{place}, row {document.row}"
+
+
+def named(document: DocumentRef) -> str:
+    """What a row says that it is. A plain file is known by its place alone."""
+    if document.row is None:
+        return ""
+    return "/".join(filter(None, (document.repo, document.path))) or document.id or ""

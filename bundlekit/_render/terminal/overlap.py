@@ -7,21 +7,24 @@ from typing import get_args
 from click import style
 
 from bundlekit._core.report import Report
-from bundlekit._core.sections.overlap import ApartMatch, ApartReason, Kind, Match, OverlapSummary, percent
+from bundlekit._core.sections.overlap import ApartMatch, ApartReason, CorpusRepo, Kind, Match, OverlapSummary, percent
 from bundlekit._core.units import counted, first_few
 from bundlekit._render.terminal import wrapped
 from bundlekit._render.text import printable
 
 _FIELDS_SHOWN = 6
 _APART_SHOWN = 3
+_SOURCES_SHOWN = 5
 
 
 def overlap_lines(report: Report, width: int) -> Iterator[str]:
     if overlap := report.overlap:
         if report.matches:
             yield from [*_by_role(overlap, report.matches), ""]
+        if overlap.sources:
+            yield from [*_sources(overlap.sources), ""]
         if overlap.apart:
-            yield style("Listed apart", bold=True) + " (in the corpus, but never a failure)"
+            yield style("Listed apart", bold=True) + " (common code, which does not count)"
             yield from [*_rows(_apart(overlap.apart), width), ""]
         if overlap.blind_spots:
             yield style("Could not have been found", bold=True)
@@ -38,6 +41,16 @@ def _by_role(overlap: OverlapSummary, matches: list[Match]) -> Iterator[str]:
     for role, share in overlap.found.items():
         cells = "".join(f"{cell:>9,}" for cell in (*(counts[role, kind] for kind in get_args(Kind)), share.of_files))
         yield f"  {role:<11}{cells}{percent(share.by_files):>12}{percent(share.by_bytes):>12}"
+
+
+def _sources(sources: list[CorpusRepo]) -> Iterator[str]:
+    yield style("Corpus repos".ljust(13), bold=True) + style(f"{'own files':>9}{'own text':>12}{'common':>9}", dim=True)
+    for source in sources[:_SOURCES_SHOWN]:
+        cells = f"{source.found.files:>9,}{percent(source.found.by_bytes):>12}{source.common_files:>9,}"
+        name = (source.repo or "(documents that name no repo)") + (f", in {source.task}" if source.task else "")
+        yield f"{'':13}{cells}  {printable(name)}"
+    if more := len(sources[_SOURCES_SHOWN:]):
+        yield f"{'':45}and {more:,} more"
 
 
 def _apart(matches: list[ApartMatch]) -> Iterator[tuple[str, str]]:
@@ -57,7 +70,7 @@ def _scan(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def _rows(rows: Iterator[tuple[str, str]], width: int) -> Iterator[str]:
-    room = max(width, 100) - 15
+    room = max(width, 100) - 17
     for label, value in rows:
         text = printable(value)
-        yield f"  {style(label.ljust(11), dim=True)}  {text if len(text) <= room else text[: room - 3] + '...'}"
+        yield f"  {style(label.ljust(13), dim=True)}  {text if len(text) <= room else text[: room - 3] + '...'}"
