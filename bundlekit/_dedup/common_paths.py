@@ -6,6 +6,7 @@ from functools import lru_cache
 from bundlekit._core.sections.overlap import Common
 
 _ASSET_FOLDER = r"/(?:static(?:files|_src)?|public|assets|webapp|wwwroot|www|web)/(?:.*/)?"
+_SOURCE = re.compile(r"\.(?:py|[cm]?[jt]sx?|vue|svelte|rb|php|java|kt|scala|go|rs|cs|swift|c|cc|cpp|h|exs?|dart)$")
 _LIBRARIES = r"""jquery|bootstrap|popper|modernizr|lodash|underscore|backbone|moment|select2|selectize|d3|three|leaflet
     |tinymce|ckeditor\d?|codemirror|mathjax|font-?awesome|datatables|swagger-ui|pdfjs|normalize|html5shiv|polyfills?"""
 
@@ -51,3 +52,11 @@ def common_by_path(path: str) -> Common | None:
     """`path` starts at its repo's root. An ending such as `.txt` or `.json` says nothing: any text may be inside."""
     name = "/" + path.replace("\\", "/").lower()
     return next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, name, re.VERBOSE)), None)
+
+
+def is_source_path(path: str) -> bool:
+    return bool(_SOURCE.search(path))
+
+
+def is_among_assets(path: str) -> bool:
+    return bool(re.search(_ASSET_FOLDER, f"/{path}"))

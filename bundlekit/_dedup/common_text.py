@@ -46,7 +46,10 @@ _BANNERS: dict[Common, re.Pattern[bytes]] = {
 }
 
 _COMMENT = re.compile(rb"\s*(?:#|//|/?\*|--|;|<!--)")
-_SETTING = re.compile(rb"""\s*(?:- +)?(?:(["']?[A-Za-z_.-]+["']? ?(?::(?!\S)|=)).*(?<![,;{(])|\[[^ ,]+\])|\s*- .*""")
+_SETTING = re.compile(
+    rb"""\s*(?:- +)?(?:(["']?[A-Za-z_.-]+["']?(?::(?!\S)|=| = (?=["'\[\d]|true|false)))[^(]*(?<![,;{])"""
+    rb"|\[[^ ,]+\])|\s*- .*"
+)
 _JSON_LINE = re.compile(rb'\s*(?:["\[\]{}]|-?\d|true|false|null)')
 _STYLE = re.compile(
     rb"(?:color|margin|padding|display|width|height|border|background|font|content|position|--[a-z])[\w-]* ?:"

@@ -11,7 +11,7 @@ import numpy as np
 
 from bundlekit._core.sections.overlap import Common, CommonCode, Kind, MatchRole
 from bundlekit._corpus.model import Origin
-from bundlekit._dedup.common_paths import common_by_path
+from bundlekit._dedup.common_paths import common_by_path, is_source_path
 from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
 from bundlekit._dedup.query import Target
 from bundlekit._dedup.rules import Channel, hits_needed, kind_of
@@ -97,19 +97,21 @@ def _pieces(probe: Probe, target: Target, number: int, found: Sightings, known: 
         if sighting.shared is not None:
             values = values[among(values, np.sort(known[sighting.shared]))]
         kind: Kind = "exact" if sighting.is_exact else kind_of(hits, count, channel)
-        common = _by_path(sighting.origin) or _by_text(sighting, channel, kind)
+        path = _path_of(sighting.origin)
+        common = common_by_path(path) or _by_text(sighting, channel, kind)
         is_assumed = False
         if not (common or sighting.length) and probe.role == "repo" and probe.text:
             # A table of hashes and an index of version 1 do not describe their documents. An exact copy is the file.
             common, is_assumed = common_by_text(probe.text()[:HEAD_SIZE]), kind != "exact"
+        if common in ("prose", "data") and is_source_path(path):
+            common = None
         share = 1.0 if sighting.is_exact else hits / count
         is_weak = channel == "blind" and hits < sure_hits
         yield Piece(sighting, channel, kind, share, values, count, common, is_assumed, is_weak)
 
 
-def _by_path(origin: Origin) -> Common | None:
-    path = origin.path or (origin.id if origin.id and "/" in origin.id else None)
-    return common_by_path(path) if path else None
+def _path_of(origin: Origin) -> str:
+    return origin.path or (origin.id if origin.id and "/" in origin.id else "")
 
 
 def _by_text(sighting: Sighting, channel: Channel, kind: Kind) -> Common | None:
@@ -127,7 +129,11 @@ def _is_excused(piece: Piece, role: MatchRole) -> bool:
     """An instruction, a solution or a test is excused only for a stock file that it brings along whole."""
     if role in ("repo", "trajectory", "other") or piece.common == "lock-file":
         return True
-    is_stock = piece.common in STOCK_KINDS or (role, piece.common) == ("tests", "configuration")
+    is_stock = piece.common in STOCK_KINDS
+    if (role, piece.common) == ("tests", "configuration"):
+        # A test runner's settings are stock, but test cases may be written in YAML.
+        path = _path_of(piece.origin)
+        is_stock = common_by_path(path) is not None and not path.endswith((".yml", ".yaml"))
     return is_stock and role != "instruction" and _is_most_of_document(piece.sighting, piece.channel, 2)
 
 

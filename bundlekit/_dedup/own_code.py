@@ -8,7 +8,7 @@ import msgspec
 
 from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin
-from bundlekit._dedup.common_paths import common_by_path
+from bundlekit._dedup.common_paths import common_by_path, is_among_assets
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, coverage_of
 from bundlekit._dedup.sketch import Probe
 
@@ -17,7 +17,7 @@ Doubt = Literal["old-index", "no-paths"]
 
 # The fingerprints that make one source file: of a copy, of a part of a longer file, and of a renamed copy.
 _FILE_HITS, _PART_HITS, _RENAMED_HITS = 12, 40, 40
-_SMALL_FILE = 0.15
+_SMALL_FILE, _PAGE = 0.15, 0.2
 _SMALL_TEXT_SIZE = 2048
 _FEWEST_OF_A_KIND = 5
 _BULK = ("vendored", "generated", "data", "asset")
@@ -26,7 +26,7 @@ _BULK = ("vendored", "generated", "data", "asset")
 class Holder(msgspec.Struct, frozen=True):
     """A corpus repo that holds own code. `repo` is None for all the documents that name none.
 
-    `source_files` weighs the evidence: short files count for a fraction, and text that the repo repeats counts once.
+    `source_files` weighs the evidence: short files and prose count for a fraction, and repeated text once.
     """
 
     repo: str | None
@@ -52,11 +52,15 @@ def common_kinds(repo: Sequence[Probe], found: Found) -> frozenset[Common]:
         return frozenset()
     disputed = Counter(kind for probe, kind in apart if not _lies_apart(probe, kind))
     files = sum(map(is_text, repo)) - (len(apart) - disputed.total())
-    return COMMON_KINDS - {
-        kind
-        for kind, count in disputed.items()
-        if count >= _FEWEST_OF_A_KIND and count * (5 if kind == "vendored" else 2) > files
-    }
+    return COMMON_KINDS - {kind for kind, count in disputed.items() if _is_the_substance(kind, count, files)}
+
+
+def _is_the_substance(kind: Common | None, count: int, files: int) -> bool:
+    is_most = 2 * count > files
+    if kind == "vendored":
+        # A library's own repo has tests and pages too, which nobody vendors.
+        return (count > 1 and is_most) or (count >= _FEWEST_OF_A_KIND and 5 * count > files)
+    return count >= _FEWEST_OF_A_KIND and is_most
 
 
 def _with_fingerprints(probes: Iterable[Probe]) -> int:
@@ -69,7 +73,7 @@ def _lies_apart(probe: Probe, kind: Common | None) -> bool:
         return True
     if probe.path is None:
         return kind not in ("configuration", "data")
-    return common_by_path(probe.path) not in (None, "configuration")
+    return common_by_path(probe.path) not in (None, "configuration") or is_among_assets(probe.path)
 
 
 def doubt(repo: Sequence[Probe], found: Found) -> Doubt | None:
@@ -112,12 +116,16 @@ def source_files(files: Iterable[Sequence[Piece]], *, of_one_repo: bool) -> floa
     Short passages add up only within one repo. Over a whole corpus they are idioms, and grow with its size.
     """
     counted: set[int] = set()
-    return sum(_weight([piece for piece in pieces if _is_source(piece)], counted, of_one_repo) for pieces in files)
+    total = 0.0
+    for pieces in files:
+        weight = _weight([piece for piece in pieces if _is_telling(piece)], counted, of_one_repo)
+        total += weight * _PAGE if pieces and pieces[0].common == "prose" else weight
+    return total
 
 
-def _is_source(piece: Piece) -> bool:
+def _is_telling(piece: Piece) -> bool:
     """Two long texts, such as bundles or tables, share a few lines by chance."""
-    if piece.is_weak or piece.common == "prose":
+    if piece.is_weak:
         return False
     is_chance = 10 * len(piece.values) < piece.of_values and 4 * len(piece.values) < piece.sighting.length
     return piece.kind != "partial" or not (is_chance or piece.sighting.common in _BULK)

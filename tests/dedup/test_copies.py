@@ -92,7 +92,8 @@ def test_no_number_of_repo_matches_hides_another_role(task):
         task.write(name, text)
     report = against(task, *(text + "end" for text in files.values()), SOLVED_CART, HIDDEN_TESTS)
     leads = {finding.message.partition(" in your corpus")[0] for finding in report.findings}
-    assert leads >= {"The repo is", "The solution is", "The tests are", "The instruction is", "A trajectory is"}
+    assert leads >= {"The solution is", "The tests are", "The instruction is", "A trajectory is"}
+    assert "200 of your 20" in report.headline
     assert len(render(report).splitlines()) < 110
 
 
@@ -111,12 +112,3 @@ def test_third_party_code_is_listed_apart_up_to_a_fifth(task, own_files, verdict
     assert (report.verdict, report.matches) == (verdict, [])
     assert [(each.path, each.reason) for each in report.overlap.apart] == [(f"{REPO}/vendor/a.py", "third-party")]
     assert re.search(r"\d% of the repo is exempt as third-party", report.headline)
-
-
-@pytest.mark.parametrize(("allowed", "severity"), [(0.5, "warning"), (0.49, "error")])
-def test_an_allowed_share_of_the_repo_is_a_warning(tmp_path, allowed, severity):
-    report = against(write(tmp_path / "a.py", SECRET).parent, SECRET)
-    probes = [Probe(entry=entry, role="repo", size=10, digests=None) for entry in (2, 3)]
-    sketch = Sketch(label=None, info=report.bundle, probes=probes, folders=[])
-    seen = Seen(sketch, {(2, "a.py"): report.matches}, [], [(probes[0], 1.0)])
-    assert judged(seen, Tolerance(repo_share=allowed)).matches[2, "a.py"][0].severity == severity

@@ -39,13 +39,14 @@ def test_a_reformatted_copy_inside_a_larger_document(scan):
             "role": "repo",
             "kind": "near",
             "containment": 1.0,
+            "coverage": 1.0,
             "lines": [[1, 40]],
             "severity": "error",
             "document": {"source": "x/s.parquet", "row": 1, "id": "b", "field": "content"},
             "documents": 1,
         }
     ]
-    assert (report.verdict, report.findings[0].code, report.findings[0].path) == ("fail", "dedup.overlap", "a.py")
+    assert (report.verdict, report.findings[1].code, report.findings[1].path) == ("fail", "dedup.overlap", "a.py")
 
 
 def test_a_part_is_a_warning_in_a_repo_and_names_its_lines(scan):
@@ -115,7 +116,7 @@ def test_an_identical_folder_is_one_finding(scan, tmp_path):
     [folder] = report.overlap.folders
     assert (folder.path, folder.source, folder.files) == ("src/lib", "vendor/x", 4)
     assert folder.tree_hash == bundlekit.hash(tmp_path / "repo/src/lib").tree_hash
-    assert ([finding.path for finding in report.findings], len(report.matches)) == (["src/lib"], 3)
+    assert ([finding.path for finding in report.findings], len(report.matches)) == (["", "src/lib"], 3)
     [grown] = scan({"vendor/x/extra": "x"}, ours).overlap.folders
     assert (grown.path, grown.identical, folder.identical) == ("src/lib", False, True)
 

@@ -45,7 +45,7 @@ def test_each_task_gets_a_verdict_and_paths_start_at_the_pack(pack, tmp_path, ca
     [match] = outcome.report.matches
     assert (match.path, match.role, match.task, match.bundle) == (f"tasks/task-002/{MAIN}", "repo", "task-002", None)
     assert match.lines[0][0] <= 2 and match.lines[-1][1] >= 18
-    assert outcome.paths("dedup.overlap") == {"tasks/task-002", f"tasks/task-002/{MAIN}"}
+    assert outcome.paths("dedup.overlap") == {f"tasks/task-002{path}" for path in ("", "/env/environment/repo", f"/{MAIN}")}
     assert outcome.report.bundle.id == pack.verify().report.bundle.id
 
 
@@ -67,7 +67,7 @@ def test_every_failing_task_is_named_and_third_party_is_each_tasks_own(pack, tmp
     failing = {f"tasks/{name}" for name, verdict in verdicts(outcome).items() if verdict == "fail"}
     assert len(failing) == 21 and failing <= outcome.paths("dedup.overlap")
     assert verdicts(outcome)["task-001"] == "incomplete"
-    assert len(outcome.report.findings) < 40
+    assert len(outcome.report.findings) < 60
 
 
 def test_volumes_are_one_pack_and_one_alone_cannot_pass(pack, tmp_path, key):

@@ -29,9 +29,9 @@ def test_a_fingerprint_file_gives_entries_in_place_of_paths_and_lines():
     bundlekit.fingerprint("repo", "repo.fp")
     report = bundlekit.dedup("repo.fp", against=[Document("x", SECRET + "end")])
     [match] = json.loads(report.to_json())["matches"]
-    assert (match["entry"], match.keys() & {"path", "lines"}, report.findings[0].path) == (5, set(), "entry 5")
+    assert (match["entry"], match.keys() & {"path", "lines"}, report.findings[1].path) == (5, set(), "entry 5")
     assert len(report.parameters.fingerprint_files) == 1
-    assert "small files" in report.overlap.blind_spots[0]
+    assert "small file" in report.overlap.blind_spots[1]
 
 
 @pytest.mark.parametrize("ours", ["repo", "repo.fp"])
@@ -40,7 +40,7 @@ def test_a_copied_folder_is_one_finding(ours, theirs, identical):
     bundlekit.fingerprint("repo", "repo.fp")
     bundlekit.index("tree", "index")
     report = bundlekit.dedup(ours, against=theirs)
-    assert [finding.path for finding in report.findings] == ["lib" if ours == "repo" else "entries 2-4"]
+    assert [finding.path for finding in report.findings] == ["", "lib" if ours == "repo" else "entries 2-4"]
     assert [(folder.files, folder.identical) for folder in report.overlap.folders] == [(3, identical)]
 
 
