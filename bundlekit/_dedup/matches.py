@@ -49,7 +49,8 @@ def seen_in(
         probes = sorted(sighted[id(sketch)].values(), key=lambda each: (each[0].entry, each[0].path or ""))
         repo = [probe for probe in sketch.probes if _is_in_repo(probe)] if probes else []
         kinds = own_code.common_kinds(repo, [evidence(each, COMMON_KINDS) for each in probes if _is_in_repo(each[0])])
-        every.append(_seen(sketch, repo, [evidence(each, kinds) for each in probes], name_corpus))
+        held = list(own_code.without_repeated_shapes([evidence(each, kinds) for each in probes]))
+        every.append(_seen(sketch, repo, held, name_corpus))
     return every
 
 

@@ -1,10 +1,12 @@
 """How much of a repo's own code the corpus holds, and which corpus repos hold it. No I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import msgspec
+import numpy as np
+from msgspec.structs import replace
 
 from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin
@@ -83,6 +85,20 @@ def doubt(repo: Sequence[Probe], found: Found) -> Doubt | None:
         return "old-index"
     vendored = sum(probe.path is None and pieces[0].common == "vendored" for probe, pieces in apart)
     return "no-paths" if vendored >= _FEWEST_OF_A_KIND and 2 * vendored > sum(map(is_text, repo)) else None
+
+
+def without_repeated_shapes(found: Found) -> Iterator[tuple[Probe, Evidence]]:
+    """Files written to one pattern, as data classes and routes are, have one shape. Only the first is evidence."""
+    counted: set[int] = set()
+    for probe, evidence in found:
+        shapes = [piece.values for piece in evidence.own if piece.channel == "blind"]
+        if probe.role == "repo" and shapes:
+            values = set(np.concatenate(shapes).tolist())
+            if 2 * len(values & counted) > len(values):
+                own = [replace(piece, is_weak=True) if piece.channel == "blind" else piece for piece in evidence.own]
+                evidence = replace(evidence, own=sorted(own, key=Piece.rank), coverage=coverage_of(own))
+            counted |= values
+        yield probe, evidence
 
 
 def holders_of(found: Found) -> list[Holder]:

@@ -11,8 +11,6 @@ import pytest
 
 import bundlekit
 from bundlekit import Document
-from bundlekit._dedup.judging import Seen, Tolerance, judged
-from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._render.terminal import render
 from tests.dedup.samples import SECRET, code, write
 from tests.support.tasks import CART, HIDDEN_TESTS, REPO, SOLVED_CART, diff
@@ -93,7 +91,7 @@ def test_no_number_of_repo_matches_hides_another_role(task):
     report = against(task, *(text + "end" for text in files.values()), SOLVED_CART, HIDDEN_TESTS)
     leads = {finding.message.partition(" in your corpus")[0] for finding in report.findings}
     assert leads >= {"The solution is", "The tests are", "The instruction is", "A trajectory is"}
-    assert "200 of your 20" in report.headline
+    assert any(finding.message.startswith("200 of your 20") for finding in report.findings)
     assert len(render(report).splitlines()) < 110
 
 

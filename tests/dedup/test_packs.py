@@ -45,7 +45,9 @@ def test_each_task_gets_a_verdict_and_paths_start_at_the_pack(pack, tmp_path, ca
     [match] = outcome.report.matches
     assert (match.path, match.role, match.task, match.bundle) == (f"tasks/task-002/{MAIN}", "repo", "task-002", None)
     assert match.lines[0][0] <= 2 and match.lines[-1][1] >= 18
-    assert outcome.paths("dedup.overlap") == {f"tasks/task-002{path}" for path in ("", "/env/environment/repo", f"/{MAIN}")}
+    assert outcome.paths("dedup.overlap") == {
+        f"tasks/task-002{path}" for path in ("", "/env/environment/repo", f"/{MAIN}")
+    }
     assert outcome.report.bundle.id == pack.verify().report.bundle.id
 
 

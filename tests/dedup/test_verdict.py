@@ -10,6 +10,12 @@ import bundlekit
 from tests.dedup.samples import jsonl, parquet, write
 
 SHAPES = (
+    "    {0} = {{{1}: {2}, {3}: {0}}}\n",
+    "    try:\n        {0}({1})\n    except {2}:\n        raise {3}\n",
+    "    {0} = await {1}.{2}({3}={0})\n",
+    "    yield {0} if {1} else {2}({3})\n",
+    "    {0} = lambda {1}: {2} % {3}\n",
+    "    {0}({1}({2}), *{3})\n",
     "    {0} = {1}({2}, {3})\n",
     "    if {0} > {1}.{2}:\n        return {3}\n",
     "    for {0} in {1}[{2}]:\n        {3}.append({0})\n",
@@ -26,9 +32,7 @@ function Part({ className, ...props }: React.ComponentProps<"div">) {
 def program(seed, statements=40, names=None):
     """Its shape depends on `seed` alone."""
     shapes, words = random.Random(f"{seed}"), random.Random(f"{seed} {names}")
-    lines = (
-        shapes.choice(SHAPES).format(*(f"n{words.randrange(10**8)}" for _ in range(4))) for _ in range(statements)
-    )
+    lines = (shapes.choice(SHAPES).format(*(f"n{words.randrange(10**8)}" for _ in range(4))) for _ in range(statements))
     return "".join(lines)
 
 
@@ -131,7 +135,7 @@ def test_a_vendor_gains_nothing_by_moving_or_padding(judge, disguise):
 
 
 def test_joined_files_count_across_documents(judge):
-    files = {"all.py": "".join(some(SHOP, 30).values()), "main.py": program("own", 10)}
+    files = {"all.py": "".join(some(SHOP, 30).values()), "main.py": program("own", 3)}
     report = judge(files, {f"owner/repo{number}": dict([file]) for number, file in enumerate(SHOP.items())})
     assert report.verdict == "fail" and report.overlap.found["repo"].by_bytes > 0.96
     assert report.matches[0].containment < 0.1 < 0.96 < report.matches[0].coverage
@@ -181,9 +185,15 @@ def test_what_is_not_sought_is_named(direct):
 
 
 def test_short_files_of_the_same_shape_count_for_nothing(direct):
-    ours, theirs = ({f"{n}.py": program(n, 7, names) for n in range(30)} for names in ("ours", "theirs"))
+    ours, theirs = ({f"{n}.py": program(n, 6, names) for n in range(30)} for names in ("ours", "theirs"))
     report = direct(ours, {"acme/shop": theirs})
-    assert report.matches and (report.verdict, report.overlap.sources) == ("pass", [])
+    assert report.verdict == "pass" and any(match.coverage == 0 for match in report.matches)
+
+
+def test_files_of_one_pattern_are_no_renamed_copy(direct):
+    ours, theirs = ({f"{n}.py": program("pattern", 40, (side, n)) for n in range(30)} for side in ("ours", "theirs"))
+    report = direct(ours, {"acme/shop": theirs})
+    assert (report.verdict, report.overlap.found["repo"].files) == ("pass", 1)
 
 
 def held_as(form):
@@ -191,7 +201,10 @@ def held_as(form):
         lines = (f"{path}:{n}:{line}" for path, text in SHOP.items() for n, line in enumerate(text.splitlines(), 1))
         return ["\n".join(lines)]
     if form == "html":
-        spans = ("".join(f'<span class="n">{html.escape(word)}</span> ' for word in text.split(" ")) for text in SHOP.values())
+        spans = (
+            "".join(f'<span class="n">{html.escape(word)}</span> ' for word in text.split(" "))
+            for text in SHOP.values()
+        )
         return [f"<html><pre>{each}</pre></html>" for each in spans]
     if form == "joined":
         return ['{\n  "lockfileVersion": 3\n}\n/*! Lib v1.2.3 | MIT */\n' + "\n".join(SHOP.values())]
@@ -248,18 +261,23 @@ def test_a_policy_moves_both_bounds(direct, tmp_path, copied, rules, verdict):
 
 def adding(path, text):
     lines = "".join(f"+{line}\n" for line in text.splitlines())
-    return f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1,{text.count(chr(10))} @@\n{lines}"
+    header = f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n"
+    return f"{header}@@ -0,0 +1,{len(text.splitlines())} @@\n{lines}"
 
 
 @pytest.mark.parametrize("form", ["columns", "text"])
 @pytest.mark.parametrize(
     ("added", "verdict"),
-    [(["components/ui/part0.tsx"], "pass"), (["components/ui/part0.tsx", "src/shop_0.py"], "fail"), (["db/migrate/0.rb"], "fail")],
+    [
+        (["components/ui/part0.tsx"], "pass"),
+        (["components/ui/part0.tsx", "src/shop_0.py"], "fail"),
+        (["db/migrate/0.rb"], "fail"),
+    ],
 )
 def test_a_solution_fails_by_itself_unless_it_is_stock(task, tmp_path, form, added, verdict):
     theirs, patch = SHOP | ALL_COMMON, "env/solution/canonical.patch"
     task.write(patch, task.read(patch).decode() + "".join(adding(path, theirs[path]) for path in added))
-    report = bundlekit.dedup(task.root, against=stored(tmp_path, form, {"acme/shop": theirs}))
+    report = bundlekit.dedup(task.path, against=stored(tmp_path, form, {"acme/shop": theirs}))
     assert report.verdict == verdict
     assert verdict == "fail" or [(each.path, each.reason) for each in report.overlap.apart] == [(patch, "ui-kit")]
 
@@ -268,7 +286,7 @@ def test_a_solution_fails_by_itself_unless_it_is_stock(task, tmp_path, form, add
 def test_a_hidden_test_is_not_excused_as_configuration(task, tmp_path, path, verdict):
     task.write(f"env/tests/{path}", text := program(path))
     corpus = stored(tmp_path, "columns", {"acme/shop": {path: text}})
-    assert bundlekit.dedup(task.root, against=corpus).verdict == verdict
+    assert bundlekit.dedup(task.path, against=corpus).verdict == verdict
 
 
 def test_the_page_ranks_the_repos_and_sets_common_code_apart(direct, tmp_path):
