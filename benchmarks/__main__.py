@@ -13,9 +13,10 @@ from pathlib import Path
 from benchmarks.data.cache import PROJECT, cache_root
 from benchmarks.race import BUNDLEKIT, BenchmarkError, Settings, run
 from benchmarks.results import Section
-from benchmarks.suites import audit, dedup, dedup_scale, index, pack, packs, recall, startup, verify
+from benchmarks.suites import apps, audit, dedup, dedup_scale, index, pack, packs, recall, startup, verify
 
 SUITES: dict[str, Callable[[Settings], Section | list[Section]]] = {
+    "apps": apps.measure,
     "recall": recall.measure,
     "dedup": dedup.parquet,
     "dedup-jsonl": dedup.jsonl,
@@ -38,6 +39,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="smaller inputs and one round: a rough look")
     parser.add_argument("--rounds", type=int, help="runs of each command (default: 5, or 1 with --quick)")
     parser.add_argument("--update-docs", action="store_true", help="put these suites' figures into docs/benchmarks.md")
+    parser.add_argument("--clones", type=Path, metavar="FOLDER", help="for `apps`: each application as OWNER/NAME")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite named {', '.join(sorted(unknown))}; choose from {', '.join(SUITES)}")
@@ -66,7 +68,7 @@ def figures_of(suite: str, options: argparse.Namespace) -> str:
     cache_root().mkdir(parents=True, exist_ok=True)
     # In the cache, so that inputs can be hard-linked into it.
     with tempfile.TemporaryDirectory(dir=cache_root(), prefix=".scratch-") as scratch:
-        measured = SUITES[suite](Settings(options.quick, options.rounds, Path(scratch)))
+        measured = SUITES[suite](Settings(options.quick, options.rounds, Path(scratch), options.clones))
     sections = [measured] if isinstance(measured, Section) else measured
     return "\n".join([*(section.markdown() for section in sections), conditions(options, sections)])
 
@@ -85,7 +87,7 @@ def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # pip compiled the peers, but leaves an editable install to Python, which may be told to write no bytecode.
     compileall.compile_dir(PROJECT / "bundlekit", quiet=1, rx=re.compile("/_ops/data/"))
-    for suite in options.suites or SUITES:
+    for suite in options.suites or [name for name in SUITES if name != "apps" or options.clones]:
         figures = figures_of(suite, options)
         print(figures, flush=True)
         if options.update_docs:

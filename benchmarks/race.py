@@ -27,6 +27,7 @@ class Settings:
     quick: bool
     rounds: int
     scratch: Path
+    clones: Path | None = None
 
 
 @dataclass(frozen=True)

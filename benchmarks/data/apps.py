@@ -59,7 +59,10 @@ class Snapshot:
         return f"{self.name.replace('/', '+')}@{self.commit[:10]}"
 
     def months_before(self, months: int) -> "Snapshot | None":
-        return _last_before(self.name, self.clone, self.date - timedelta(days=round(30.5 * months)))
+        return self.at(self.date - timedelta(days=round(30.5 * months)))
+
+    def at(self, date: datetime) -> "Snapshot | None":
+        return _last_before(self.name, self.clone, min(date, self.date))
 
     def folder(self) -> Path:
         def write(folder: Path) -> None:
