@@ -93,7 +93,7 @@ def _indexed(snapshot: Snapshot, scratch: Path) -> Path:
 
 def _outcome(case: Case, corpus: dict[Snapshot, Path]) -> Outcome:
     against = [corpus[each] for each in (*case.others, case.source) if each]
-    command = [BUNDLEKIT, "dedup", case.app.folder(), "--against", *against, "--json", "--jobs", "1"]
+    command: list[str | Path] = [BUNDLEKIT, "dedup", case.app.folder(), "--against", *against, "--json", "--jobs", "1"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if not done.stdout:
         raise BenchmarkError(f"dedup gave no report on {case.app.name}:\n{done.stderr[-2000:]}")

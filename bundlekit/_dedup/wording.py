@@ -26,7 +26,7 @@ _HINTS: dict[MatchRole, str] = {
     "tests": "A model trained on that corpus has seen what the grader checks. Rewrite the tests, or tell the buyer.",
     "instruction": "A model trained on that corpus has seen this task. Replace it, or tell the buyer.",
     "trajectory": "A model trained on that corpus has seen this attempt at the task. Tell the buyer.",
-    "repo": "Compare the two. Replace what was copied, declare it in the manifest's `third_party`, or tell the buyer.",
+    "repo": "Compare the two. Replace what was copied, declare a library in `third_party`, or tell the buyer.",
 }
 _REPO_ERRORS_SHOWN = 6
 _TOO_LITTLE = "That is too little to fail the repo. Compare the files if you did not expect to share code with it."

@@ -5,7 +5,7 @@ from bundlekit._core.findings import Code
 DEDUP_OVERLAP = Code(
     "dedup.overlap",
     "error",
-    "A corpus document holds this file, a near copy or a part of it; or the corpus holds this very folder.",
+    "The corpus holds this file, a near copy or a part of it. A repo fails only if enough of its own code is there.",
     "Compare the two. A model trained on that corpus has seen this text, so replace it or tell the buyer.",
 )
 DEDUP_NOTHING_TO_JUDGE = Code(
