@@ -7,7 +7,7 @@ from bundlekit._core.limits import Limits
 from bundlekit._core.parts import part_holding
 from bundlekit._core.progress import Progress
 from bundlekit._core.report import BundleInfo
-from bundlekit._dedup.sketch import Sketch
+from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._dedup.sketching import sketch_of
 from bundlekit._fingerprint.arrays import NO_HASHES
 from bundlekit._layout.manifest import PACK_FORMAT
@@ -42,8 +42,12 @@ def pathless_sketch(loaded: Loaded, *, renamed: bool, limits: Limits, progress: 
     return replace(
         sketch,
         info=BundleInfo(loaded.info.name, loaded.info.format, loaded.info.id),
-        probes=[replace(p, entry=lines[p.entry], path=None, text=None, shingles=NO_HASHES) for p in sketch.probes],
+        probes=[_stored(probe, lines[probe.entry]) for probe in sketch.probes],
         folders=folders,
         unscanned=[(lines[entry], path, reason) for entry, path, reason in sketch.unscanned],
         withheld=sorted(public[folder] for folder in loaded.snapshot.absent),
     )
+
+
+def _stored(probe: Probe, entry: int) -> Probe:
+    return replace(probe, entry=entry, path=None, text=None, shingles=NO_HASHES, wording=None, numbers=NO_HASHES)

@@ -5,7 +5,7 @@ from typing import Literal
 from bundlekit._core.sections.overlap import Kind
 from bundlekit._fingerprint.scheme import SURE_RUN, WINDOW
 
-Channel = Literal["words", "small", "blind"]
+Channel = Literal["words", "small", "blind", "phrases", "numbers"]
 
 MIN_FINGERPRINTS = 6
 PARTIAL_HITS = 12
@@ -15,11 +15,26 @@ SMALL_PERCENT = 90
 MIN_BLIND_FINGERPRINTS = 5
 BLIND_PERCENT = 80
 BLIND_SURE_HITS = 64
+MIN_PAIRS = 8
+MIN_PHRASES = 2
+PHRASES_PERCENT = 8
+UNSPACED_PERCENT = 60
+PAIRS_OF_TWO_WORDS = 10
+CLOSE_PAIRS = 2
+SPREAD_PERCENT = 85
+"""So many of a reworded text's pairs of words are shared, or within CLOSE_PAIRS of one that is."""
+MIN_NUMBER_FINGERPRINTS = 16
 NEAR_PERCENT = 50
 DOCUMENTS_KEPT = 5
 TINY_SIZE = 512
 
-FEWEST: dict[Channel, int] = {"words": MIN_FINGERPRINTS, "small": MIN_SHINGLES, "blind": MIN_BLIND_FINGERPRINTS}
+FEWEST: dict[Channel, int] = {
+    "words": MIN_FINGERPRINTS,
+    "small": MIN_SHINGLES,
+    "blind": MIN_BLIND_FINGERPRINTS,
+    "phrases": MIN_PAIRS,
+    "numbers": MIN_NUMBER_FINGERPRINTS,
+}
 """With fewer values than these, a text is not looked for on the channel. They are also the fewest hits."""
 
 
@@ -33,6 +48,17 @@ def hits_needed(values: int, channel: Channel = "words") -> int:
     if channel == "words":
         return min(PARTIAL_HITS, _share(PARTIAL_PERCENT, values, channel))
     return _hits_for_near(values, channel)
+
+
+def phrases_needed(phrases: int) -> int:
+    """To nominate a document. With every fifth word changed, a fifth of the phrases are left."""
+    return max(MIN_PHRASES, phrases * PHRASES_PERCENT // 100)
+
+
+def pairs_needed(pairs: int, *, is_unspaced: bool) -> int:
+    """Where a word is a character or two, texts on one subject share many pairs, so fewer may be lost."""
+    strict = max(_share(UNSPACED_PERCENT, pairs, "phrases"), min(pairs - PAIRS_OF_TWO_WORDS, pairs * 7 // 10))
+    return strict if is_unspaced else hits_needed(pairs, "phrases")
 
 
 def kind_of(hits: int, values: int, channel: Channel = "words") -> Kind:

@@ -1,7 +1,8 @@
 """Scanning one shard: a pure function, whose arguments and small result can be pickled."""
 
 from collections import defaultdict
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 
 import msgspec
 import numpy as np
@@ -12,11 +13,14 @@ from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Sha
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
 from bundlekit._dedup.query import Query
+from bundlekit._dedup.reworded import shared_pairs
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.sightings import Sighting, Sightings
 from bundlekit._fingerprint.arrays import Indexes, Numbers, among, run_starts
 from bundlekit._fingerprint.digests import digest_batch
-from bundlekit._fingerprint.scoring import Scores, Sought, fingerprint_batch, new_scorer
+from bundlekit._fingerprint.scoring import Scores, Sought, fingerprint_batch, new_scorer, word_hashes
+
+_NO_PLACES: Numbers = np.empty(0, np.uint32)
 
 
 class ShardResult(msgspec.Struct, frozen=True):
@@ -118,6 +122,7 @@ class _Similar:
             if len(self._listed) < expected:
                 self.count()
                 self._start()
+        self._compare(batch, scores.nominated)
         return scores.most_words
 
     def count(self) -> None:
@@ -127,8 +132,18 @@ class _Similar:
 
     def _start(self) -> None:
         query = self._query
-        self._scorer = new_scorer(Sought(query.postings, query.small, query.blind), DOCUMENTS_KEPT)
+        sought = Sought(query.postings, query.small, query.blind, query.numbers, query.phrases)
+        self._scorer = new_scorer(sought, DOCUMENTS_KEPT)
         self._listed: set[Origin] = set()
+
+    def _compare(self, batch: Batch, nominated: Indexes) -> None:
+        for document, rows in groupby(nominated.tolist(), itemgetter(0)):
+            words = word_hashes(batch.text(document))
+            for _, target, _ in rows:
+                if hits := shared_pairs(self._query.reworded[target], words):
+                    self._found.similar[target] += 1
+                    if hits > self._found.floor(target):
+                        self._found.add(target, replace(_described(batch, document), hits=hits, shared=_NO_PLACES))
 
     def _keep(self, batch: Batch, scores: Scores) -> list[Origin]:
         """Returns the origin of each document that was kept."""
@@ -153,9 +168,6 @@ class _Similar:
         return [each.origin for each in kept.values()]
 
 
-_NO_PLACES: Numbers = np.empty(0, np.uint32)
-
-
 def _places_by(keys: Indexes, places: Indexes) -> dict[int, Numbers]:
     """`keys` are sorted. Each array is a copy, so that keeping one does not keep all."""
     bounds = [*np.flatnonzero(run_starts(keys)).tolist(), len(keys)]
@@ -170,6 +182,6 @@ def _described(batch: Batch, document: int) -> Sighting:
 
 def _needs_words(query: Query, batch: Batch) -> bool:
     """A scan for exact copies alone reads words only to learn which fields hold text."""
-    if len(query.postings.values) or len(query.small.values):
+    if any(len(each.values) for each in (query.postings, query.small, query.phrases)):
         return True
     return batch.table is not None and batch.field not in batch.table.text_fields

@@ -79,6 +79,7 @@ class Pool:
             fingerprints=self._values(probe.fingerprints),
             blind=self._values(probe.blind),
             shingles=self._values(probe.shingles),
+            numbers=self._values(probe.numbers),
         )
 
     def _one(self, value: T) -> T:

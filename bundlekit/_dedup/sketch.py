@@ -25,10 +25,17 @@ class Digests(msgspec.Struct, frozen=True):
     git_blob: bytes
 
 
+class Wording(msgspec.Struct, frozen=True):
+    """A text that is sought reworded too: the hash of each word, in order, and how many pairs of them make a match."""
+
+    words: Hashes
+    needed: int
+
+
 class Probe(msgspec.Struct, frozen=True, kw_only=True):
     """One text to look for: a file, a member of an archive, or what a patch or a trajectory adds to the repo.
 
-    Hash arrays are sorted and distinct. `path`, `text` and `shingles` never leave the machine.
+    Hash arrays are sorted and distinct. `path`, `text`, `shingles`, `wording` and `numbers` never leave the machine.
     """
 
     entry: int
@@ -42,6 +49,9 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
     """The identifier-blind fingerprints, if asked for."""
     shingles: Hashes = NO_HASHES
     """Every shingle of a text with too few fingerprints."""
+    wording: Wording | None = None
+    numbers: Hashes = NO_HASHES
+    """The fingerprints of a table of numbers."""
     apart: Apart | None = None
     """Why a match is listed apart, and never fails the scan."""
     path: str | None = None

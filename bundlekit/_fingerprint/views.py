@@ -21,9 +21,10 @@ _BLOCKS = (b"br", b"div", b"li", b"p", b"pre", b"tr")
 
 _ESCAPED_FEED = re.compile(rb"\\++(n?)")
 _WORD = re.compile(rb"\\t|([\w\x80-\xff]+)")
-_LABEL = re.compile(rb"[A-Z_]+\Z|[^0-9]*[0-9]|(?i:trac|debu|info|noti|warn|erro|crit|fata)")
+_LABEL = re.compile(rb"[0-9]|[0-9A-Z_]+\Z|(?=[a-f]*[0-9])[0-9a-f]+\Z|(?i:trac|debu|info|noti|warn|erro|crit|fata)")
 _FIELD = re.compile(rb"(?s)(.*?)(-[0-9]+-|:[0-9]+:|[:|)\]>\t])")
 _DIGITS = re.compile(rb"[0-9]+")
+_NUMBER = re.compile(rb"(?<![0-9a-z_\x80-\xff])[0-9]")
 _LETTER = re.compile(rb"[A-Za-z\x80-\xff]")
 
 
@@ -87,7 +88,7 @@ def _fields(head: bytes) -> Iterator[_Unit]:
     at = len(head) - len(head.lstrip(b" \t"))
     while field := _FIELD.match(head, at):
         at, separator = field.end(), field[2] if len(field[2]) == 1 else b":"
-        yield _Unit(field[1], separator, separator in b"]|" or bool(_DIGITS.search(field[1])), at)
+        yield _Unit(field[1], separator, separator in b"]|" or bool(_NUMBER.search(field[1])), at)
 
 
 def _agreement(ours: Iterator[_Unit], theirs: Iterator[_Unit]) -> int:
@@ -100,15 +101,16 @@ def _agreement(ours: Iterator[_Unit], theirs: Iterator[_Unit]) -> int:
 
 
 def _without_prefixes(text: bytes) -> Iterator[bytes]:
-    """A view of each run of lines that start alike. A few lines may agree beyond the prefix, and many in less."""
+    """Views of each run of lines that start alike. Lines may agree beyond their prefix, so there are three guesses."""
     lines = [*_lines(text), (len(text), b"")]
-    for units, windows in ((_words, (_FEWEST_LINES, _MANY_LINES)), (_fields, (_FEWEST_LINES,))):
+    for units in (_words, _fields):
         pairs = ((units(one), units(other)) for (_, one), (_, other) in pairwise(lines))
         first = 0
         for agrees, run in groupby(starmap(_agreement, pairs), bool):
             agreed = list(run)
             if agrees and len(agreed) + 1 >= _FEWEST_LINES:
-                for counts in dict.fromkeys(_prefix_lengths(agreed, window) for window in windows):
+                guesses = [_prefix_lengths(agreed, window) for window in (_FEWEST_LINES, _MANY_LINES)]
+                for counts in dict.fromkeys([*guesses, (1,) * (len(agreed) + 1)]):
                     yield from _stripped(text, lines[first : first + len(counts) + 1], units, counts)
             first += len(agreed)
 

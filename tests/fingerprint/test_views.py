@@ -11,6 +11,7 @@ from bundlekit._fingerprint import blind, reference
 from bundlekit._fingerprint.backend import BLIND, NUMBERS, SHINGLES, UNWRAPPED, WORD_HASHES, backend_name
 from bundlekit._fingerprint.scoring import blind_fingerprint, fingerprint, fingerprint_batch
 from bundlekit._fingerprint.views import numbers_view, views_of
+from tests.dedup.samples import SECRET
 from tests.fingerprint.test_channels import CODE
 
 PIECES = [
@@ -32,6 +33,7 @@ PREFIXES = {
     "compose": lambda n, chance: chance.choice(["web_1  | ", "worker | "]),
     "L12": lambda n, chance: f"    L{n}: ",
     "hashline": lambda n, chance: f"{n}#{chance.choice(['a3f', 'abc', '19e'])}|",
+    "commit": lambda n, chance: f"{chance.getrandbits(24):06x}1 ",
     "REM": lambda n, chance: "REM ",
 }
 
@@ -86,6 +88,12 @@ def test_no_fingerprint_is_lost_behind_a_prefix(name, wrap):
     copy = wrap("It printed:\n" + prefixed(CODE, name) + "That is all.").encode()
     assert set(fingerprint(CODE.encode())[0].tolist()) <= unwrapped(copy)
     assert set(blind_fingerprint(CODE.encode()).tolist()) <= unwrapped(copy, blind=True)
+
+
+@pytest.mark.parametrize("name", PREFIXES)
+def test_lines_that_all_have_one_form_keep_their_words(name):
+    text = "".join(SECRET.splitlines(True)[:25])
+    assert set(fingerprint(text.encode())[0].tolist()) <= unwrapped(prefixed(text, name).encode())
 
 
 def test_markup_is_taken_out_once():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from bundlekit._core.errors import Refusal
 from bundlekit._core.limits import MIB
+from bundlekit._dedup.reworded import may_be_reworded
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES, TINY_SIZE, is_tiny
 from bundlekit._dedup.sketch import Apart, Digests
 from bundlekit._dedup.sketching import conversations, patches
@@ -16,7 +17,8 @@ from bundlekit._dedup.sketching.prints import Prints, own_prints, prints_of, shi
 from bundlekit._dedup.sketching.sets import without
 from bundlekit._dedup.sketching.sources import MAX_TEXT_SIZE, Opener, Source, digests_of
 from bundlekit._dedup.sketching.stock import digest_key, is_stock
-from bundlekit._fingerprint.arrays import Hashes
+from bundlekit._dedup.tables import table_numbers
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.scoring import fingerprint
 from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
@@ -56,6 +58,9 @@ class Draft:
     known: Prints = field(default_factory=Prints)
     """What else to take away, such as the lines that a patch starts from."""
     is_recording: bool = False
+    text: bytes = b""
+    """Of a plain file that may be sought reworded."""
+    numbers: Hashes = field(default_factory=lambda: NO_HASHES)
 
 
 def plain_draft(source: Source, text: bytes, opener: Opener, *, renamed: bool) -> Draft:
@@ -70,7 +75,9 @@ def plain_draft(source: Source, text: bytes, opener: Opener, *, renamed: bool) -
         return Draft(source, apart="tiny")
     blind = renamed and source.role in ("repo", "solution", "tests")
     prints, apart = own_prints(text, blind=blind, shingled=source.role != "repo")
-    return Draft(source, whole_prints(text) if apart else prints, apart=apart)
+    if apart:
+        return Draft(source, whole_prints(text), apart=apart)
+    return Draft(source, prints, text=text if may_be_reworded(text, source.role) else b"", numbers=table_numbers(text))
 
 
 def _is_tiny(text: bytes) -> bool:

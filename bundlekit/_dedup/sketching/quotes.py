@@ -3,12 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from bundlekit._dedup.reworded import wording_of
 from bundlekit._dedup.rules import MIN_SHINGLES
 from bundlekit._dedup.sketch import Probe
 from bundlekit._dedup.sketching.drafts import Draft, Form
 from bundlekit._dedup.sketching.prints import Prints
 from bundlekit._dedup.sketching.sets import held_by, union, without
-from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
+from bundlekit._dedup.sketching.stock import is_stock
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
 from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint
 
 # The forms of one change or one trial stand close together.
@@ -21,6 +26,9 @@ class Quoted(NamedTuple):
     shingles: Hashes = NO_HASHES
     blind: Hashes = NO_HASHES
     contents: frozenset[bytes] = frozenset()
+
+    def holds_or_is_stock(self, shingles: Hashes) -> NDArray[np.bool_]:
+        return among(shingles, self.shingles) | is_stock(shingles)
 
     def plus(self, other: "Quoted") -> "Quoted":
         shingles, blind = union([self.shingles, other.shingles]), union([self.blind, other.blind])
@@ -50,6 +58,7 @@ def probes_of(draft: Draft, quoted: Quoted) -> Iterator[Probe]:
         is_empty = not (exact or len(prints.values))
         if kept and (is_empty or (not exact and any(earlier.stands_for(prints) for earlier in kept[-_COMPARED:]))):
             continue
+        is_whole = not kept and exact is not None
         kept.append(prints)
         yield Probe(
             entry=source.line,
@@ -59,6 +68,8 @@ def probes_of(draft: Draft, quoted: Quoted) -> Iterator[Probe]:
             fingerprints=prints.fingerprints,
             blind=prints.blind,
             shingles=prints.shingles,
+            wording=wording_of(draft.text, quoted.holds_or_is_stock) if is_whole and draft.text else None,
+            numbers=draft.numbers if is_whole else NO_HASHES,
             apart=draft.apart or ("tiny" if is_empty else None),
             path=source.entry.path,
             text=source.text,

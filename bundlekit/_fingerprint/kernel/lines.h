@@ -62,7 +62,7 @@ INLINE void find_lines(Vector *lines, const uint8_t *text, size_t size) {
 /* What is left of a line's head, and the unit that was last read. */
 typedef struct { const uint8_t *at, *end, *text; size_t size; int separator, varies; } Units;
 
-enum { IN_WORD = 1, IS_DIGIT = 2, IS_LOWER = 4, ENDS_FIELD = 8 };
+enum { IN_WORD = 1, IS_DIGIT = 2, IS_LOWER = 4, ENDS_FIELD = 8, NOT_HEX = 16 };
 static uint8_t prefix_classes[256];
 
 static void prepare_lines(void) {
@@ -70,6 +70,7 @@ static void prepare_lines(void) {
         prefix_classes[byte] = (uint8_t)((byte > 127 || fold_ascii((uint32_t)byte) ? IN_WORD : 0) |
                                          (is_digit((uint8_t)byte) ? IS_DIGIT : 0) |
                                          (byte > 127 || WITHIN(byte, 'a', 'z') ? IS_LOWER : 0) |
+                                         (is_digit((uint8_t)byte) || WITHIN(byte, 'a', 'f') ? 0 : NOT_HEX) |
                                          (strchr(":|)]>\t-", byte) ? ENDS_FIELD : 0));
 }
 
@@ -94,15 +95,17 @@ INLINE int next_word(Units *units) {
     while (at < end && !(prefix_classes[*at] & IN_WORD)) at += 1 + (*at == '\\' && at + 1 < end && at[1] == 't');
     for (units->text = at; at < end && prefix_classes[*at] & IN_WORD; at++) seen |= prefix_classes[*at];
     units->size = (size_t)(at - units->text), units->at = at;
-    units->varies = seen & IS_DIGIT || !(seen & IS_LOWER) || (units->size >= 4 && is_level(units->text));
+    units->varies = seen && (is_digit(*units->text) || !(seen & IS_LOWER) || (seen & (IS_DIGIT | NOT_HEX)) == IS_DIGIT ||
+                             (units->size >= 4 && is_level(units->text)));
     return seen;
 }
 
 INLINE int next_field(Units *units) {
-    int seen = 0;
+    int has_number = 0, in_name = 0;
     units->text = units->at;
     for (const uint8_t *at = units->at, *end = units->end; at < end; at++) {
-        seen |= prefix_classes[*at];
+        has_number |= is_digit(*at) & !in_name;
+        in_name = (prefix_classes[*at] & (IS_DIGIT | IS_LOWER) || *at == '_');
         if (!(prefix_classes[*at] & ENDS_FIELD)) continue;
         const uint8_t *last = at + 1;
         while ((*at == '-' || *at == ':') && last < end && is_digit(*last)) last++;
@@ -110,7 +113,7 @@ INLINE int next_field(Units *units) {
         if (*at == '-' && !is_numbered) continue;
         units->separator = is_numbered ? ':' : *at;
         units->size = (size_t)(at - units->text), units->at = (is_numbered ? last : at) + 1;
-        units->varies = seen & IS_DIGIT || *at == ']' || *at == '|';
+        units->varies = has_number || *at == ']' || *at == '|';
         return 1;
     }
     return 0;
@@ -155,17 +158,17 @@ INLINE uint32_t hint(const uint8_t *text, const uint8_t *end, uint64_t line, int
 #define SEPARATORS(bytes) \
     (IS(bytes, ':') | IS(bytes, '|') | IS(bytes, ')') | IS(bytes, ']') | IS(bytes, '>') | IS(bytes, '\t'))
 
-/* From a line's first 64 bytes, with hardly a branch. */
+/* From a line's first 64 bytes, with hardly a branch. Whatever has a digit is taken to vary. */
 AVX2 inline uint32_t hint_avx2(const uint8_t *text, const uint8_t *end, uint64_t line, int by) {
     const uint8_t *at = text + (line >> 8);
-    if (end - at < 72) return hint(text, end, line, by);
+    if (end - at < 72) return line & 255 ? ANY_HINT : NO_HINT;
     uint32_t size = line & 255, is_cut = size > 62;
     uint64_t live = _bzhi_u64(~0ull >> 2, size), digits = BITS_OF(DIGITS);
     if (by == BY_WORDS) {
         uint64_t lowers = BITS_OF(LOWERS), words = (digits | lowers | BITS_OF(OTHERS)) & live;
         uint64_t word = words & ~(words + _blsi_u64(words));
         uint32_t start = (uint32_t)_tzcnt_u64(words), length = (uint32_t)count_bits(word);
-        if (BITS_OF(BACKSLASHES) & word) return hint(text, end, line, by);
+        if (BITS_OF(BACKSLASHES) & word) return ANY_HINT;
         uint32_t varies = !!(word & digits) | !(word & lowers) | ((length >= 4) & (uint32_t)is_level(at + start));
         return either(is_cut & (start + length >= 62), ANY_HINT, either(!!word, hint_of(0, varies, length, at[start]), 0));
     }

@@ -51,9 +51,10 @@ static void show_runs(Viewer *viewer, const uint8_t *text, const uint64_t *lines
         if (size < FEWEST_LINES) continue;
         prefix_lengths(agreed, size, FEWEST_LINES, few);
         show_stripped(viewer, text, run, size, by, few, view);
-        if (by == BY_FIELDS) continue;
         prefix_lengths(agreed, size, MANY_LINES, many);
         if (memcmp(few, many, size)) show_stripped(viewer, text, run, size, by, many, view);
+        memset(few, 1, size);
+        if (memcmp(few, many, size)) show_stripped(viewer, text, run, size, by, few, view);
     }
     free(agreed);
 }

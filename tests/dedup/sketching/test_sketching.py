@@ -78,7 +78,7 @@ def found(tmp_path_factory):
     def scan(files, *texts):
         root = write(tmp_path_factory.mktemp("bundle"), files)
         corpus = write(tmp_path_factory.mktemp("corpus"), {f"{n}.txt": text for n, text in enumerate(texts)})
-        report = bundlekit.dedup(root, against=corpus, jobs=1)
+        report = bundlekit.dedup(root, against=corpus, jobs=1, renamed=False)
         return {match.path: match.role for match in report.matches if match.severity == "error"}
 
     return scan
