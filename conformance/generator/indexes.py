@@ -181,7 +181,7 @@ def corpus_index(
     for number, each in enumerate(sources):
         sizes = [len(raw(document.text)) for document in documents if document.source == number]
         digest = short(blake3(raw(each.content)).digest())
-        row = each.name, [0], digest, len(sizes), sum(sizes), 0, [], each.gaps
+        row: tuple[Any, ...] = each.name, [0], digest, len(sizes), sum(sizes), 0, [], each.gaps
         rows.append(bend_source((*row, 2) if version == 2 else row))
     catalog = {"body": _frame(msgpack([[root], list(zip(*rows, strict=True))]))}
     segment = bend_segment(_segment(documents, depth, renamed, version))

@@ -26,6 +26,7 @@ _MISSED = {
     "exact": "a copy that differs in any byte: reformatted, edited, inside another document, or only a part",
     "minhash": "a part of a file, or a copy that is heavily edited, in a larger document, in HTML or behind prefixes",
 }
+_DIRECT_ONLY = {"phrases": "a reworded text", "numbers": "a table of numbers inside other text"}
 _ATTEMPTS = 3
 
 
@@ -118,6 +119,9 @@ def _blind_spots(options: Options, catalog: Catalog, targets: list[Target]) -> I
     small = sum(len(target.probes) for target in targets if target.channel == "small")
     if small and options.depth != "exact":
         yield f"An index finds only exact copies of small files ({counted(small, 'file')} here)."
+    channels: set[str] = {target.channel for target in targets}
+    if missed := [what for channel, what in _DIRECT_ONLY.items() if channel in channels]:
+        yield f"Only a direct scan, and no index, can find {' or '.join(missed)}."
     if old := sum(source.version == 1 for source in catalog.sources if source.size):
         yield (
             f"For {counted(old, 'corpus file')} indexed in format version 1, the index cannot find code behind line "

@@ -154,7 +154,8 @@ def catalog_cases() -> Iterator[Case]:
 def key_cases() -> Iterator[Case]:
     for hits, kind in ((10, "near"), (7, "partial")):
         index, found = _holding(with_fingerprints("ours", hits)), _finds(kind, hits / 20, source="copy.txt")
-        yield _search(f"{kind}-copy", "IX-12 IX-13 IX-16 FP-13", f"A document owns {hits} of 20 keys.", index, **found)
+        about, ours = f"A document owns {hits} of 20 keys.", Tree({"file": OURS, "own": with_fingerprints("own", 20)})
+        yield _search(f"{kind}-copy", "IX-12 IX-13 IX-16 FP-13", about, index, ours=ours, **found)
     yield _search("too-few-keys", "IX-16", "A document owns 6 of 20 keys.", _holding(with_fingerprints("ours", 6)))
     index = _holding(prose("long", 1300) + OURS)
     yield _search("wide-keys", "IX-12 IX-13", "A long document has keys of 36 bits.", index, **_finds("near", 1))
@@ -216,6 +217,9 @@ def version_2_cases() -> Iterator[Case]:
     printed = "".join(f"src/a.txt:{number}:{line}" for number, line in enumerate(lines, 1))
     inputs = {"corpus": Tree({"c.txt": printed}), "bundle": Tree({"file": "".join(lines)})}
     yield case("prefixed", "IX-27", "Each line has a prefix.", search, inputs, OVERLAP, before=[command])
+    chunks = [Source(f"{at:03}.txt", "".join(lines[at : at + 30])) for at in range(0, len(lines), 30)]
+    about = "No document holds half of the file, but together they hold it all."
+    yield _search("chunks", "IX-28", about, corpus_index(chunks), ours=Tree({"file": "".join(lines)}), errors=OVERLAP)
 
 
 def _delivery(task: Tree, name: str = "old", **changes: Any) -> dict[str, Any]:

@@ -123,7 +123,7 @@ def test_index_and_direct_scan_agree(scan, monkeypatch, kind, small_parts):
     assert (report.verdict, report.matches) == (direct.verdict, direct.matches)
     for each in (report, direct):
         each.overlap.blind_spots.clear()
-    assert report.overlap == direct.overlap
+    assert (report.verdict, report.overlap) == ("fail", direct.overlap)
 
 
 @pytest.mark.parametrize("depth", ["exact", "minhash"])
