@@ -15,23 +15,23 @@ from benchmarks.race import BenchmarkError
 LAST_DAY = datetime(2026, 9, 1, tzinfo=UTC)
 LARGEST_DOCUMENT = 1 << 20
 
-# Every third application of each stack is held out: no rule or threshold was chosen by looking at it.
-STACKS = {
-    "TypeScript": """spliit-app/spliit elie222/inbox-zero oss-apps/split-pro vercel/ai-chatbot shadcn-ui/taxonomy
-        lukevella/rallly dubinc/dub umami-software/umami linkwarden/linkwarden mfts/papermark miurla/morphic
-        karakeep-app/karakeep mckaywrigley/chatbot-ui""",
-    "Python": """sissbruecker/linkding babybuddy/babybuddy healthchecks/healthchecks netbox-community/netbox
-        bookwyrm-social/bookwyrm wger-project/wger django-helpdesk/django-helpdesk milesmcc/shynet
-        spiral-project/ihatemoney CTFd/CTFd""",
-    "Ruby": """docusealco/docuseal pglombardo/PasswordPusher lobsters/lobsters maybe-finance/maybe huginn/huginn
-        postalserver/postal stringer-rss/stringer Freika/dawarich basecamp/once-campfire""",
-    "Java": """spring-projects/spring-petclinic alfio-event/alf.io traccar/traccar Athou/commafeed
-        shopizer-ecommerce/shopizer kafbat/kafka-ui obsidiandynamics/kafdrop sismics/docs
-        urlaubsverwaltung/urlaubsverwaltung""",
-    "Go": """gotify/server knadh/listmonk miniflux/v2 usememos/memos hay-kot/homebox go-shiori/shiori
-        filebrowser/filebrowser muety/wakapi TwiN/gatus""",
+# A star marks an application that is held out: no rule or threshold was chosen by looking at it.
+_MARKED = {
+    "TypeScript": """spliit-app/spliit elie222/inbox-zero *oss-apps/split-pro vercel/ai-chatbot shadcn-ui/taxonomy
+        *lukevella/rallly dubinc/dub umami-software/umami *linkwarden/linkwarden mfts/papermark miurla/morphic
+        *karakeep-app/karakeep mckaywrigley/chatbot-ui *steven-tey/novel""",
+    "Python": """sissbruecker/linkding babybuddy/babybuddy *healthchecks/healthchecks netbox-community/netbox
+        bookwyrm-social/bookwyrm *wger-project/wger django-helpdesk/django-helpdesk milesmcc/shynet
+        *spiral-project/ihatemoney CTFd/CTFd *TandoorRecipes/recipes""",
+    "Ruby": """docusealco/docuseal pglombardo/PasswordPusher *lobsters/lobsters maybe-finance/maybe huginn/huginn
+        *postalserver/postal stringer-rss/stringer Freika/dawarich *basecamp/once-campfire""",
+    "Java": """spring-projects/spring-petclinic alfio-event/alf.io *traccar/traccar Athou/commafeed
+        shopizer-ecommerce/shopizer *kafbat/kafka-ui obsidiandynamics/kafdrop sismics/docs
+        *urlaubsverwaltung/urlaubsverwaltung""",
+    "Go": """gotify/server knadh/listmonk *miniflux/v2 usememos/memos hay-kot/homebox *go-shiori/shiori
+        filebrowser/filebrowser muety/wakapi *TwiN/gatus *thomiceli/opengist""",
     "PHP": """Kovah/LinkAce Bubka/2FAuth alexjustesen/speedtest-tracker linuxserver/Heimdall
-        pinkary-project/pinkary.com laravelio/laravel.io""",
+        pinkary-project/pinkary.com *laravelio/laravel.io *solidtime-io/solidtime""",
 }
 FORKS = {
     "supabase-community/vercel-ai-chatbot": "vercel/ai-chatbot",
@@ -41,8 +41,9 @@ FORKS = {
     "sysadminsmedia/homebox": "hay-kot/homebox",
     "gtsteffaniak/filebrowser": "filebrowser/filebrowser",
 }
-APPS = [name for names in STACKS.values() for name in names.split()]
-HELD_OUT = frozenset(name for names in STACKS.values() for name in names.split()[2::3])
+STACKS = {stack: names.replace("*", "").split() for stack, names in _MARKED.items()}
+APPS = [name for names in STACKS.values() for name in names]
+HELD_OUT = frozenset(name[1:] for names in _MARKED.values() for name in names.split() if name.startswith("*"))
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def _copies(apps: dict[str, Snapshot], clones: Path) -> Iterator[Case]:
     """Each against its own past and each fork against its origin, beside the other applications of the stack."""
 
     def neighbours(name: str) -> list[Snapshot]:
-        stack = next(names.split() for names in STACKS.values() if name in names.split())
+        stack = next(names for names in STACKS.values() if name in names)
         return [apps[other] for other in stack if other != name and other in apps]
 
     for app, wanted in zip(apps.values(), cycle(MONTHS_APART)):

@@ -76,7 +76,9 @@ def common_by_text(head: bytes) -> Common | None:
 
 
 def _is_minified(head: bytes) -> bool:
-    return len(head) > _MINIFIED_LINE * (head.count(b"\n") + 1) and 40 * len(_SHORT_NAME.findall(head)) > len(head)
+    """Source that only lost its line ends keeps its spaces and its long names."""
+    is_dense = len(head) > _MINIFIED_LINE * head.rstrip().count(b"\n") and 12 * head.count(b" ") < len(head)
+    return is_dense and 100 * len(_SHORT_NAME.findall(head)) > len(head)
 
 
 def _is_kit_component(head: bytes) -> bool:

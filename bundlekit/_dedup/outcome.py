@@ -146,9 +146,12 @@ def _unjudged(seen: Seen, request: Request, tolerance: Tolerance) -> Iterator[Fi
         yield DEDUP_TOO_MUCH_EXEMPT.at(
             name, f"The manifest exempts {share}, over {percent(tolerance.third_party_share)}."
         )
-    for entry, path, reason in sketch.unscanned[:_UNSCANNED_SHOWN]:
+    # A few bytes that start like an archive, as a test's fixture may, have no room to hide a copy.
+    sought = {probe.entry for probe in sketch.probes if probe.apart != "tiny"} if sketch.unscanned else set()
+    unscanned = [each for each in sketch.unscanned if each[0] in sought]
+    for entry, path, reason in unscanned[:_UNSCANNED_SHOWN]:
         yield DEDUP_NOT_SCANNED.at(shown(sketch.label, path, entry), reason)
-    if more := len(sketch.unscanned[_UNSCANNED_SHOWN:]):
+    if more := len(unscanned[_UNSCANNED_SHOWN:]):
         yield DEDUP_NOT_SCANNED.at(name, f"And {counted(more, 'more file')} that could not be looked into.")
 
 

@@ -297,3 +297,7 @@ def test_the_page_ranks_the_repos_and_sets_common_code_apart(direct, tmp_path):
     own, _, common = (tmp_path / "page.html").read_text().partition("Common code, listed apart")
     assert own.index("acme/shop") < own.index("acme/blog")
     assert "part0.tsx" in common and "part0.tsx" not in own
+
+
+def test_a_stub_of_an_archive_leaves_nothing_unscanned(judge):
+    assert judge(BLOG | {"fixtures/test.zip": b"PK\3\4"}, {"acme/shop": SHOP}).verdict == "pass"
