@@ -48,7 +48,7 @@ def reformatted(source: Source, chance: Chance) -> str:
 
 
 def with_licence(source: Source, chance: Chance) -> str:
-    return textwrap.indent(chance.licence, "# " if source.is_python else "// ") + "\n" + source.text
+    return textwrap.indent(chance.licence, "# " if source.path.endswith((".py", ".rb")) else "// ") + "\n" + source.text
 
 
 def embedded(source: Source, chance: Chance) -> str:
@@ -106,6 +106,15 @@ def without_comments(source: Source, chance: Chance) -> str | None:
 def renamed(source: Source, chance: Chance) -> str:
     names: dict[str, str] = defaultdict(chance.name, {word: word for word in source.keywords})
     return source.tokens.sub(lambda token: names[token[0]] if token["name"] else token[0], source.text)
+
+
+def reworded(source: Source, chance: Chance) -> str:
+    """One word in five becomes another of the text: every fifth, or as many at random."""
+    words = source.text.split()
+    places = range(len(words))
+    for place in chance.rng.choice([places[chance.rng.randrange(5) :: 5], chance.rng.sample(places, len(words) // 5)]):
+        words[place] = chance.rng.choice([word for word in words if word != words[place]])
+    return chance.rng.choice([" ".join(words), chance.inside(" ".join(words), 40_000, 120_000)])
 
 
 def prose_of(sources: Sequence[Source]) -> list[Source]:

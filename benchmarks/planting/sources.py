@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
+from pathlib import Path, PurePath
 
 from benchmarks.data.cache import files_under
 from benchmarks.data.corpus import text_of
@@ -31,6 +32,15 @@ _SCRIPT_KEYWORDS = """abstract any as async await boolean break case catch class
 delete do else enum export extends false finally for from function if implements import in infer instanceof interface
 keyof let namespace never new null number of private protected public readonly return static string super switch this
 throw true try type typeof undefined unknown var void while with yield"""
+_RUBY = re.compile(rf"{_STRING}|(?P<comment>#(?!\{{).*)|\\.|{_NAME}")
+_RUBY_KEYWORDS = """alias and begin break case class def defined do else elsif end ensure false for if in module next
+nil not or redo rescue retry return self super then true undef unless until when while yield"""
+_OTHER_KEYWORDS = {
+    ".java": "assert byte char double final float int long native package record short synchronized throws volatile",
+    ".go": "chan defer fallthrough func go goto map nil package range select struct",
+    ".php": "and array echo elseif final fn foreach list match or php print require trait use",
+}
+_APPLICATION_CODE = re.compile(r"(?:(?:app|lib)/.*\.(?:rb|php)|(?:.*/)?src/main/.*\.java|(?!vendor/).*(?<!_test)\.go)")
 _SCRIPT_FUNCTION = re.compile(
     r"^( *|\t*)(?!\s|(?:if|for|while|switch|catch)\b)"
     r"(?:(?:export |default |async )*function\b.*|(?:export )?const \w+.*=> \{|(?:\w+ )*\w+ ?\(.*\).* \{)\n"
@@ -59,11 +69,13 @@ class Source:
     @property
     def tokens(self) -> re.Pattern[str]:
         """Matches each `comment` (docstrings too), each `name`, and each string, so that its inside is passed over."""
-        return _PYTHON if self.is_python else _SCRIPT
+        return _PYTHON if self.is_python else _RUBY if self.path.endswith(".rb") else _SCRIPT
 
     @property
     def keywords(self) -> frozenset[str]:
-        return frozenset(keyword.kwlist if self.is_python else _SCRIPT_KEYWORDS.split())
+        ending = PurePath(self.path).suffix
+        words = _RUBY_KEYWORDS if ending == ".rb" else f"{_SCRIPT_KEYWORDS} {_OTHER_KEYWORDS.get(ending, '')}"
+        return frozenset(keyword.kwlist if self.is_python else words.split())
 
     def functions(self) -> list[str]:
         if not self.is_python:
@@ -81,8 +93,37 @@ def sources_of(package: Package) -> Iterator[Source]:
     root = package.unpacked()
     for path in files_under(root / "src" if (root / "src").is_dir() else root):
         text = text_of(path) if path.name.endswith(ENDINGS) else ""
-        if 0 < len(text) <= LARGEST_FILE and max(map(len, text.split("\n"))) <= LONGEST_LINE:
+        if _is_eligible(text):
             yield Source(path.relative_to(root).as_posix(), text)
+
+
+def _is_eligible(text: str) -> bool:
+    return 0 < len(text) <= LARGEST_FILE and max(map(len, text.split("\n"))) <= LONGEST_LINE
+
+
+def application_sources(root: Path) -> list[Source]:
+    """The hand-written Ruby, Java, Go and PHP files of an application, under its folder's name."""
+    paths = (path.relative_to(root).as_posix() for path in files_under(root))
+    texts = {text_of(root / path): path for path in paths if _APPLICATION_CODE.fullmatch(path)}
+    return [
+        Source(f"{root.name}/{path}", text)
+        for text, path in texts.items()
+        if _is_eligible(text) and "DO NOT EDIT" not in text
+    ]
+
+
+def built_from(package: Package, source: Source) -> tuple[Path | None, Path | None]:
+    """What the package ships of a file of its `src`: that file compiled, and a minified bundle that has it."""
+    root, (_, folder, *rest) = package.unpacked(), PurePath(source.path).parts
+    if folder != "src":
+        return None, None
+    inner = PurePath(*rest)
+    compiled = (root / each / inner.with_suffix(".js") for each in ("dist", "build/modern", "lib/module", "."))
+    minified = (root / each for each in ("dist/index.mjs", f"dist/{package.name}.esm.production.min.js"))
+    return (
+        next(filter(Path.is_file, compiled), None) if inner.suffix != ".js" else None,
+        next((each for each in minified if each.is_file() and each.read_bytes().count(b"\n") < 10), None),
+    )
 
 
 def distinct_sources(packages: Sequence[Package]) -> list[list[Source]]:

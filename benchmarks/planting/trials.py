@@ -1,11 +1,11 @@
-"""Writes the trials: for each kind of copy, what is looked for and a corpus whose row N is the copy of item N."""
+"""Writes the trials: for each kind of copy, what is looked for and a corpus that holds a copy of each item."""
 
 import json
 import random
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 from benchmarks.data.cache import files_under
 from benchmarks.data.corpus import SMALL, text_of
 from benchmarks.data.packages import Package, unpack_all
-from benchmarks.planting import copies
+from benchmarks.planting import copies, wrappers
 from benchmarks.planting.copies import Chance
 from benchmarks.planting.sources import (
     ORDINARY_WORDS,
     SMALL_WORDS,
     Source,
+    built_from,
     distinct_sources,
     in_turn,
     sources_of,
@@ -29,6 +30,7 @@ from benchmarks.planting.sources import (
 COPIES = 300
 ORDINARY_SIZE, SMALL_SIZE = range(ORDINARY_WORDS, sys.maxsize), range(SMALL_WORDS, ORDINARY_WORDS)
 PATCH = "env/solution/canonical.patch"
+INSTRUCTION, INSTRUCTION_SIZE = "env/instruction.md", range(60, 400)
 LICENCE = "rxjs-7.8.1/LICENSE.txt"
 
 
@@ -39,9 +41,8 @@ class Kind:
     name: str
     title: str
     target: float | None
-    copy: Callable[[Source, Chance], str | None]
+    copy: Callable[[Source, Chance], str | list[str] | None]
     words: range = ORDINARY_SIZE
-    options: Sequence[str] = ()
 
 
 KINDS = (
@@ -56,16 +57,23 @@ KINDS = (
     Kind("edited-10", "10% of lines edited", 98, partial(copies.edited, 0.1)),
     Kind("edited-20", "20% of lines edited", 93, partial(copies.edited, 0.2)),
     Kind("function", "One function", 95, copies.one_function),
-    Kind("no-comments", "Comments stripped", 92, copies.without_comments),
-    Kind("renamed", "Every identifier renamed, `--renamed`", 95, copies.renamed, options=["--renamed"]),
+    Kind("no-comments", "Comments stripped", 95, copies.without_comments),
+    Kind("renamed", "Every identifier renamed", 95, copies.renamed),
+    Kind("prefixed", "Behind line prefixes", 95, wrappers.prefixed),
+    Kind("highlighted", "Highlighted HTML", 95, wrappers.highlighted),
+    Kind("escaped", "Escaped HTML", 95, wrappers.escaped),
+    Kind("chunks", "In chunks of 1,000 characters", 95, wrappers.in_chunks),
     Kind("small-reformatted", "Small file, reformatted", None, copies.reformatted, SMALL_SIZE),
     Kind("small-embedded", "Small file, inside a larger document", None, copies.embedded, SMALL_SIZE),
 )
+DISGUISES = [
+    kind for kind in KINDS if kind.name in ("no-comments", "renamed", "prefixed", "highlighted", "escaped", "chunks")
+]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A folder of `query/`, of corpora, and of `items.json`, which names the file or the task that each row copies."""
+    """A folder of `query/`, of corpora, and of `items.json`, which names the files or tasks that are copied."""
 
     folder: Path
 
@@ -79,26 +87,69 @@ class Trial:
     def items(self) -> list[str]:
         return list(json.loads((self.folder / "items.json").read_bytes()))
 
-    def write(self, items: Iterable[str], **corpora: Iterable[str]) -> None:
+    def holders(self, name: str = "copies") -> list[set[int]]:
+        """For each item, the rows that hold it."""
+        return list(map(set, json.loads((self.folder / f"{name}-rows.json").read_bytes())))
+
+    def write(self, items: Iterable[str], **corpora: Iterable[str | list[str]]) -> None:
+        """A corpus has each item's copy in a row of its own, or a list of texts, whose rows items may share."""
         _write(self.folder / "items.json", json.dumps(list(items)))
-        for name, texts in corpora.items():
-            rows = (json.dumps({"id": str(row), "text": text}) + "\n" for row, text in enumerate(texts))
-            _write(self.corpus(name), "".join(rows))
+        for name, copied in corpora.items():
+            rows: dict[tuple[int | None, str], int] = {}
+            keys = (
+                [(item, copy)] if isinstance(copy, str) else [(None, text) for text in copy]
+                for item, copy in enumerate(copied)
+            )
+            holders = [[rows.setdefault(key, len(rows)) for key in each] for each in keys]
+            _write(self.folder / f"{name}-rows.json", json.dumps(holders))
+            lines = (json.dumps({"id": str(row), "text": text}) + "\n" for (_, text), row in rows.items())
+            _write(self.corpus(name), "".join(lines))
 
 
-def plant_copies(folder: Path, packages: Sequence[Package]) -> None:
-    code = distinct_sources(packages)
-    filler = "\n".join(pq.read_table(files_under(SMALL.parquet())[0])["text"].to_pylist())
-    licence = (SMALL.folder() / LICENCE).read_text("utf-8").partition("END OF TERMS")[2]
-    for kind in KINDS:
-        chance = Chance(random.Random(kind.name), filler, licence[licence.index("Copyright") :])
+def plant_copies(folder: Path, code: Sequence[Sequence[Source]], kinds: Sequence[Kind]) -> None:
+    for kind in kinds:
+        chance = _chance(kind.name)
         groups = list(map(copies.prose_of, code)) if kind.name == "prose" else code
         eligible = (source for source in in_turn(groups, chance.rng) if source.words in kind.words)
-        pairs = list(islice(((each, copy) for each in eligible if (copy := kind.copy(each, chance))), COPIES))
-        trial = Trial(folder / kind.name)
-        trial.write((source.path for source, _ in pairs), copies=(copy for _, copy in pairs))
-        for source, _ in pairs:
-            _write(trial.query / source.path, source.text)
+        _write_copies(Trial(folder / kind.name), ((each, kind.copy(each, chance)) for each in eligible))
+
+
+def plant_builds(folder: Path, packages: Sequence[Package]) -> None:
+    """The corpora are what the packages really ship."""
+    code = distinct_sources(packages)
+    built = {each: built_from(package, each) for package, group in zip(packages, code, strict=True) for each in group}
+    for form, name in enumerate(("compiled", "minified")):
+        sources = (each for each in in_turn(code, random.Random(name)) if each.words in ORDINARY_SIZE)
+        pairs = ((each, [path.read_text("utf-8")]) for each in sources if (path := built[each][form]))
+        _write_copies(Trial(folder / name), pairs)
+
+
+def plant_instructions(folder: Path, code: Sequence[Sequence[Source]]) -> None:
+    chance, trial = _chance("reworded"), Trial(folder / "reworded")
+    pages = in_turn(list(map(copies.prose_of, code)), chance.rng)
+    chosen = list(islice((page for page in pages if page.words in INSTRUCTION_SIZE), COPIES))
+    names = [page.path.replace("/", "--") for page in chosen]
+    trial.write(names, copies=(copies.reworded(page, chance) for page in chosen))
+    for name, page in zip(names, chosen, strict=True):
+        _write_task(trial.query / name, [], page.text, INSTRUCTION)
+
+
+def _chance(name: str) -> Chance:
+    return Chance(random.Random(name), *_unrelated_text())
+
+
+@cache
+def _unrelated_text() -> tuple[str, str]:
+    filler = "\n".join(pq.read_table(files_under(SMALL.parquet())[0])["text"].to_pylist())
+    licence = (SMALL.folder() / LICENCE).read_text("utf-8").partition("END OF TERMS")[2]
+    return filler, licence[licence.index("Copyright") :]
+
+
+def _write_copies(trial: Trial, copied: Iterable[tuple[Source, str | list[str] | None]]) -> None:
+    pairs = list(islice(((source, copy) for source, copy in copied if copy), COPIES))
+    trial.write((source.path for source, _ in pairs), copies=(copy for _, copy in pairs))
+    for source, _ in pairs:
+        _write(trial.query / source.path, source.text)
 
 
 def plant_patches(folder: Path, releases: Sequence[tuple[Package, Package]]) -> None:
@@ -148,7 +199,7 @@ def _added_words(patch: str) -> int:
     return sum(words_in(line) for line in patch.split("\n")[3:] if line.startswith("+"))
 
 
-def _write_task(folder: Path, repo: Sequence[Source], patch: str) -> None:
+def _write_task(folder: Path, repo: Sequence[Source], text: str, path: str = PATCH) -> None:
     manifest = {
         "format": "predev-task/1",
         "id": "task",
@@ -157,7 +208,7 @@ def _write_task(folder: Path, repo: Sequence[Source], patch: str) -> None:
         "source": {"name": "published packages", "license": "LicenseRef-various"},
     }
     _write(folder / "manifest.json", json.dumps(manifest))
-    _write(folder / PATCH, patch)
+    _write(folder / path, text)
     for source in repo:
         _write(folder / "env/environment/repo" / source.path, source.text)
 

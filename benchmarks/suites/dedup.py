@@ -20,6 +20,7 @@ from benchmarks.results import MB, Section, peak_memory, slowdown, speedup
 PEERS = PROJECT / "benchmarks" / "peers"
 REPO = Npm("@refinedev/antd", "5.44.0")
 COPIED_FROM, COPIED_FILE = Npm("rxjs", "7.8.1"), "src/internal/Observable.ts"
+MOST_OVER_DECODING = 2.6
 PLANTED, PLANTED_FROM = "src/planted.ts", f"{COPIED_FROM.slug}/{COPIED_FILE}"
 
 
@@ -34,10 +35,10 @@ def parquet(settings: Settings) -> Section:
     shards = files_under(corpus.parquet())
     text, query = text_in(shards), planted_repo(settings.scratch)
     sample = shards[: 1 if settings.quick else len(shards) // 6]
-    figures = ours, renamed, datasketch, tuned, idle, rensa, decode = race(
+    figures = ours, plain, datasketch, tuned, idle, rensa, decode = race(
         [
             scan("`dedup`", query, corpus.parquet(), text),
-            scan("`dedup --renamed`", query, corpus.parquet(), text, "--renamed"),
+            scan("`dedup --no-renamed`", query, corpus.parquet(), text, "--no-renamed"),
             _peer("datasketch", ["minhash.py", "datasketch"], sample, text_in(sample)),
             _peer("datasketch with CRC-32", ["minhash.py", "datasketch-crc32"], sample, text_in(sample)),
             _peer("datasketch's start-up", ["minhash.py", "datasketch"], [], Text(0, 0)),
@@ -47,11 +48,12 @@ def parquet(settings: Settings) -> Section:
         settings.rounds,
     )
     results = [
-        speedup(ours, datasketch.scaled_to(text.size, idle), "cpu", at_least=45),
-        speedup(ours, tuned.scaled_to(text.size, idle), "cpu"),
-        speedup(ours, rensa, "cpu", at_least=10),
-        slowdown(ours, decode, "cpu", 2),
-        slowdown(renamed, ours, "cpu", 2.5),
+        slowdown(ours, decode, "cpu", MOST_OVER_DECODING),
+        slowdown(plain, decode, "cpu", 2),
+        # The peers look for no renamed copies.
+        speedup(plain, datasketch.scaled_to(text.size, idle), "cpu", at_least=45),
+        speedup(plain, tuned.scaled_to(text.size, idle), "cpu"),
+        speedup(plain, rensa, "cpu", at_least=10),
         peak_memory(ours, under_mb=300),
     ]
     inputs = (
@@ -70,7 +72,7 @@ def jsonl(settings: Settings) -> Section:
         ],
         settings.rounds,
     )
-    results = [slowdown(ours, decode, "cpu", 2), peak_memory(ours, under_mb=300)]
+    results = [slowdown(ours, decode, "cpu", MOST_OVER_DECODING), peak_memory(ours, under_mb=300)]
     return Section("Dedup on `.jsonl.zst`", _describe(query, corpus, text), results, figures)
 
 
@@ -96,7 +98,6 @@ def scan(name: str, query: Path, corpus: Path, text: Text, *options: str, cores:
         [*pinned, BUNDLEKIT, "dedup", query, "--against", corpus, "--json", *options],
         text.size,
         found_the_copy_and_read_everything,
-        exit_code=1,
         warm=corpus,
     )
 

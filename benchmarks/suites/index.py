@@ -30,13 +30,13 @@ def _agreement(settings: Settings) -> Section:
     folder = packages.trials()
     kinds = [(Trial(folder / kind.name), kind) for kind in KINDS]
     groups = {
-        "Copies": [(trial, kind.options) for trial, kind in kinds if kind.words != SMALL_SIZE and not kind.options],
-        "Renamed copies": [(trial, kind.options) for trial, kind in kinds if kind.options],
-        "Copies of small files": [(trial, kind.options) for trial, kind in kinds if kind.words == SMALL_SIZE],
+        "Copies": [trial for trial, kind in kinds if kind.words != SMALL_SIZE and kind.name != "renamed"],
+        "Renamed copies": [Trial(folder / "renamed")],
+        "Copies of small files": [trial for trial, kind in kinds if kind.words == SMALL_SIZE],
     }
     results: list[Result] = []
     for title, trials in groups.items():
-        scans = [_three_ways(trial, options, settings.scratch) for trial, options in trials]
+        scans = [_three_ways(trial, settings.scratch) for trial in trials]
         direct, *others = (set().union(*each) for each in zip(*scans, strict=True))
         results += _compared(title, direct, others, judged="small" not in title)
     direct, *others = _patches_three_ways(Trial(folder / "patches"), settings.scratch, 5 if settings.quick else 25)
@@ -51,18 +51,19 @@ def _compared(title: str, direct: set[str], others: Sequence[set[str]], *, judge
         yield Result(f"{title} found with {way}", f"{len(direct & found):,} of {len(direct):,}", "all" * judged, met)
 
 
-def _three_ways(trial: Trial, options: Sequence[str], scratch: Path) -> list[set[str]]:
+def _three_ways(trial: Trial, scratch: Path) -> list[set[str]]:
     """The copies found directly, and in each of the `WAYS`."""
     name, items = trial.folder.name, trial.items()
     sent, index = scratch / f"{name}.fingerprints", scratch / f"{name}.index"
-    run([BUNDLEKIT, "fingerprint", trial.query, "-o", sent, *options])
-    run([BUNDLEKIT, "index", trial.corpus(), "-o", index, "--depth", "full", *options])
+    run([BUNDLEKIT, "fingerprint", trial.query, "-o", sent])
+    run([BUNDLEKIT, "index", trial.corpus(), "-o", index, "--depth", "full"])
+    holders = dict(zip(items, trial.holders(), strict=True))
     listing = dict(enumerate(sorted(items, key=str.encode), FIRST_ENTRY))
     return [
         {
             f"{name}/{path}"
-            for match in matches_of([query], corpus, *options)
-            if (path := match.get("path") or listing[match["entry"]]) == items[match["document"]["row"]]
+            for match in matches_of([query], corpus)
+            if match["document"]["row"] in holders[path := match.get("path") or listing[match["entry"]]]
         }
         for query, corpus in ((trial.query, trial.corpus()), (sent, trial.corpus()), (trial.query, index))
     ]

@@ -1,4 +1,4 @@
-"""How many planted copies `dedup` finds and how many unrelated files it fails, beside MinHash-LSH."""
+"""How many planted copies `dedup` finds and how many unrelated files it matches, beside MinHash-LSH."""
 
 import hashlib
 import json
@@ -14,11 +14,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
+from benchmarks.data.apps import STACKS, latest
 from benchmarks.data.cache import PROJECT, cache_root, cached, files_under
 from benchmarks.data.corpus import SMALL
-from benchmarks.planting.sets import HELD_OUT_SET, TUNING, PackageSet
+from benchmarks.planting.sets import HELD_OUT_SET, TUNING, PackageSet, application_trials
 from benchmarks.planting.sources import words_in
-from benchmarks.planting.trials import KINDS, PATCH, Kind, Trial
+from benchmarks.planting.trials import DISGUISES, INSTRUCTION, KINDS, PATCH, Trial
 from benchmarks.race import Settings
 from benchmarks.results import Result, Section
 from benchmarks.scanning import Match, matches_of
@@ -29,6 +30,7 @@ PATCH_TRIALS = (
     ("small-patches", "patched", "Small patch, where the corpus has the patched file", None),
 )
 MOST_FALSE_ALARMS = 0.5
+OTHER_STACKS = ("Ruby", "Java", "Go", "PHP")
 
 
 def measure(settings: Settings) -> list[Section]:
@@ -38,22 +40,32 @@ def measure(settings: Settings) -> list[Section]:
     SMALL.folder()
     _corpus_signatures()
     with ProcessPoolExecutor(2) as pool:
-        return list(pool.map(_section, [TUNING, HELD_OUT_SET], repeat(settings)))
+        sections = list(pool.map(_section, [TUNING, HELD_OUT_SET], repeat(settings)))
+    return [*sections, _applications(settings.clones)] if settings.clones else sections
+
+
+def _applications(clones: Path) -> Section:
+    names = [name for stack in OTHER_STACKS for name in STACKS[stack].split()]
+    run = _Run(application_trials([latest(clones, name) for name in names]), keep_peer=False)
+    results = [run.copies(kind.name, kind.title, kind.target) for kind in DISGUISES]
+    run.write_log("applications")
+    inputs = f"Hand-written files of {len(names)} applications in {', '.join(OTHER_STACKS)}."
+    return Section("Recall in other languages", inputs, results, peer="MinHash-LSH")
 
 
 def _section(packages: PackageSet, settings: Settings) -> Section:
     run = _Run(packages.trials(), keep_peer=settings.quick)
     results = [
-        *map(run.copies, KINDS),
+        *(run.copies(kind.name, kind.title, kind.target) for kind in KINDS),
+        run.copies("compiled", "Compiled from TypeScript", None),
+        run.copies("minified", "Minified", None),
+        run.instructions(),
         *(run.patches(*trial) for trial in (PATCH_TRIALS[:1] if settings.quick else PATCH_TRIALS)),
         run.unpatched_files(),
         *([] if settings.quick else [run.unpatched_releases()]),
         *run.unrelated(),
     ]
-    log = cache_root() / "logs" / f"recall-{packages.name}-{time.strftime('%Y%m%d-%H%M%S')}.log"
-    log.parent.mkdir(exist_ok=True)
-    log.write_text("".join(f"{line}\n" for line in run.log), "utf-8")
-    print(f"misses and false alarms: {log}\ninputs: {run.folder}", file=sys.stderr)
+    run.write_log(packages.name)
     names = ", ".join(f"`{package.name}`" for package in packages.packages)
     return Section(f"Recall on the {packages.name} packages", f"{names}.", results, peer="MinHash-LSH")
 
@@ -64,23 +76,35 @@ class _Run:
     keep_peer: bool
     log: list[str] = field(default_factory=list)
 
-    def copies(self, kind: Kind) -> Result:
-        trial = Trial(self.folder / kind.name)
-        matches = matches_of([trial.query], trial.corpus(), *kind.options)
-        found = _of_own_copy(trial, matches, "path")
-        return self._recall(kind.title, kind.target, trial, trial.corpus(), found, trial.items())
+    def write_log(self, name: str) -> None:
+        log = cache_root() / "logs" / f"recall-{name}-{time.strftime('%Y%m%d-%H%M%S')}.log"
+        log.parent.mkdir(exist_ok=True)
+        log.write_text("".join(f"{line}\n" for line in self.log), "utf-8")
+        print(f"misses and false alarms: {log}\ninputs: {self.folder}", file=sys.stderr)
+
+    def copies(self, name: str, title: str, target: float | None) -> Result:
+        trial = Trial(self.folder / name)
+        found = _found(trial, "copies", matches_of([trial.query], trial.corpus()), "path")
+        return self._recall(title, target, trial, "copies", found, trial.items())
+
+    def instructions(self) -> Result:
+        trial = Trial(self.folder / "reworded")
+        found = _found(trial, "copies", matches_of(trial.items(), trial.corpus(), cwd=trial.query), "bundle")
+        files = [f"{task}/{INSTRUCTION}" for task in trial.items()]
+        return self._recall("Instruction, one word in five changed", 90, trial, "copies", found, files)
 
     def patches(self, name: str, corpus: str, title: str, target: float | None) -> Result:
         trial = Trial(self.folder / name)
-        found = _of_own_copy(trial, _solutions(trial, corpus), "bundle")
-        return self._recall(title, target, trial, trial.corpus(corpus), found, _patches_of(trial))
+        found = _found(trial, corpus, _solutions(trial, corpus), "bundle")
+        return self._recall(title, target, trial, corpus, found, _patches_of(trial))
 
     def unpatched_files(self) -> Result:
         trials = [Trial(self.folder / name) for name in ("patches", "small-patches")]
-        wrong = [match for trial in trials for match in _of_own_copy(trial, _solutions(trial, "unpatched"), "bundle")]
+        found = (_found(trial, "unpatched", _solutions(trial, "unpatched"), "bundle") for trial in trials)
+        wrong = [match for each in found for match in each.values()]
         self._note("unpatched file", wrong)
-        peer = sum(self._peer_recall(trial, trial.corpus("unpatched"), _patches_of(trial)) for trial in trials)
-        count, total = len({match["bundle"] for match in wrong}), sum(len(trial.items()) for trial in trials)
+        peer = sum(self._peer_recall(trial, "unpatched", _patches_of(trial)) for trial in trials)
+        count, total = len(wrong), sum(len(trial.items()) for trial in trials)
         return Result("Unpatched file reported as the solution", f"{count} of {total}", "0", not count, str(peer))
 
     def unpatched_releases(self) -> Result:
@@ -94,44 +118,45 @@ class _Run:
         trial = Trial(self.folder / "unrelated")
         total = len(trial.items())
         peer = sum(map(bool, self._peer(trial, trial.items(), "corpus", _corpus_signatures)))
-        for title, options in (("Unrelated files that fail", []), ("The same, `--renamed`", ["--renamed"])):
-            matches = matches_of([trial.query], SMALL.parquet(), *options)
-            # Reversed, so that each file keeps its best match.
-            failed = {match["path"]: match for match in reversed(matches) if match["severity"] == "error"}
-            self._note(" ".join(["false alarm", *options]), [failed[path] for path in sorted(failed)])
-            met = 100 * len(failed) <= MOST_FALSE_ALARMS * total
-            value = f"{len(failed) / total:.2%} ({len(failed)} of {total:,})"
-            yield Result(title, value, f"≤ {MOST_FALSE_ALARMS}%", met, f"{peer / total:.2%}")
-            if not options:
-                warned = len({match["path"] for match in matches} - set(failed))
-                warnings = Result(
-                    "Unrelated files with only a warning", f"{warned / total:.2%} ({warned} of {total:,})"
-                )
-        yield warnings
+        matches = matches_of([trial.query], SMALL.parquet())
+        # Reversed, so that each file keeps its best match.
+        whole = {match["path"]: match for match in reversed(matches) if match["kind"] != "partial"}
+        self._note("false alarm", [whole[path] for path in sorted(whole)])
+        met = 100 * len(whole) <= MOST_FALSE_ALARMS * total
+
+        def share(count: int) -> str:
+            return f"{count / total:.2%} ({count} of {total:,})"
+
+        title = "Unrelated files with an exact or near match"
+        yield Result(title, share(len(whole)), f"≤ {MOST_FALSE_ALARMS}%", met, f"{peer / total:.2%}")
+        yield Result("Of which only as renamed", str(sum(bool(match.get("renamed")) for match in whole.values())))
+        partial = {match["path"] for match in matches} - set(whole)
+        yield Result("Unrelated files with only a partial match", share(len(partial)))
 
     def _recall(
-        self, title: str, target: float | None, trial: Trial, corpus: Path, found: list[Match], files: Sequence[str]
+        self, title: str, target: float | None, trial: Trial, corpus: str, found: dict[int, Match], files: Sequence[str]
     ) -> Result:
-        rows, total = {match["document"]["row"] for match in found}, len(files)
-        for row, path in enumerate(files):
-            if row not in rows:
+        total = len(files)
+        for item, path in enumerate(files):
+            if item not in found:
                 words = words_in((trial.query / path).read_text("utf-8"))
-                self.log.append(f"missed\t{trial.folder.name}/{corpus.name} row {row}\t{path}\t{words} words")
+                self.log.append(f"missed\t{trial.folder.name}/{corpus} item {item}\t{path}\t{words} words")
         return Result(
             title,
-            f"{len(rows) / total:.1%} ({len(rows)} of {total})",
+            f"{len(found) / total:.1%} ({len(found)} of {total})",
             f"≥ {target}%" if target else "",
-            100 * len(rows) >= target * total if target else None,
+            100 * len(found) >= target * total if target else None,
             f"{self._peer_recall(trial, corpus, files) / total:.1%}",
         )
 
-    def _peer_recall(self, trial: Trial, corpus: Path, files: Sequence[str]) -> int:
+    def _peer_recall(self, trial: Trial, corpus: str, files: Sequence[str]) -> int:
         def documents() -> np.ndarray:
             from benchmarks.peers.lsh import signatures
 
-            return signatures(json.loads(line)["text"] for line in corpus.read_bytes().splitlines())
+            return signatures(json.loads(line)["text"] for line in trial.corpus(corpus).read_bytes().splitlines())
 
-        return sum(row in found for row, found in enumerate(self._peer(trial, files, corpus.stem, documents)))
+        pairs = zip(trial.holders(corpus), self._peer(trial, files, corpus, documents), strict=True)
+        return sum(not rows.isdisjoint(found) for rows, found in pairs)
 
     def _peer(
         self, trial: Trial, files: Sequence[str], name: str, documents: Callable[[], np.ndarray]
@@ -155,9 +180,10 @@ class _Run:
             self.log.append("\t".join(str(each) for each in (fault, *details) if each is not None))
 
 
-def _of_own_copy(trial: Trial, matches: Sequence[Match], key: str) -> list[Match]:
-    items = trial.items()
-    return [match for match in matches if items[match["document"]["row"]] == match[key]]
+def _found(trial: Trial, corpus: str, matches: Sequence[Match], key: str) -> dict[int, Match]:
+    """By item, a match that names a row with its own copy."""
+    items, holders = {name: item for item, name in enumerate(trial.items())}, trial.holders(corpus)
+    return {items[match[key]]: match for match in matches if match["document"]["row"] in holders[items[match[key]]]}
 
 
 def _solutions(trial: Trial, corpus: str) -> list[Match]:

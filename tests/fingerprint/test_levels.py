@@ -11,7 +11,8 @@ from bundlekit._dedup.index import minhash
 from bundlekit._fingerprint.backend import BLIND, SHINGLES, WORDS, backend_name
 from bundlekit._fingerprint.digests import digest_batch, prefixes_of
 from bundlekit._fingerprint.postings import build_postings
-from bundlekit._fingerprint.scheme import SURE_RUN
+from bundlekit._fingerprint.reference import rolled, word_hashes
+from bundlekit._fingerprint.scheme import PHRASE, SURE_RUN
 from bundlekit._fingerprint.scoring import (
     KernelScorer,
     NumpyScorer,
@@ -83,6 +84,8 @@ def test_every_path_scores_as_numpy_does(widest, unrelated):
     texts = [passage(chance, length) for length in (12, 14, 40, 70, 700, 2000)]
     others = np.unique(np.random.default_rng(2).integers(0, 1 << 64, unrelated, np.uint64))
     wanted = sought([*(fingerprint(text)[0] for text in texts[2:]), others], list(map(all_shingles, texts[:2])))
+    phrases = [np.unique(rolled(word_hashes(text), PHRASE)) for text in [*texts, b""]]
+    wanted = wanted._replace(numbers=True, phrases=build_postings(phrases, [NEEDED] * len(phrases)))
     batch = batch_of([b"".join(chance.sample(texts, chance.randrange(3))) for _ in range(25)])
     ours, theirs = KernelScorer(wanted, KEEP, widest), NumpyScorer(wanted, KEEP)
     np.testing.assert_equal(ours.score(*batch), theirs.score(*batch))

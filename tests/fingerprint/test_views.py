@@ -74,7 +74,8 @@ def test_the_kernel_has_the_same_views():
         views = [text, *views_of(text)]
         count += len(views) - 1
         words = np.concatenate(list(map(reference.word_hashes, views)))
-        assert _kernel.fingerprint(text, 2, WORD_HASHES + UNWRAPPED)[0] == words.tobytes(), text
+        for widest in range(3):
+            assert _kernel.fingerprint(text, widest, WORD_HASHES + UNWRAPPED)[0] == words.tobytes(), text
         for channel, values_of in channels.items():
             expected = {value for view in views for value in values_of(view).tolist()}
             for widest in range(3):

@@ -6,10 +6,12 @@ import numpy as np
 from blake3 import blake3
 
 from bundlekit._dedup.index import minhash
-from bundlekit._fingerprint import _kernel, blind, reference, scoring
+from bundlekit._fingerprint import _kernel, blind, reference, scoring, views
 from bundlekit._fingerprint.arrays import Hashes, Indexes
+from bundlekit._fingerprint.backend import NUMBERS, UNWRAPPED, WORD_HASHES
 from bundlekit._fingerprint.digests import digest_batch
 from bundlekit._fingerprint.postings import build_postings
+from bundlekit._fingerprint.scheme import PHRASE
 from fuzz.inputs import EXAMPLE, small_files
 from fuzz.targets.kernel.buffers import Checks, exact
 
@@ -30,6 +32,14 @@ def words(data: bytes) -> None:
 def blinded(data: bytes) -> None:
     text = _across_blocks(data)
     _agree(text, 2, blind.fingerprint(text))
+
+
+def unwrapped(data: bytes) -> None:
+    texts = [data, *views.views_of(data)]
+    words = np.concatenate(list(map(reference.word_hashes, texts)))
+    for level in _LEVELS:
+        assert _kernel.fingerprint(exact(data), level, WORD_HASHES + UNWRAPPED)[0] == words.tobytes(), level
+    _agree(data, NUMBERS, reference.fingerprint(views.numbers_view(data))[0])
 
 
 def batches(data: bytes) -> None:
@@ -53,7 +63,8 @@ def scores(data: bytes) -> None:
     needed, none = [1 + len(document) % 4 for document in documents], np.empty(0, np.uint64)
     postings = build_postings([none if number % 3 == 2 else each for number, each in enumerate(large)], needed)
     shingles = build_postings([each if number % 3 == 2 else none for number, each in enumerate(small)], needed)
-    sought = scoring.Sought(postings, shingles, len(data) % 4 == 0)
+    phrases = [np.unique(reference.rolled(reference.word_hashes(document), PHRASE)) for document in documents]
+    sought = scoring.Sought(postings, shingles, len(data) % 4 == 0, len(data) % 3 == 0, build_postings(phrases, needed))
     scorers: list[scoring.Scorer] = [scoring.KernelScorer(sought, 2, level) for level in _LEVELS]
     results = []
     for scorer in (scoring.NumpyScorer(sought, 2), *scorers):
@@ -93,9 +104,21 @@ def _texts() -> list[bytes]:
     return [longest[:700], longest * 2, b" ".join(WORDS)]
 
 
+def _wrapped_texts() -> list[bytes]:
+    lines = _texts()[0].splitlines()
+    forms = (b"a/b.py:%d:%b\n", b"[10:%d] INFO | %b\\n", b"<td>%d</td><span>%b&#x27;&lt;</span><br>")
+    return [b"".join(form % line for line in enumerate(lines)) for form in forms]
+
+
 def _lists_of_texts() -> list[bytes]:
     text = _texts()[0]
     return [b"\0".join([text, text[200:], text[:120], b"", text[:500]])]
 
 
-CHECKS: Checks = {words: _texts, blinded: _texts, batches: _lists_of_texts, scores: _lists_of_texts}
+CHECKS: Checks = {
+    words: _texts,
+    blinded: _texts,
+    unwrapped: _wrapped_texts,
+    batches: _lists_of_texts,
+    scores: _lists_of_texts,
+}
