@@ -55,7 +55,8 @@ _STYLE = re.compile(
     rb"(?:color|margin|padding|display|width|height|border|background|font|content|position|--[a-z])[\w-]* ?:"
 )
 _PROGRAM = re.compile(rb"\b(?:function|return|def|const|export|class)[ (]|=>|<\w+[ >]")
-_SENTENCE = re.compile(rb"[A-Za-z\x80-\xff']+,?(?: [A-Za-z\x80-\xff']+[,.]?){5}")
+# Six words. It starts at the first space, since trying each letter would take most of the time of indexing.
+_SENTENCE = re.compile(rb" (?:(?<=L )|(?<=L, ))L++(?:[,.]? L++){4}".replace(b"L", rb"[A-Za-z\x80-\xff']"))
 _SHORT_NAME = re.compile(rb"[(,=;{&|][A-Za-z_$]\w?(?=[.,()=;\[&|])")
 
 
@@ -104,6 +105,6 @@ def _by_lines(head: bytes, banner: bytes) -> Common | None:
         # A prefix on each line looks like one setting, repeated.
         if 4 * len(settings) > 3 * len(lines) and len(set(settings)) > 3:
             return "configuration"
-    if banner.startswith(b"---") or 2 * sum(map(len, filter(_SENTENCE.search, every))) > len(head):
+    if banner.startswith(b"---") or 2 * sum(len(line) for line in every if _SENTENCE.search(line.lstrip())) > len(head):
         return "prose"
     return None

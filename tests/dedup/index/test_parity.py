@@ -164,3 +164,12 @@ def test_version_1_data_is_named_until_its_files_are_indexed_again(scan):
     documents = scan("index")[0].corpus.documents
     assert bundlekit.index(RELEASED / "corpus", "index", jobs=1).corpus.documents == documents
     assert not is_named()
+
+
+def test_what_only_a_direct_scan_finds_is_named(scan):
+    chance = random.Random(0)
+    write(Path("repo/rates.txt"), "".join(f"{chance.randrange(10**5)} {chance.randrange(999)}\n" for _ in range(600)))
+    indexed(CORPORA["text"][0])
+    for against in ("index", "corpus"):
+        spots = scan(against)[0].overlap.blind_spots
+        assert any("no index" in spot and "table of numbers" in spot for spot in spots) == (against == "index")
