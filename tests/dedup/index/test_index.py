@@ -58,6 +58,8 @@ def test_full_index_gives_the_matches_of_a_direct_scan(lab, monkeypatch, small_s
             monkeypatch.setattr(module, "MAX_WEIGHT", 4000)
     header, chance = code("header", 20), random.Random(0)
     texts = [header * (n % 3 == 0) + code(n, chance.choice([12, 40, 400])) for n in range(20)]
+    # With so many digits they would count as tables of numbers, which only a direct scan compares.
+    texts = [text.translate(str.maketrans("0123456789", "ghijklmnop")) for text in texts]
     for number, text in enumerate(texts):
         write(lab.repo / f"f{number}.py", text)
     forms = [str, str.upper, lambda text: edited(text, 5), lambda text: OTHER + text, lambda text: text[:1500]]
