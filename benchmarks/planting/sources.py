@@ -41,6 +41,8 @@ _OTHER_KEYWORDS = {
     ".php": "and array echo elseif final fn foreach list match or php print require trait use",
 }
 _APPLICATION_CODE = re.compile(r"(?:(?:app|lib)/.*\.(?:rb|php)|(?:.*/)?src/main/.*\.java|(?!vendor/).*(?<!_test)\.go)")
+_COPIED = re.compile(r"/(?:migrations|static|vendor|project_template)/|/lunr|/manage\.py")
+_LICENCE_HEADER = re.compile(r"(?is)\A\s*/\*(?:(?!\*/).)*?(?:copyright|licen[cs]e).*?\*/")
 _SCRIPT_FUNCTION = re.compile(
     r"^( *|\t*)(?!\s|(?:if|for|while|switch|catch)\b)"
     r"(?:(?:export |default |async )*function\b.*|(?:export )?const \w+.*=> \{|(?:\w+ )*\w+ ?\(.*\).* \{)\n"
@@ -108,7 +110,9 @@ def application_sources(root: Path) -> list[Source]:
     return [
         Source(f"{root.name}/{path}", text)
         for text, path in texts.items()
-        if _is_eligible(text) and "DO NOT EDIT" not in text
+        if _is_eligible(text)
+        and "DO NOT EDIT" not in text
+        and words_in(_LICENCE_HEADER.sub("", text)) >= ORDINARY_WORDS
     ]
 
 
@@ -127,11 +131,11 @@ def built_from(package: Package, source: Source) -> tuple[Path | None, Path | No
 
 
 def distinct_sources(packages: Sequence[Package]) -> list[list[Source]]:
-    """For each package, its files of distinct content, under the package's name."""
-    return [
-        list({each.text: Source(f"{package.slug}/{each.path}", each.text) for each in sources_of(package)}.values())
-        for package in packages
-    ]
+    """For each package, its hand-written files of distinct content, under the package's name."""
+    groups = (
+        [Source(f"{package.slug}/{each.path}", each.text) for each in sources_of(package)] for package in packages
+    )
+    return [list({each.text: each for each in group if not _COPIED.search(each.path)}.values()) for group in groups]
 
 
 def in_turn(groups: Sequence[Sequence[Source]], rng: random.Random) -> Iterator[Source]:

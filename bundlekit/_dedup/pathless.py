@@ -50,4 +50,5 @@ def pathless_sketch(loaded: Loaded, *, renamed: bool, limits: Limits, progress: 
 
 
 def _stored(probe: Probe, entry: int) -> Probe:
-    return replace(probe, entry=entry, path=None, text=None, shingles=NO_HASHES, wording=None, numbers=NO_HASHES)
+    local = dict.fromkeys(("shingles", "in_views", "numbers"), NO_HASHES)
+    return replace(probe, entry=entry, path=None, text=None, wording=None, **local)

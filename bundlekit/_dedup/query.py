@@ -83,12 +83,16 @@ def build_query(sketches: list[Sketch], *, renamed: bool, exact_only: bool = Fal
 def _channels(probe: Probe, *, renamed: bool, exact_only: bool) -> Iterator[tuple[Channel, Hashes]]:
     if probe.apart == "tiny":
         return
-    if not exact_only and len(probe.fingerprints) >= FEWEST["words"]:
-        yield "words", probe.fingerprints
+    fingerprints, shingles = probe.fingerprints, probe.shingles
+    # Too few fingerprints to match by themselves stay, as they do in a fingerprint file.
+    if len(probe.in_views) >= (FEWEST["words"] if len(fingerprints) else 1):
+        fingerprints, shingles = (values[~among(values, probe.in_views)] for values in (fingerprints, shingles))
+    if not exact_only and len(fingerprints) >= FEWEST["words"]:
+        yield "words", fingerprints
     elif probe.digests:
         yield "words", NO_HASHES
-    if not exact_only and len(probe.shingles) >= FEWEST["small"]:
-        yield "small", probe.shingles
+    if not exact_only and len(shingles) >= FEWEST["small"]:
+        yield "small", shingles
     if renamed and not exact_only and len(probe.blind) >= FEWEST["blind"]:
         yield "blind", probe.blind
     if not exact_only and probe.wording:

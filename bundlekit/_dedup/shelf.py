@@ -79,6 +79,7 @@ class Pool:
             fingerprints=self._values(probe.fingerprints),
             blind=self._values(probe.blind),
             shingles=self._values(probe.shingles),
+            in_views=self._values(probe.in_views),
             numbers=self._values(probe.numbers),
         )
 

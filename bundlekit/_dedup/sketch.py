@@ -35,7 +35,7 @@ class Wording(msgspec.Struct, frozen=True):
 class Probe(msgspec.Struct, frozen=True, kw_only=True):
     """One text to look for: a file, a member of an archive, or what a patch or a trajectory adds to the repo.
 
-    Hash arrays are sorted and distinct. `path`, `text`, `shingles`, `wording` and `numbers` never leave the machine.
+    Hash arrays are sorted and distinct. No field after `blind` but `apart` ever leaves the machine.
     """
 
     entry: int
@@ -49,6 +49,8 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
     """The identifier-blind fingerprints, if asked for."""
     shingles: Hashes = NO_HASHES
     """Every shingle of a text with too few fingerprints."""
+    in_views: Hashes = NO_HASHES
+    """Its values that a view of the repo has, as when a patch only removes tags. They show nothing."""
     wording: Wording | None = None
     numbers: Hashes = NO_HASHES
     """The fingerprints of a table of numbers."""

@@ -9,8 +9,8 @@ WIDEST = 2
 WORDS, SHINGLES, BLIND, FEW_WORDS, WORD_HASHES, NUMBERS = range(6)
 """The kernel's channels, as kernel/batch.h numbers them."""
 
-UNWRAPPED = 8
-"""Added to a channel, it brings the values of a text's views too."""
+UNWRAPPED, VIEWS_ALONE = 8, 16
+"""Added to a channel, they bring the values of a text's views, with its own or without."""
 
 
 @cache

@@ -11,7 +11,16 @@ import numpy as np
 from bundlekit._fingerprint import backend, reference
 from bundlekit._fingerprint import blind as blind_reference
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, expanded, run_starts
-from bundlekit._fingerprint.backend import BLIND, FEW_WORDS, NUMBERS, SHINGLES, UNWRAPPED, WORD_HASHES, WORDS
+from bundlekit._fingerprint.backend import (
+    BLIND,
+    FEW_WORDS,
+    NUMBERS,
+    SHINGLES,
+    UNWRAPPED,
+    VIEWS_ALONE,
+    WORD_HASHES,
+    WORDS,
+)
 from bundlekit._fingerprint.postings import Postings, build_postings
 from bundlekit._fingerprint.reference import Located
 from bundlekit._fingerprint.scheme import PHRASE
@@ -76,6 +85,13 @@ def fingerprint(text: bytes | memoryview) -> tuple[Hashes, int]:
 def all_shingles(text: bytes | memoryview) -> Hashes:
     """Sorted and distinct. The fingerprints are some of them."""
     return _from_kernel(text, SHINGLES)[0] if backend.backend_name() == "c" else reference.all_shingles(bytes(text))
+
+
+def view_shingles(text: bytes) -> Hashes:
+    """Those of the text's views, sorted and distinct."""
+    if backend.backend_name() != "c":
+        return _union(map(reference.all_shingles, views_of(text)))
+    return _from_kernel(text, SHINGLES + VIEWS_ALONE)[0]
 
 
 def blind_fingerprint(text: bytes | memoryview) -> Hashes:

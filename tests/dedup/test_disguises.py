@@ -9,6 +9,7 @@ import pytest
 
 import bundlekit
 from tests.dedup.samples import code, jsonl, rows_of, write
+from tests.dedup.sketching.test_sketching import diff
 from tests.fingerprint.test_channels import CODE, renamed
 from tests.fingerprint.test_views import PREFIXES, prefixed
 
@@ -119,6 +120,23 @@ def test_a_short_unspaced_text_with_two_words_changed(scan, instruction_matches,
     assert kinds(scan({"a.txt": copy}, {"note.txt": text})) == {("note.txt", "near")}
     assert [kind for kind, _ in instruction_matches(text, copy)] == ["near"]
     assert not instruction_matches(text, text[:14] + "，仓库需要在三天之内检查商品是否完好")
+
+
+@pytest.mark.parametrize("lines", [1, 3, 30])
+@pytest.mark.parametrize("form", ["<span>{}</span>\n", "await {}\n"])
+def test_a_patch_that_only_unwraps_is_not_found_in_the_file_it_starts_from(tmp_path, form, lines):
+    plain = code("unwrapped", 30).splitlines()
+    old = "".join(map(form.format, plain))
+    new = "".join(
+        f"{line}\n" if 0 <= number - 10 * (lines < 9) < lines else form.format(line)
+        for number, line in enumerate(plain)
+    )
+    write(tmp_path / "task/manifest.json", "{}")
+    write(tmp_path / "task/env/environment/repo/a.py", old)
+    write(tmp_path / "task/env/solution/canonical.patch", diff(old, new))
+    for document, is_found in ((PAGE + old, False), (diff(old, new), True)):
+        report = bundlekit.dedup(tmp_path / "task", against=write(tmp_path / "corpus.jsonl", jsonl(rows_of(document))))
+        assert any(match.role == "solution" for match in report.matches) == is_found
 
 
 def table(cell, seed=0, columns=6, rows=200):

@@ -14,33 +14,35 @@ from bundlekit._dedup.sketching.prints import Prints
 from bundlekit._dedup.sketching.sets import held_by, union, without
 from bundlekit._dedup.sketching.stock import is_stock
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
-from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint
+from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, view_shingles
 
 # The forms of one change or one trial stand close together.
 _COMPARED = 64
 
 
 class Quoted(NamedTuple):
-    """What belongs to another part of the task. `contents` are BLAKE3 digests."""
+    """What belongs to another part of the task. `contents` are BLAKE3 digests, and `in_views` shingles of its views."""
 
     shingles: Hashes = NO_HASHES
     blind: Hashes = NO_HASHES
     contents: frozenset[bytes] = frozenset()
+    in_views: Hashes = NO_HASHES
 
     def holds_or_is_stock(self, shingles: Hashes) -> NDArray[np.bool_]:
         return among(shingles, self.shingles) | is_stock(shingles)
 
     def plus(self, other: "Quoted") -> "Quoted":
         shingles, blind = union([self.shingles, other.shingles]), union([self.blind, other.blind])
-        return Quoted(shingles, blind, self.contents | other.contents)
+        return Quoted(shingles, blind, self.contents | other.contents, union([self.in_views, other.in_views]))
 
 
 def quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes], drafts: list[Draft]) -> Quoted:
     """What `drafts` share with `texts`. Memory grows with the drafts, however large the repo."""
     prints = [each for draft in drafts for each in (draft.prints, *(form.prints for form in draft.others))]
-    shingles = held_by(map(all_shingles, texts()), union(each.shingles for each in prints))
+    wanted = union(each.shingles for each in prints)
+    shingles, in_views = (held_by(map(values_of, texts()), wanted) for values_of in (all_shingles, view_shingles))
     blind = held_by(map(blind_fingerprint, texts()), union(each.blind for each in prints))
-    return Quoted(shingles, blind, frozenset(contents))
+    return Quoted(shingles, blind, frozenset(contents), in_views)
 
 
 def probes_of(draft: Draft, quoted: Quoted) -> Iterator[Probe]:
@@ -68,6 +70,7 @@ def probes_of(draft: Draft, quoted: Quoted) -> Iterator[Probe]:
             fingerprints=prints.fingerprints,
             blind=prints.blind,
             shingles=prints.shingles,
+            in_views=held_by([quoted.in_views], prints.values) if len(quoted.in_views) else NO_HASHES,
             wording=wording_of(draft.text, quoted.holds_or_is_stock) if is_whole and draft.text else None,
             numbers=draft.numbers if is_whole else NO_HASHES,
             apart=draft.apart or ("tiny" if is_empty else None),

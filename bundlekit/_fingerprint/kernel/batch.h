@@ -2,7 +2,8 @@
 
 #include "digests.h"
 
-enum { WORDS, SHINGLES, BLIND, FEW_WORDS, WORD_HASHES, NUMBERS, UNWRAPPED = 8 /* is added to one */ };
+enum { WORDS, SHINGLES, BLIND, FEW_WORDS, WORD_HASHES, NUMBERS };
+enum { UNWRAPPED = 8, VIEWS_ALONE = 16 }; /* are added to one of those */
 enum { PERMUTATIONS = 64 };
 
 static void collect(void *context, uint64_t *values, size_t count) { append(context, values, count); }
@@ -30,9 +31,9 @@ static void gather_view(void *context, const uint8_t *text, size_t size) {
 /* Appends a text's values on one channel, and returns its number of words. FEW_WORDS only counts, and not far. */
 static size_t gather(Scratch *scratch, const uint8_t *text, size_t size, int channel, int level, Vector *values) {
     Gathering gathering = {scratch, channel % UNWRAPPED, level, values};
-    gather_view(&gathering, text, size);
+    if (!(channel & VIEWS_ALONE)) gather_view(&gathering, text, size);
     size_t words = gathering.words;
-    if (channel & UNWRAPPED) values->failed |= !show_views((Viewer){gather_view, &gathering, level}, text, size);
+    if (channel >= UNWRAPPED) values->failed |= !show_views((Viewer){gather_view, &gathering, level}, text, size);
     return words;
 }
 

@@ -62,16 +62,16 @@ INLINE void find_lines(Vector *lines, const uint8_t *text, size_t size) {
 /* What is left of a line's head, and the unit that was last read. */
 typedef struct { const uint8_t *at, *end, *text; size_t size; int separator, varies; } Units;
 
-enum { IN_WORD = 1, IS_DIGIT = 2, IS_LOWER = 4, ENDS_FIELD = 8, NOT_HEX = 16 };
+enum { IN_WORD = 1, IS_DIGIT = 2, IS_LOWER = 4, IN_NAME = 8, NOT_HEX = 16, ENDS_FIELD = 32 };
 static uint8_t prefix_classes[256];
 
 static void prepare_lines(void) {
-    for (int byte = 1; byte < 256; byte++)
-        prefix_classes[byte] = (uint8_t)((byte > 127 || fold_ascii((uint32_t)byte) ? IN_WORD : 0) |
-                                         (is_digit((uint8_t)byte) ? IS_DIGIT : 0) |
-                                         (byte > 127 || WITHIN(byte, 'a', 'z') ? IS_LOWER : 0) |
-                                         (is_digit((uint8_t)byte) || WITHIN(byte, 'a', 'f') ? 0 : NOT_HEX) |
-                                         (strchr(":|)]>\t-", byte) ? ENDS_FIELD : 0));
+    for (int byte = 1; byte < 256; byte++) {
+        int digit = is_digit((uint8_t)byte), lower = byte > 127 || WITHIN(byte, 'a', 'z');
+        int class = (lower || fold_ascii((uint32_t)byte)) * IN_WORD | digit * IS_DIGIT | lower * IS_LOWER;
+        class |= (digit || lower || byte == '_') * IN_NAME | !(digit || WITHIN(byte, 'a', 'f')) * NOT_HEX;
+        prefix_classes[byte] = (uint8_t)(class | (strchr(":|)]>\t-", byte) ? ENDS_FIELD : 0));
+    }
 }
 
 INLINE Units units_of(const uint8_t *text, uint64_t line) {
@@ -104,9 +104,10 @@ INLINE int next_field(Units *units) {
     int has_number = 0, in_name = 0;
     units->text = units->at;
     for (const uint8_t *at = units->at, *end = units->end; at < end; at++) {
-        has_number |= is_digit(*at) & !in_name;
-        in_name = (prefix_classes[*at] & (IS_DIGIT | IS_LOWER) || *at == '_');
-        if (!(prefix_classes[*at] & ENDS_FIELD)) continue;
+        int class = prefix_classes[*at];
+        has_number |= class & IS_DIGIT & ~in_name;
+        in_name = class & IN_NAME ? IS_DIGIT : 0;
+        if (!(class & ENDS_FIELD)) continue;
         const uint8_t *last = at + 1;
         while ((*at == '-' || *at == ':') && last < end && is_digit(*last)) last++;
         int is_numbered = last > at + 1 && last < end && *last == *at;
