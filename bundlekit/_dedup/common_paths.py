@@ -13,9 +13,9 @@ _LIBRARIES = r"""jquery|bootstrap|popper|modernizr|lodash|underscore|backbone|mo
 # Each is searched in "/" + the path, in lower case. The first that fits applies.
 _PATTERNS: dict[Common, str] = {
     "vendored": rf"""
-        /(?:_?vendor(?:s|ed)?|(?:third|3rd)[-_]?party|node_modules|bower_components|jspm_packages|web_modules
-           |(?:site|dist)-packages|\.?venv|\.yarn|godeps|webjars|carthage)/
-        | {_ASSET_FOLDER}(?:libs?|plugins|rest_framework|admin/(?:css|js|img)|[a-z][\w.-]*-\d+\.\d[\w.]*)/
+        /(?:_?vendor(?:ed)?|(?:third|3rd)[-_]?party|node_modules|bower_components|jspm_packages|web_modules
+           |(?:site|dist)-packages|\.yarn|godeps|webjars|carthage)/
+        | {_ASSET_FOLDER}(?:vendors|libs?|plugins|rest_framework|admin/(?:css|js|img)|[a-z][\w.-]*-\d+\.\d[\w.]*)/
         | {_ASSET_FOLDER}(?:{_LIBRARIES})[\w.-]*/
         | /(?:jquery[\w.-]*|(?:{_LIBRARIES})(?:[.-](?:\d+|min|bundle|slim))+)\.(?:js|css)$
     """,
@@ -27,15 +27,17 @@ _PATTERNS: dict[Common, str] = {
     "ui-kit": r"""
         /components/(?:ui|ai-elements|magicui|shadcn(?:-ui)?|catalyst|tremor)/ | /use-?(?:toast|mobile)\.[jt]sx?$
     """,
-    "migration": r"/(?:migrations?|\w*migrate|alembic/versions|db/changelog)/",
+    "migration": r"/(?:migrations|db/(?:\w*migrate|migration|changelog)|alembic/versions)/",
     "boilerplate": r"""
-        /\.[^/]+/ | /(?:code[-_]of[-_]conduct|contributing|security|cla|agents|claude)(?:\.md|\.rst|\.txt)$
+        /\.(?:git(?:hub|lab|ea)|circleci|husky|changeset|vscode|idea|devcontainer|storybook|mvn)/
+        | /\.(?:agents?|claude|codex|cursor|gemini|windsurf)/(?:skills|rules|commands|agents)/
+        | /(?:code[-_]of[-_]conduct|contributing|security|cla|agents|claude)\.(?:md|rst|txt)$
         | /bin/(?:rails|rake|bundle|setup|update|yarn|webpack[\w-]*|spring|rubocop|brakeman|rspec|dev)$
         | /public/(?:[45]\d\d[\w-]*\.html|index\.php)$ | /(?:spec|rails|test)_helper\.rb$ | /views/(?:devise|kaminari)/
-        | /(?:manage|wsgi|asgi)\.py$ | /(?:artisan|server\.php|bootstrap/app\.php)$
-        | /app/(?:http/controllers/auth|http/requests/auth|actions/(?:fortify|jetstream)|providers)/
-        | /app/(?:http|console)/kernel\.php$ | /tests/feature/auth/ | /tests/createsapplication\.php$
-        | /lang/[\w-]+/(?:auth|pagination|passwords|validation)\.php$ | /routes/(?:channels|console)\.php$
+        | /(?:manage|wsgi|asgi)\.py$ | /artisan$
+        | /(?:server|bootstrap/app|app/(?:http|console)/kernel|tests/createsapplication|routes/(?:channels|console)
+             |app/(?:http/(?:controllers|requests)/auth|actions/(?:fortify|jetstream)|providers)/\w+
+             |tests/feature/auth/\w+|lang/[\w-]+/(?:auth|pagination|passwords|validation))\.php$
     """,
     "configuration": r"""
         \.(?:ya?ml|toml|ini|cfg|conf|properties|env|gradle|gradle\.kts)(?:\.(?:example|sample|dist))?$ | /\.[^/]+$
@@ -58,5 +60,5 @@ def is_source_path(path: str) -> bool:
     return bool(_SOURCE.search(path))
 
 
-def is_among_assets(path: str) -> bool:
-    return bool(re.search(_ASSET_FOLDER, f"/{path}"))
+def may_hold_libraries(path: str) -> bool:
+    return bool(re.search(f"{_ASSET_FOLDER}|/(?:libs|deps|ext(?:ernal|ern)?|vendors)/", f"/{path}"))

@@ -26,13 +26,20 @@ _MARKS: dict[Common, tuple[bytes, ...]] = {
         *(rb"define\.amd\b", b"@babel/helpers"),
     ),
     "generated": (
-        *(b"@generated", b"do not edit", b"auto(?:-|matically )?generated", b"file (?:is|was|has been) generated"),
+        *(b"@generated", rb"(?s)generated\b.{0,120}?do not (?:edit|modify)", rb"(?s)do not edit.{0,120}?generated"),
+        rb"this (?:file|code) (?:is|was|has been) (?:auto-?|automatically )?generated",
         *(b'"version": ?3, ?"(?:file|source)', b"maven wrapper", b"gradle start ?up script"),
     ),
+    "ui-kit": (b"inspired by react-hot-toast",),
     "boilerplate": (
         *(rb"rails\.application\.(?:config|routes|load)", b"< rails::application", b"be sure to restart your server"),
-        *(rb"\|-{70}", b"django_settings_module", rb"namespace app\\providers;", rb"kernel as \w+kernel;"),
-        *(b"inspired by react-hot-toast", rb"\A---\r?\nname: .*\n(?:description|about):"),
+        *(
+            rb"\|-{70}",
+            rb"import (?:execute_from_command_line|get_[aw]sgi_application)",
+            rb"namespace app\\providers;",
+            rb"kernel as \w+kernel;",
+        ),
+        rb"\A---\r?\nname: .*\n(?:description|about):",
         rb"\A#!/usr/bin/env ruby\s++(?:#.*+\s++)*+(?:require|load|app_\w+ =)",
     ),
     "configuration": (rb"@type \{import\(", rb"import (?:type \{ (?:next)?|\{ define)config \} from"),

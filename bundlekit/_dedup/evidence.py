@@ -20,11 +20,12 @@ from bundlekit._dedup.sketch import Probe
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
 
 COMMON_KINDS: frozenset[Common] = frozenset(get_args(CommonCode))
-STOCK_KINDS: frozenset[Common] = frozenset({"vendored", "generated", "ui-kit", "boilerplate"})
 
+_STOCK_KINDS = ("vendored", "generated", "ui-kit")
+_YAML = (".yml", ".yaml")
 _PLACED: tuple[Channel, ...] = ("words", "blind")
 _SHINGLES_PER_FINGERPRINT = 4
-_SHORT_DOCUMENT = 100
+_SHORT_DOCUMENT, _LONG_DOCUMENT = 100, 300
 # Shorter stretches of code have one shape by chance: getters, routes, schemas and tables of test cases.
 _SURE_RENAMED_HITS = 12
 _SURE_RENAMED_SECRET_HITS = 30
@@ -70,7 +71,7 @@ def evidence_of(
     pieces = [piece for number, target in targets.items() for piece in _pieces(probe, target, number, found, known)]
     pieces.sort(key=Piece.rank)
     common = [piece for piece in pieces if piece.common in kinds and _is_excused(piece, probe.role)]
-    own = list(_without(pieces, common, known)) if common else pieces
+    own = sorted(_own(pieces, common, known), key=Piece.rank) if common else pieces
     documents = max(max(found.similar[number], found.exact[number]) for number in targets)
     return Evidence(own, common, coverage_of(own), documents)
 
@@ -99,6 +100,8 @@ def _pieces(probe: Probe, target: Target, number: int, found: Sightings, known: 
         kind: Kind = "exact" if sighting.is_exact else kind_of(hits, count, channel)
         path = _path_of(sighting.origin)
         common = common_by_path(path) or _by_text(sighting, channel, kind)
+        if path.endswith(_YAML) and common == "configuration" and sighting.length > _LONG_DOCUMENT:
+            common = sighting.common  # It may be a data set, with any text inside.
         is_assumed = False
         if not (common or sighting.length) and probe.role == "repo" and probe.text:
             # A table of hashes and an index of version 1 do not describe their documents. An exact copy is the file.
@@ -126,23 +129,37 @@ def _is_most_of_document(sighting: Sighting, channel: Channel, parts: int) -> bo
 
 
 def _is_excused(piece: Piece, role: MatchRole) -> bool:
-    """An instruction, a solution or a test is excused only for a stock file that it brings along whole."""
+    """A solution or a test is excused only for a stock file that it brings along whole."""
     if role in ("repo", "trajectory", "other") or piece.common == "lock-file":
         return True
-    is_stock = piece.common in STOCK_KINDS
-    if (role, piece.common) == ("tests", "configuration"):
-        # A test runner's settings are stock, but test cases may be written in YAML.
+    is_stock = piece.common in _STOCK_KINDS
+    if role == "tests":
+        # A library's tests are vendored with it, and cases may be written in YAML. A runner's settings are stock.
         path = _path_of(piece.origin)
-        is_stock = common_by_path(path) is not None and not path.endswith((".yml", ".yaml"))
+        is_settings = common_by_path(path) in ("configuration", "boilerplate") and not path.endswith(_YAML)
+        is_stock = is_settings or piece.sighting.common in _STOCK_KINDS
     return is_stock and role != "instruction" and _is_most_of_document(piece.sighting, piece.channel, 2)
 
 
-def _without(pieces: list[Piece], common: list[Piece], known: Hashes) -> Iterator[Piece]:
-    """Text that any document shows to be common is common, under whatever name another repo keeps it."""
+def _own(pieces: list[Piece], common: list[Piece], known: Hashes) -> Iterator[Piece]:
+    """What one document shows to be common is taken out of the others.
+
+    But a copy that a repo keeps as its own code stays, unless more of the other repos keep it as common code.
+    """
+    others = [piece for piece in pieces if all(piece.origin != each.origin for each in common)]
+    homes = {piece.origin.repo for piece in others if piece.origin.repo and _is_a_source_file(piece)}
+    if len({piece.origin.repo for piece in common} - homes) <= len(homes):
+        yield from (piece for piece in others if piece.origin.repo in homes)
+        others = [piece for piece in others if piece.origin.repo not in homes]
     if any(piece.kind == "exact" or piece.channel not in _PLACED for piece in common):
         return
     taken = np.unique(known[np.concatenate([piece.sighting.shared for piece in common])])
-    for piece in pieces:
+    for piece in others:
         left = piece.values[~among(piece.values, taken)]
         if len(left) >= hits_needed(piece.of_values, piece.channel):
             yield msgspec.structs.replace(piece, values=left)
+
+
+def _is_a_source_file(piece: Piece) -> bool:
+    is_whole = _is_most_of_document(piece.sighting, piece.channel, 3)
+    return is_whole and not piece.is_weak and is_source_path(_path_of(piece.origin))

@@ -16,7 +16,7 @@ from bundlekit._dedup.sketch import Probe, Sketch
 SECRET_ROLES = ("instruction", "solution", "tests")
 
 # Documents that name no repo may be of many, and so is the whole corpus. More of each is needed than of one repo.
-_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.4, 6
+_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.4, 3
 _SOURCES_LISTED = 20
 
 
@@ -81,7 +81,7 @@ def judged(seen: Seen, tolerance: Tolerance) -> Seen:
     sources = [
         CorpusRepo(
             repo=seen.documents[holder.repo].repo,
-            found=replace(share, files=len(holder.files), bytes=_bytes(holder.files)),
+            found=replace(share, files=len({probe.entry for probe, _ in holder.files}), bytes=_bytes(holder.files)),
             common_files=holder.common_files,
             severity="error" if holder.repo in failing else "warning",
             document=seen.documents[holder.repo],

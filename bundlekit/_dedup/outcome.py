@@ -26,7 +26,7 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
         "Ask for a new index, or scan the corpus itself.",
     ),
     "no-paths": (
-        "Most of the repo is code that the corpus holds as vendored. Without paths, it may be that library itself.",
+        "Most of the repo is vendored or generated code in the corpus. Without paths, it may be the repo's own.",
         "Scan the bundle itself, not its fingerprint file.",
     ),
 }
@@ -170,6 +170,8 @@ def _checks(
         yield Check("overlap", "skipped", "there was nothing, or no text, to compare")
     else:
         result = f"only warnings, on {overlap.matched:,}" if overlap.matched else "no copy in what was scanned"
+        if overlap.apart:
+            result += f"; {counted(len(overlap.apart), 'more file')} listed apart"
         yield Check("overlap", "pass", f"{counted(files, 'file')} looked for; {result}")
     if overlap.exact_only:
         yield Check("near-copies", "skipped", f"of {counted(overlap.exact_only, 'file')}, compared by hash alone")
@@ -185,7 +187,7 @@ def _caveats(
     if found := roles_found(seen):
         yield found
     elif overlap.matched:
-        yield f"the corpus holds some of {counted(overlap.matched, 'file')}, too little to fail"
+        yield f"with matches in {counted(overlap.matched, 'file')}, too little to fail"
     if gaps:
         yield "the corpus was not scanned in full"
     if not overlap.found:

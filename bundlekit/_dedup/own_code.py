@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin
-from bundlekit._dedup.common_paths import common_by_path, is_among_assets
+from bundlekit._dedup.common_paths import common_by_path, may_hold_libraries
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, coverage_of
 from bundlekit._dedup.sketch import Probe
 
@@ -19,9 +19,9 @@ Doubt = Literal["old-index", "no-paths"]
 
 # The fingerprints that make one source file: of a copy, of a part of a longer file, and of a renamed copy.
 _FILE_HITS, _PART_HITS, _RENAMED_HITS = 12, 40, 40
-_SMALL_FILE, _PAGE = 0.15, 0.2
+_SMALL_FILE, _PAGE = 0.15, 0.4
 _SMALL_TEXT_SIZE = 2048
-_FEWEST_OF_A_KIND = 5
+_FEWEST_OF_A_KIND, _LIBRARY_FILES = 5, 15
 _BULK = ("vendored", "generated", "data", "asset")
 
 
@@ -61,7 +61,7 @@ def _is_the_substance(kind: Common | None, count: int, files: int) -> bool:
     is_most = 2 * count > files
     if kind == "vendored":
         # A library's own repo has tests and pages too, which nobody vendors.
-        return (count > 1 and is_most) or (count >= _FEWEST_OF_A_KIND and 5 * count > files)
+        return (count > 1 and is_most) or count >= max(_FEWEST_OF_A_KIND, min(files / 5, _LIBRARY_FILES))
     return count >= _FEWEST_OF_A_KIND and is_most
 
 
@@ -75,7 +75,7 @@ def _lies_apart(probe: Probe, kind: Common | None) -> bool:
         return True
     if probe.path is None:
         return kind not in ("configuration", "data")
-    return common_by_path(probe.path) not in (None, "configuration") or is_among_assets(probe.path)
+    return common_by_path(probe.path) not in (None, "configuration") or may_hold_libraries(probe.path)
 
 
 def doubt(repo: Sequence[Probe], found: Found) -> Doubt | None:
@@ -83,8 +83,9 @@ def doubt(repo: Sequence[Probe], found: Found) -> Doubt | None:
     apart = [(probe, evidence.common) for probe, evidence in found if not evidence.own]
     if sum(all(piece.is_assumed for piece in pieces) for _, pieces in apart) >= _FEWEST_OF_A_KIND:
         return "old-index"
-    vendored = sum(probe.path is None and pieces[0].common == "vendored" for probe, pieces in apart)
-    return "no-paths" if vendored >= _FEWEST_OF_A_KIND and 2 * vendored > sum(map(is_text, repo)) else None
+    kinds = Counter(pieces[0].common for probe, pieces in apart if probe.path is None)
+    most = max(kinds["vendored"], kinds["generated"], kinds["boilerplate"])
+    return "no-paths" if most >= _FEWEST_OF_A_KIND and 2 * most > sum(map(is_text, repo)) else None
 
 
 def without_repeated_shapes(found: Found) -> Iterator[tuple[Probe, Evidence]]:

@@ -301,3 +301,43 @@ def test_the_page_ranks_the_repos_and_sets_common_code_apart(direct, tmp_path):
 
 def test_a_stub_of_an_archive_leaves_nothing_unscanned(judge):
     assert judge(BLOG | {"fixtures/test.zip": b"PK\3\4"}, {"acme/shop": SHOP}).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("path", "header"),
+    [
+        ("t/check.py", "# Hidden tests. Do not edit.\n"),
+        ("t/check.py", 'os.environ.setdefault("DJANGO_SETTINGS_MODULE", "shop.settings")\n'),
+        ("t/check.py", '"""Receipt numbers are auto-generated."""\n'),
+        ("/home/u/.cache/tasks/check.py", ""),
+        ("../t/check.py", ""),
+        ("tests/vendors/check.py", ""),
+        ("site-packages/shop/tests/check.py", ""),
+        ("app/providers/check.py", ""),
+    ],
+)
+def test_no_ordinary_line_or_path_excuses_a_hidden_test(task, tmp_path, path, header):
+    task.write("env/tests/check.py", text := header + program("hidden"))
+    assert bundlekit.dedup(task.path, against=stored(tmp_path, "columns", {"a/b": {path: text}})).verdict == "fail"
+
+
+def under(folder, files):
+    return {f"{folder}/{path}": text for path, text in files.items()}
+
+
+@pytest.mark.parametrize(
+    ("others", "verdict"),
+    [
+        ({"acme/shop": SHOP | under(".venv/lib/site-packages", SHOP)}, "fail"),
+        ({"acme/shop": SHOP, "b/site": under("third_party", SHOP)}, "fail"),
+        ({"acme/shop": SHOP, "b/site": under("third_party", SHOP), "c/site": under("vendor", SHOP)}, "pass"),
+    ],
+)
+def test_a_repos_own_code_is_common_only_if_more_repos_vendor_it(direct, others, verdict):
+    assert direct(under("vendor", SHOP) | app("new", 60), others).verdict == verdict
+
+
+@pytest.mark.parametrize("place", [".snapshots/{}", "dbmigrate/{}", "vendor/{}"])
+def test_an_odd_folder_in_the_corpus_hides_no_padded_application(direct, place):
+    theirs = {place.format(path): text for path, text in SHOP.items()}
+    assert direct(SHOP | app("padding", 220), {"acme/shop": theirs}).verdict == "fail"
