@@ -8,7 +8,7 @@ import msgspec
 from bundlekit._core.codes.overlap import DEDUP_OVERLAP
 from bundlekit._core.findings import Finding, Severity
 from bundlekit._core.names import REPO
-from bundlekit._core.sections.overlap import CorpusRepo, DocumentRef, FolderMatch, Match, MatchRole, percent
+from bundlekit._core.sections.overlap import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
 from bundlekit._core.units import counted
 from bundlekit._dedup.judging import Seen, failing_roles, found_shares
 
@@ -83,7 +83,7 @@ def _repo_findings(seen: list[Seen]) -> Iterator[Finding]:
         is_task = any(probe.path and probe.path.startswith(f"{REPO}/") for probe, _ in each.holders[0].files)
         place = shown(each.sketch.label, REPO * is_task)
         for number, source in enumerate(each.sources[:_SOURCES_SHOWN]):
-            message = f"{_matching(source)}: {percent(source.found.by_bytes)} of the repo's own text."
+            message = f"{_matching(source.found, source.repo)}: {percent(source.found.by_bytes)} of the repo's own text."
             if source.repo is None:
                 message += f" The best match is {_where(source.document)}."
             if not number and len(each.sources) > 1:
@@ -94,15 +94,17 @@ def _repo_findings(seen: list[Seen]) -> Iterator[Finding]:
 
 
 def _summary(seen: Seen) -> str:
-    """One repo's share is the news, unless the text is spread over several."""
+    """One repo's files are the news, unless the text is spread over several or gathered in a few large files."""
     top, share = seen.sources[0], found_shares([seen])["repo"]
     if top.repo and 2 * top.found.bytes >= share.bytes and top.found.files > 1:
-        return _matching(top)
-    return f"{percent(share.by_bytes)} of the repo's own text is in the corpus"
+        return _matching(top.found, top.repo)
+    if share.by_bytes > share.by_files:
+        return f"{percent(share.by_bytes)} of the repo's own text is in the corpus"
+    return _matching(share, None)
 
 
-def _matching(source: CorpusRepo) -> str:
-    found, name = source.found, source.repo[:_ID_SHOWN] if source.repo else "the corpus"
+def _matching(found: Share, repo: str | None) -> str:
+    name = repo[:_ID_SHOWN] if repo else "the corpus"
     verb = "matches" if found.files == 1 else "match"
     return f"{found.files:,} of your {counted(found.of_files, 'source file')} {verb} {name}"
 
