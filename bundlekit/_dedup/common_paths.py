@@ -25,7 +25,8 @@ _PATTERNS: dict[Common, str] = {
         | /db/(?:\w*schema\.rb|structure\.sql)$ | /(?:mvnw|gradlew)(?:\.cmd|\.bat)?$ | /_ide_helper\w*\.php$
     """,
     "ui-kit": r"""
-        /components/(?:ui|ai-elements|magicui|shadcn(?:-ui)?|catalyst|tremor)/ | /use-?(?:toast|mobile)\.[jt]sx?$
+        /components/(?:ui|ai-elements|magicui|shadcn(?:-ui)?|catalyst|tremor)/.*\.(?:[jt]sx?|vue|svelte)$
+        | /use-?(?:toast|mobile)\.[jt]sx?$
     """,
     "migration": r"/(?:migrations|db/(?:\w*migrate|migration|changelog)|alembic/versions)/",
     "boilerplate": r"""

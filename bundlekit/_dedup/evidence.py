@@ -28,7 +28,7 @@ _SHINGLES_PER_FINGERPRINT = 4
 _SHORT_DOCUMENT, _LONG_DOCUMENT = 100, 300
 # Shorter stretches of code have one shape by chance: getters, routes, schemas and tables of test cases.
 _SURE_RENAMED_HITS = 12
-_SURE_RENAMED_SECRET_HITS = 30
+_SURE_RENAMED_SECRET_HITS = 40
 
 
 class Piece(msgspec.Struct, frozen=True):
