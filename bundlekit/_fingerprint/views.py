@@ -12,6 +12,8 @@ _REACH = 1024
 _LONG_LINE = 200
 _HEAD = 255
 _FEWEST_LINES, _MANY_LINES = 6, 32
+# Most of a corpus is in long texts, where ordinary code often has short runs.
+_LONG_TEXT, _FEWEST_IN_LONG_TEXT = 100, 10
 
 _ENTITY = rb"&(?:(lt|gt|amp|quot|apos|nbsp)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));"
 _CLUE = re.compile(_ENTITY + rb"|(?i:<(?:br|\\?/(?:span|font|code|pre|div|td|li))(?![a-z0-9]))")
@@ -103,12 +105,13 @@ def _agreement(ours: Iterator[_Unit], theirs: Iterator[_Unit]) -> int:
 def _without_prefixes(text: bytes) -> Iterator[bytes]:
     """Views of each run of lines that start alike. Lines may agree beyond their prefix, so there are three guesses."""
     lines = [*_lines(text), (len(text), b"")]
+    fewest = _FEWEST_IN_LONG_TEXT if len(lines) > _LONG_TEXT else _FEWEST_LINES
     for units in (_words, _fields):
         pairs = ((units(one), units(other)) for (_, one), (_, other) in pairwise(lines))
         first = 0
         for agrees, run in groupby(starmap(_agreement, pairs), bool):
             agreed = list(run)
-            if agrees and len(agreed) + 1 >= _FEWEST_LINES:
+            if agrees and len(agreed) + 1 >= fewest:
                 guesses = [_prefix_lengths(agreed, window) for window in (_FEWEST_LINES, _MANY_LINES)]
                 for counts in dict.fromkeys([*guesses, (1,) * (len(agreed) + 1)]):
                     yield from _stripped(text, lines[first : first + len(counts) + 1], units, counts)

@@ -49,13 +49,13 @@ def prefixed(text, name):
 
 def awkward_texts():
     chance = random.Random(1)
-    for _ in range(400):
+    for _ in range(300):
         weights = [chance.random() ** 4 for _ in PIECES]
         starts = [b"".join(chance.choices(PIECES, weights, k=chance.randrange(4))) for _ in range(2)]
         end = chance.choice([b"\n", b"\n", b"\r\n", b"\\n", b"\n\n", b"<br>"])
         yield end.join(
             chance.choices(starts, [20, 1])[0] + b"".join(chance.choices(PIECES, weights, k=chance.randrange(12)))
-            for _ in range(chance.randrange(70))
+            for _ in range(chance.randrange(130))
         )
     yield from (b"&lt;" + b"ab&amp cd " * 204 + b"x" * gap + b"&gt;one two" * 9 for gap in range(12))
 

@@ -50,9 +50,8 @@ AVX2 size_t hash_token_shingles_avx2(const uint8_t *tokens, size_t count, uint64
     int is_rolling = 0;
     for (size_t first = 0; first + BLIND_SHINGLE <= count; first += 32) {
         const uint8_t *at = tokens + first;
-        uint64_t *out = hashes + first, imports = nonzero_bytes(bytes_equal(at, (char)IMPORT));
-        imports |= nonzero_bytes(bytes_equal(at + 32, (char)IMPORT)) << 32;
-        uint64_t keywords = (uint32_t)_mm256_movemask_epi8(LOAD(at)) | (uint64_t)_mm256_movemask_epi8(LOAD(at + 32)) << 32;
+        uint64_t *out = hashes + first, imports = bits_of(at, (char)IMPORT);
+        uint64_t keywords = joined_bits(LOAD(at), LOAD(at + 32));
         uint32_t telling = has_at_least(tokens_in(LOGIC_MARKS, at) | (keywords & ~imports), 1) &
                            has_at_least(tokens_in(BRACKET_MARKS, at), 1) & has_at_least(tokens_in(BINDER_MARKS, at), 1) &
                            has_at_least(tokens_in(OPENER_MARKS, at), MIN_OPENERS);
@@ -80,11 +79,11 @@ AVX2 size_t hash_token_shingles_avx2(const uint8_t *tokens, size_t count, uint64
 
 INLINE int blind_body(Scratch *scratch, const uint8_t *text, size_t size, Sink sink, void *context, int level) {
     if (size < BLIND_RUN) return 1;
-    uint8_t *tokens = malloc(size + PADDING);
+    uint8_t *tokens = malloc(size + 2 * PADDING);
     if (!tokens) return 0;
-    uint8_t *end = unescape(text, text + size, tokens);
+    uint8_t *end = unescape(text, text + size, tokens + PADDING);
     memset(end, '\n', PADDING);
-    size_t total = (size_t)(AT_LEVEL(level, tokenise, tokens, end) - tokens);
+    size_t total = (size_t)(AT_LEVEL(level, tokenise, tokens + PADDING, end, tokens) - tokens);
     uint64_t *hashes = scratch->hashes;
     for (size_t first = 0; first + BLIND_RUN <= total; first += TOKEN_BLOCK - (BLIND_RUN - 1)) {
         size_t count = total - first < TOKEN_BLOCK ? total - first : TOKEN_BLOCK, kept = 0;

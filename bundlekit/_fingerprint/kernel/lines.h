@@ -23,13 +23,11 @@ static size_t add_escaped_lines(Vector *lines, const uint8_t *text, size_t start
 }
 
 /* Where the line feeds of up to BLOCK bytes are. */
-INLINE size_t find_feeds(const uint8_t *text, size_t size, uint32_t *feeds) {
+INLINE size_t find_feeds(const uint8_t *text, size_t size, uint32_t *feeds, int level) {
     size_t count = 0, at = 0;
 #ifdef HAVE_SSE2
     for (; at + 64 <= size; at += 64) {
-        uint64_t bits = 0;
-        for (int i = 0; i < 64; i += 16)
-            bits |= (uint64_t)_mm_movemask_epi8(bytes_are(_mm_loadu_si128((const __m128i *)(text + at + i)), '\n')) << i;
+        uint64_t bits = AT_LEVEL(level, places_of, text + at, '\n', '\n');
         uint32_t *out = feeds + count;
         count += (size_t)count_bits(bits);
         do for (int i = 0; i < 4; i++, bits &= bits - 1) *out++ = (uint32_t)at + lowest_bit(bits | 1ull << 63);
@@ -41,11 +39,11 @@ INLINE size_t find_feeds(const uint8_t *text, size_t size, uint32_t *feeds) {
 }
 
 /* The last line is an empty one at the end. */
-INLINE void find_lines(Vector *lines, const uint8_t *text, size_t size) {
+INLINE void find_lines(Vector *lines, const uint8_t *text, size_t size, int level) {
     uint32_t feeds[BLOCK + 4];
     lines->count = 0;
     for (size_t base = 0, start = 0; base <= size; base += BLOCK) {
-        size_t count = find_feeds(text + base, size - base < BLOCK ? size - base : BLOCK, feeds);
+        size_t count = find_feeds(text + base, size - base < BLOCK ? size - base : BLOCK, feeds, level);
         if (size - base < BLOCK) feeds[count++] = (uint32_t)(size - base);
         if (!reserve(lines, count)) return;
         for (size_t i = 0; i < count; i++) {
@@ -147,15 +145,12 @@ INLINE uint32_t hint(const uint8_t *text, const uint8_t *end, uint64_t line, int
 
 #ifdef HAVE_AVX
 /* A bit for each of 64 bytes that is of a `kind`. */
-#define BITS_OF(kind) \
-    ((uint32_t)_mm256_movemask_epi8(kind(LOAD(at))) | (uint64_t)_mm256_movemask_epi8(kind(LOAD(at + 32))) << 32)
+#define BITS_OF(kind) joined_bits(kind(LOAD(at)), kind(LOAD(at + 32)))
 #define IS(bytes, byte) _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(byte))
 #define DIGITS(bytes) within_avx2(bytes, '0', '9')
 #define LOWERS(bytes) (within_avx2(bytes, 'a', 'z') | bytes)
 #define OTHERS(bytes) (within_avx2(bytes, 'A', 'Z') | IS(bytes, '_') | IS(bytes, '\\'))
 #define BLANKS(bytes) (IS(bytes, ' ') | IS(bytes, '\t'))
-#define BACKSLASHES(bytes) IS(bytes, '\\')
-#define DASHES(bytes) IS(bytes, '-')
 #define SEPARATORS(bytes) \
     (IS(bytes, ':') | IS(bytes, '|') | IS(bytes, ')') | IS(bytes, ']') | IS(bytes, '>') | IS(bytes, '\t'))
 
@@ -169,12 +164,12 @@ AVX2 inline uint32_t hint_avx2(const uint8_t *text, const uint8_t *end, uint64_t
         uint64_t lowers = BITS_OF(LOWERS), words = (digits | lowers | BITS_OF(OTHERS)) & live;
         uint64_t word = words & ~(words + _blsi_u64(words));
         uint32_t start = (uint32_t)_tzcnt_u64(words), length = (uint32_t)count_bits(word);
-        if (BITS_OF(BACKSLASHES) & word) return ANY_HINT;
+        if (bits_of(at, '\\') & word) return ANY_HINT;
         uint32_t varies = !!(word & digits) | !(word & lowers) | ((length >= 4) & (uint32_t)is_level(at + start));
         return either(is_cut & (start + length >= 62), ANY_HINT, either(!!word, hint_of(0, varies, length, at[start]), 0));
     }
     uint64_t filled = ~BITS_OF(BLANKS), from = 0 - _blsi_u64(filled);
-    uint64_t ends = (BITS_OF(SEPARATORS) | (BITS_OF(DASHES) & digits >> 1)) & live & from;
+    uint64_t ends = (BITS_OF(SEPARATORS) | (bits_of(at, '-') & digits >> 1)) & live & from;
     uint32_t start = (uint32_t)_tzcnt_u64(filled), stop = (uint32_t)_tzcnt_u64(ends), separator = at[stop];
     uint32_t varies = !!_bzhi_u64(digits, stop) | (separator == ']') | (separator == '|');
     uint32_t found = hint_of(separator, varies, stop - start, either(stop > start, at[start], 0));

@@ -8,6 +8,7 @@ static const uint8_t *past_entity(const uint8_t *at, const uint8_t *end, uint32_
     static const char *const NAMED[] = {"<lt;", ">gt;", "&amp;", "\"quot;", "'apos;", " nbsp;"};
     if (end - ++at < 3) return NULL;
     for (size_t i = 0; *at != '#' && i < sizeof NAMED / sizeof *NAMED; i++) {
+        if (*at != NAMED[i][1]) continue;
         size_t size = strlen(NAMED[i] + 1);
         *point = (uint8_t)NAMED[i][0];
         if ((size_t)(end - at) >= size && !memcmp(at, NAMED[i] + 1, size)) return at + size;
@@ -40,25 +41,42 @@ static int is_clue(const uint8_t *at, const uint8_t *end) {
     return *slash == '/' ? is_tag(slash + 1, end, CLOSED) : is_tag(at, end, OPENED);
 }
 
-/* The next sign of HTML, or `end`. */
-static const uint8_t *next_clue(const uint8_t *at, const uint8_t *end) {
+#ifdef HAVE_SSE2
+/* A bit for each of 64 bytes that is `one` or `other`. */
+INLINE uint64_t places_of(const uint8_t *at, char one, char other) {
+    uint64_t bits = 0;
+    for (int i = 0; i < 64; i += 16) {
+        __m128i bytes = _mm_loadu_si128((const __m128i *)(at + i));
+        bits |= (uint64_t)_mm_movemask_epi8(_mm_or_si128(bytes_are(bytes, one), bytes_are(bytes, other))) << i;
+    }
+    return bits;
+}
+#endif
+
+#ifdef HAVE_AVX
+AVX2 inline uint64_t places_of_avx2(const uint8_t *at, char one, char other) { return bits_of(at, one) | bits_of(at, other); }
+#define places_of_avx512 places_of_avx2
+#endif
+
+INLINE const uint8_t *clue_body(const uint8_t *at, const uint8_t *end, int level) {
 #ifdef HAVE_SSE2
     for (; end - at > 64; at += 64) {
-        uint64_t likely = 0;
-        for (int i = 0; i < 64; i += 16) {
-            __m128i bytes = _mm_loadu_si128((const __m128i *)(at + i));
-            __m128i found = _mm_or_si128(bytes_are(bytes, '<'), bytes_are(bytes, '&'));
-            likely |= (uint64_t)_mm_movemask_epi8(found) << i;
-        }
-        for (; likely; likely &= likely - 1) {
-            const uint8_t *mark = at + lowest_bit(likely);
-            if (mark[1] != ' ' && mark[1] != '&' && is_clue(mark, end)) return mark;
-        }
+        uint64_t likely = AT_LEVEL(level, places_of, at, '<', '&') & ~AT_LEVEL(level, places_of, at + 1, ' ', '&');
+        for (; likely; likely &= likely - 1)
+            if (is_clue(at + lowest_bit(likely), end)) return at + lowest_bit(likely);
     }
 #endif
     while (at < end && !((*at == '<' || *at == '&') && is_clue(at, end))) at++;
     return at;
 }
+
+/* The next sign of HTML, or `end`. */
+static const uint8_t *next_clue(const uint8_t *at, const uint8_t *end) { return clue_body(at, end, PLAIN); }
+
+#ifdef HAVE_AVX
+AVX2 const uint8_t *next_clue_avx2(const uint8_t *at, const uint8_t *end) { return clue_body(at, end, WITH_AVX2); }
+#define next_clue_avx512 next_clue_avx2
+#endif
 
 /* Returns the end of the tag that starts with the `<` at `at`, or NULL. `point` is what stands for it. */
 static const uint8_t *past_tag(const uint8_t *at, const uint8_t *end, uint32_t *point) {

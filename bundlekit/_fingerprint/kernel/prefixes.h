@@ -2,7 +2,7 @@
 
 #include "lines.h"
 
-enum { FEWEST_LINES = 6, MANY_LINES = 32 };
+enum { FEWEST_LINES = 6, MANY_LINES = 32, LONG_TEXT = 100, FEWEST_IN_LONG_TEXT = 10 };
 
 /* `show` is given each view of a text. */
 typedef struct {
@@ -39,16 +39,20 @@ static void show_stripped(Viewer *viewer, const uint8_t *text, const uint64_t *l
     if (has_letter) viewer->show(viewer->context, view, size);
 }
 
+INLINE size_t fewest_lines(const Viewer *viewer) {
+    return viewer->lines.count > LONG_TEXT ? FEWEST_IN_LONG_TEXT : FEWEST_LINES;
+}
+
 /* Shows the views of each run among `count` lines whose hints agree. */
 static void show_runs(Viewer *viewer, const uint8_t *text, const uint64_t *lines, size_t count, int by) {
     uint8_t *agreed = malloc(3 * count + (size_t)((lines[count] >> 8) - (lines[0] >> 8)));
     viewer->lines.failed |= !agreed;
     if (!agreed) return;
     uint8_t *few = agreed + count, *many = few + count, *view = many + count;
-    for (size_t first = 0, size; first + FEWEST_LINES <= count; first += size) {
+    for (size_t first = 0, size; first + fewest_lines(viewer) <= count; first += size) {
         const uint64_t *run = lines + first;
         for (size = 1; first + size < count && (agreed[size - 1] = (uint8_t)agreement(text, run + size - 1, by));) size++;
-        if (size < FEWEST_LINES) continue;
+        if (size < fewest_lines(viewer)) continue;
         prefix_lengths(agreed, size, FEWEST_LINES, few);
         show_stripped(viewer, text, run, size, by, few, view);
         prefix_lengths(agreed, size, MANY_LINES, many);
@@ -67,7 +71,7 @@ INLINE int may_agree(uint32_t one, uint32_t other) {
 INLINE void find_runs(Viewer *viewer, const uint8_t *text, const uint8_t *end, int by, int level) {
     const uint64_t *lines = viewer->lines.items;
 #define HINT(line) AT_LEVEL(level, hint, text, end, lines[line], by)
-    for (size_t first = 0, last; (last = first + FEWEST_LINES - 1) + 1 < viewer->lines.count;) {
+    for (size_t first = 0, last; (last = first + fewest_lines(viewer) - 1) + 1 < viewer->lines.count;) {
         size_t back = last;
         uint32_t latest = HINT(last), one, other = latest;
         while (back > first && may_agree(one = HINT(back - 1), other)) back--, other = one;
@@ -80,7 +84,7 @@ INLINE void find_runs(Viewer *viewer, const uint8_t *text, const uint8_t *end, i
 }
 
 INLINE void prefixes_body(Viewer *viewer, const uint8_t *text, size_t size, int level) {
-    find_lines(&viewer->lines, text, size);
+    find_lines(&viewer->lines, text, size, level);
     if (viewer->lines.failed) return;
     find_runs(viewer, text, text + size, BY_WORDS, level);
     find_runs(viewer, text, text + size, BY_FIELDS, level);

@@ -156,9 +156,9 @@ INLINE uint8_t *take_stretch(Lexer *lexer, uint8_t *start, uint8_t *end, uint32_
     return at;
 }
 
-/* Tokens overwrite the text behind them. PADDING line feeds must follow `end`. */
-INLINE uint8_t *tokenise(uint8_t *at, uint8_t *end) {
-    Lexer lexer = {at, 0, 1};
+/* `out` lies PADDING before the text, which the tokens overwrite. As many line feeds must follow `end`. */
+INLINE uint8_t *tokenise(uint8_t *at, uint8_t *end, uint8_t *out) {
+    Lexer lexer = {out, 0, 1};
     for (uint64_t inside_name = 0; at < end;) {
         uint64_t spaces, names = name_bits(at, &spaces);
         uint64_t starts = ~spaces & ~(names & (names << 1 | inside_name)) & ((1ull << STRIDE) - 1);

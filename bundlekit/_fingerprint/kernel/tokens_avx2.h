@@ -1,7 +1,7 @@
-/* The tokeniser of tokens.h on bit masks, a window at a time. Only numbers, strings and comments take a branch. */
+/* The tokeniser of tokens.h on bit masks, a window at a time. Only strings and comments take a branch. */
 
 enum { WIDE_STRIDE = 56 };
-enum { NAME_BYTES, FEEDS, MARGIN_MARKS, OTHER_MARKS, STRETCHES, FIRST_LETTERS, SECOND_LETTERS };
+enum { NAME_BYTES, FEEDS, MARGIN_MARKS, OTHER_MARKS, DIGIT_BYTES, STRETCHES, FIRST_LETTERS, SECOND_LETTERS };
 enum { LOGIC_MARKS = SECOND_LETTERS + 1, BRACKET_MARKS, BINDER_MARKS, OPENER_MARKS, BYTE_SETS }; /* as in a tally */
 
 /* By a byte's low half, a bit for each high half that is in the set; or for each eighth of the keywords. */
@@ -11,7 +11,7 @@ static void prepare_tokens_avx2(void) {
     for (int byte = 0; byte < 128; byte++) {
         int class = classes[byte];
         int is_in[] = {in_name((uint8_t)byte), class == FEED, class == MARGIN,
-                       class == CLOSER || class == MARK, class >= DIGIT};
+                       class == CLOSER || class == MARK || class >= SLASH, class == DIGIT, class > DIGIT};
         for (int set = 0; set <= STRETCHES; set++) byte_sets[set][byte & 15] |= (uint8_t)(is_in[set] << (byte >> 4));
         for (int set = LOGIC_MARKS; set < BYTE_SETS; set++)
             byte_sets[set][byte & 15] |= (uint8_t)((tallies[byte] >> (LOGIC + 8 * (set - LOGIC_MARKS)) & 1) << (byte >> 4));
@@ -29,6 +29,19 @@ AVX2 inline uint64_t nonzero_bytes(__m256i bytes) {
     return (uint32_t)~_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_setzero_si256()));
 }
 
+AVX2 inline __m256i bytes_equal(const uint8_t *at, char byte) {
+    return _mm256_cmpeq_epi8(LOAD(at), _mm256_set1_epi8(byte));
+}
+
+AVX2 inline uint64_t joined_bits(__m256i low, __m256i high) {
+    return (uint32_t)_mm256_movemask_epi8(low) | (uint64_t)_mm256_movemask_epi8(high) << 32;
+}
+
+/* A bit for each of 64 bytes that is `byte`. */
+AVX2 inline uint64_t bits_of(const uint8_t *at, char byte) {
+    return joined_bits(bytes_equal(at, byte), bytes_equal(at + 32, byte));
+}
+
 /* The bit that stands for each byte's high half in a set. */
 AVX2 inline __m256i high_halves(__m256i bytes) {
     __m256i powers = _mm256_setr_epi64x((long long)0x8040201008040201, 0, (long long)0x8040201008040201, 0);
@@ -44,6 +57,8 @@ AVX2 inline uint64_t classify(const uint8_t *at, uint64_t *masks, uint8_t *token
         for (int set = 0; set <= STRETCHES; set++) masks[set] |= nonzero_bytes(looked_up(set, bytes) & high) << half;
         likely |= nonzero_bytes(looked_up(FIRST_LETTERS, bytes) & looked_up(SECOND_LETTERS, seconds)) << half;
         __m256i is_other = _mm256_cmpeq_epi8(looked_up(NAME_BYTES, bytes) & high, _mm256_setzero_si256());
+        __m256i is_quote = bytes_equal(at + half, '\'') | bytes_equal(at + half, '`');
+        bytes = _mm256_blendv_epi8(bytes, _mm256_set1_epi8(STRING), is_quote);
         STORE(tokens + half, _mm256_blendv_epi8(_mm256_set1_epi8(NAME), bytes, is_other));
     }
     return likely;
@@ -64,11 +79,8 @@ AVX2 inline uint8_t *keep_bytes(uint8_t *out, const uint8_t *bytes, int count, u
     return out;
 }
 
-AVX2 inline __m256i bytes_equal(const uint8_t *at, char byte) {
-    return _mm256_cmpeq_epi8(LOAD(at), _mm256_set1_epi8(byte));
-}
-
-/* A keyword after a dot is a name, and a comma before a closing bracket is dropped. Only keywords have the top bit. */
+/* A keyword after a dot is a name, and a comma before a closing bracket or a string before another is dropped. Only
+   keywords have the top bit. */
 AVX2 inline uint8_t *settle_neighbours(uint8_t *tokens, uint8_t *end) {
     uint8_t *out = tokens;
     *end = 0;
@@ -76,44 +88,70 @@ AVX2 inline uint8_t *settle_neighbours(uint8_t *tokens, uint8_t *end) {
         STORE(at + 1, _mm256_blendv_epi8(LOAD(at + 1), _mm256_set1_epi8(NAME), LOAD(at + 1) & bytes_equal(at, '.')));
     for (uint8_t *at = tokens; at < end; at += 32) {
         __m256i closes = bytes_equal(at + 1, ')') | bytes_equal(at + 1, ']') | bytes_equal(at + 1, '}');
-        uint32_t kept = ~(uint32_t)_mm256_movemask_epi8(bytes_equal(at, ',') & closes);
+        __m256i repeats = bytes_equal(at, STRING) & bytes_equal(at + 1, STRING);
+        uint32_t kept = ~(uint32_t)_mm256_movemask_epi8((bytes_equal(at, ',') & closes) | repeats);
         out = keep_bytes(out, at, 32, end - at < 32 ? _bzhi_u32(kept, (unsigned)(end - at)) : kept);
     }
     return out;
 }
 
-AVX2 uint8_t *tokenise_avx2(uint8_t *at, uint8_t *end) {
-    uint8_t *first = at, *out = at, tokens[64];
-    for (uint64_t inside_name = 0, in_margin = 1; at < end;) {
+AVX2 inline uint8_t *seek_avx2(uint8_t *at, uint8_t stop) {
+    for (;; at += 64) {
+#define STOPS(at) (bytes_equal(at, '\n') | bytes_equal(at, '\r') | bytes_equal(at, (char)stop))
+        uint64_t found = joined_bits(STOPS(at), STOPS(at + 32));
+        if (found) return at + lowest_bit(found);
+    }
+}
+
+AVX2 inline void name_keyword(const uint8_t *at, uint64_t names, uint64_t kept, unsigned place, uint8_t *out) {
+    unsigned length = (unsigned)lowest_bit(~(names >> place) | 1 << 9);
+    uint64_t head = length > 8 ? 0 : _bzhi_u64(load_eight(at + place), 8 * length);
+    size_t slot = keyword_slot(head);
+    out[count_bits(_bzhi_u64(kept, place))] = (uint8_t)either(keyword_heads[slot] == head, keyword_tokens[slot], NAME);
+}
+
+AVX2 uint8_t *tokenise_avx2(uint8_t *at, uint8_t *end, uint8_t *out) {
+    uint8_t *first = out, tokens[64];
+    for (uint64_t inside_name = 0, inside_number = 0, in_margin = 1; at < end;) {
         uint64_t masks[STRETCHES + 1] = {0}, likely = classify(at, masks, tokens), names = masks[NAME_BYTES];
         uint64_t live = ~(names & (names << 1 | inside_name)) & ((1ull << WIDE_STRIDE) - 1);
-        uint64_t plain = (names | masks[OTHER_MARKS]) & ~masks[STRETCHES];
+        /* The carry of an addition runs to the end of each number, where a dot gives no token either. */
+        uint64_t past_numbers = names + ((masks[DIGIT_BYTES] & live) | inside_number);
+        uint64_t plain = (names | masks[OTHER_MARKS]) & ~masks[DIGIT_BYTES] & ~(past_numbers & bits_of(at, '.'));
+        uint64_t slashes = bits_of(at, '/'), stars = bits_of(at, '*');
+        uint64_t starts = masks[STRETCHES] & ~(slashes & ~((slashes | stars) >> 1)) & ~(stars & names >> 1);
+        uint64_t quotes = starts & ~slashes & ~stars & ~bits_of(at, '#');
         uint64_t enders = 0, given = 0; /* of the stretches: those that end a margin, and those that give a token */
         uint8_t *next = at + WIDE_STRIDE;
-        inside_name = names >> (WIDE_STRIDE - 1) & 1;
+        inside_name = names >> (WIDE_STRIDE - 1) & 1, inside_number = (names & ~past_numbers) >> (WIDE_STRIDE - 1) & 1;
 #define MARGINS() margins((masks[FEEDS] & live) | in_margin, (plain & live) | enders)
 #define KEPT(margin) (((plain | (masks[MARGIN_MARKS] & ~(margin))) & live) | given)
-        for (uint64_t stretches; (stretches = masks[STRETCHES] & live);) {
-            int place = lowest_bit(stretches);
-            uint64_t bit = 1ull << place, margin = MARGINS(), before = KEPT(margin) & (bit - 1);
-            uint8_t given_token[2] = {0};
-            uint8_t last = before ? tokens[63 - __builtin_clzll(before)] : out > first ? out[-1] : 0;
-            Lexer lexer = {given_token + 1, last, margin >> place & 1};
-            uint8_t *after = take_stretch(&lexer, at + place, end, classes[at[place]]);
-            tokens[place] = given_token[1];
-            given |= lexer.out > given_token + 1 ? bit : 0;
-            enders |= lexer.in_margin ? 0 : bit;
-            if (after >= next) next = after, inside_name = 0, live &= bit - 1;
-            else live &= (bit - 1) | ~0ull << (after - at);
+        for (uint64_t stretches; (stretches = starts & live);) {
+            unsigned place = (unsigned)lowest_bit(stretches);
+            uint64_t bit = 1ull << place, is_quote = quotes >> place & 1;
+            uint8_t *start = at + place, *after;
+            if (((stars | stars >> 1) & bit & (slashes | stars)) | (is_quote & (start[0] == start[1]) & (start[0] == start[2]))) {
+                live &= ~bit;
+                uint64_t margin = MARGINS(), before = KEPT(margin) & (bit - 1);
+                uint8_t given_token[2] = {0};
+                uint8_t last = before ? tokens[63 - __builtin_clzll(before)] : out > first ? out[-1] : 0;
+                Lexer lexer = {given_token + 1, last, margin >> place & 1};
+                after = take_stretch(&lexer, start, end, classes[*start]);
+                given |= lexer.out > given_token + 1 ? bit : 0;
+                enders |= lexer.in_margin ? 0 : bit;
+            } else { /* A string or a line's comment. Telling which by a branch would cost more than all the rest. */
+                after = seek_avx2(start + 1, (uint8_t)either((uint32_t)is_quote, *start, '\n'));
+                after += is_quote & (*after == *start);
+                given |= is_quote << place, enders |= is_quote << place;
+            }
+            uint64_t is_inside = after < next;
+            live &= (bit - 1) | ((0 - is_inside) << ((after - at) & 63));
+            next = is_inside ? next : after, inside_name &= is_inside, inside_number &= is_inside;
         }
         uint64_t margin = MARGINS(), kept = KEPT(margin);
-        for (likely &= kept & names; likely; likely &= likely - 1) {
-            int place = lowest_bit(likely), length = lowest_bit(~(names >> place) | 1 << 9);
-            uint64_t head = length > 8 ? 0 : _bzhi_u64(load_eight(at + place), 8 * (unsigned)length);
-            size_t slot = keyword_slot(head);
-            tokens[place] = (uint8_t)either(keyword_heads[slot] == head, keyword_tokens[slot], NAME);
-        }
-        out = keep_bytes(out, tokens, WIDE_STRIDE, kept);
+        keep_bytes(out, tokens, WIDE_STRIDE, kept);
+        for (likely &= kept & names; likely; likely &= likely - 1) name_keyword(at, names, kept, lowest_bit(likely), out);
+        out += count_bits(kept);
         in_margin = margin >> (WIDE_STRIDE - 1) & 1;
         at = next;
     }

@@ -19,9 +19,9 @@ static void show_without_markup(Viewer *viewer, const uint8_t *start, const uint
 static int show_views(Viewer viewer, const uint8_t *text, size_t size) {
     const uint8_t *end = text + size;
     AT_LEVEL(viewer.level, show_without_prefixes, &viewer, text, size);
-    for (const uint8_t *clue = next_clue(text, end), *last; clue < end;) {
+    for (const uint8_t *clue = AT_LEVEL(viewer.level, next_clue, text, end), *last; clue < end;) {
         const uint8_t *start = clue - text > REACH ? clue - REACH : text;
-        do last = clue, clue = next_clue(clue + 1, end);
+        do last = clue, clue = AT_LEVEL(viewer.level, next_clue, clue + 1, end);
         while (clue < end && clue - last <= 2 * REACH);
         show_without_markup(&viewer, start, end - last > REACH ? last + REACH : end);
     }
