@@ -179,8 +179,8 @@ def new_scorer(sought: Sought, keep: int) -> Scorer:
 
 def _scores(ranked: bytes, shared: bytes, firsts: bytes, nominated: bytes, most_words: int) -> Scores:
     def rows(flat: bytes, width: int) -> Indexes:
-        table = np.frombuffer(flat, np.int64).reshape(-1, width)
-        return table[np.lexsort(table.T[::-1])] if len(table) else table
+        table = np.ndarray((len(flat) // 8 // width, width), np.int64, flat)
+        return table[np.lexsort(table.T[::-1])] if flat else table
 
     return Scores(rows(ranked, 3), rows(shared, 2), rows(firsts, 3), rows(nominated, 3), most_words)
 

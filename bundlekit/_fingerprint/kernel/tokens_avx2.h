@@ -1,10 +1,10 @@
 /* The tokeniser of tokens.h on bit masks, a window at a time. Only strings and comments take a branch. */
 
 enum { WIDE_STRIDE = 56 };
-enum { NAME_BYTES, FEEDS, MARGIN_MARKS, OTHER_MARKS, DIGIT_BYTES, STRETCHES, FIRST_LETTERS, SECOND_LETTERS };
-enum { LOGIC_MARKS = SECOND_LETTERS + 1, BRACKET_MARKS, BINDER_MARKS, OPENER_MARKS, BYTE_SETS }; /* as in a tally */
+enum { NAME_BYTES, FEEDS, MARGIN_MARKS, OTHER_MARKS, DIGIT_BYTES, STRETCHES, LETTERS };
+enum { LETTERS_TRIED = 3, LOGIC_MARKS = LETTERS + LETTERS_TRIED, BRACKET_MARKS, BINDER_MARKS, OPENER_MARKS, BYTE_SETS }; /* as in a tally */
 
-/* By a byte's low half, a bit for each high half that is in the set; or for each eighth of the keywords. */
+/* By a byte's low half, a bit for each high half that is in the set; or for each group of keywords that has it in that place. */
 static uint8_t byte_sets[BYTE_SETS][16];
 
 static void prepare_tokens_avx2(void) {
@@ -16,9 +16,13 @@ static void prepare_tokens_avx2(void) {
         for (int set = LOGIC_MARKS; set < BYTE_SETS; set++)
             byte_sets[set][byte & 15] |= (uint8_t)((tallies[byte] >> (LOGIC + 8 * (set - LOGIC_MARKS)) & 1) << (byte >> 4));
     }
-    for (size_t i = 0; i < sizeof KEYWORDS / sizeof *KEYWORDS; i++)
-        for (int letter = 0; letter < 2; letter++)
-            byte_sets[FIRST_LETTERS + letter][KEYWORDS[i][letter] & 15] |= 1 << i % 8;
+    for (size_t i = 0; i < sizeof KEYWORDS / sizeof *KEYWORDS; i++) {
+        const char *word = KEYWORDS[i];
+        int group = word[2] ? 1 + word[0] % 7 : 0;
+        for (int letter = 0; letter < LETTERS_TRIED; letter++)
+            for (int half = 0; half < 16; half++)
+                if (!word[letter] || half == (word[letter] & 15)) byte_sets[LETTERS + letter][half] |= 1 << group;
+    }
 }
 
 AVX2 inline __m256i looked_up(int set, __m256i bytes) {
@@ -55,7 +59,8 @@ AVX2 inline uint64_t classify(const uint8_t *at, uint64_t *masks, uint8_t *token
         __m256i bytes = LOAD(at + half), seconds = LOAD(at + half + 1);
         __m256i high = high_halves(bytes);
         for (int set = 0; set <= STRETCHES; set++) masks[set] |= nonzero_bytes(looked_up(set, bytes) & high) << half;
-        likely |= nonzero_bytes(looked_up(FIRST_LETTERS, bytes) & looked_up(SECOND_LETTERS, seconds)) << half;
+        __m256i thirds = looked_up(LETTERS + 2, LOAD(at + half + 2) & _mm256_set1_epi8(15));
+        likely |= nonzero_bytes(looked_up(LETTERS, bytes) & looked_up(LETTERS + 1, seconds) & thirds) << half;
         __m256i is_other = _mm256_cmpeq_epi8(looked_up(NAME_BYTES, bytes) & high, _mm256_setzero_si256());
         __m256i is_quote = bytes_equal(at + half, '\'') | bytes_equal(at + half, '`');
         bytes = _mm256_blendv_epi8(bytes, _mm256_set1_epi8(STRING), is_quote);
@@ -105,7 +110,7 @@ AVX2 inline uint8_t *seek_avx2(uint8_t *at, uint8_t stop) {
 
 AVX2 inline void name_keyword(const uint8_t *at, uint64_t names, uint64_t kept, unsigned place, uint8_t *out) {
     unsigned length = (unsigned)lowest_bit(~(names >> place) | 1 << 9);
-    uint64_t head = length > 8 ? 0 : _bzhi_u64(load_eight(at + place), 8 * length);
+    uint64_t head = _bzhi_u64(load_eight(at + place), 8 * length) & (0 - (uint64_t)(length <= 8));
     size_t slot = keyword_slot(head);
     out[count_bits(_bzhi_u64(kept, place))] = (uint8_t)either(keyword_heads[slot] == head, keyword_tokens[slot], NAME);
 }
