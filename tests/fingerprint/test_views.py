@@ -97,6 +97,12 @@ def test_lines_that_all_have_one_form_keep_their_words(name):
     assert set(fingerprint(text.encode())[0].tolist()) <= unwrapped(prefixed(text, name).encode())
 
 
+def test_every_log_level_agrees_with_every_other():
+    levels = ["trace", "debug", "info", "notice", "Warning", "error", "critical", "fatal"]
+    copy = "".join(f"{levels[number % 8]} {line}" for number, line in enumerate(CODE.splitlines(True)))
+    assert set(fingerprint(CODE.encode())[0].tolist()) <= unwrapped(copy.encode())
+
+
 def test_markup_is_taken_out_once():
     page = b'<tr><td class="n">1</td><td><span class="k">a</span>&lt;b&gt;&amp;lt;&#233;&#x27;&other;</td></tr>'
     assert list(views_of(page)) == ["\n 1   a <b>&lt;é'&other; \n".encode()]

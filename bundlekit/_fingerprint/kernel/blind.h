@@ -17,12 +17,12 @@ INLINE int is_dull(uint64_t tally) { return (tally & 0x8080808080ull) != 0x80808
 INLINE size_t hash_token_shingles(const uint8_t *tokens, size_t count, uint64_t *hashes) {
     uint64_t hash = 0, tally = BIAS;
     for (int i = 0; i < BLIND_SHINGLE - 1; i++)
-        hash = (hash + token_hashes[tokens[i]]) * SHINGLE_BASE, tally += tallies[tokens[i]];
+        hash = (hash + entering[tokens[i]]) * SHINGLE_BASE, tally += tallies[tokens[i]];
     for (size_t i = 0; i + BLIND_SHINGLE <= count; i++) {
         uint8_t newest = tokens[i + BLIND_SHINGLE - 1];
-        hash += token_hashes[newest], tally += tallies[newest];
-        hashes[i] = (stir(hash, TAIL_MULTIPLIER) | (0 - (uint64_t)is_dull(tally))) ^ FLIP;
-        hash = hash * SHINGLE_BASE - oldest_hashes[tokens[i]], tally -= tallies[tokens[i]];
+        hash += entering[newest], tally += tallies[newest];
+        hashes[i] = ((hash ^ hash >> 32) | (0 - (uint64_t)is_dull(tally))) ^ FLIP;
+        hash = hash * SHINGLE_BASE - leaving[tokens[i]], tally -= tallies[tokens[i]];
     }
     return count - BLIND_SHINGLE + 1;
 }
@@ -39,11 +39,6 @@ INLINE uint32_t has_at_least(uint64_t bits, int least) {
     return (uint32_t)(least == 1 ? bits : least == 2 ? two : three);
 }
 
-AVX2 inline uint64_t tokens_in(int set, const uint8_t *at) {
-    return nonzero_bytes(looked_up(set, LOAD(at)) & high_halves(LOAD(at))) |
-           nonzero_bytes(looked_up(set, LOAD(at + 32)) & high_halves(LOAD(at + 32))) << 32;
-}
-
 /* The tallies are taken 32 at a time, and a stretch that is all dull is not hashed. */
 AVX2 size_t hash_token_shingles_avx2(const uint8_t *tokens, size_t count, uint64_t *hashes) {
     uint64_t hash = 0;
@@ -52,9 +47,9 @@ AVX2 size_t hash_token_shingles_avx2(const uint8_t *tokens, size_t count, uint64
         const uint8_t *at = tokens + first;
         uint64_t *out = hashes + first, imports = bits_of(at, (char)IMPORT);
         uint64_t keywords = joined_bits(LOAD(at), LOAD(at + 32));
-        uint32_t telling = has_at_least(tokens_in(LOGIC_MARKS, at) | (keywords & ~imports), 1) &
-                           has_at_least(tokens_in(BRACKET_MARKS, at), 1) & has_at_least(tokens_in(BINDER_MARKS, at), 1) &
-                           has_at_least(tokens_in(OPENER_MARKS, at), MIN_OPENERS);
+        uint32_t telling = has_at_least(bits_in(LOGIC_MARKS, at) | (keywords & ~imports), 1) &
+                           has_at_least(bits_in(BRACKET_MARKS, at), 1) & has_at_least(bits_in(BINDER_MARKS, at), 1) &
+                           has_at_least(bits_in(OPENER_MARKS, at), MIN_OPENERS);
         if (imports) telling &= ~has_at_least(imports, MAX_IMPORTS + 1);
         if (!telling) {
             for (int i = 0; i < 32; i++) out[i] = DULL ^ FLIP;
@@ -63,12 +58,12 @@ AVX2 size_t hash_token_shingles_avx2(const uint8_t *tokens, size_t count, uint64
         }
         if (!is_rolling++) {
             hash = 0;
-            for (int i = 0; i < BLIND_SHINGLE - 1; i++) hash = (hash + token_hashes[at[i]]) * SHINGLE_BASE;
+            for (int i = 0; i < BLIND_SHINGLE; i++) hash = hash * SHINGLE_BASE + entering[at[i]];
         }
+#pragma GCC unroll 8
         for (int i = 0; i < 32; i++) {
-            hash += token_hashes[at[i + BLIND_SHINGLE - 1]];
-            out[i] = stir(hash, TAIL_MULTIPLIER) ^ FLIP;
-            hash = hash * SHINGLE_BASE - oldest_hashes[at[i]];
+            out[i] = hash ^ hash >> 32 ^ FLIP;
+            hash = hash * SHINGLE_BASE + (entering[at[i + BLIND_SHINGLE]] - leaving[at[i]]);
         }
         for (uint32_t dull = ~telling; dull; dull &= dull - 1) out[lowest_bit(dull)] = DULL ^ FLIP;
     }

@@ -13,7 +13,8 @@ INLINE void add_line(Vector *lines, const uint8_t *text, size_t start, size_t st
 
 /* Adds the lines that end in an escape, and returns where the rest starts. It leaves room for `more`. */
 static size_t add_escaped_lines(Vector *lines, const uint8_t *text, size_t start, size_t stop, size_t more) {
-    for (const uint8_t *at = text + start, *end = text + stop, *slash; (slash = memchr(at, '\\', (size_t)(end - at)));) {
+    const uint8_t *at = text + start, *end = text + stop, *slash;
+    while ((slash = memchr(at, '\\', (size_t)(end - at)))) {
         at = past_backslashes(slash, end);
         if (at == end || *at != 'n' || !reserve(lines, 1 + more)) continue;
         add_line(lines, text, start, (size_t)(slash - text));
@@ -62,8 +63,15 @@ typedef struct { const uint8_t *at, *end, *text; size_t size; int separator, var
 
 enum { IN_WORD = 1, IS_DIGIT = 2, IS_LOWER = 4, IN_NAME = 8, NOT_HEX = 16, ENDS_FIELD = 32 };
 static uint8_t prefix_classes[256];
+static uint32_t level_heads[256]; /* Each has a slot of its own. */
+
+INLINE uint32_t level_head(const uint8_t *word) {
+    return (word[0] | word[1] << 8 | word[2] << 16 | (uint32_t)word[3] << 24) | 0x20202020;
+}
 
 static void prepare_lines(void) {
+    for (const char *level = "tracdebuinfonotiwarnerrocritfata"; *level; level += 4)
+        level_heads[keyword_slot(level_head((const uint8_t *)level))] = level_head((const uint8_t *)level);
     for (int byte = 1; byte < 256; byte++) {
         int digit = is_digit((uint8_t)byte), lower = byte > 127 || WITHIN(byte, 'a', 'z');
         int class = (lower || fold_ascii((uint32_t)byte)) * IN_WORD | digit * IS_DIGIT | lower * IS_LOWER;
@@ -79,12 +87,8 @@ INLINE Units units_of(const uint8_t *text, uint64_t line) {
 }
 
 INLINE int is_level(const uint8_t *word) {
-    static const char LEVELS[][5] = {"trac", "debu", "info", "noti", "warn", "erro", "crit", "fata"};
-    uint32_t head, level, found = 0;
-    memcpy(&head, word, 4);
-    for (size_t i = 0; i < sizeof LEVELS / sizeof *LEVELS; i++)
-        memcpy(&level, LEVELS[i], 4), found |= (head | 0x20202020) == level;
-    return (int)found;
+    uint32_t head = level_head(word);
+    return level_heads[keyword_slot(head)] == head;
 }
 
 INLINE int next_word(Units *units) {
@@ -93,9 +97,10 @@ INLINE int next_word(Units *units) {
     while (at < end && !(prefix_classes[*at] & IN_WORD)) at += 1 + (*at == '\\' && at + 1 < end && at[1] == 't');
     for (units->text = at; at < end && prefix_classes[*at] & IN_WORD; at++) seen |= prefix_classes[*at];
     units->size = (size_t)(at - units->text), units->at = at;
-    units->varies = seen && (is_digit(*units->text) || !(seen & IS_LOWER) || (seen & (IS_DIGIT | NOT_HEX)) == IS_DIGIT ||
-                             (units->size >= 4 && is_level(units->text)));
-    return seen;
+    if (!seen) return 0;
+    units->varies = is_digit(*units->text) || !(seen & IS_LOWER) || (seen & (IS_DIGIT | NOT_HEX)) == IS_DIGIT ||
+                    (units->size >= 4 && is_level(units->text));
+    return 1;
 }
 
 INLINE int next_field(Units *units) {
@@ -140,36 +145,30 @@ INLINE uint32_t hint_of(uint32_t separator, uint32_t varies, uint32_t size, uint
 INLINE uint32_t hint(const uint8_t *text, const uint8_t *end, uint64_t line, int by) {
     Units units = units_of(text, line);
     if (!next_unit(&units, by)) return NO_HINT;
-    return hint_of((uint32_t)units.separator, (uint32_t)units.varies, (uint32_t)units.size, units.size ? *units.text : 0);
+    uint32_t first = units.size ? *units.text : 0;
+    return hint_of((uint32_t)units.separator, (uint32_t)units.varies, (uint32_t)units.size, first);
 }
 
 #ifdef HAVE_AVX
-/* A bit for each of 64 bytes that is of a `kind`. */
-#define BITS_OF(kind) joined_bits(kind(LOAD(at)), kind(LOAD(at + 32)))
-#define IS(bytes, byte) _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(byte))
-#define DIGITS(bytes) within_avx2(bytes, '0', '9')
-#define LOWERS(bytes) (within_avx2(bytes, 'a', 'z') | bytes)
-#define OTHERS(bytes) (within_avx2(bytes, 'A', 'Z') | IS(bytes, '_') | IS(bytes, '\\'))
-#define BLANKS(bytes) (IS(bytes, ' ') | IS(bytes, '\t'))
-#define SEPARATORS(bytes) \
-    (IS(bytes, ':') | IS(bytes, '|') | IS(bytes, ')') | IS(bytes, ']') | IS(bytes, '>') | IS(bytes, '\t'))
-
 /* From a line's first 64 bytes, with hardly a branch. Whatever has a digit is taken to vary. */
 AVX2 inline uint32_t hint_avx2(const uint8_t *text, const uint8_t *end, uint64_t line, int by) {
     const uint8_t *at = text + (line >> 8);
-    if (end - at < 72) return line & 255 ? ANY_HINT : NO_HINT;
+    if (end - at < 104) return line & 255 ? ANY_HINT : NO_HINT;
     uint32_t size = line & 255, is_cut = size > 62;
-    uint64_t live = _bzhi_u64(~0ull >> 2, size), digits = BITS_OF(DIGITS);
+    uint64_t live = _bzhi_u64(~0ull >> 2, size);
     if (by == BY_WORDS) {
-        uint64_t lowers = BITS_OF(LOWERS), words = (digits | lowers | BITS_OF(OTHERS)) & live;
-        uint64_t word = words & ~(words + _blsi_u64(words));
-        uint32_t start = (uint32_t)_tzcnt_u64(words), length = (uint32_t)count_bits(word);
-        if (bits_of(at, '\\') & word) return ANY_HINT;
-        uint32_t varies = !!(word & digits) | !(word & lowers) | ((length >= 4) & (uint32_t)is_level(at + start));
-        return either(is_cut & (start + length >= 62), ANY_HINT, either(!!word, hint_of(0, varies, length, at[start]), 0));
+        uint64_t words = (bits_in(WORD_BYTES, at) | joined_bits(LOAD(at), LOAD(at + 32))) & live;
+        uint32_t start = (uint32_t)_tzcnt_u64(words);
+        uint32_t length = (uint32_t)count_bits(words & ~(words + _blsi_u64(words)));
+        __m256i word = LOAD(at + start);
+        uint32_t digits = _bzhi_u32((uint32_t)nonzero_bytes(looked_up(DIGIT_BYTES, word) & high_halves(word)), length);
+        uint32_t lowers = _bzhi_u32((uint32_t)_mm256_movemask_epi8(within_avx2(word, 'a', 'z') | word), length);
+        uint32_t varies = !!digits | !lowers | ((length >= 4) & (uint32_t)is_level(at + start));
+        uint32_t is_unsure = (is_cut & (start + length >= 62)) | (length > 32) | (start && at[start - 1] == '\\');
+        return either(is_unsure, ANY_HINT, either(!!words, hint_of(0, varies, length, at[start]), NO_HINT));
     }
-    uint64_t filled = ~BITS_OF(BLANKS), from = 0 - _blsi_u64(filled);
-    uint64_t ends = (BITS_OF(SEPARATORS) | (bits_of(at, '-') & digits >> 1)) & live & from;
+    uint64_t digits = bits_in(DIGIT_BYTES, at), filled = ~bits_in(BLANK_BYTES, at);
+    uint64_t ends = (bits_in(SEPARATORS, at) | (bits_of(at, '-') & digits >> 1)) & live & (0 - _blsi_u64(filled));
     uint32_t start = (uint32_t)_tzcnt_u64(filled), stop = (uint32_t)_tzcnt_u64(ends), separator = at[stop];
     uint32_t varies = !!_bzhi_u64(digits, stop) | (separator == ']') | (separator == '|');
     uint32_t found = hint_of(separator, varies, stop - start, either(stop > start, at[start], 0));

@@ -54,7 +54,9 @@ INLINE uint64_t places_of(const uint8_t *at, char one, char other) {
 #endif
 
 #ifdef HAVE_AVX
-AVX2 inline uint64_t places_of_avx2(const uint8_t *at, char one, char other) { return bits_of(at, one) | bits_of(at, other); }
+AVX2 inline uint64_t places_of_avx2(const uint8_t *at, char one, char other) {
+    return bits_of(at, one) | bits_of(at, other);
+}
 #define places_of_avx512 places_of_avx2
 #endif
 

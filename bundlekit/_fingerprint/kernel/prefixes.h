@@ -51,7 +51,8 @@ static void show_runs(Viewer *viewer, const uint8_t *text, const uint64_t *lines
     uint8_t *few = agreed + count, *many = few + count, *view = many + count;
     for (size_t first = 0, size; first + fewest_lines(viewer) <= count; first += size) {
         const uint64_t *run = lines + first;
-        for (size = 1; first + size < count && (agreed[size - 1] = (uint8_t)agreement(text, run + size - 1, by));) size++;
+        for (size = 1; first + size < count && (agreed[size - 1] = (uint8_t)agreement(text, run + size - 1, by));)
+            size++;
         if (size < fewest_lines(viewer)) continue;
         prefix_lengths(agreed, size, FEWEST_LINES, few);
         show_stripped(viewer, text, run, size, by, few, view);

@@ -19,8 +19,11 @@ static const char KEYWORDS[][9] = {
 enum { IMPORTS = 0, LOGIC = 8, BRACKETS = 16, BINDERS = 24, OPENERS = 32 };
 
 static uint8_t classes[256], plain_tokens[256], keyword_tokens[256];
-static uint64_t tallies[256], keyword_heads[256], token_hashes[256];
-static uint64_t oldest_hashes[256]; /* what a token has grown to in a hash, by when it leaves the shingle */
+static uint64_t tallies[256], keyword_heads[256];
+
+/* What a token adds to a rolling hash, and what that has grown to when it leaves the shingle. Both have the factor that
+   FP-21 stirs with, which saves a multiplication for each shingle. */
+static uint64_t entering[256], leaving[256];
 
 INLINE size_t keyword_slot(uint64_t head) { return head * KEYWORD_MULTIPLIER >> 56; }
 
@@ -31,8 +34,8 @@ static void count_as(int count, const char *marks) {
 static void prepare_blind(void) {
     static const char *const MEMBERS[] = {"", "\n\r", "$", "+-|:", ")]}", "([{,.=<>!&%?@", "0123456789", "\"'`", "#", "/", "*"};
     for (int byte = 0; byte < 256; byte++) {
-        oldest_hashes[byte] = token_hashes[byte] = stir((uint64_t)byte, HEAD_MULTIPLIER);
-        for (int i = 0; i < BLIND_SHINGLE; i++) oldest_hashes[byte] *= SHINGLE_BASE;
+        leaving[byte] = entering[byte] = stir((uint64_t)byte, HEAD_MULTIPLIER) * TAIL_MULTIPLIER;
+        for (int i = 0; i < BLIND_SHINGLE; i++) leaving[byte] *= SHINGLE_BASE;
         if (byte < 128 && fold_ascii((uint32_t)byte)) classes[byte] = WORD;
         plain_tokens[byte] = (byte < 128 && fold_ascii((uint32_t)byte)) || byte == '$' ? NAME : (uint8_t)byte;
         keyword_heads[byte] = 1; /* No name is spelt so. */

@@ -2,19 +2,26 @@
 
 enum { WIDE_STRIDE = 56 };
 enum { NAME_BYTES, FEEDS, MARGIN_MARKS, OTHER_MARKS, DIGIT_BYTES, STRETCHES, LETTERS };
-enum { LETTERS_TRIED = 3, LOGIC_MARKS = LETTERS + LETTERS_TRIED, BRACKET_MARKS, BINDER_MARKS, OPENER_MARKS, BYTE_SETS }; /* as in a tally */
+enum { LETTERS_TRIED = 3, LOGIC_MARKS = LETTERS + LETTERS_TRIED, BRACKET_MARKS, BINDER_MARKS, OPENER_MARKS };
+enum { WORD_BYTES = OPENER_MARKS + 1, BLANK_BYTES, SEPARATORS, BYTE_SETS }; /* for lines.h */
 
-/* By a byte's low half, a bit for each high half that is in the set; or for each group of keywords that has it in that place. */
+/* By a byte's low half, a bit for each high half that is in the set; or for each group of keywords with that
+   letter. */
 static uint8_t byte_sets[BYTE_SETS][16];
+
+static void add_byte(int set, int byte, int is_in) { byte_sets[set][byte & 15] |= (uint8_t)(!!is_in << (byte >> 4)); }
 
 static void prepare_tokens_avx2(void) {
     for (int byte = 0; byte < 128; byte++) {
         int class = classes[byte];
         int is_in[] = {in_name((uint8_t)byte), class == FEED, class == MARGIN,
                        class == CLOSER || class == MARK || class >= SLASH, class == DIGIT, class > DIGIT};
-        for (int set = 0; set <= STRETCHES; set++) byte_sets[set][byte & 15] |= (uint8_t)(is_in[set] << (byte >> 4));
-        for (int set = LOGIC_MARKS; set < BYTE_SETS; set++)
-            byte_sets[set][byte & 15] |= (uint8_t)((tallies[byte] >> (LOGIC + 8 * (set - LOGIC_MARKS)) & 1) << (byte >> 4));
+        for (int set = 0; set <= STRETCHES; set++) add_byte(set, byte, is_in[set]);
+        for (int set = LOGIC_MARKS; set <= OPENER_MARKS; set++)
+            add_byte(set, byte, tallies[byte] >> (LOGIC + 8 * (set - LOGIC_MARKS)) & 1);
+        add_byte(WORD_BYTES, byte, fold_ascii((uint32_t)byte));
+        add_byte(BLANK_BYTES, byte, byte == ' ' || byte == '\t');
+        add_byte(SEPARATORS, byte, byte && strchr(":|)]>\t", byte));
     }
     for (size_t i = 0; i < sizeof KEYWORDS / sizeof *KEYWORDS; i++) {
         const char *word = KEYWORDS[i];
@@ -50,6 +57,12 @@ AVX2 inline uint64_t bits_of(const uint8_t *at, char byte) {
 AVX2 inline __m256i high_halves(__m256i bytes) {
     __m256i powers = _mm256_setr_epi64x((long long)0x8040201008040201, 0, (long long)0x8040201008040201, 0);
     return _mm256_shuffle_epi8(powers, _mm256_srli_epi16(bytes, 4) & _mm256_set1_epi8(15));
+}
+
+/* A bit for each of 64 bytes that is in a set. */
+AVX2 inline uint64_t bits_in(int set, const uint8_t *at) {
+    return nonzero_bytes(looked_up(set, LOAD(at)) & high_halves(LOAD(at))) |
+           nonzero_bytes(looked_up(set, LOAD(at + 32)) & high_halves(LOAD(at + 32))) << 32;
 }
 
 /* Fills in a mask for each set, and the token that each byte would give. Returns where a keyword might start. */
@@ -135,7 +148,8 @@ AVX2 uint8_t *tokenise_avx2(uint8_t *at, uint8_t *end, uint8_t *out) {
             unsigned place = (unsigned)lowest_bit(stretches);
             uint64_t bit = 1ull << place, is_quote = quotes >> place & 1;
             uint8_t *start = at + place, *after;
-            if (((stars | stars >> 1) & bit & (slashes | stars)) | (is_quote & (start[0] == start[1]) & (start[0] == start[2]))) {
+            uint64_t has_star = (stars | (slashes & stars >> 1)) & bit;
+            if (has_star | (is_quote & (start[0] == start[1]) & (start[0] == start[2]))) {
                 live &= ~bit;
                 uint64_t margin = MARGINS(), before = KEPT(margin) & (bit - 1);
                 uint8_t given_token[2] = {0};
@@ -155,7 +169,8 @@ AVX2 uint8_t *tokenise_avx2(uint8_t *at, uint8_t *end, uint8_t *out) {
         }
         uint64_t margin = MARGINS(), kept = KEPT(margin);
         keep_bytes(out, tokens, WIDE_STRIDE, kept);
-        for (likely &= kept & names; likely; likely &= likely - 1) name_keyword(at, names, kept, lowest_bit(likely), out);
+        for (likely &= kept & names; likely; likely &= likely - 1)
+            name_keyword(at, names, kept, lowest_bit(likely), out);
         out += count_bits(kept);
         in_margin = margin >> (WIDE_STRIDE - 1) & 1;
         at = next;
