@@ -45,7 +45,7 @@ def measure(settings: Settings) -> list[Section]:
 
 
 def _applications(clones: Path) -> Section:
-    names = [name for stack in OTHER_STACKS for name in STACKS[stack].split()]
+    names = [name for stack in OTHER_STACKS for name in STACKS[stack]]
     run = _Run(application_trials([latest(clones, name) for name in names]), keep_peer=False)
     results = [run.copies(kind.name, kind.title, kind.target) for kind in DISGUISES]
     run.write_log("applications")
