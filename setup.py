@@ -28,7 +28,7 @@ setup(
         extension("bundlekit._corpus.rows._columns", "bundlekit/_corpus/rows/columns.c", []),
         extension("bundlekit._corpus.columnar._pages", "bundlekit/_corpus/columnar/pages.c", []),
         extension(
-            "bundlekit._container._batch", "bundlekit/_container/batch.c", sorted(glob("bundlekit/_container/*.h"))
+            "bundlekit._integrity._batch", "bundlekit/_integrity/batch.c", sorted(glob("bundlekit/_integrity/*.h"))
         ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -86,7 +86,7 @@ def main() -> None:
     # An installed tool has its bytecode. Without this, every run of ours or a peer's would compile its source anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # pip compiled the peers, but leaves an editable install to Python, which may be told to write no bytecode.
-    compileall.compile_dir(PROJECT / "bundlekit", quiet=1, rx=re.compile("/_ops/data/"))
+    compileall.compile_dir(PROJECT / "bundlekit", quiet=1, rx=re.compile("/_cli/data/"))
     for suite in options.suites or [name for name in SUITES if name != "apps" or options.clones]:
         figures = figures_of(suite, options)
         print(figures, flush=True)

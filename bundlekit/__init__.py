@@ -9,35 +9,35 @@ from importlib import import_module
 from threading import RLock
 from typing import TYPE_CHECKING
 
-from bundlekit._core.version import VERSION
+from bundlekit._util.version import VERSION
 
 if TYPE_CHECKING:
-    from bundlekit._core.document import Document
-    from bundlekit._core.errors import BundlekitError, UsageError, VerificationError
-    from bundlekit._core.findings import Finding
-    from bundlekit._core.limits import Limits
-    from bundlekit._core.report import Report
-    from bundlekit._core.sections.overlap import Match
-    from bundlekit._ops.dedup import dedup
-    from bundlekit._ops.diff import diff
-    from bundlekit._ops.explain import explain
-    from bundlekit._ops.export import export
-    from bundlekit._ops.fingerprint import fingerprint
-    from bundlekit._ops.hash import hash
-    from bundlekit._ops.import_job import import_job
-    from bundlekit._ops.index import index
-    from bundlekit._ops.init import init
-    from bundlekit._ops.keygen import keygen
-    from bundlekit._ops.lint import lint
-    from bundlekit._ops.open_bundle import open_bundle
-    from bundlekit._ops.opened.bundle import Bundle
-    from bundlekit._ops.pack import pack
-    from bundlekit._ops.record import record
-    from bundlekit._ops.replay import replay
-    from bundlekit._ops.sign import sign
-    from bundlekit._ops.split import split
-    from bundlekit._ops.unpack import unpack
-    from bundlekit._ops.verify import verify
+    from bundlekit._corpus.document import Document
+    from bundlekit._dedup.dedup import dedup
+    from bundlekit._dedup.fingerprint import fingerprint
+    from bundlekit._dedup.index_corpus import index
+    from bundlekit._findings.errors import BundlekitError, UsageError, VerificationError
+    from bundlekit._findings.findings import Finding
+    from bundlekit._gates.record import record
+    from bundlekit._gates.replay import replay
+    from bundlekit._harbor.export import export
+    from bundlekit._harbor.import_job import import_job
+    from bundlekit._harbor.init import init
+    from bundlekit._report.explain import explain
+    from bundlekit._report.report import Report
+    from bundlekit._report.sections.overlap import Match
+    from bundlekit._sign.hash import hash
+    from bundlekit._sign.keygen import keygen
+    from bundlekit._sign.pack import pack
+    from bundlekit._sign.sign import sign
+    from bundlekit._sign.split import split
+    from bundlekit._util.limits import Limits
+    from bundlekit._verify.diff import diff
+    from bundlekit._verify.lint import lint
+    from bundlekit._verify.open_bundle import open_bundle
+    from bundlekit._verify.opened.bundle import Bundle
+    from bundlekit._verify.unpack import unpack
+    from bundlekit._verify.verify import verify
 
 __version__ = VERSION
 __all__ = [
@@ -71,17 +71,36 @@ __all__ = [
     "verify",
 ]
 
-# Each function lives in the `_ops` module of its name, and nothing is imported until it is asked for.
+# Nothing is imported until it is asked for.
 _HOMES = {
-    "Bundle": "_ops.opened.bundle",
-    "BundlekitError": "_core.errors",
-    "Document": "_core.document",
-    "Finding": "_core.findings",
-    "Limits": "_core.limits",
-    "Match": "_core.sections.overlap",
-    "Report": "_core.report",
-    "UsageError": "_core.errors",
-    "VerificationError": "_core.errors",
+    "Bundle": "_verify.opened.bundle",
+    "BundlekitError": "_findings.errors",
+    "Document": "_corpus.document",
+    "Finding": "_findings.findings",
+    "Limits": "_util.limits",
+    "Match": "_report.sections.overlap",
+    "Report": "_report.report",
+    "UsageError": "_findings.errors",
+    "VerificationError": "_findings.errors",
+    "dedup": "_dedup.dedup",
+    "diff": "_verify.diff",
+    "explain": "_report.explain",
+    "export": "_harbor.export",
+    "fingerprint": "_dedup.fingerprint",
+    "hash": "_sign.hash",
+    "import_job": "_harbor.import_job",
+    "index": "_dedup.index_corpus",
+    "init": "_harbor.init",
+    "keygen": "_sign.keygen",
+    "lint": "_verify.lint",
+    "open_bundle": "_verify.open_bundle",
+    "pack": "_sign.pack",
+    "record": "_gates.record",
+    "replay": "_gates.replay",
+    "sign": "_sign.sign",
+    "split": "_sign.split",
+    "unpack": "_verify.unpack",
+    "verify": "_verify.verify",
 }
 
 if not TYPE_CHECKING:
@@ -94,7 +113,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'bundlekit' has no attribute {name!r}")
         with _importing:
-            value = globals()[name] = getattr(import_module(f"bundlekit.{_HOMES.get(name, f'_ops.{name}')}"), name)
+            value = globals()[name] = getattr(import_module(f"bundlekit.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VECTORS = ROOT / "conformance/v1"
-EXAMPLE = ROOT / "bundlekit/_ops/data/example"
+EXAMPLE = ROOT / "bundlekit/_cli/data/example"
 MAX_INPUT = 16384
 
 _SEPARATOR = b"\n~|~\n"

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import bundlekit
+from bundlekit._cli.demo import EXAMPLE, copy_example
 from bundlekit._cli.main import run
-from bundlekit._ops.demo import EXAMPLE, copy_example
 
 
 @pytest.fixture

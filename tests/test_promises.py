@@ -10,7 +10,7 @@ import pytest
 
 import bundlekit
 from bundlekit._cli import main, output
-from bundlekit._core.codes import CODES
+from bundlekit._findings.codes import CODES
 from tools import surface
 from tools.generate import SCHEMAS
 from tools.promises import broken, extend, promised

@@ -12,20 +12,20 @@ import click
 import msgspec
 
 from bundlekit._cli.main import COMMANDS, cli
-from bundlekit._core.codes import CODES
-from bundlekit._core.findings import Code
-from bundlekit._core.limits import SUBJECTS
-from bundlekit._core.report import Report
-from bundlekit._layout.evidence.run_record import RunRecord
-from bundlekit._layout.manifest import Manifest
-from bundlekit._layout.pack_manifest import PackManifest
-from bundlekit._layout.task_manifest import TaskManifest
-from bundlekit._layout.traces.rows import TraceRow
-from bundlekit._layout.trials.record import TrialRecord
-from bundlekit._layout.trials.stats import Stats
+from bundlekit._findings.codes import CODES
+from bundlekit._findings.findings import Code
+from bundlekit._integrity.dsse import DsseFields
+from bundlekit._integrity.statement import Statement
 from bundlekit._policy.fields import PolicyFields
-from bundlekit._provenance.dsse import DsseFields
-from bundlekit._provenance.statement import Statement
+from bundlekit._report.report import Report
+from bundlekit._task.evidence.run_record import RunRecord
+from bundlekit._task.manifest import Manifest
+from bundlekit._task.pack_manifest import PackManifest
+from bundlekit._task.task_manifest import TaskManifest
+from bundlekit._task.traces.rows import TraceRow
+from bundlekit._task.trials.record import TrialRecord
+from bundlekit._task.trials.stats import Stats
+from bundlekit._util.limits import SUBJECTS
 from tools.library_page import library_page
 from tools.promises import extend
 from tools.surface import surface

@@ -18,14 +18,14 @@ from typing import get_args
 
 from blake3 import blake3
 
-from bundlekit._container.nested import packed_as, packed_members
-from bundlekit._core.limits import Limits
+from bundlekit._bundle.nested import packed_as, packed_members
 from bundlekit._dedup.sketching.sets import union
-from bundlekit._dedup.sketching.stock import Stock, digest_key, encode_list, inflated, list_path
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.scoring import all_shingles
+from bundlekit._fingerprint.stoplists import Stock, digest_key, encode_list, inflated, list_path
 from bundlekit._fingerprint.text import is_binary
-from bundlekit._ops.adopt import stubs
+from bundlekit._harbor.adopt import stubs
+from bundlekit._util.limits import Limits
 
 ROOT = Path(__file__).parent.parent
 SPDX = "spdx-license-list@6.12.0"
@@ -60,7 +60,7 @@ TEMPLATES = {
     "python-docx==1.1.2": r"/templates/default-docx-template/",
 }
 TEMPLATE_TAG = re.compile(rb"\{%.*?%\}|<%.*?%>|\{\{.*?\}\}|%\(\w+\)s")
-EXAMPLE = "bundlekit/_ops/data/example"
+EXAMPLE = "bundlekit/_cli/data/example"
 OWN_FILES = [f"{EXAMPLE}/{name}" for name in ("env/solution/solve.sh", "qc-report.md", "reproduction-kit.md")]
 SHIM = b"""#!/bin/bash
 cd /app

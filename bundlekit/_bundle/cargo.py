@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
-from bundlekit._container.folder import metered, with_contents
-from bundlekit._container.member import Content, Member, MemberKind, chunks_of
-from bundlekit._core.atomic import Staging, remove_leftovers
-from bundlekit._core.codes.envelope import TREE_FILE_MODIFIED
-from bundlekit._core.errors import Refusal
-from bundlekit._core.listing import Entry, Listing
-from bundlekit._core.names import ENVELOPE, MANIFEST, WITHHELD_FOLDER
-from bundlekit._core.progress import Meter
+from bundlekit._findings.codes.envelope import TREE_FILE_MODIFIED
+from bundlekit._findings.errors import Refusal
+from bundlekit._integrity.folder import metered, with_contents
+from bundlekit._integrity.listing import Entry, Listing
+from bundlekit._integrity.member import Content, Member, MemberKind, chunks_of
+from bundlekit._integrity.names import ENVELOPE, MANIFEST, WITHHELD_FOLDER
+from bundlekit._util.atomic import Staging, remove_leftovers
+from bundlekit._util.progress import Meter
 
 _LISTINGS = f"{WITHHELD_FOLDER}/"
 

@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bundlekit._bundle.compare import Comparison
 from bundlekit._bundle.predicate import misplaced_tasks, statement_mismatches
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request, Source
 from bundlekit._bundle.withholding import expanded
-from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding, encodable, has_error
-from bundlekit._core.listing import Listing, totals
-from bundlekit._core.names import MANIFEST, is_envelope
-from bundlekit._core.report import BundleInfo, Check, Signer, judged
-from bundlekit._core.units import counted, size_text
-from bundlekit._layout.manifest import Manifest, manifest_fields, parse_manifest
-from bundlekit._provenance.envelope import Envelope, Signed, Trust, open_envelope
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding, encodable, has_error
+from bundlekit._integrity.compare import Comparison
+from bundlekit._integrity.envelope import Envelope, Signed, Trust, open_envelope
+from bundlekit._integrity.listing import Listing, totals
+from bundlekit._integrity.names import MANIFEST, is_envelope
+from bundlekit._report.report import BundleInfo, Check, Signer, judged
+from bundlekit._task.manifest import Manifest, manifest_fields, parse_manifest
+from bundlekit._util.units import counted, size_text
 
 
 @dataclass(frozen=True)

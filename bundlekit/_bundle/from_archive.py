@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from bundlekit._bundle.parcel import Parcel
 from bundlekit._bundle.received import (
     DOCUMENTS,
     IN_TASK,
@@ -22,20 +23,27 @@ from bundlekit._bundle.received import (
     size_limit_of,
     special_file,
 )
-from bundlekit._bundle.tally import MEMBER_COST, Tally, with_slack
-from bundlekit._container.archive import archive_members
-from bundlekit._container.member import Member, chunks_of, digest, member_name, prehashed
-from bundlekit._container.parcel import Parcel
-from bundlekit._core.codes import envelope as codes
-from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding
-from bundlekit._core.limits import Limits, enforce
-from bundlekit._core.listing import FILE_KINDS, Entry, totals
-from bundlekit._core.litter import MAC_FOLDER, is_litter, litter_received
-from bundlekit._core.names import ENVELOPE, MANIFEST, MAX_PATH_BYTES, SIGNATURE, WITHHELD_FOLDER, folders_of, path_fault
-from bundlekit._core.parts import PART_LISTING
-from bundlekit._core.progress import Progress
-from bundlekit._core.store import Store
+from bundlekit._findings.codes import envelope as codes
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.archive import archive_members
+from bundlekit._integrity.listing import FILE_KINDS, Entry, totals
+from bundlekit._integrity.litter import MAC_FOLDER, is_litter, litter_received
+from bundlekit._integrity.member import Member, chunks_of, digest, member_name, prehashed
+from bundlekit._integrity.names import (
+    ENVELOPE,
+    MANIFEST,
+    MAX_PATH_BYTES,
+    SIGNATURE,
+    WITHHELD_FOLDER,
+    folders_of,
+    path_fault,
+)
+from bundlekit._integrity.parts import PART_LISTING
+from bundlekit._integrity.store import Store
+from bundlekit._integrity.tally import MEMBER_COST, Tally, with_slack
+from bundlekit._util.limits import Limits, enforce
+from bundlekit._util.progress import Progress
 
 _MAX_NAME = 2 * MAX_PATH_BYTES
 _MAX_UNCOUNTED = 2 * len(ENVELOPE)

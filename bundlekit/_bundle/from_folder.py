@@ -18,20 +18,20 @@ from bundlekit._bundle.received import (
     size_limit_of,
     special_file,
 )
-from bundlekit._bundle.tally import Tally
-from bundlekit._container.folder import Excluded, content_of, described, digest_files, walk
-from bundlekit._container.member import Member, chunks_of, digest
-from bundlekit._core.atomic import IMPORT_DUE, IMPORT_STAGE, STAGING_NAME
-from bundlekit._core.codes.task import LAYOUT_INVALID
-from bundlekit._core.errors import Refusal
-from bundlekit._core.limits import Limits, enforce
-from bundlekit._core.listing import FILE_KINDS, Entry, Listing
-from bundlekit._core.litter import MAC_FOLDER, is_litter
-from bundlekit._core.names import ENVELOPE, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope
-from bundlekit._core.parts import PART_LISTING
-from bundlekit._core.progress import Meter
-from bundlekit._layout.exclusions import excluder
-from bundlekit._layout.manifest import Manifest
+from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.errors import Refusal
+from bundlekit._integrity.folder import Excluded, content_of, described, digest_files, walk
+from bundlekit._integrity.listing import FILE_KINDS, Entry, Listing
+from bundlekit._integrity.litter import MAC_FOLDER, is_litter
+from bundlekit._integrity.member import Member, chunks_of, digest
+from bundlekit._integrity.names import ENVELOPE, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope
+from bundlekit._integrity.parts import PART_LISTING
+from bundlekit._integrity.tally import Tally
+from bundlekit._task.exclusions import excluder
+from bundlekit._task.manifest import Manifest
+from bundlekit._util.atomic import IMPORT_DUE, IMPORT_STAGE, STAGING_NAME
+from bundlekit._util.limits import Limits, enforce
+from bundlekit._util.progress import Meter
 
 _NEVER_LITTER = 64 << 20
 _TASK_FOLDER = re.compile(f"{TASKS}/[^/]+/")

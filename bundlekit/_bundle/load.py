@@ -8,18 +8,18 @@ from typing import Any
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request, Source
 from bundlekit._bundle.withholding import Split, salts_for, split, stray_parts
-from bundlekit._core.codes.envelope import TREE_WITHHELD
-from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding, encodable, has_error
-from bundlekit._core.limits import Limits
-from bundlekit._core.listing import Listing, bundle_id, encode_listing
-from bundlekit._core.names import MANIFEST, is_envelope
-from bundlekit._core.parts import part_holding, salts_in
-from bundlekit._core.progress import Progress
-from bundlekit._core.report import BundleInfo
-from bundlekit._core.snapshot import Snapshot
-from bundlekit._core.store import Store
-from bundlekit._layout.manifest import PACK_FORMAT, Manifest, manifest_fields, parse_manifest
+from bundlekit._findings.codes.envelope import TREE_WITHHELD
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding, encodable, has_error
+from bundlekit._integrity.listing import Listing, bundle_id, encode_listing
+from bundlekit._integrity.names import MANIFEST, is_envelope
+from bundlekit._integrity.parts import part_holding, salts_in
+from bundlekit._integrity.snapshot import Snapshot
+from bundlekit._integrity.store import Store
+from bundlekit._report.report import BundleInfo
+from bundlekit._task.manifest import PACK_FORMAT, Manifest, manifest_fields, parse_manifest
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
 
 
 @dataclass(frozen=True)

@@ -13,20 +13,20 @@ from typing import Self, TypeVar
 from msgspec.structs import replace
 
 from bundlekit._bundle.from_folder import task_folders
+from bundlekit._bundle.parcel import Parcel, Spool
 from bundlekit._bundle.received import MAX_ROOT_DEPTH, IsPack, Source
 from bundlekit._bundle.routing import Router, Scattered
-from bundlekit._container.archive import ZIP_MAGIC
-from bundlekit._container.folder import prefetching
-from bundlekit._container.member import chunks_of, digest
-from bundlekit._container.parcel import Parcel, Spool
-from bundlekit._core.codes.envelope import TREE_FILE_UNEXPECTED
-from bundlekit._core.errors import Refusal, UsageError
-from bundlekit._core.findings import Finding, encodable
-from bundlekit._core.limits import Limits
-from bundlekit._core.litter import is_litter
-from bundlekit._core.names import TASKS
-from bundlekit._core.progress import COUNTING_TASKS, Progress
-from bundlekit._core.workers import parallel_map
+from bundlekit._findings.codes.envelope import TREE_FILE_UNEXPECTED
+from bundlekit._findings.errors import Refusal, UsageError
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._integrity.archive import ZIP_MAGIC
+from bundlekit._integrity.folder import prefetching
+from bundlekit._integrity.litter import is_litter
+from bundlekit._integrity.member import chunks_of, digest
+from bundlekit._integrity.names import TASKS
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import COUNTING_TASKS, Progress
+from bundlekit._util.workers import parallel_map
 
 R = TypeVar("R")
 

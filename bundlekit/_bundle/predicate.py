@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from bundlekit._core.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_MISMATCH
-from bundlekit._core.findings import Finding
-from bundlekit._core.listing import Listing, totals
-from bundlekit._core.names import LISTING, REPO, STATEMENT, TASKS
-from bundlekit._core.snapshot import folder_hashes
-from bundlekit._layout.manifest import PACK_FORMAT, Manifest
-from bundlekit._provenance.statement import Predicate, SignedRights, SignedSource, Statement
+from bundlekit._findings.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_MISMATCH
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.listing import Listing, totals
+from bundlekit._integrity.names import LISTING, REPO, STATEMENT, TASKS
+from bundlekit._integrity.snapshot import folder_hashes
+from bundlekit._integrity.statement import Predicate, SignedRights, SignedSource, Statement
+from bundlekit._task.manifest import PACK_FORMAT, Manifest
 
 _FROM_THE_FILES = ("files", "bytes", "repo_tree_hash", "volumes")
 

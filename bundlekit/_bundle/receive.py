@@ -5,9 +5,9 @@ from pathlib import Path
 
 from bundlekit._bundle.received import Received, Request, Source
 from bundlekit._bundle.withholding import merge, unlike_signed
-from bundlekit._core.errors import UsageError
-from bundlekit._core.names import TASKS, WITHHELD_FOLDER
-from bundlekit._core.parts import PART_LISTING
+from bundlekit._findings.errors import UsageError
+from bundlekit._integrity.names import TASKS, WITHHELD_FOLDER
+from bundlekit._integrity.parts import PART_LISTING
 
 
 def receive(source: Source, request: Request) -> Received:

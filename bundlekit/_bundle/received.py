@@ -7,22 +7,22 @@ from itertools import chain, dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bundlekit._container.parcel import Parcel
-from bundlekit._core.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, ARCHIVE_UNSAFE_PATH
-from bundlekit._core.errors import Refusal, UsageError
-from bundlekit._core.findings import Finding
-from bundlekit._core.limits import Limits
-from bundlekit._core.links import link_faults
-from bundlekit._core.listing import Entry, Listing, empty_folder, in_listing_order
-from bundlekit._core.litter import MAC_FOLDER
-from bundlekit._core.names import ENVELOPE, LISTING, MANIFEST, TASKS, folders_of, name_faults
-from bundlekit._core.progress import Progress
-from bundlekit._core.snapshot import link_targets
-from bundlekit._core.store import Store
-from bundlekit._layout.manifest import FILES_FORMAT, PACK_FORMAT, Manifest, parse_manifest
+from bundlekit._bundle.parcel import Parcel
+from bundlekit._findings.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, ARCHIVE_UNSAFE_PATH
+from bundlekit._findings.errors import Refusal, UsageError
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.links import link_faults
+from bundlekit._integrity.listing import Entry, Listing, empty_folder, in_listing_order
+from bundlekit._integrity.litter import MAC_FOLDER
+from bundlekit._integrity.names import ENVELOPE, LISTING, MANIFEST, TASKS, folders_of, name_faults
+from bundlekit._integrity.snapshot import link_targets
+from bundlekit._integrity.store import Store
+from bundlekit._task.manifest import FILES_FORMAT, PACK_FORMAT, Manifest, parse_manifest
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
 
 if TYPE_CHECKING:
-    from bundlekit._provenance.envelope import Envelope, Signed
+    from bundlekit._integrity.envelope import Envelope, Signed
 
 DOCUMENTS = (*ENVELOPE, MANIFEST)
 MAX_ROOT_DEPTH = 2

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from bundlekit._bundle.parcel import Item, Parcel, Spool
 from bundlekit._bundle.received import IN_TASK
-from bundlekit._bundle.tally import MEMBER_COST, SLACK, Tally, with_slack
-from bundlekit._container.archive import archive_members
-from bundlekit._container.member import Member, chunks_of, member_name
-from bundlekit._container.parcel import Item, Parcel, Spool
-from bundlekit._core.codes.envelope import TREE_FILE_UNEXPECTED
-from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding
-from bundlekit._core.limits import Limits
-from bundlekit._core.listing import FILE_KINDS, Listing, totals
-from bundlekit._core.names import ENVELOPE, LISTING, TASKS, WITHHELD_FOLDER
-from bundlekit._core.progress import Progress
+from bundlekit._findings.codes.envelope import TREE_FILE_UNEXPECTED
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.archive import archive_members
+from bundlekit._integrity.listing import FILE_KINDS, Listing, totals
+from bundlekit._integrity.member import Member, chunks_of, member_name
+from bundlekit._integrity.names import ENVELOPE, LISTING, TASKS, WITHHELD_FOLDER
+from bundlekit._integrity.tally import MEMBER_COST, SLACK, Tally, with_slack
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
 
 _IN_MEMORY = 32 << 20
 _MOST_SKIPPED = 512 << 20

@@ -7,19 +7,27 @@ from dataclasses import dataclass
 
 from bundlekit._bundle.predicate import predicate_for
 from bundlekit._bundle.received import Received, size_limit_of
-from bundlekit._core.codes import envelope as codes
-from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding
-from bundlekit._core.json_files import encode_struct
-from bundlekit._core.limits import Limits, enforce
-from bundlekit._core.listing import HEADER, Entry, Listing, content_root, encode_listing, in_listing_order
-from bundlekit._core.litter import litter_left_out
-from bundlekit._core.names import ENVELOPE, LISTING, SIGNATURE, STATEMENT, TASKS, WITHHELD_FOLDER, portability_warnings
-from bundlekit._layout.manifest import Manifest
-from bundlekit._provenance.dsse import MAX_SIGNATURES, Dsse
-from bundlekit._provenance.envelope import read_signatures
-from bundlekit._provenance.keys import PrivateKey
-from bundlekit._provenance.statement import PREDICATE_FAMILY, parse_statement, statement_about
+from bundlekit._findings.codes import envelope as codes
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.dsse import MAX_SIGNATURES, Dsse
+from bundlekit._integrity.envelope import read_signatures
+from bundlekit._integrity.keys import PrivateKey
+from bundlekit._integrity.listing import HEADER, Entry, Listing, content_root, encode_listing, in_listing_order
+from bundlekit._integrity.litter import litter_left_out
+from bundlekit._integrity.names import (
+    ENVELOPE,
+    LISTING,
+    SIGNATURE,
+    STATEMENT,
+    TASKS,
+    WITHHELD_FOLDER,
+    portability_warnings,
+)
+from bundlekit._integrity.statement import PREDICATE_FAMILY, parse_statement, statement_about
+from bundlekit._task.manifest import Manifest
+from bundlekit._util.json_files import encode_struct
+from bundlekit._util.limits import Limits, enforce
 
 _OUR_STATEMENT = re.compile(rb'"predicateType"\s*:\s*"' + PREDICATE_FAMILY.encode())
 

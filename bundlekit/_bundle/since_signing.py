@@ -8,15 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from bundlekit._bundle.compare import Comparison
 from bundlekit._bundle.received import Received, Source
 from bundlekit._bundle.withholding import expanded
-from bundlekit._core.codes.envelope import TREE_LITTER, TREE_WITHHELD
-from bundlekit._core.findings import Finding, encodable
-from bundlekit._core.limits import Limits
-from bundlekit._core.listing import Entry, Listing
-from bundlekit._core.names import ENVELOPE, MANIFEST, WITHHELD_FOLDER
-from bundlekit._core.parts import part_holding, part_listing_path
+from bundlekit._findings.codes.envelope import TREE_LITTER, TREE_WITHHELD
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._integrity.compare import Comparison
+from bundlekit._integrity.listing import Entry, Listing
+from bundlekit._integrity.names import ENVELOPE, MANIFEST, WITHHELD_FOLDER
+from bundlekit._integrity.parts import part_holding, part_listing_path
+from bundlekit._util.limits import Limits
 
 EDITED = "It was read as it is now, which is not the signed bundle. If the change is meant, sign it again."
 
@@ -30,7 +30,7 @@ def changes_since_signing(received: Received | None, limits: Limits, parts: Sequ
         findings = _compared(marks, received, limits) if marks else []
         return list(map(as_edit, findings)) if received.root else findings
     from bundlekit._bundle.seal import is_signed
-    from bundlekit._provenance.envelope import Trust, open_envelope
+    from bundlekit._integrity.envelope import Trust, open_envelope
 
     if not is_signed(received.documents):
         return []

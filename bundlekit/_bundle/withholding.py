@@ -8,18 +8,18 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from bundlekit._bundle.compare import Comparison
 from bundlekit._bundle.received import Received
-from bundlekit._core.causes import text_change
-from bundlekit._core.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, TREE_FILE_MODIFIED
-from bundlekit._core.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
-from bundlekit._core.errors import Refusal
-from bundlekit._core.findings import Finding, Severity, encodable
-from bundlekit._core.limits import Limits
-from bundlekit._core.listing import Entry, Listing, in_listing_order, parse_listing
-from bundlekit._core.names import LISTING, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope, path_fault
-from bundlekit._core.parts import SALT_SIZE, encode_part, parse_part, part_holding, part_listing_path, salt_of
-from bundlekit._layout.manifest import manifest_fields, plain_folder
+from bundlekit._findings.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, TREE_FILE_MODIFIED
+from bundlekit._findings.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding, Severity, encodable
+from bundlekit._integrity.causes import text_change
+from bundlekit._integrity.compare import Comparison
+from bundlekit._integrity.listing import Entry, Listing, in_listing_order, parse_listing
+from bundlekit._integrity.names import LISTING, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope, path_fault
+from bundlekit._integrity.parts import SALT_SIZE, encode_part, parse_part, part_holding, part_listing_path, salt_of
+from bundlekit._task.manifest import manifest_fields, plain_folder
+from bundlekit._util.limits import Limits
 
 
 @dataclass

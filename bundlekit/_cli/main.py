@@ -11,9 +11,9 @@ from typing import NoReturn
 
 import click
 
-from bundlekit._core.errors import BundlekitError, UsageError, explaining_os_errors
-from bundlekit._core.version import VERSION
-from bundlekit._render.text import printable
+from bundlekit._findings.errors import BundlekitError, UsageError, explaining_os_errors
+from bundlekit._report.text import printable
+from bundlekit._util.version import VERSION
 
 COMMANDS = (
     "demo",

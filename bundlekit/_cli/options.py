@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from bundlekit._cli.output import show
-from bundlekit._core.limits import SUBJECTS, Limits, option_for
-from bundlekit._core.report import Report
-from bundlekit._core.units import parse_size
+from bundlekit._report.report import Report
+from bundlekit._util.limits import SUBJECTS, Limits, option_for
+from bundlekit._util.units import parse_size
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

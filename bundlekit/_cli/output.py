@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from bundlekit._core.report import Report
+from bundlekit._report.report import Report
 
 EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
 
@@ -15,7 +15,7 @@ def show(report: Report, *, as_json: bool = False, quiet: bool = False) -> int:
     if as_json:
         echo(report.to_json().encode())
     elif not (quiet and report):
-        from bundlekit._render.terminal import render
+        from bundlekit._report.terminal import render
 
         text = render(report, min(shutil.get_terminal_size((120, 24)).columns, 120))
         # With --quiet, standard output stays empty even then.

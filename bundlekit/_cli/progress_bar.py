@@ -3,8 +3,8 @@
 import time
 from typing import TYPE_CHECKING
 
-from bundlekit._core.progress import COUNTING_TASKS
-from bundlekit._render.text import printable
+from bundlekit._report.text import printable
+from bundlekit._util.progress import COUNTING_TASKS
 
 if TYPE_CHECKING:
     from rich.progress import Progress

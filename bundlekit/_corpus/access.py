@@ -8,11 +8,11 @@ from typing import IO, TypeVar, cast
 
 from blake3 import blake3
 
-from bundlekit._container.decompress import plain_chunks
-from bundlekit._core.limits import MIB
-from bundlekit._core.workers import parallel_map
 from bundlekit._corpus.copies import copy_of, keep_copy
 from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
+from bundlekit._integrity.decompress import plain_chunks
+from bundlekit._util.limits import MIB
+from bundlekit._util.workers import parallel_map
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, TYPE_CHECKING
 
-from bundlekit._core.limits import MIB
 from bundlekit._corpus.source import Source
+from bundlekit._util.limits import MIB
 
 if TYPE_CHECKING:
     from bundlekit._corpus.finding import Corpus

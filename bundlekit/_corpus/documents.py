@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from blake3 import blake3
 
-from bundlekit._core.document import Document
-from bundlekit._core.errors import UsageError
+from bundlekit._corpus.document import Document
 from bundlekit._corpus.model import Batch, Origin, Shard, Source, Table
+from bundlekit._findings.errors import UsageError
 
 _SHARD_SIZE = 4 << 20
 _ROW_COST = 128

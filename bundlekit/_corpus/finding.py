@@ -9,10 +9,6 @@ from functools import partial
 
 import msgspec
 
-from bundlekit._core.arguments import existing
-from bundlekit._core.limits import MIB
-from bundlekit._core.litter import is_litter
-from bundlekit._core.workers import parallel_map
 from bundlekit._corpus import formats
 from bundlekit._corpus.access import opened
 from bundlekit._corpus.documents import DocumentStream
@@ -21,6 +17,10 @@ from bundlekit._corpus.packed import File, Listing
 from bundlekit._corpus.places import is_address, local_path
 from bundlekit._corpus.setting import setting_of
 from bundlekit._corpus.source import stamp_of
+from bundlekit._integrity.litter import is_litter
+from bundlekit._util.arguments import existing
+from bundlekit._util.limits import MIB
+from bundlekit._util.workers import parallel_map
 
 _LITTER_STARTS = ("._", ".DS_Store", "Thumbs.db", "Icon\r")
 _STATE = "state.json"

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from bundlekit._corpus.places import is_address, shown
-from bundlekit._secrets import may_hold_secret
+from bundlekit._util.secrets import may_hold_secret
 
 _LONGEST = 512
 _WORDS_IN_A_NAME = 10

@@ -6,12 +6,12 @@ from itertools import accumulate
 import msgspec
 import numpy as np
 
-from bundlekit._core.limits import Limits
 from bundlekit._corpus.packed import Listing
 from bundlekit._corpus.source import INSIDE as INSIDE
 from bundlekit._corpus.source import Setting as Setting
 from bundlekit._corpus.source import Source as Source
 from bundlekit._fingerprint.arrays import Indexes
+from bundlekit._util.limits import Limits
 
 
 class Shard(msgspec.Struct, frozen=True):

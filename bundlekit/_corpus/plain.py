@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from bundlekit._core.limits import MIB
 from bundlekit._corpus.fields import is_blank
 from bundlekit._corpus.model import Batch, Ledger, Origin, Source
 from bundlekit._corpus.streams import gather
+from bundlekit._util.limits import MIB
 
 SLICE_SIZE = 16 * MIB
 SLICE_OVERLAP = MIB

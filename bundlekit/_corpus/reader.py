@@ -10,15 +10,6 @@ from typing import IO
 
 from blake3 import blake3
 
-from bundlekit._container.decompress import plain_chunks
-from bundlekit._container.member import Member, chunks_of
-from bundlekit._container.tar_reader import tar_members
-from bundlekit._container.zip_reader import zip_members
-from bundlekit._core.errors import Refusal
-from bundlekit._core.limits import GIB, MIB
-from bundlekit._core.litter import is_litter
-from bundlekit._core.progress import Meter
-from bundlekit._core.workers import read_ahead
 from bundlekit._corpus import fields, formats, setting, tokens
 from bundlekit._corpus.access import expect, opened, small_contents
 from bundlekit._corpus.cells import files_in
@@ -43,7 +34,16 @@ from bundlekit._corpus.rows.batches import is_mere_file, row_batches
 from bundlekit._corpus.rows.jsonl import jsonl_batches, lines_starting_in
 from bundlekit._corpus.runs import Runs
 from bundlekit._corpus.streams import ChunkFile, decompressed, peek
+from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.text import from_utf16, is_binary, is_utf16
+from bundlekit._integrity.decompress import plain_chunks
+from bundlekit._integrity.litter import is_litter
+from bundlekit._integrity.member import Member, chunks_of
+from bundlekit._integrity.tar_reader import tar_members
+from bundlekit._integrity.zip_reader import zip_members
+from bundlekit._util.limits import GIB, MIB
+from bundlekit._util.progress import Meter
+from bundlekit._util.workers import read_ahead
 
 MAX_LAYERS = 8
 """Each archive and each compression is a layer."""

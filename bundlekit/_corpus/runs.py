@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bundlekit._core.limits import MIB
 from bundlekit._corpus import fields
 from bundlekit._corpus.model import Batch, Origin, Table
+from bundlekit._util.limits import MIB
 
 RUN_SIZE = 4 * MIB
 """Runs need no overlap: of a copy that is cut in two, one side has half."""

@@ -2,8 +2,8 @@
 
 import re
 
-from bundlekit._core.sections.overlap import Common
 from bundlekit._fingerprint.text import is_binary
+from bundlekit._report.sections.overlap import Common
 
 HEAD_SIZE = 4096
 

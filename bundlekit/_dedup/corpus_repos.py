@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._core.findings import encodable
 from bundlekit._corpus.finding import Corpus
 from bundlekit._corpus.model import INSIDE, Source
 from bundlekit._corpus.setting import is_code, is_named_like_a_shard
 from bundlekit._dedup.sightings import Sightings
+from bundlekit._findings.findings import encodable
 
 RepoPath = tuple[str | None, str]
 """A file's repo, if it has one, and its path from that repo's root."""

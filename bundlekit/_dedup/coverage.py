@@ -5,11 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from bundlekit._core.codes.corpus import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
-from bundlekit._core.errors import UsageError
-from bundlekit._core.findings import Finding, encodable
-from bundlekit._core.sections.overlap import CorpusSummary
-from bundlekit._core.units import counted
 from bundlekit._corpus import tokens
 from bundlekit._corpus.fields import is_well_known, unread_tokens, within
 from bundlekit._corpus.label_values import as_field
@@ -17,6 +12,11 @@ from bundlekit._corpus.model import Ledger, Reading, Source, Table
 from bundlekit._corpus.setting import describes_others
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.spread.model import Absent
+from bundlekit._findings.codes.corpus import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
+from bundlekit._findings.errors import UsageError
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._report.sections.overlap import CorpusSummary
+from bundlekit._util.units import counted
 
 _NAMES_LISTED = 20
 _TOKENS_REMEDY = f"{tokens.REMEDY} If a field has that text already, name it with --text-field."

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._core.codes.corpus import CORPUS_UNREADABLE
-from bundlekit._core.codes.overlap import DEDUP_KNOWN_REPO, DEDUP_REDELIVERY, DEDUP_SUPERSEDES
-from bundlekit._core.findings import Finding
-from bundlekit._core.units import counted
-from bundlekit._dedup.traits import Traits, redeliveries
+from bundlekit._audit.traits import Traits, redeliveries
+from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
+from bundlekit._findings.codes.overlap import DEDUP_KNOWN_REPO, DEDUP_REDELIVERY, DEDUP_SUPERSEDES
+from bundlekit._findings.findings import Finding
+from bundlekit._util.units import counted
 
 _NAMES_SHOWN = 3
 _REMEDY = "Give that delivery whole: name every volume and every withheld archive, none of them renamed."

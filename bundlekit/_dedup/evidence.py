@@ -9,7 +9,6 @@ from typing import get_args
 import msgspec
 import numpy as np
 
-from bundlekit._core.sections.overlap import Common, CommonCode, Kind, MatchRole
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.common_paths import common_by_path, is_source_path
 from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
@@ -18,6 +17,7 @@ from bundlekit._dedup.rules import Channel, hits_needed, kind_of
 from bundlekit._dedup.sightings import Sighting, Sightings
 from bundlekit._dedup.sketch import Probe
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
+from bundlekit._report.sections.overlap import Common, CommonCode, Kind, MatchRole
 
 COMMON_KINDS: frozenset[Common] = frozenset(get_args(CommonCode))
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 
 from blake3 import blake3
 
-from bundlekit._core.findings import encodable
-from bundlekit._core.sections.overlap import FolderMatch
-from bundlekit._core.treehash import tree_hashes
 from bundlekit._corpus.model import Ledger
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.judging import Seen
 from bundlekit._dedup.sketch import Folder
+from bundlekit._findings.findings import encodable
+from bundlekit._integrity.treehash import tree_hashes
+from bundlekit._report.sections.overlap import FolderMatch
 
 Place = tuple[str, str | None]
 """A name in a corpus, and that corpus if several were given."""

@@ -7,11 +7,11 @@ from typing import get_args
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._core.findings import Severity
-from bundlekit._core.sections.overlap import ApartMatch, CorpusRepo, DocumentRef, Match, MatchRole, Share
 from bundlekit._dedup.evidence import Evidence, Piece
 from bundlekit._dedup.own_code import Doubt, Holder, is_text
 from bundlekit._dedup.sketch import Probe, Sketch
+from bundlekit._findings.findings import Severity
+from bundlekit._report.sections.overlap import ApartMatch, CorpusRepo, DocumentRef, Match, MatchRole, Share
 
 SECRET_ROLES = ("instruction", "solution", "tests")
 

@@ -7,8 +7,6 @@ from typing import cast
 
 import numpy as np
 
-from bundlekit._core.findings import encodable
-from bundlekit._core.sections.overlap import ApartMatch, Common, CommonCode, DocumentRef, Match
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup import own_code
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, evidence_of
@@ -17,9 +15,11 @@ from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.sketch import Probe, Sketch
+from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.reference import Located
 from bundlekit._fingerprint.scoring import locate
+from bundlekit._report.sections.overlap import ApartMatch, Common, CommonCode, DocumentRef, Match
 
 Lines = list[tuple[int, int]]
 _Sighted = tuple[Probe, list[int]]

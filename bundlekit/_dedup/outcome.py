@@ -4,12 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
-from bundlekit._core.codes.envelope import TREE_WITHHELD
-from bundlekit._core.codes.overlap import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_TOO_MUCH_EXEMPT
-from bundlekit._core.findings import Finding, Severity
-from bundlekit._core.report import Check
-from bundlekit._core.sections.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters, percent
-from bundlekit._core.units import counted, size_text
 from bundlekit._dedup import rules
 from bundlekit._dedup.folders import whole_folders
 from bundlekit._dedup.judging import Seen, Tolerance, failing_roles, found_shares, judged, regraded, third_party_share
@@ -17,7 +11,13 @@ from bundlekit._dedup.own_code import Doubt
 from bundlekit._dedup.search import Answer, Request
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._dedup.wording import overlap_findings, roles_found, shown
+from bundlekit._findings.codes.envelope import TREE_WITHHELD
+from bundlekit._findings.codes.overlap import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_TOO_MUCH_EXEMPT
+from bundlekit._findings.findings import Finding, Severity
 from bundlekit._fingerprint.scheme import SCHEME
+from bundlekit._report.report import Check
+from bundlekit._report.sections.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters, percent
+from bundlekit._util.units import counted, size_text
 
 _UNSCANNED_SHOWN = 20
 _DOUBTS: dict[Doubt, tuple[str, str]] = {

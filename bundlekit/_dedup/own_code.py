@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.common_paths import common_by_path, may_hold_libraries
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, coverage_of
 from bundlekit._dedup.sketch import Probe
+from bundlekit._report.sections.overlap import Common
 
 Found = Sequence[tuple[Probe, Evidence]]
 Doubt = Literal["old-index", "no-paths"]

@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from bundlekit._bundle.load import Loaded
-from bundlekit._core.limits import Limits
-from bundlekit._core.parts import part_holding
-from bundlekit._core.progress import Progress
-from bundlekit._core.report import BundleInfo
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._dedup.sketching import sketch_of
 from bundlekit._fingerprint.arrays import NO_HASHES
-from bundlekit._layout.manifest import PACK_FORMAT
+from bundlekit._integrity.parts import part_holding
+from bundlekit._report.report import BundleInfo
+from bundlekit._task.manifest import PACK_FORMAT
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
 
 
 def sketch_of_any(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Progress | None = None) -> Sketch:

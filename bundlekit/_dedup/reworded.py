@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from bundlekit._core.sections.overlap import MatchRole
 from bundlekit._dedup.rules import CLOSE_PAIRS, SPREAD_PERCENT, pairs_needed
 from bundlekit._dedup.sketch import Wording
 from bundlekit._fingerprint.arrays import Hashes, among
 from bundlekit._fingerprint.reference import rolled
 from bundlekit._fingerprint.scheme import SHINGLE
 from bundlekit._fingerprint.scoring import word_hashes
+from bundlekit._report.sections.overlap import MatchRole
 
 _FEWEST_PAIRS, _FEWEST_UNSPACED = 40, 12
 _SHORT_TEXT = 1024

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from bundlekit._core.sections.overlap import Kind
 from bundlekit._fingerprint.scheme import SURE_RUN, WINDOW
+from bundlekit._report.sections.overlap import Kind
 
 Channel = Literal["words", "small", "blind", "phrases", "numbers"]
 

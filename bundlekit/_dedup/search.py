@@ -8,10 +8,6 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from bundlekit._core.findings import Finding, encodable
-from bundlekit._core.limits import Limits
-from bundlekit._core.progress import Progress
-from bundlekit._core.sections.overlap import CorpusSummary, Depth
 from bundlekit._corpus.finding import changed_since_listing
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.shards import Corpus, corpus_digest, corpus_of_documents, find_corpus
@@ -26,6 +22,10 @@ from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.sketch import Sketch
 from bundlekit._dedup.spread.model import Spread
 from bundlekit._dedup.sweep import sweep
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._report.sections.overlap import CorpusSummary, Depth
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
 
 _ONLY_HASHES = "A table of hashes finds only copies that are the same in every byte."
 

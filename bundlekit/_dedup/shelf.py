@@ -8,9 +8,9 @@ import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._core.store import Store
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
+from bundlekit._integrity.store import Store
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._fingerprint.arrays import Numbers
+from bundlekit._report.sections.overlap import Common
 
 _EXACT = sys.maxsize
 

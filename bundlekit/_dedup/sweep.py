@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from bundlekit._core.progress import Meter, Progress
 from bundlekit._corpus.model import Advance, Ledger, Origin, Reading, Shard, Source
 from bundlekit._corpus.shards import Corpus, shards_of
 from bundlekit._dedup.query import Query
@@ -18,6 +17,7 @@ from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.spread.model import Absent, Spread, Stage
 from bundlekit._dedup.spread.runner import Runner
 from bundlekit._fingerprint.arrays import Numbers
+from bundlekit._util.progress import Meter, Progress
 
 _FEW_THREADS = 2
 _STREAM_THREADS = 4

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from bundlekit._core.codes.overlap import DEDUP_OVERLAP
-from bundlekit._core.findings import Finding, Severity
-from bundlekit._core.names import REPO
-from bundlekit._core.sections.overlap import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
-from bundlekit._core.units import counted
 from bundlekit._dedup.judging import Seen, failing_roles, found_shares
+from bundlekit._findings.codes.overlap import DEDUP_OVERLAP
+from bundlekit._findings.findings import Finding, Severity
+from bundlekit._integrity.names import REPO
+from bundlekit._report.sections.overlap import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
+from bundlekit._util.units import counted
 
 # The gravest first.
 _NOUNS: dict[MatchRole, str] = {
@@ -83,7 +83,9 @@ def _repo_findings(seen: list[Seen]) -> Iterator[Finding]:
         is_task = any(probe.path and probe.path.startswith(f"{REPO}/") for probe, _ in each.holders[0].files)
         place = shown(each.sketch.label, REPO * is_task)
         for number, source in enumerate(each.sources[:_SOURCES_SHOWN]):
-            message = f"{_matching(source.found, source.repo)}: {percent(source.found.by_bytes)} of the repo's own text."
+            message = (
+                f"{_matching(source.found, source.repo)}: {percent(source.found.by_bytes)} of the repo's own text."
+            )
             if source.repo is None:
                 message += f" The best match is {_where(source.document)}."
             if not number and len(each.sources) > 1:

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from bundlekit._core.findings import Severity
-from bundlekit._core.sections.overlap import Depth
-from bundlekit._layout.manifest import Text
-from bundlekit._layout.task_manifest import GateKind, Share
+from bundlekit._findings.findings import Severity
+from bundlekit._report.sections.overlap import Depth
+from bundlekit._task.manifest import Text
+from bundlekit._task.task_manifest import GateKind, Share
 
 FORMAT = "bundlekit.policy/1"
 

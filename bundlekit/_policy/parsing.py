@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from bundlekit._core.codes import CODES
+from bundlekit._findings.codes import CODES
 from bundlekit._policy.fields import FORMAT, PolicyFields
 from bundlekit._policy.licences import accepted_licence
 from bundlekit._policy.severities import refusal_to_grade

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bundlekit._core.findings import Finding
-from bundlekit._core.parts import part_holding
-from bundlekit._core.report import Check, PolicyInfo, judged
-from bundlekit._core.units import counted
-from bundlekit._layout.manifest import plain_folder
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.parts import part_holding
+from bundlekit._integrity.trust import Keyring
 from bundlekit._policy.fields import Accept, Overlap, PolicyFields
 from bundlekit._policy.severities import graded, waivers
-from bundlekit._provenance.trust import Keyring
+from bundlekit._report.report import Check, PolicyInfo, judged
+from bundlekit._task.manifest import plain_folder
+from bundlekit._util.units import counted
 
 
 @dataclass(frozen=True)

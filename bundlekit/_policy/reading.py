@@ -7,16 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from bundlekit._core.arguments import StrPath, existing
-from bundlekit._core.errors import UsageError
-from bundlekit._core.findings import encodable
-from bundlekit._core.report import PolicyInfo
-from bundlekit._core.units import counted, size_text
+from bundlekit._findings.errors import UsageError
+from bundlekit._findings.findings import encodable
+from bundlekit._integrity.trust import MAX_FILE_SIZE, Keyring, is_key_text, parse_revocations, parse_trust
 from bundlekit._policy.fields import KeyHolder, PolicyFields
 from bundlekit._policy.licences import accepted_licence
 from bundlekit._policy.parsing import last_moment, parse_policy
 from bundlekit._policy.policy import Policy
-from bundlekit._provenance.trust import MAX_FILE_SIZE, Keyring, is_key_text, parse_revocations, parse_trust
+from bundlekit._report.report import PolicyInfo
+from bundlekit._util.arguments import StrPath, existing
+from bundlekit._util.units import counted, size_text
 
 _MAX_SIZE = 1 << 20
 

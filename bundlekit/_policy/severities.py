@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from bundlekit._core.codes import CODES
-from bundlekit._core.findings import Finding, Severity
+from bundlekit._findings.codes import CODES
+from bundlekit._findings.findings import Finding, Severity
 
 RANK = {"note": 0, "warning": 1, "error": 2}
 WAIVED = "findings waived by the policy"

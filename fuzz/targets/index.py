@@ -16,13 +16,13 @@ import numpy as np
 import zstandard
 from blake3 import blake3
 
-from bundlekit._core.errors import BundlekitError, Refusal
-from bundlekit._core.limits import Limits
-from bundlekit._core.report import Report
+from bundlekit._dedup.dedup import dedup
 from bundlekit._dedup.fingerprint_file import FIRST_LINE, encode_fingerprints, read_fingerprint_file
 from bundlekit._dedup.index import manifest, segment
-from bundlekit._ops.dedup import dedup
-from bundlekit._ops.index import index
+from bundlekit._dedup.index_corpus import index
+from bundlekit._findings.errors import BundlekitError, Refusal
+from bundlekit._report.report import Report
+from bundlekit._util.limits import Limits
 from conformance.run import lay_out
 from fuzz.inputs import VECTORS
 

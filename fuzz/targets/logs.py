@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from unittest.mock import patch
 from xml.etree import ElementTree
 
-from bundlekit._core.errors import Refusal
-from bundlekit._core.limits import Limits
-from bundlekit._layout.evidence import logs
-from bundlekit._layout.evidence.grading import number, same_reward
-from bundlekit._layout.evidence.test_results import Results, parse_ctrf, parse_junit
-from bundlekit._sandbox.process import CappedLog
+from bundlekit._findings.errors import Refusal
+from bundlekit._gates.process import CappedLog
+from bundlekit._task.evidence import logs
+from bundlekit._task.evidence.grading import number, same_reward
+from bundlekit._task.evidence.test_results import Results, parse_ctrf, parse_junit
+from bundlekit._util.limits import Limits
 from fuzz.inputs import EXAMPLE, small_files
 
 WORDS = [

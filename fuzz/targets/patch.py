@@ -11,10 +11,10 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 
-from bundlekit._core.names import folders_of, path_fault
-from bundlekit._layout.patches.apply import Applied, Blob, Tree, apply_to_tree
-from bundlekit._layout.patches.model import EXECUTABLE, FILE, LINK, FilePatch, PatchError
-from bundlekit._layout.patches.parse import parse_patch
+from bundlekit._integrity.names import folders_of, path_fault
+from bundlekit._task.patches.apply import Applied, Blob, Tree, apply_to_tree
+from bundlekit._task.patches.model import EXECUTABLE, FILE, LINK, FilePatch, PatchError
+from bundlekit._task.patches.parse import parse_patch
 from fuzz.inputs import EXAMPLE, joined, parts, small_files
 
 WORDS = [

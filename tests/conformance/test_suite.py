@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bundlekit._core.codes import CODES
+from bundlekit._findings.codes import CODES
 from conformance import run
 from conformance.generator import frozen_bytes
 from conformance.generator.building import area_names, build

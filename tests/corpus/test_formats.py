@@ -14,13 +14,13 @@ import pytest
 import zstandard
 
 import bundlekit
-from bundlekit._core.limits import Limits
 from bundlekit._corpus import reader
 from bundlekit._corpus.fields import record_scan
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.rows.json_values import as_lines
 from bundlekit._corpus.shards import corpus_digest, corpus_of_documents, find_corpus, shards_of
 from bundlekit._dedup.coverage import coverage
+from bundlekit._util.limits import Limits
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 
 RECORDS = rows_of(code(1), SECRET, code(2))

@@ -48,7 +48,7 @@ def storage(tmp_path):
     fsspec.register_implementation(Counted.protocol, Counted)
     state.repo = write(tmp_path / "repo/a.py", SECRET).parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bundlekit._core.workers._may_fork", lambda: False)  # The counts must stay in this process.
+        patch.setattr("bundlekit._util.workers._may_fork", lambda: False)  # The counts must stay in this process.
         yield state
 
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bundlekit._core.limits import Limits
 from bundlekit._corpus import formats, packed, reader, shards
 from bundlekit._corpus.columnar import parquet
 from bundlekit._corpus.model import Reading, Shard, Source
 from bundlekit._corpus.packed import Listing
+from bundlekit._util.limits import Limits
 from tests.dedup import samples
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, rows_of, write
 

@@ -11,7 +11,7 @@ import pytest
 
 import bundlekit
 from bundlekit import Document
-from bundlekit._render.terminal import render
+from bundlekit._report.terminal import render
 from tests.dedup.samples import SECRET, code, write
 from tests.support.tasks import CART, HIDDEN_TESTS, REPO, SOLVED_CART, diff
 

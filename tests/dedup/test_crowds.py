@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from bundlekit._core.document import Document
+from bundlekit._corpus.document import Document
 from bundlekit._corpus.shards import corpus_of_documents, find_corpus
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.sightings import Sightings

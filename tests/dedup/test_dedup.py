@@ -8,8 +8,6 @@ import tarfile
 import pytest
 
 import bundlekit
-from bundlekit._core.limits import Limits
-from bundlekit._core.report import BundleInfo
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.shards import find_corpus, shards_of
 from bundlekit._dedup import scan as scan_module
@@ -17,7 +15,9 @@ from bundlekit._dedup.query import build_query
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.scoring import fingerprint
-from bundlekit._render.terminal import render
+from bundlekit._report.report import BundleInfo
+from bundlekit._report.terminal import render
+from bundlekit._util.limits import Limits
 from tests.dedup.samples import SECRET, code, found, jsonl, parquet, rows_of, write
 
 MANIFEST = {"format": "predev-task/1", "id": "t", "version": "1", "producer": "p", "source": {"license": "MIT"}}

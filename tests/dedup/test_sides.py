@@ -8,7 +8,7 @@ import pytest
 
 import bundlekit
 from bundlekit import Document
-from bundlekit._core.errors import UsageError
+from bundlekit._findings.errors import UsageError
 from tests.dedup.samples import SECRET, code, jsonl, rows_of, write
 
 LIBRARY = {"lib/a.py": code(1), "lib/b.py": code(2), "lib/__init__.py": ""}

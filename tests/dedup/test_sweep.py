@@ -6,8 +6,7 @@ import random
 import pytest
 from blake3 import blake3
 
-from bundlekit._core.document import Document
-from bundlekit._core.limits import Limits
+from bundlekit._corpus.document import Document
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.shards import corpus_of_documents, find_corpus, shards_of
 from bundlekit._dedup.query import build_query
@@ -18,6 +17,7 @@ from bundlekit._dedup.spread.model import Spread
 from bundlekit._dedup.sweep import sweep
 from bundlekit._fingerprint.arrays import NO_HASHES
 from bundlekit._fingerprint.scoring import all_shingles, fingerprint
+from bundlekit._util.limits import Limits
 
 SMALL = "def area(width, height): return width * height if width and height else fallback_area(default_shape, unit)"
 LONG = " ".join(f"w{number}" for number in random.Random(0).sample(range(10**6), 200))

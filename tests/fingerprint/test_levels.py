@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from blake3 import blake3
 
-from bundlekit._dedup.index import minhash
+from bundlekit._fingerprint import minhash
 from bundlekit._fingerprint.backend import BLIND, SHINGLES, WORDS, backend_name
 from bundlekit._fingerprint.digests import digest_batch, prefixes_of
 from bundlekit._fingerprint.postings import build_postings

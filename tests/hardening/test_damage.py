@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import bundlekit
-from bundlekit._core.codes import CODES
-from bundlekit._core.errors import Refusal
-from bundlekit._layout.traces.parquet import parquet_rows
+from bundlekit._findings.codes import CODES
+from bundlekit._findings.errors import Refusal
+from bundlekit._task.traces.parquet import parquet_rows
 from tests.dedup.samples import SECRET, parquet, write
 from tests.support import tar_bytes, tree_of, zip_bytes
 from tests.support.children import capped, in_child

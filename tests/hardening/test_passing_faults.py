@@ -7,12 +7,12 @@ import tempfile
 import pytest
 
 import bundlekit
-from bundlekit._core.atomic import IMPORT_DUE, IMPORT_STAGE, staged_folder, write_files
 from bundlekit._corpus import access
 from bundlekit._dedup import search
+from bundlekit._util.atomic import IMPORT_DUE, IMPORT_STAGE, staged_folder, write_files
 from tests.corpus.remote_samples import serving
 from tests.dedup.samples import SECRET, code, gaps, jsonl, rows_of, write
-from tests.sandbox.graded import Graded
+from tests.gates.graded import Graded
 from tests.support import tree_of
 from tests.support.children import at_each_change, in_child, mount_small_disk
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import bundlekit
-from bundlekit._core.atomic import STAGING_NAME
+from bundlekit._util.atomic import STAGING_NAME
 from tests.dedup.samples import code, jsonl, rows_of, write
-from tests.sandbox.graded import Graded
+from tests.gates.graded import Graded
 from tests.support import Bundle, tree_of
 from tests.support.jobs import write_job
 from tests.support.packs import Pack, small_task

@@ -168,8 +168,8 @@ main()
 @pytest.mark.parametrize(
     ("bend", "words"),
     [
-        ("sys.modules['bundlekit._core.version'].VERSION = '0.0.0'", "has bundlekit 0.0.0, not"),
-        ("sys.modules['bundlekit._core.version'] = None", "lacks bundlekit"),
+        ("sys.modules['bundlekit._util.version'].VERSION = '0.0.0'", "has bundlekit 0.0.0, not"),
+        ("sys.modules['bundlekit._util.version'] = None", "lacks bundlekit"),
         ("sys.modules['bundlekit._dedup.spread.worker']._date = lambda *_: None", "cannot see the corpus"),
     ],
 )
@@ -177,8 +177,8 @@ def test_an_unfit_worker_is_named(site, client, bend, words):
     def set_up():
         import sys
 
-        from bundlekit._core import version
         from bundlekit._dedup.spread import worker
+        from bundlekit._util import version
 
         sys.unbent = version, version.VERSION, worker, worker._date
         exec(bend, {"sys": sys})
@@ -238,7 +238,7 @@ def test_a_scheduler_that_is_silent_or_has_no_workers_is_named(site, tmp_path, m
 def test_a_cluster_that_goes_away_midway_gives_incomplete(site, tmp_path, monkeypatch, gone):
     monkeypatch.setattr(dask_cluster, "RETURN_SECONDS", 0.5)
     monkeypatch.setattr(dask_cluster, "ANSWER_SECONDS", 2)
-    monkeypatch.setattr("bundlekit._core.progress._STEP", 1)
+    monkeypatch.setattr("bundlekit._util.progress._STEP", 1)
     with closing(Cluster(tmp_path)) as doomed:
         doomed.staff(1)
         endings = [doomed.close if gone == "scheduler" else doomed.kill_workers]

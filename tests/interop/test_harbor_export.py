@@ -7,9 +7,9 @@ import tomllib
 import pytest
 
 import bundlekit
+from tests.gates.graded import GRADER, Graded
 from tests.interop.peers import ask
 from tests.interop.support import commit_all, need
-from tests.sandbox.graded import GRADER, Graded
 from tests.support.packs import Pack
 
 HARBOR = """

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import bundlekit
-from bundlekit._ops.demo import EXAMPLE
+from bundlekit._cli.demo import EXAMPLE
 from tests.interop.peers import ask
 from tests.support.jobs import Job, trajectory
 from tests.support.odd_trajectories import odd_trajectory

@@ -122,13 +122,13 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.machinery import SourceFileLoader
 
 def create_slowly(loader, spec):
-    time.sleep(0.5 * (spec.name == "bundlekit._core.codes"))
+    time.sleep(0.5 * (spec.name == "bundlekit._findings.codes"))
 
 def later():
     time.sleep(0.25)
     return bundlekit.Limits
 
-import bundlekit._core.errors, difflib
+import bundlekit._findings.errors, difflib
 SourceFileLoader.create_module = create_slowly
 with ThreadPoolExecutor(2) as pool:
     uses = [pool.submit(lambda: bundlekit.explain), pool.submit(later)]

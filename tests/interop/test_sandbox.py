@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.sandbox.graded import GRADER, SOLVED, Graded
+from tests.gates.graded import GRADER, SOLVED, Graded
 from tests.support.tasks import REPO
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")

@@ -1,10 +1,10 @@
 """What `export --to traces` writes, in the hands of `datasets`, offline."""
 
 import pytest
+from tests.verify.test_export import traced
 
 import bundlekit
 from tests.interop.peers import ask
-from tests.ops.test_export import traced
 from tests.support.packs import Pack
 from tests.support.tasks import TaskBundle
 

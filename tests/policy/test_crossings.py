@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 import bundlekit
-from bundlekit._core.report import Check
-from bundlekit._ops.options.attesting import attester
-from tests.checks.evidence.test_binding import bind
+from bundlekit._policy.attesting import attester
+from bundlekit._report.report import Check
+from tests.audit.evidence.test_binding import bind
 from tests.support.packs import Pack, small_task
 from tests.support.tasks import GATES
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import bundlekit
-from tests.sandbox.graded import Graded
+from tests.gates.graded import Graded
 from tests.support import Outcome
 from tests.support.packs import Pack, small_task
 

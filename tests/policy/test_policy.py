@@ -6,7 +6,7 @@ import pytest
 import bundlekit
 from bundlekit._policy import read_policy
 from bundlekit._policy.licences import is_acceptable
-from tests.checks.evidence.test_binding import bind
+from tests.audit.evidence.test_binding import bind
 from tests.support.packs import Pack
 from tests.support.tasks import GATES
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.checks.evidence.test_binding import bind
+from tests.audit.evidence.test_binding import bind
 from tests.support.tasks import GATES, REPO, RUN
 
 GRADERS = ["env/solution", "env/tests"]

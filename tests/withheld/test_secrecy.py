@@ -9,8 +9,8 @@ import zstandard
 from blake3 import blake3
 
 import bundlekit
-from tests.checks.evidence.test_binding import bind, digest
-from tests.sandbox.graded import Graded
+from tests.audit.evidence.test_binding import bind, digest
+from tests.gates.graded import Graded
 from tests.support.packs import Pack
 from tests.support.tasks import GATES, HIDDEN_TESTS, REPO, RUN, SOLVED_CART
 

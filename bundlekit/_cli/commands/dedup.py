@@ -4,7 +4,7 @@ import click
 
 import bundlekit
 from bundlekit._cli import options
-from bundlekit._core.sections.overlap import Depth
+from bundlekit._report.sections.overlap import Depth
 
 
 class _Command(click.Command):

@@ -5,10 +5,10 @@ import click
 
 from bundlekit._cli.options import PATH, output_options
 from bundlekit._cli.output import echo, show
-from bundlekit._core.errors import BundlekitError, UsageError, explaining_os_errors
-from bundlekit._core.findings import encodable
-from bundlekit._core.report import Check, Report, conclude
-from bundlekit._render.text import printable
+from bundlekit._findings.errors import BundlekitError, UsageError, explaining_os_errors
+from bundlekit._findings.findings import encodable
+from bundlekit._report.report import Check, Report, conclude
+from bundlekit._report.text import printable
 
 
 @click.command("demo")
@@ -27,7 +27,7 @@ def command(folder: str | None, as_json: bool, quiet: bool) -> int:
     """
     from tempfile import TemporaryDirectory
 
-    from bundlekit._ops.demo import demo_steps
+    from bundlekit._cli.demo import demo_steps
 
     checks, narrate = [], not (as_json or quiet)
     with nullcontext(_fresh(folder)) if folder else TemporaryDirectory() as place:

@@ -3,7 +3,7 @@ import click
 import bundlekit
 from bundlekit._cli.options import output_options
 from bundlekit._cli.output import show
-from bundlekit._core.codes import CODES
+from bundlekit._findings.codes import CODES
 
 
 def _codes_starting(_ctx: click.Context, _argument: click.Parameter, typed: str) -> list[str]:

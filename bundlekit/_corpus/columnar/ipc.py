@@ -6,10 +6,10 @@ from typing import IO
 
 import pyarrow as pa
 
-from bundlekit._core.limits import MIB
 from bundlekit._corpus.columnar.arrow import arrow_batches, explaining_damage, leaf_types
 from bundlekit._corpus.formats import ARROW_MAGIC
 from bundlekit._corpus.model import Batch, Reading, Table, Unreadable
+from bundlekit._util.limits import MIB
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 

@@ -9,8 +9,6 @@ from typing import IO, TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bundlekit._core.limits import MIB
-from bundlekit._core.workers import read_ahead
 from bundlekit._corpus import fields
 from bundlekit._corpus.access import expect
 from bundlekit._corpus.columnar.arrow import arrow_batches, explaining_damage, holds_strings, leaf_types, token_fields
@@ -18,6 +16,8 @@ from bundlekit._corpus.columnar.page_header import Irregular, require
 from bundlekit._corpus.labels import label_fields
 from bundlekit._corpus.model import Batch, Reading, Shard, Source, Table, Unreadable
 from bundlekit._fingerprint import backend
+from bundlekit._util.limits import MIB
+from bundlekit._util.workers import read_ahead
 
 if TYPE_CHECKING:
     from bundlekit._corpus.columnar.pages import Column

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from bundlekit._core.workers import parallel_map
 from bundlekit._corpus.places import parse
 from bundlekit._corpus.remote.retries import OUTAGES, Outage, retried
 from bundlekit._corpus.remote.store import Store
+from bundlekit._util.workers import parallel_map
 
 T = TypeVar("T")
 

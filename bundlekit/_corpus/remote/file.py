@@ -9,11 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
-from bundlekit._core.errors import Refusal
-from bundlekit._core.limits import MIB
 from bundlekit._corpus.model import Source, Unreadable
 from bundlekit._corpus.remote.client import Client
 from bundlekit._corpus.remote.store import Entry, Final
+from bundlekit._findings.errors import Refusal
+from bundlekit._util.limits import MIB
 
 BLOCK_SIZE = 4 * MIB
 _BLOCKS_AHEAD = 3

@@ -6,14 +6,14 @@ from urllib.parse import unquote
 
 import msgspec
 
-from bundlekit._core.errors import UsageError
-from bundlekit._core.workers import parallel_map
 from bundlekit._corpus import formats
 from bundlekit._corpus.model import CHANGED, Source, Unread, Unreadable
 from bundlekit._corpus.places import parse, shown
 from bundlekit._corpus.remote.client import REQUESTS, Client
 from bundlekit._corpus.remote.retries import Missing
 from bundlekit._corpus.remote.store import Entry
+from bundlekit._findings.errors import UsageError
+from bundlekit._util.workers import parallel_map
 
 _MAX_DEPTH = 64
 _INDEX_NAMES = frozenset(formats.INDEX_NAMES)

@@ -8,9 +8,9 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from bundlekit._core.errors import UsageError
 from bundlekit._corpus.places import parse, shown, without_secrets
 from bundlekit._corpus.remote.store import Entry, Handle, Store, changed, stamp_of
+from bundlekit._findings.errors import UsageError
 
 # What file systems call the thing that changes with a file, the surest first.
 _MARKS = (

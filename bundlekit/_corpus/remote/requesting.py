@@ -13,8 +13,8 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 from urllib3.exceptions import InvalidHeader, SSLError
 
-from bundlekit._core.version import VERSION
 from bundlekit._corpus.remote import store
+from bundlekit._util.version import VERSION
 
 Response = urllib3.BaseHTTPResponse
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import msgspec
 
-from bundlekit._core.errors import UsageError
 from bundlekit._corpus.model import CHANGED, Unreadable
 from bundlekit._corpus.places import without_secrets
 from bundlekit._corpus.remote.store import Busy, Final
+from bundlekit._findings.errors import UsageError
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl, unquote
 
 import pyarrow.fs as fs
 
-from bundlekit._core.errors import UsageError
 from bundlekit._corpus.places import parse, shown
 from bundlekit._corpus.remote import store
 from bundlekit._corpus.remote.store import Entry, Handle, Store, changed
+from bundlekit._findings.errors import UsageError
 
 _OPTIONS = ("region", "endpoint_override", "scheme", "anonymous")
 _REFUSED = re.compile(

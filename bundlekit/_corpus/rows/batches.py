@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from bundlekit._core.limits import MIB
 from bundlekit._corpus import fields, formats, setting
 from bundlekit._corpus.hashes import hash_list_batches, with_digests
 from bundlekit._corpus.model import INSIDE, Batch, Ledger, Reading, Source, Table, Unreadable
@@ -11,6 +10,7 @@ from bundlekit._corpus.rows.delimited import csv_batches
 from bundlekit._corpus.rows.json_values import as_lines
 from bundlekit._corpus.rows.jsonl import jsonl_batches
 from bundlekit._corpus.streams import peek
+from bundlekit._util.limits import MIB
 
 _SHARD_SIZE = MIB
 

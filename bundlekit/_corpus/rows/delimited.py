@@ -12,11 +12,11 @@ from functools import cache, partial
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from bundlekit._core.limits import MIB, Limits, enforce
 from bundlekit._corpus import fields
 from bundlekit._corpus.labels import Labels, cells_of
 from bundlekit._corpus.model import Batch, Origin, Reading, Table, joined
 from bundlekit._corpus.streams import gather, peek
+from bundlekit._util.limits import MIB, Limits, enforce
 
 _SEPARATORS = (b",", b"\t", b";", b"|")
 _ROWS_SAMPLED = 30

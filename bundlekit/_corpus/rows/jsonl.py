@@ -6,7 +6,6 @@ from typing import IO
 
 import numpy as np
 
-from bundlekit._container.decompress import CHUNK
 from bundlekit._corpus import fields, tokens
 from bundlekit._corpus.labels import Cells, Labels, value_in
 from bundlekit._corpus.model import BAD_ROWS_NAMED, Batch, Origin, Reading, Table
@@ -14,6 +13,7 @@ from bundlekit._corpus.rows import json_rows
 from bundlekit._corpus.streams import whole_lines
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.arrays import Indexes
+from bundlekit._integrity.decompress import CHUNK
 
 _MAX_NAME = 1024
 _LONG_KEY = 200

@@ -9,11 +9,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from bundlekit._core.codes.corpus import CORPUS_UNREADABLE
-from bundlekit._core.findings import encodable
-from bundlekit._core.limits import Limits
-from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.workers import parallel_map
 from bundlekit._corpus.copies import keeping_copies
 from bundlekit._corpus.finding import changed_since_listing
 from bundlekit._corpus.model import Ledger, Reading, Source
@@ -28,6 +23,11 @@ from bundlekit._dedup.index.manifest import DATA, MANIFEST, METHOD, Options, Par
 from bundlekit._dedup.index.segment import MAX_WEIGHT, Segment, merged
 from bundlekit._dedup.spread.model import Absent, Spread
 from bundlekit._dedup.spread.runner import Runner
+from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
+from bundlekit._findings.findings import encodable
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Meter, Progress
+from bundlekit._util.workers import parallel_map
 
 
 class Built(msgspec.Struct, frozen=True):

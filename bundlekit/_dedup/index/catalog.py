@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from bundlekit._core.caching import cached_property
-from bundlekit._core.codes import CODES
-from bundlekit._core.codes.corpus import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
-from bundlekit._core.findings import Finding
-from bundlekit._core.sections.overlap import CorpusSummary
 from bundlekit._dedup.index.segment import compressed, decompressed, short
+from bundlekit._findings.codes import CODES
+from bundlekit._findings.codes.corpus import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
+from bundlekit._findings.findings import Finding
 from bundlekit._fingerprint.arrays import Indexes
+from bundlekit._report.sections.overlap import CorpusSummary
+from bundlekit._util.caching import cached_property
 
 _GAP_CODES = {each.code for each in (CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE)}
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._core.codes.corpus import CORPUS_UNREADABLE
-from bundlekit._core.findings import encodable
 from bundlekit._corpus.model import Ledger, Source
 from bundlekit._corpus.packed import Listing
 from bundlekit._corpus.shards import Corpus, find_corpus
@@ -15,6 +13,8 @@ from bundlekit._dedup.corpus_repos import folder_name
 from bundlekit._dedup.folders import corpus_folders
 from bundlekit._dedup.index.catalog import Catalog, Indexed, Root, tree_key
 from bundlekit._dedup.index.segment import NO_DIGEST, short
+from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
+from bundlekit._findings.findings import encodable
 
 
 class Changes:

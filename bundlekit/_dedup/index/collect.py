@@ -9,21 +9,21 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from bundlekit._core.findings import encodable
-from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.fields import record_scan
 from bundlekit._corpus.model import Batch, Ledger, Origin, Reading, Shard, Source
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
-from bundlekit._dedup.index import minhash
 from bundlekit._dedup.index.inverted import KEY_BITS, low_bits
 from bundlekit._dedup.index.manifest import Options
 from bundlekit._dedup.index.segment import DOCUMENT_WEIGHT, MAX_WEIGHT, NO_DIGEST, NO_ROW, Draft, Label, short
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, TINY_SIZE
+from bundlekit._findings.findings import encodable
+from bundlekit._fingerprint import minhash
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes
 from bundlekit._fingerprint.digests import digest_batch, prefixes_of
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.scoring import BatchPrints, few_words, fingerprint_batch
+from bundlekit._report.sections.overlap import Common
 
 P = TypeVar("P")
 

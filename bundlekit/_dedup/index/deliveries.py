@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from bundlekit._audit.traits import Traits
 from bundlekit._dedup.earlier import Delivery, merged
 from bundlekit._dedup.index import store
 from bundlekit._dedup.index.manifest import (
@@ -16,7 +17,6 @@ from bundlekit._dedup.index.manifest import (
     new_manifest,
     read_manifest,
 )
-from bundlekit._dedup.traits import Traits
 
 OPTIONS = Options("full", False, None, None)
 

@@ -10,7 +10,6 @@ from typing import get_args
 import numpy as np
 from msgspec.structs import replace
 
-from bundlekit._core.sections.overlap import Common
 from bundlekit._corpus.model import Origin, Source
 from bundlekit._dedup.corpus_repos import with_repos
 from bundlekit._dedup.index.catalog import Catalog
@@ -20,6 +19,7 @@ from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.sightings import Sighting, Sightings
 from bundlekit._fingerprint.arrays import Indexes
+from bundlekit._report.sections.overlap import Common
 
 _Ordered = list[tuple[tuple[int, ...], Sighting]]
 

@@ -8,8 +8,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.workers import parallel_map
 from bundlekit._corpus.access import content_digest, digest_or_gap, for_each
 from bundlekit._corpus.model import Advance, Ledger, Reading, Shard, Source, Unread
 from bundlekit._corpus.shards import Corpus, shards_of
@@ -20,6 +18,8 @@ from bundlekit._dedup.index.segment import SOURCE, Draft, Segment, merged, renum
 from bundlekit._dedup.spread.model import Absent, Stage
 from bundlekit._dedup.spread.runner import Runner
 from bundlekit._fingerprint.arrays import portions
+from bundlekit._util.progress import Meter, Progress
+from bundlekit._util.workers import parallel_map
 
 _Loose = tuple[list[tuple[bytes, int]], list[Ledger]]
 """Segments of no index yet, each with its weight. They number a source by its place in the shard."""

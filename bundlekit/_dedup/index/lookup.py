@@ -7,14 +7,14 @@ from functools import cache
 import msgspec
 import numpy as np
 
-from bundlekit._core.caching import cached_property
-from bundlekit._dedup.index import minhash
 from bundlekit._dedup.index.inverted import look_up, low_bits
 from bundlekit._dedup.index.scores import Scorer
 from bundlekit._dedup.index.segment import COUNT, DIGEST, NO_DIGEST, ROW, SOURCE, Label, Segment, Shape, Tier, short
 from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT, FEWEST, Channel
+from bundlekit._fingerprint import minhash
 from bundlekit._fingerprint.arrays import NO_HASHES, Indexes, Numbers, expanded, run_starts, runs_in
+from bundlekit._util.caching import cached_property
 
 CHANNELS: tuple[Channel, ...] = ("words", "blind")
 """Those that an index can answer."""

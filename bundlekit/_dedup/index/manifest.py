@@ -7,11 +7,11 @@ from typing import Annotated
 import msgspec
 from blake3 import blake3
 
-from bundlekit._core.errors import UsageError
-from bundlekit._core.limits import GIB
-from bundlekit._core.sections.overlap import Depth
-from bundlekit._dedup.index import inverted, minhash
-from bundlekit._fingerprint import scheme
+from bundlekit._dedup.index import inverted
+from bundlekit._findings.errors import UsageError
+from bundlekit._fingerprint import minhash, scheme
+from bundlekit._report.sections.overlap import Depth
+from bundlekit._util.limits import GIB
 
 MANIFEST = "bundlekit-index.json"
 DATA = "bundlekit-index.d"

@@ -7,11 +7,6 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from bundlekit._core.codes.corpus import CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
-from bundlekit._core.findings import Finding
-from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.sections.overlap import CorpusSummary, Depth
-from bundlekit._core.units import counted
 from bundlekit._dedup.index import store
 from bundlekit._dedup.index.catalog import Catalog, tree_key
 from bundlekit._dedup.index.finder import Finder
@@ -20,6 +15,11 @@ from bundlekit._dedup.index.segment import Segment
 from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.sketch import Sketch
+from bundlekit._findings.codes.corpus import CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
+from bundlekit._findings.findings import Finding
+from bundlekit._report.sections.overlap import CorpusSummary, Depth
+from bundlekit._util.progress import Meter, Progress
+from bundlekit._util.units import counted
 
 _DEPTHS = ("exact", "minhash", "full")
 _MISSED = {

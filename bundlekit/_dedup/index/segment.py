@@ -10,8 +10,8 @@ import zstandard
 from numpy.typing import NDArray
 
 from bundlekit._dedup.index.inverted import Inverted, every_pair, invert, is_sound
-from bundlekit._dedup.index.minhash import AGREEMENT
 from bundlekit._fingerprint.arrays import Indexes
+from bundlekit._fingerprint.minhash import AGREEMENT
 
 MAX_WEIGHT = 2_000_000
 DOCUMENT_WEIGHT = 24

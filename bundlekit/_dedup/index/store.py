@@ -12,9 +12,6 @@ import msgspec
 from blake3 import blake3
 from zstandard import ZstdError
 
-from bundlekit._core.atomic import STAGING_NAME, remove_leftovers, write_files
-from bundlekit._core.errors import BundlekitError, UsageError
-from bundlekit._core.litter import is_litter
 from bundlekit._dedup.index.catalog import Catalog, Stored, restored
 from bundlekit._dedup.index.manifest import (
     CORPUS,
@@ -31,6 +28,9 @@ from bundlekit._dedup.index.manifest import (
     require_alike,
 )
 from bundlekit._dedup.index.segment import SOURCE, Draft, sealed
+from bundlekit._findings.errors import BundlekitError, UsageError
+from bundlekit._integrity.litter import is_litter
+from bundlekit._util.atomic import STAGING_NAME, remove_leftovers, write_files
 
 T = TypeVar("T")
 

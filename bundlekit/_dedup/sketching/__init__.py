@@ -7,15 +7,15 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from bundlekit._bundle.load import Loaded
-from bundlekit._core.limits import Limits
-from bundlekit._core.listing import FILE_KINDS, Entry
-from bundlekit._core.progress import Meter, Progress
-from bundlekit._core.snapshot import folder_hashes
 from bundlekit._dedup.sketch import Folder, Probe, Sketch
 from bundlekit._dedup.sketching.drafts import plain_draft
 from bundlekit._dedup.sketching.quotes import Quoted, probes_of
 from bundlekit._dedup.sketching.sources import Opener, Source, is_gits
 from bundlekit._dedup.sketching.task_files import TaskFiles, role_in, task_in
+from bundlekit._integrity.listing import FILE_KINDS, Entry
+from bundlekit._integrity.snapshot import folder_hashes
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Meter, Progress
 
 _MIN_FOLDER_FILES = 2
 

@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bundlekit._core.errors import Refusal
-from bundlekit._core.limits import MIB
 from bundlekit._dedup.reworded import may_be_reworded
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES, TINY_SIZE, is_tiny
 from bundlekit._dedup.sketch import Apart, Digests
@@ -16,19 +14,21 @@ from bundlekit._dedup.sketching import conversations, patches
 from bundlekit._dedup.sketching.prints import Prints, own_prints, prints_of, shingles_of, whole_prints
 from bundlekit._dedup.sketching.sets import without
 from bundlekit._dedup.sketching.sources import MAX_TEXT_SIZE, Opener, Source, digests_of
-from bundlekit._dedup.sketching.stock import digest_key, is_stock
 from bundlekit._dedup.tables import table_numbers
+from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.scoring import fingerprint
+from bundlekit._fingerprint.stoplists import digest_key, is_stock
 from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
-from bundlekit._layout.evidence.run_record import RUN_FORMAT
-from bundlekit._layout.manifest import FORMATS
-from bundlekit._layout.patches.apply import Tree
-from bundlekit._layout.solution import PATCH_SUFFIXES
-from bundlekit._layout.task import Task
-from bundlekit._layout.traces.rows import jsonl_rows
-from bundlekit._layout.trials.trajectory import parse_trajectory
+from bundlekit._task.evidence.run_record import RUN_FORMAT
+from bundlekit._task.manifest import FORMATS
+from bundlekit._task.patches.apply import Tree
+from bundlekit._task.solution import PATCH_SUFFIXES
+from bundlekit._task.task import Task
+from bundlekit._task.traces.rows import jsonl_rows
+from bundlekit._task.trials.trajectory import parse_trajectory
+from bundlekit._util.limits import MIB
 
 TASK_ROLES = ("instruction", "solution", "tests")
 
@@ -144,7 +144,7 @@ class Drafter:
         head, task = source.head(), Task(source.snapshot, self.task.manifest, self.task.limits)
         try:
             if head.startswith(_PARQUET):
-                from bundlekit._layout.traces.parquet import parquet_rows
+                from bundlekit._task.traces.parquet import parquet_rows
 
                 rows = parquet_rows(task, source.entry.path)
             elif _TRACE_ROW.match(head) and b'"steps"' not in head:

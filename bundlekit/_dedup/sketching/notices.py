@@ -2,7 +2,7 @@
 
 import re
 
-from bundlekit._dedup.sketching.stock import Stock
+from bundlekit._fingerprint.stoplists import Stock
 
 _HEAD_SIZE = 4096
 _LEGAL = re.compile(rb"copyright\b|\blicen[cs]e[sd]?\b|all rights reserved|\bwarrant(?:y|ies)\b")

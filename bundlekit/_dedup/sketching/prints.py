@@ -9,11 +9,11 @@ from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES
 from bundlekit._dedup.sketch import Apart
 from bundlekit._dedup.sketching.notices import split_notices, without_owners
 from bundlekit._dedup.sketching.sets import union, without
-from bundlekit._dedup.sketching.stock import is_stock, stock_kind
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
 from bundlekit._fingerprint.reference import ordered_shingles
 from bundlekit._fingerprint.scheme import SHINGLE, SURE_RUN
 from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, fingerprint
+from bundlekit._fingerprint.stoplists import is_stock, stock_kind
 
 # A longer text that holds so many words usually picks their least shingle too.
 _MIN_WORDS = 10

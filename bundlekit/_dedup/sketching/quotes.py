@@ -12,9 +12,9 @@ from bundlekit._dedup.sketch import Probe
 from bundlekit._dedup.sketching.drafts import Draft, Form
 from bundlekit._dedup.sketching.prints import Prints
 from bundlekit._dedup.sketching.sets import held_by, union, without
-from bundlekit._dedup.sketching.stock import is_stock
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
 from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, view_shingles
+from bundlekit._fingerprint.stoplists import is_stock
 
 # The forms of one change or one trial stand close together.
 _COMPARED = 64

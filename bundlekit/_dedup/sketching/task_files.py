@@ -9,23 +9,23 @@ import msgspec
 from blake3 import blake3
 
 from bundlekit._bundle.load import Loaded
-from bundlekit._core.errors import Refusal
-from bundlekit._core.limits import Limits
-from bundlekit._core.names import MANIFEST, REPO
-from bundlekit._core.sections.overlap import MatchRole
 from bundlekit._dedup.sketch import Probe
 from bundlekit._dedup.sketching.drafts import TASK_ROLES, Draft, Drafter
 from bundlekit._dedup.sketching.prints import Prints
 from bundlekit._dedup.sketching.quotes import Quoted, probes_of, quoted_from
 from bundlekit._dedup.sketching.sets import union
 from bundlekit._dedup.sketching.sources import Opener, Source
+from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.text import as_utf8
-from bundlekit._layout import manifest
-from bundlekit._layout.patterns import matcher
-from bundlekit._layout.roles import role_of
-from bundlekit._layout.solution import PATCH_SUFFIXES, repo_tree, solution_patch, solved_tree
-from bundlekit._layout.task import GOLD, Task
-from bundlekit._layout.task_manifest import TaskManifest
+from bundlekit._integrity.names import MANIFEST, REPO
+from bundlekit._report.sections.overlap import MatchRole
+from bundlekit._task import manifest
+from bundlekit._task.patterns import matcher
+from bundlekit._task.roles import role_of
+from bundlekit._task.solution import PATCH_SUFFIXES, repo_tree, solution_patch, solved_tree
+from bundlekit._task.task import GOLD, Task
+from bundlekit._task.task_manifest import TaskManifest
+from bundlekit._util.limits import Limits
 
 
 def task_in(loaded: Loaded, limits: Limits) -> Task | None:

@@ -8,14 +8,14 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from bundlekit._core.errors import BundlekitError
-from bundlekit._core.version import VERSION
 from bundlekit._corpus.access import opened
 from bundlekit._corpus.model import Shard
 from bundlekit._corpus.places import without_secrets
 from bundlekit._dedup.spread import worker
 from bundlekit._dedup.spread.crew import Crew
 from bundlekit._dedup.spread.worker import Job, Order, Parcel, Reply, Work
+from bundlekit._findings.errors import BundlekitError
+from bundlekit._util.version import VERSION
 
 ANSWER_SECONDS = 10.0
 """For the scheduler to answer, and then to have a worker."""
@@ -85,7 +85,7 @@ class ClusterCrew(Crew):
         def version() -> str | None:
             """Being local, this is sent as code, so a worker without bundlekit can run it."""
             try:
-                from bundlekit._core.version import VERSION
+                from bundlekit._util.version import VERSION
             except ImportError:
                 return None
             return VERSION

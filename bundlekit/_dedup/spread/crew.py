@@ -4,9 +4,9 @@ import os
 import pickle
 from concurrent.futures import Executor, Future
 
-from bundlekit._core.caching import cached_property
-from bundlekit._core.version import VERSION
 from bundlekit._dedup.spread.worker import Job, Order, Parcel, Reply, Work, carry_out
+from bundlekit._util.caching import cached_property
+from bundlekit._util.version import VERSION
 
 _MOST_THREADS = 1024
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-from bundlekit._core.errors import BundlekitError
-from bundlekit._core.limits import MIB
 from bundlekit._corpus.model import Shard
 from bundlekit._corpus.places import without_secrets
 from bundlekit._dedup.spread.crew import Crew
 from bundlekit._dedup.spread.model import Absent
 from bundlekit._dedup.spread.worker import Job, Order, Reply, job_of
+from bundlekit._findings.errors import BundlekitError
+from bundlekit._util.limits import MIB
 
 R = TypeVar("R")
 

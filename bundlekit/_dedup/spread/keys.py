@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 from blake3 import blake3
 
-from bundlekit._core.version import VERSION
 from bundlekit._corpus.access import content_digest
 from bundlekit._corpus.model import Shard, Source
 from bundlekit._corpus.places import is_address
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.spread.codec import LAYOUT
 from bundlekit._fingerprint.scheme import SCHEME
+from bundlekit._util.version import VERSION
 
 HAS_CHANGE_TIME = sys.platform != "win32"
 

@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from bundlekit._core.arguments import StrPath, as_path
-from bundlekit._core.errors import UsageError
-from bundlekit._core.workers import job_count
+from bundlekit._findings.errors import UsageError
+from bundlekit._util.arguments import StrPath, as_path
+from bundlekit._util.workers import job_count
 
 if TYPE_CHECKING:
     from bundlekit._corpus.model import Advance, Shard

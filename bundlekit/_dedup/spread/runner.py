@@ -10,15 +10,15 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
-from bundlekit._core.caching import cached_property
-from bundlekit._core.progress import Meter
-from bundlekit._core.workers import parallel_map
 from bundlekit._corpus.model import Shard
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.spread.codec import decoded, encoded
 from bundlekit._dedup.spread.keys import ShardKeys, listing_key, run_key
 from bundlekit._dedup.spread.model import Absent, Spread, Stage
 from bundlekit._dedup.spread.workdir import Array, Results
+from bundlekit._util.caching import cached_property
+from bundlekit._util.progress import Meter
+from bundlekit._util.workers import parallel_map
 
 R = TypeVar("R")
 

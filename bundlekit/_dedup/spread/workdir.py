@@ -11,8 +11,8 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from bundlekit._core.atomic import Staging
 from bundlekit._dedup.spread.model import Absent, Share
+from bundlekit._util.atomic import Staging
 
 FORMAT = "bundlekit-work/1"
 

@@ -11,11 +11,11 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._core.errors import BundlekitError
-from bundlekit._core.version import VERSION
 from bundlekit._corpus.model import Advance, Shard
 from bundlekit._corpus.places import is_address
 from bundlekit._dedup.spread.codec import encoded
+from bundlekit._findings.errors import BundlekitError
+from bundlekit._util.version import VERSION
 
 Work = Callable[[Shard, Advance], object]
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from bundlekit._container import _batch, batch, writer
-from bundlekit._container.member import Member
+from bundlekit._bundle import writer
+from bundlekit._integrity import _batch, batch
+from bundlekit._integrity.member import Member
 from fuzz.inputs import joined, parts
 from fuzz.targets import tar
 from fuzz.targets.kernel.buffers import Checks

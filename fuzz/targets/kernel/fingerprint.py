@@ -5,8 +5,7 @@ from itertools import pairwise
 import numpy as np
 from blake3 import blake3
 
-from bundlekit._dedup.index import minhash
-from bundlekit._fingerprint import _kernel, blind, reference, scoring, views
+from bundlekit._fingerprint import _kernel, blind, minhash, reference, scoring, views
 from bundlekit._fingerprint.arrays import Hashes, Indexes
 from bundlekit._fingerprint.backend import NUMBERS, UNWRAPPED, WORD_HASHES
 from bundlekit._fingerprint.digests import digest_batch

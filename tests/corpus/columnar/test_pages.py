@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bundlekit._core.limits import Limits
 from bundlekit._corpus.columnar import parquet as reading
 from bundlekit._corpus.model import Reading, Shard, Source, Table, Unreadable
+from bundlekit._util.limits import Limits
 from tests.dedup.samples import code, parquet
 
 _pages = pytest.importorskip("bundlekit._corpus.columnar._pages")

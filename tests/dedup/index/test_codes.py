@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from datasketch import MinHash
 
-from bundlekit._dedup.index import inverted, minhash
+from bundlekit._dedup.index import inverted
+from bundlekit._fingerprint import minhash
 
 
 @pytest.mark.parametrize("bits", [bits for _, bits in inverted.KEY_BITS])

@@ -14,10 +14,10 @@ from typing import get_args
 import pytest
 
 import bundlekit
-from bundlekit._container import nested
+from bundlekit._bundle import nested
 from bundlekit._dedup import sketching
-from bundlekit._dedup.sketching.stock import Stock, inflated, list_path
 from bundlekit._fingerprint import text
+from bundlekit._fingerprint.stoplists import Stock, inflated, list_path
 from conformance.generator.prose import code, prose
 from conformance.generator.sample_sources import DISCLAIMER, STOCK, diff
 

@@ -13,9 +13,9 @@ import zstandard
 
 import bundlekit
 from bundlekit._bundle.load import load
-from bundlekit._core.limits import Limits
 from bundlekit._dedup.sketching import sketch_of
-from bundlekit._ops.adopt.stubs import TEST_SHIM
+from bundlekit._harbor.adopt.stubs import TEST_SHIM
+from bundlekit._util.limits import Limits
 
 REPO = "env/environment/repo"
 PATCH = "env/solution/canonical.patch"

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 import pytest
 
 import bundlekit
-from bundlekit._core.errors import UsageError
 from bundlekit._corpus.model import Shard, Source
 from bundlekit._dedup.spread import dispatch, worker
 from bundlekit._dedup.spread.crew import Crew
+from bundlekit._findings.errors import UsageError
 from tests.dedup.samples import code, write
 from tests.support.spread import TEXTS, Inline, names
 

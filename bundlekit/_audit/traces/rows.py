@@ -1,0 +1,184 @@
+"""Does a traces file have one row for each turn of its run, and does each row say what its trial does?"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from bundlekit._audit.traces.text import ShareGpt, Transcript
+from bundlekit._audit.trials.facts import is_reward_of, outline, reward_text, same_model
+from bundlekit._findings.codes.trials import TRACES_MISMATCH
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding
+from bundlekit._task.evidence.grading import grade, number
+from bundlekit._task.task import GOLD, TRAJECTORIES, Task
+from bundlekit._task.traces.rows import CONVERSATION, SHAREGPT, Row, single_precision
+from bundlekit._task.trials.trajectory import read_trajectory
+from bundlekit._util.limits import MIB
+from bundlekit._util.units import counted
+
+_EPISODE = re.compile(r"episode-(0|[1-9][0-9]{0,9})")
+_REQUIRED = (CONVERSATION, SHAREGPT, "model", "episode", "run_id", "trial_name")
+_MAIN = "main"
+_HELD_BYTES = 64 * MIB
+
+Fault = tuple[str, str]
+"""A kind of fault, and the words for this case of it."""
+
+
+class Faults:
+    """One finding for each kind of fault in a file, however many rows have it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._first: dict[str, str] = {}
+        self._counts: dict[str, int] = defaultdict(int)
+
+    def add(self, kind: str, message: str) -> None:
+        self._first.setdefault(kind, message)
+        self._counts[kind] += 1
+
+    def findings(self) -> Iterator[Finding]:
+        for kind, message in self._first.items():
+            more = self._counts[kind] - 1
+            yield TRACES_MISMATCH.at(self._path, f"{message}." + f" There are {more:,} more like it." * (more > 0))
+
+
+class Run:
+    """The trials that one folder's traces stand for. Only the trajectories last used stay in memory."""
+
+    def __init__(self, task: Task, folder: str) -> None:
+        self.task, self.name = task, folder.removeprefix(f"{TRAJECTORIES}/")
+        folders = [GOLD] if folder == GOLD else task.trial_folders(self.name)
+        self.trials = {path.rpartition("/")[2]: path for path in folders}
+        self.model = None if folder == GOLD else task.manifest.runs[self.name].model
+        self.calls_left_out = False
+        self._held: dict[str, Transcript] = {}
+
+    def turn(self, folder: str, episode: int) -> tuple[Transcript, int] | None:
+        """The file that has this turn, and the number of its reply there. Episodes count on through continuations."""
+        for path in outline(self.task, folder).files:
+            transcript = self.transcript(path)
+            if episode < len(transcript.turns):
+                return transcript, transcript.turns[episode]
+            episode -= len(transcript.turns)
+        return None
+
+    def transcript(self, path: str) -> Transcript:
+        if path not in self._held:
+            entries = self.task.snapshot.entries
+            if len(self._held) >= 1000 or sum(entries[held].size for held in self._held) > _HELD_BYTES:
+                self._held.clear()
+            self._held[path] = Transcript(read_trajectory(self.task, path))
+        return self._held[path]
+
+
+class RowAudit:
+    """Takes the rows of one file, in any order."""
+
+    def __init__(self, run: Run, path: str) -> None:
+        self._run, self._task = run, run.task
+        self.faults = Faults(path)
+        self.rows = 0
+        self._seen: dict[tuple[str, str], set[int]] = defaultdict(set)
+        self._sharegpt = ShareGpt()
+        self._last_labels: tuple[list[Any], list[Fault]] = ([], [])
+
+    def add(self, place: str, row: Row) -> None:
+        self.rows += 1
+        for kind, message in self._row_faults(row):
+            self.faults.add(kind, f"{place}: {message}")
+
+    def require_every_turn(self) -> None:
+        for name, folder in self._run.trials.items():
+            turns = len(outline(self._task, folder).turns)
+            if absent := sorted(set(range(turns)) - self._seen[name, _MAIN]):
+                lack = f"{len(absent)} of the {counted(turns, 'turn')} of {name}"
+                self.faults.add("absent", f"There is no row for {lack}, from episode-{absent[0]}")
+
+    def _row_faults(self, row: Row) -> Iterator[Fault]:
+        if absent := [f"`{column}`" for column in _REQUIRED if row.get(column) is None]:
+            yield "columns", f"it has no {', '.join(absent)}"
+        if row.get("run_id") not in (None, self._run.name):
+            yield "run_id", f"`run_id` is {_shown(row['run_id'])}, not the name of its folder, {self._run.name!r}"
+        name, episode = row.get("trial_name"), row.get("episode")
+        if name is None or episode is None:
+            return
+        if not isinstance(name, str) or name not in self._run.trials:
+            yield "trial_name", f"`trial_name` is {_shown(name)}, which is not the name of a trial's folder"
+            return
+        if not (numbered := isinstance(episode, str) and _EPISODE.fullmatch(episode)):
+            yield "episode", f"`episode` is {_shown(episode)}, not episode-0, episode-1 and so on"
+            return
+        folder, source = self._run.trials[name], _source(row)
+        if int(numbered[1]) in self._seen[name, source]:
+            yield "twice", f"it is a second row for {episode} of {name}"
+        self._seen[name, source].add(int(numbered[1]))
+        # The rows of a trial come together and have the same labels, which are slow to compare.
+        labels = [folder, source, *(repr(row.get(column)) for column in ("reward", "result", "model"))]
+        if labels != self._last_labels[0]:
+            self._last_labels = labels, list(self._label_faults(row, folder, source))
+        yield from self._last_labels[1]
+        yield from self._text_faults(row, folder, source, int(numbered[1]))
+
+    def _label_faults(self, row: Row, folder: str, source: str) -> Iterator[Fault]:
+        result, reward, model = grade(self._task, folder), row.get("reward"), row.get("model")
+        has = f"but the reward of {row['trial_name']} is {reward_text(result.reward)}"
+        if reward is None or reward != reward:  # pandas writes NaN for null.
+            if result.reward is not None:
+                yield "reward", f"it has no `reward`, {has}"
+        elif type(reward) not in (int, float):
+            yield "reward", f"`reward` is {_shown(reward)}, not a number"
+        elif not any(is_reward_of(text, result) for text in _readings(reward)):
+            yield "reward", f"`reward` is {_shown(reward)}, {has}"
+        # Any other `result` is the name of an exception, which a trial with a reward can have too.
+        if number(stated := str(row.get("result"))) is not None and not is_reward_of(stated.strip(), result):
+            yield "result", f"`result` is {_shown(stated)}, {has}"
+        named = [name for _, names in outline(self._task, folder).models for name in names]
+        models = [self._run.model] if self._run.model else named
+        if source == _MAIN and models and model is not None and not any(same_model(str(model), m) for m in models):
+            yield "model", f"`model` is {_shown(model)}, not {_shown(models[0])}"
+
+    def _text_faults(self, row: Row, folder: str, source: str, episode: int) -> Iterator[Fault]:
+        trial, messages = outline(self._task, folder), row.get(CONVERSATION)
+        if trial.fault or messages is None:
+            return
+        which = f"episode-{episode} of {row['trial_name']}"
+        turn = self._run.turn(folder, episode) if source == _MAIN else self._subagent(folder, source, episode)
+        if turn is None and source != _MAIN:
+            yield "extra", f"`trace_source` is {_shown(source)}, but no subagent's trajectory gives {which}"
+        elif turn is None:
+            yield "extra", f"it is {which}, which has {counted(len(trial.turns), 'turn')}"
+        elif not isinstance(messages, list):
+            yield "shape", f"`{CONVERSATION}` is not a list of messages"
+        elif fault := turn[0].fault(messages, turn[1]):
+            yield "text", f"in the `{CONVERSATION}` of {which}, {fault}"
+        else:
+            self._run.calls_left_out |= turn[0].calls_left_out
+            if row.get(SHAREGPT) is not None and (fault := self._sharegpt.fault(messages, row[SHAREGPT])):
+                yield "sharegpt", f"`{SHAREGPT}` is not `{CONVERSATION}` in ShareGPT form: {fault}"
+
+    def _subagent(self, folder: str, source: str, episode: int) -> tuple[Transcript, int] | None:
+        """Harbor gives a subagent's whole conversation as one more row."""
+        path = f"{folder}/trajectory.{source}.json"
+        if episode or not self._task.snapshot.is_file(path) or path in outline(self._task, folder).files:
+            return None
+        try:
+            transcript = self._run.transcript(path)
+        except Refusal:
+            return None
+        return (transcript, transcript.replies) if transcript.replies else None
+
+
+def _readings(reward: float) -> list[str]:
+    if not 0 <= reward <= 2:
+        return []
+    return [repr(reward)] + [f"{reward:.7f}", repr(round(reward, 6))] * (single_precision(reward) == reward)
+
+
+def _source(row: Row) -> str:
+    return str(row.get("trace_source") or _MAIN)
+
+
+def _shown(value: Any) -> str:
+    return repr(value)[:100]

@@ -1,0 +1,98 @@
+"""Archives that lie inside other things. They are only searched, so the readers are lenient."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO
+
+from bundlekit._integrity.decompress import (
+    CHUNK,
+    GZIP_MAGIC,
+    ZSTD_MAGIC,
+    gzip_chunks,
+    is_zstd,
+    plain_chunks,
+    zstd_chunks,
+)
+from bundlekit._util.limits import GIB, Limits
+
+MAX_UNPACKED = 2 * GIB
+MAX_DEPTH = 6
+
+_PACKED = re.compile(
+    rb"(?P<stream>\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY)|(?P<zip>PK\x03\x04)"
+    rb"|(?P<closed>7z\xbc\xaf\x27\x1c|Rar!\x1a\x07|\x04\x22M\x18)|(?P<tar>.{257}ustar(?:\x00|  \x00))",
+    re.DOTALL,
+)
+
+Members = Iterator[tuple[str, Iterable[bytes]]]
+
+
+class UsedUp(Exception):
+    """More was unpacked than an `Allowance` has."""
+
+
+class Allowance:
+    """One for all the archives of a bundle, so that many small bombs cost no more than one."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self._left = size
+
+    def charge(self, size: int) -> None:
+        self._left -= size
+        if self._left < 0:
+            raise UsedUp
+
+    def charged(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.charge(len(chunk))
+            yield chunk
+
+
+def packed_as(head: bytes) -> re.Match[bytes] | None:
+    """The kind of archive that has these first 512 bytes. The `closed` ones, 7-Zip, RAR and LZ4, cannot be opened."""
+    # What pzstd writes starts with a skippable frame.
+    return _PACKED.match(ZSTD_MAGIC if is_zstd(head) else head)
+
+
+def packed_members(file: IO[bytes], packed: re.Match[bytes], limits: Limits) -> Members:
+    """Each member's name and content, which lasts until the next. A compressed stream has one, named "".
+
+    Whatever is no regular file has no content. Each decoder raises errors of its own.
+    """
+    if packed["stream"]:
+        yield "", _inflated(file, packed["stream"], limits)
+    else:
+        yield from _zip_members(file) if packed["zip"] else _tar_members(file)
+
+
+def _inflated(file: IO[bytes], magic: bytes, limits: Limits) -> Iterator[bytes]:
+    import bz2
+    import lzma
+
+    if magic.startswith(GZIP_MAGIC):
+        return gzip_chunks(file)
+    if magic == ZSTD_MAGIC:
+        return zstd_chunks(file, limits)
+    return plain_chunks(bz2.BZ2File(file) if magic.startswith(b"BZh") else lzma.LZMAFile(file))
+
+
+def _zip_members(file: IO[bytes]) -> Members:
+    import zipfile
+
+    def chunks(info: zipfile.ZipInfo) -> Iterator[bytes]:
+        with archive.open(info) as member:
+            yield from plain_chunks(member)
+
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            yield info.filename, chunks(info)
+
+
+def _tar_members(file: IO[bytes]) -> Members:
+    import tarfile
+
+    with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as archive:
+        for info in archive:
+            member = archive.extractfile(info) if info.isreg() else None
+            yield info.name, iter(partial(member.read, CHUNK), b"") if member else ()

@@ -1,1 +1,0 @@
-"""The sections that each kind of operation adds to a report."""

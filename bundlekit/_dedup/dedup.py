@@ -1,0 +1,164 @@
+import os
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import get_args
+
+from bundlekit._bundle import received
+from bundlekit._corpus.document import Document
+from bundlekit._corpus.places import is_address, shown
+from bundlekit._findings.errors import UsageError, explaining_os_errors
+from bundlekit._policy.attesting import attester
+from bundlekit._policy.keyfiles import Passphrase
+from bundlekit._policy.pages import page_at
+from bundlekit._report.report import Check, Report
+from bundlekit._report.sections.overlap import Depth
+from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
+
+
+@explaining_os_errors()
+def dedup(
+    path: StrPath | Iterable[StrPath],
+    *,
+    against: StrPath | Iterable[StrPath | Document],
+    with_parts: Paths = None,
+    policy: StrPath | None = None,
+    depth: Depth = "full",
+    renamed: bool | None = None,
+    text_field: str | None = None,
+    id_field: str | None = None,
+    repo_field: str | None = None,
+    path_field: str | None = None,
+    html: StrPath | None = None,
+    attest: StrPath | None = None,
+    key: StrPath | None = None,
+    passphrase: Passphrase = None,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    work_dir: StrPath | None = None,
+    shard: str | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Look for bundles, packs, folders or fingerprint files in a training corpus: exact copies, near copies and parts.
+
+    `against` is one or more corpora and indexes, or any iterable of `Document`, which is read once. Code is also
+    found with its identifiers changed, unless `renamed` is False or `depth` is less than full. A corpus that could
+    not be read in full, or that allows less than is asked, is never a pass. `repo_field` and `path_field` name a
+    table's columns where they are not recognised. `attest` is a file to write the report to, signed with `key`.
+
+    A task or pack in `against`, or an index of them, is an earlier delivery: a task that repeats one of it fails.
+    A pack gets a verdict for each task. `with_parts` are withheld parts, and `policy` is the buyer's policy file.
+    `html` is a file to write the report to as a web page, which quotes the matching passages.
+
+    The corpus is scanned on `jobs` cores, on any `executor`, or on the Dask cluster at the address `scheduler`.
+    `work_dir` keeps each finished shard's result for a rerun. With `shard="I/N"` only that share is scanned, and
+    the same call without it merges the shares.
+    """
+    from bundlekit._dedup.scans.history import history_of, sort_out
+    from bundlekit._dedup.scans.reporting import Reporter
+    from bundlekit._dedup.scans.subjects import Wanted, gather
+    from bundlekit._dedup.search import Request
+    from bundlekit._dedup.spread.model import spread_of
+    from bundlekit._policy import read_policy
+
+    if depth not in get_args(Depth):
+        raise UsageError(f"There is no depth {depth!r}. Give exact, minhash or full.")
+    if renamed and depth == "exact":
+        raise UsageError("A renamed copy is no exact copy. Leave out --renamed or --depth exact.")
+    renamed = depth == "full" if renamed is None else renamed
+    fields = {"text": text_field, "id": id_field, "repo": repo_field, "path": path_field}
+    named = " and ".join(f"--{kind}-field" for kind, name in fields.items() if name is not None)
+    given, (corpora, documents) = _distinct(one_or_many(path)), _corpora(against)
+    _require_right_sides(given, corpora, named)
+    parts, limits = existing_parts(with_parts), limits or Limits()
+    rules = None if policy is None else read_policy(policy)
+    inputs = [*given, *parts, *corpora, *(rules.inputs if rules else ())]
+    page = page_at(html, [*inputs, attest, key])
+    signer = attester("dedup", attest, key, passphrase, inputs)
+    spread = spread_of(jobs, executor, scheduler, work_dir, shard, [*given, *parts, *corpora])
+    kinds = sort_out(corpora, limits)
+    has_corpus = bool(kinds.corpora) or documents is not None
+    if not has_corpus and named:
+        raise UsageError(f"Earlier deliveries have no fields. Leave out {named}.")
+    request = Request(
+        paths=kinds.corpora,
+        documents=documents,
+        depth=depth,
+        renamed=renamed,
+        text_field=text_field,
+        id_field=id_field,
+        repo_field=repo_field,
+        path_field=path_field,
+        wants_digest=bool(signer),
+        spread=spread,
+        limits=limits,
+        progress=progress,
+    )
+    reading = received.Request(limits=limits, jobs=spread.jobs, progress=progress)
+    wanted = Wanted(has_corpus, kinds.has_history, renamed, limits, public=bool(signer and not parts))
+    with ExitStack() as stack:
+        subjects = gather(given, wanted, replace(reading, parts=parts), stack)
+        history = history_of(kinds, reading) if kinds.has_history else None
+        report = Reporter(subjects, request, history, rules).report()
+        if rules and rules.goes_beyond_scans:
+            detail = "its keys, and its rules for rights and evidence: `bundlekit verify --policy` applies them"
+            report.checks.append(Check("policy", "skipped", detail))
+        page.quote(report, subjects, request)
+    return page.written(signer.signed(report, subjects.infos))
+
+
+def _corpora(against: StrPath | Iterable[object]) -> tuple[list[Path | str], Iterable[object] | None]:
+    """The paths, and the documents, of which no more than the first is taken here."""
+    if isinstance(against, str | os.PathLike | Document):
+        against = [against]
+    if isinstance(against, bytes) or not isinstance(against, Iterable):
+        raise UsageError(f"Give the corpus as paths or as documents, not as a {type(against).__name__}.")
+    if isinstance(against, list | tuple):
+        against = sorted(against, key=lambda item: not isinstance(item, str | os.PathLike))
+    items, paths = iter(against), list[StrPath]()
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            return _distinct_places(paths), chain([item], items)
+        paths.append(item)
+    return _distinct_places(paths), None if paths else ()
+
+
+def _distinct_places(given: list[StrPath]) -> list[Path | str]:
+    from bundlekit._dedup.scans.history import corpus_place
+
+    distinct: dict[str, Path | str] = {}
+    for place in map(corpus_place, given):
+        distinct.setdefault(place if isinstance(place, str) else os.path.realpath(place), place)
+    return list(distinct.values())
+
+
+def _distinct(paths: Iterable[StrPath]) -> list[Path]:
+    distinct: dict[str, Path] = {}
+    for path in paths:
+        if is_address(path):
+            raise UsageError(f"{shown(str(path))}: only a corpus may be an address. Download what is to be checked.")
+        found = existing(path)
+        distinct.setdefault(os.path.realpath(found), found)
+    return list(distinct.values())
+
+
+def _require_right_sides(given: list[Path], corpora: list[Path | str], field_options: str) -> None:
+    """Read as plain files, an index or a fingerprint file would match nothing, and pass."""
+    from bundlekit._dedup.fingerprint_file import is_fingerprint_file
+    from bundlekit._dedup.index import is_index
+
+    if not given:
+        raise UsageError("Give at least one bundle or folder to check.")
+    for path in filter(is_index, given):
+        raise UsageError(f"{path}: this is an index of a corpus. Give it after --against.")
+    for path in filter(is_fingerprint_file, (each for each in corpora if isinstance(each, Path))):
+        raise UsageError(f"{path}: this is a fingerprint file, not a corpus. Give it before --against.")
+    if field_options and corpora and all(map(is_index, corpora)):
+        raise UsageError(f"An index's fields were chosen when it was built. Leave out {field_options}.")

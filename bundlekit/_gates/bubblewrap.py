@@ -1,0 +1,152 @@
+"""The sandbox: an empty root, the toolchain read-only, the scratch folder writable, and nothing else."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bundlekit._findings.errors import BundlekitError
+from bundlekit._gates.process import CappedLog, kill_family, run_limited
+from bundlekit._gates.scratch import Scratch, fresh_scratch
+from bundlekit._gates.toolchain import SYSTEM, Toolchain
+
+_WRITABLE = ("task", "logs", "tmp", "var/tmp", "home/grader", "dev/shm")
+# The rest of /etc can hold keys and passwords, which a run as root could read.
+_FROM_ETC = (
+    *("alternatives", "ld.so.*", "ld-musl-*", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs"),
+    *("pki/ca-trust", "crypto-policies", "os-release", "debian_version", "mime.types", "protocols", "services"),
+    *("fonts", "terminfo", "python3*", "java*", "perl", "php", "R"),
+)
+# With --as-pid-1, bubblewrap returns only once every process of the sandbox is gone.
+_ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--hostname", "sandbox"),
+    *("--die-with-parent", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"),
+)
+_OTHERWISE = "Or, for a bundle whose code you would run as yourself, give --no-sandbox."
+_PROBE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    program: str
+    toolchain: Toolchain
+    hidden: frozenset[Path]
+    """Kept out of view even where they lie within the system's or the toolchain's folders."""
+    network: bool
+
+    def run(
+        self,
+        command: Sequence[str],
+        scratch: Scratch,
+        log: CappedLog,
+        timeout: float,
+        *,
+        env: Mapping[str, str],
+        cwd: str,
+        aliases: Mapping[str, Path],
+    ) -> int | None:
+        """Run `command` as `run_limited` does. `aliases` are further places at which scratch folders appear."""
+        mounts = {Path("/", name): scratch.root / name for name in _WRITABLE}
+        mounts |= {Path(place): folder for place, folder in aliases.items()}
+        options = [*_ISOLATION, *["--share-net"] * self.network, *self._mounts(scratch, mounts), "--chdir", cwd]
+        # The variables may be the bundle's, so they must not reach bubblewrap itself, as LD_PRELOAD would.
+        options += [word for name, value in env.items() for word in ("--setenv", name, value)]
+        with tempfile.TemporaryFile() as info:
+
+            def stop(process: "subprocess.Popen[bytes]") -> None:
+                if process.poll() is None:
+                    _end_namespace(process, os.pread(info.fileno(), 4096, 0))
+
+            line = [self.program, "--info-fd", str(info.fileno()), *options, "--", *command]
+            return run_limited(line, log, timeout, env={}, cwd=scratch.root, stop=stop, pass_fds=[info.fileno()])
+
+    def is_free(self, place: str) -> bool:
+        """Whether a folder of the bundle's can appear at `place` without covering, or holding, another mount."""
+        own = [Path("/", name) for name in ("task", "logs", "tests", "solution", "environment", "proc", "dev", "etc")]
+        others = (*own, *SYSTEM, *self.toolchain.paths, *(Path("/", name) for name in _WRITABLE))
+        path = Path(place)
+        through_link = path.parts[1:2] != ("tmp",) and any(
+            os.path.islink(each) for each in SYSTEM if each in path.parents
+        )
+        return not (through_link or any(map(path.is_relative_to, own)) or any(o.is_relative_to(path) for o in others))
+
+    def _mounts(self, scratch: Scratch, writable: Mapping[Path, Path]) -> Iterator[str]:
+        holes = {*self.hidden, *self.toolchain.homes, scratch.root, *writable}
+        shown = [*SYSTEM, *self.toolchain.paths, *(path for name in _FROM_ETC for path in Path("/etc").glob(name))]
+        steps = [step for path in _outermost(shown, holes) for step in _read_only(path, holes)]
+        steps += [("--bind", scratch.direct(folder), place) for place, folder in writable.items()]
+        steps += [("--ro-bind", file, Path("/etc", file.name)) for file in self._identity(scratch)]
+        for option, source, place in sorted(steps, key=lambda step: step[2].parts):
+            # A link left on the way to a mount point would have bubblewrap make that folder on the host.
+            scratch.direct(scratch.root / place.relative_to("/"))
+            yield from (option, str(source), str(place))
+        yield from ("--remount-ro", "/dev", "--remount-ro", "/")
+
+    def _identity(self, scratch: Scratch) -> Iterator[Path]:
+        """Stand-ins for the files that name the host and its users."""
+        files = {
+            "passwd": f"grader:x:{os.getuid()}:{os.getgid()}::/home/grader:/bin/sh\n",
+            "group": f"grader:x:{os.getgid()}:\n",
+            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+            "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        }
+        real = [Path("/etc", name) for name in ("hosts", "resolv.conf") if self.network]
+        for name, text in files.items():
+            if Path("/etc", name) not in real:
+                (scratch.root / "etc" / name).write_text(text)
+                yield scratch.root / "etc" / name
+        yield from filter(os.path.exists, real)
+
+
+def working_bubblewrap(toolchain: Toolchain, hidden: Iterable[Path], *, network: bool) -> Bubblewrap:
+    """A sandbox that has been seen to start. Raises a BundlekitError if there is none."""
+    if not (program := shutil.which("bwrap", path=toolchain.variables["PATH"])):
+        remedy = "Install it (on Debian or Ubuntu: apt-get install bubblewrap)."
+        raise BundlekitError(f"The sandbox needs bubblewrap, and there is no bwrap on PATH. {remedy} {_OTHERWISE}")
+    sandbox, log = Bubblewrap(program, toolchain, frozenset(hidden), network), CappedLog()
+    with fresh_scratch() as scratch:
+        status = sandbox.run(["/bin/sh", "-c", ":"], scratch, log, _PROBE_SECONDS, env={}, cwd="/", aliases={})
+    if status != 0:
+        said = log.content().decode(errors="replace").strip()[-300:] or "it gave no reason"
+        remedy = "It needs user namespaces, which containers and some systems switch off: allow them."
+        raise BundlekitError(f"bubblewrap cannot start a sandbox here ({said}). {remedy} {_OTHERWISE}")
+    return sandbox
+
+
+def _end_namespace(process: "subprocess.Popen[bytes]", info: bytes) -> None:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if first := re.search(rb'"child-pid": *(\d+)', info):
+            os.kill(int(first[1]), signal.SIGKILL)
+            process.wait(_PROBE_SECONDS)
+    if process.poll() is None:
+        kill_family(process)
+
+
+def _outermost(paths: Iterable[Path], holes: set[Path]) -> list[Path]:
+    """The paths that exist and that no other one shows."""
+    present = {path for path in paths if os.path.exists(path)}
+
+    def shown_by_another(path: Path) -> bool:
+        nearest = next((parent for parent in path.parents if parent in present or parent in holes), None)
+        return nearest is not None and nearest not in holes
+
+    return [path for path in present if not shown_by_another(path)]
+
+
+def _read_only(path: Path, holes: set[Path], *, nested: bool = False) -> Iterator[tuple[str, Path, Path]]:
+    """Show `path` without the `holes`. A folder that holds one is shown child by child."""
+    if path in holes:
+        return
+    if os.path.islink(path) and (nested or path in SYSTEM):
+        yield "--symlink", Path(os.readlink(path)), path
+    elif os.path.isdir(path) and any(hole.is_relative_to(path) for hole in holes):
+        for child in path.iterdir():
+            yield from _read_only(child, holes, nested=True)
+    else:
+        yield "--ro-bind", path, path

@@ -1,0 +1,113 @@
+"""The folder in which one run happens. Once a bundle's code has run there, nothing in it is trusted."""
+
+import itertools
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from blake3 import blake3
+
+from bundlekit._findings.errors import writing_in
+from bundlekit._findings.findings import encodable
+from bundlekit._integrity.names import REPO
+from bundlekit._integrity.treehash import tree_hashes
+
+
+class CannotRun(Exception):
+    """A gate cannot be run here. The arguments are the reason and, perhaps, the remedy."""
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """`root` mirrors the sandbox's own root: `root/logs` is its /logs."""
+
+    root: Path
+
+    @property
+    def task(self) -> Path:
+        return self.root / "task"
+
+    @property
+    def repo(self) -> Path:
+        return self.task / REPO
+
+    def direct(self, path: Path) -> Path:
+        """`path`, provided that no link leads to it or stands in its place."""
+        here = self.root
+        for name in path.relative_to(self.root).parts:
+            with suppress(FileNotFoundError):
+                if stat.S_ISLNK((here := here / name).lstat().st_mode):
+                    raise CannotRun(f"{here.relative_to(self.root)} is a link in the scratch copy, which is unsafe.")
+        return path
+
+    def read(self, path: Path, limit: int) -> bytes | None:
+        """The bytes of a regular file of at most `limit` bytes. Anything else counts as absent."""
+        with suppress(OSError, CannotRun):
+            descriptor = os.open(self.direct(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                status = os.fstat(descriptor)
+                if stat.S_ISREG(status.st_mode) and status.st_size <= limit:
+                    return os.read(descriptor, status.st_size)
+            finally:
+                os.close(descriptor)
+        return None
+
+    def repo_files(self, ignored: frozenset[str] = frozenset()) -> Iterator[tuple[str, "os.DirEntry[str]"]]:
+        """The repo's files and links as they are on disk, without the folders named in `ignored`."""
+        repo, folders = self.direct(self.repo), [""]
+        for folder in folders:
+            for entry in list(os.scandir(repo / folder)):
+                if entry.is_symlink() or entry.is_file():
+                    yield folder + entry.name, entry
+                elif entry.is_dir() and entry.name not in ignored:
+                    folders.append(f"{folder}{entry.name}/")
+
+    def repo_hash(self, ignored: frozenset[str] = frozenset()) -> str:
+        files = self.repo_files(ignored)
+        return tree_hashes((encodable(name), entry.is_symlink(), _digest(entry)) for name, entry in files)[""]
+
+
+def content_of(path: Path) -> bytes:
+    """A file's bytes, or a link's target."""
+    return os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+
+
+def _digest(entry: "os.DirEntry[str]") -> bytes:
+    return (blake3(content_of(Path(entry))) if entry.is_symlink() else blake3().update_mmap(entry.path)).digest()
+
+
+@contextmanager
+def fresh_scratch() -> Iterator[Scratch]:
+    # The outer folder is never mounted, so a grader cannot open it up to the host's other users.
+    outer = Path(os.path.realpath(tempfile.mkdtemp(prefix="bundlekit-")))
+    try:
+        for folder in ("task", "home/grader", "tmp", "var/tmp", "dev/shm", "logs/verifier", "logs/agent", "etc"):
+            (outer / folder).mkdir(parents=True)
+        with writing_in(outer.parent):
+            yield Scratch(outer)
+    finally:
+        with suppress(OSError):
+            remove_tree(outer)
+
+
+def remove_tree(root: Path) -> None:
+    """Remove a folder whatever its modes and depth, following no link."""
+    os.chmod(root, 0o700)
+    # Each subfolder moves up to the top before it is emptied, so that no path grows long.
+    names = (root / f"{prefix}-{number}" for prefix in [os.urandom(8).hex()] for number in itertools.count())
+    folders = [root]
+    for folder in folders:
+        for entry in list(os.scandir(folder)):
+            with suppress(OSError):
+                if entry.is_dir(follow_symlinks=False):
+                    os.chmod(entry, 0o700)
+                    os.rename(entry, moved := next(names))
+                    folders.append(moved)
+                else:
+                    os.unlink(entry)
+    for folder in reversed(folders):
+        os.rmdir(folder)

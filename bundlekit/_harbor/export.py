@@ -1,0 +1,155 @@
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from bundlekit._bundle.destination import NothingToKeep, check_destination
+from bundlekit._bundle.received import IsPack, Request
+from bundlekit._bundle.tasks import listed_tasks
+from bundlekit._findings.codes import CODES
+from bundlekit._findings.codes.export import EXPORT_EMPTY
+from bundlekit._findings.codes.packs import PACK_VOLUME_MISSING
+from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
+from bundlekit._findings.findings import encodable
+from bundlekit._harbor.exporting.receipts import Delivery, Target
+from bundlekit._harbor.exporting.staging import Stager, require_split, signed_splits
+from bundlekit._integrity.names import MANIFEST, STATEMENT
+from bundlekit._policy.keyfiles import TrustFiles
+from bundlekit._report.report import Check, Report, revised
+from bundlekit._task.manifest import FILES_FORMAT, Manifest, typed
+from bundlekit._task.pack_manifest import parse_pack_manifest
+from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts, one_or_many
+from bundlekit._util.atomic import staged_folder
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
+from bundlekit._util.workers import job_count
+from bundlekit._verify.terms import Terms, read_terms
+from bundlekit._verify.verified import verified
+
+
+@explaining_os_errors()
+def export(
+    path: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    to: Literal["harbor", "traces"],
+    trust: TrustFiles = None,
+    policy: StrPath | None = None,
+    with_parts: Paths = None,
+    attestation: Paths = None,
+    split: str | None = None,
+    min_reward: float | None = None,
+    whole_conversations: bool = False,
+    jobs: int | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Verify a task or a pack as `verify` does and, if it passes, write it in the form that a trainer loads.
+
+    `to` is "harbor", for a folder of Harbor tasks, or "traces", for a Hugging Face dataset. `output` must be absent or
+    empty, and is written whole or not at all. `split` takes one split of a pack. Traces have a row for every turn, or
+    with `whole_conversations` for the last of each; `min_reward` keeps the trials that scored at least that.
+    A pack's volumes are given together, as several paths. If some are absent, the others are exported and the verdict
+    is `incomplete`. So it is, with nothing written, if a withheld part is absent or if nothing is left to export.
+    """
+    target = _target(to, min_reward, whole_conversations)
+    if not (sources := [existing(each) for each in one_or_many(path)]):
+        raise UsageError("There is nothing to export. Give a bundle.")
+    folder = Path(os.path.realpath(as_path(output)))
+    for source in sources:
+        check_destination(source, folder, os.fspath(output))
+    request = Request(
+        limits=limits or Limits(), jobs=job_count(jobs), progress=progress, parts=existing_parts(with_parts)
+    )
+    terms = read_terms(trust, policy, attestation, request.limits)
+    with suppress(NothingToKeep), staged_folder(folder) as root:
+        stager = Stager(target, root / ".work", request.limits)
+        report = _verify(sources, terms, request, stager, split)
+        if not _may_export(report):
+            raise NothingToKeep
+        report = _finish(report, stager, split, root, request, terms)
+        if not _may_export(report):
+            raise NothingToKeep
+        shutil.rmtree(stager.work)
+        report.written = [encodable(os.fspath(output))]
+    return report
+
+
+def _target(to: str, min_reward: float | None, whole: bool) -> Target:
+    if to == "traces":
+        from bundlekit._harbor.exporting.traces import TracesTarget
+
+        if min_reward is not None and not 0 <= min_reward <= 1:
+            raise UsageError(f"--min-reward is {min_reward}. Give a number from 0 to 1, such as 0.9.")
+        return TracesTarget(min_reward, whole)
+    if to != "harbor":
+        raise UsageError(f"There is no export to {to!r}. Choose harbor or traces.")
+    if min_reward is not None or whole:
+        raise UsageError("--min-reward and --whole-conversations choose among traces. Use them with --to traces.")
+    from bundlekit._harbor.exporting.harbor import HarborTarget
+
+    return HarborTarget()
+
+
+def _verify(sources: list[Path], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
+    volumes: list[IsPack] = []
+    for source in sources:
+        try:
+            with verified("export", source, terms, request, scratch=stager.work) as result:
+                if result.contents:
+                    _require_one_task(result.contents.manifest, len(sources), split)
+                stager(None, result)
+                return result.report
+        except IsPack as found:
+            if volumes and found.documents[STATEMENT] != volumes[0].documents[STATEMENT]:
+                raise UsageError(f"{source} and {sources[0]} are not volumes of one pack. Export each alone.") from None
+            volumes.append(found.like(volumes[0] if volumes else found))
+    return _verify_pack(volumes, terms, request, stager, split)
+
+
+def _require_one_task(manifest: Manifest, paths: int, split: str | None) -> None:
+    if manifest.format == FILES_FORMAT:
+        raise UsageError(f"{manifest.id} has the format {FILES_FORMAT}, so it holds no task. Use `bundlekit unpack`.")
+    if paths > 1:
+        raise UsageError(f"Only the volumes of one pack go together, and {manifest.id} is a task. Export each alone.")
+    if split is not None:
+        require_split(split, {})
+
+
+def _verify_pack(volumes: list[IsPack], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
+    from bundlekit._verify.packs.checking import PackCheck, open_pack, verify_pack
+
+    first = volumes[0]
+    if split is not None and first.signed and (splits := signed_splits(first, request.limits)) is not None:
+        stager.leave_out(listed_tasks(first.signed.listing).keys() - require_split(split, splits))
+    with open_pack(volumes, request, stager.work) as pack:
+        return verify_pack(pack, PackCheck("export", terms, request, None, False, stager))
+
+
+def _may_export(report: Report) -> bool:
+    """Where only a volume is absent, every task that is at hand has passed."""
+    gaps = {finding.code for finding in report.findings if CODES[finding.code].incomplete}
+    return bool(report) or (report.verdict == "incomplete" and gaps == {PACK_VOLUME_MISSING.code})
+
+
+def _finish(report: Report, stager: Stager, split: str | None, root: Path, request: Request, terms: Terms) -> Report:
+    manifest = typed(stager.own, Manifest, MANIFEST)
+    try:
+        splits = parse_pack_manifest(stager.own).splits if report.pack else {}
+    except Refusal as refusal:
+        raise UsageError(f"The pack's splits cannot be read. {refusal.finding.message}") from None
+    names = [task.name for task in report.tasks or ()] or [manifest.id]
+    sides: dict[str, str] = {}
+    for side in splits if split is None else [split]:
+        sides |= dict.fromkeys(require_split(side, splits), side)
+    chosen = (name for name in names if split is None or name in sides)
+    receipts, findings = stager.receipts(chosen, in_pack=bool(report.pack))
+    delivery = Delivery(report, manifest, split, sides, receipts)
+    result = stager.target.finish(delivery, stager.work, root, request.jobs, request.progress)
+    findings += [EXPORT_EMPTY.at("", result.summary)] if result.is_empty else result.findings
+    check = Check("export", "skipped" if result.is_empty else "pass", encodable(result.summary))
+    if terms.policy:
+        check, findings = terms.policy.rechecked(check, findings), terms.policy.regraded(findings)
+    return revised(report, [*report.checks, check], [*report.findings, *findings])

@@ -1,0 +1,275 @@
+"""The trials of agents: one run for each agent and model, and gold."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from bundlekit._audit.trials.facts import same_model
+from bundlekit._findings.codes.trials import TRIALS_INCOMPLETE
+from bundlekit._findings.errors import Refusal, UsageError
+from bundlekit._findings.findings import encodable
+from bundlekit._harbor.adopt.survey import as_id
+from bundlekit._harbor.importing.importer import Importer, imported_from, with_records
+from bundlekit._harbor.importing.outputs import Draft, add_recordings
+from bundlekit._harbor.importing.remarks import Remark
+from bundlekit._harbor.importing.staging import carry_over, write_folder
+from bundlekit._harbor.importing.summaries import recount_claims, write_summaries
+from bundlekit._harbor.importing.trajectories import add_trajectories
+from bundlekit._integrity.names import MANIFEST
+from bundlekit._task.harbor.job import UNKNOWN_MODEL, JobTrial
+from bundlekit._task.task import GOLD, TRAJECTORIES
+from bundlekit._task.traces.rows import JSONL, PARQUET
+from bundlekit._task.trials.record import TRIAL_RECORD, TrialRecord
+from bundlekit._task.trials.stats import STATS
+from bundlekit._task.trials.trajectory import TRAJECTORY
+from bundlekit._util.json_files import encode_struct
+
+_SUMMARIES = (JSONL, PARQUET, STATS)
+
+
+@dataclass(eq=False)
+class _Member:
+    """A trial whose files are in `source`. `home` is the folder that it had before this import."""
+
+    record: TrialRecord
+    source: Path
+    home: str = ""
+    is_changed: bool = False
+    remarks: list[Remark] | None = None
+    """None unless it is in the job."""
+
+    def is_from(self, draft: Draft) -> bool:
+        if not self.record.is_of_same_trial(draft.trial.record):
+            return False
+        path, new = self.source / TRAJECTORY, draft.files.get(TRAJECTORY)
+        return not (self.record.is_anonymous and new and path.is_file()) or path.read_bytes() == new
+
+
+@dataclass(eq=False)
+class _Run:
+    """`name` is empty until a new run has one."""
+
+    name: str
+    agent: str
+    model: str
+    trials: dict[str, _Member] = field(default_factory=dict)
+    has_lost_one: bool = False
+
+    def add(self, member: _Member) -> None:
+        numbers = (int(found[1]) for name in self.trials if (found := re.fullmatch(r"trial-([0-9]{1,9})", name)))
+        self.trials[f"trial-{max(numbers, default=0) + 1}"] = member
+
+
+def import_runs(importer: Importer, trials: list[JobTrial], gold: JobTrial | None) -> None:
+    shelf = _Shelf(importer)
+    members = {trial.folder: member for trial in trials if (member := shelf.take(trial))}
+    shelf.seat_newcomers()
+    if gold and gold.folder in members:
+        shelf.make_gold(members[gold.folder])
+    shelf.write()
+
+
+class _Shelf:
+    """The task's trajectories. A run with a trial that `import` did not write is the vendor's, and is left alone."""
+
+    def __init__(self, importer: Importer) -> None:
+        self._importer, self._root = importer, importer.stage.root
+        self._known: dict[str, list[_Member]] = defaultdict(list)
+        self._newcomers: list[_Member] = []
+        self._aliases: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._serial = count()
+        self._gold = self._member(GOLD)
+        self._runs: list[_Run] = []
+        for name, run in importer.task.manifest.runs.items():
+            members = {path: self._member(path) for path in importer.task.trial_folders(name)}
+            trials = {path.rpartition("/")[2]: member for path, member in members.items() if member}
+            if trials and len(trials) == len(members):
+                self._runs.append(_Run(name, next(iter(trials.values())).record.agent, run.model, trials))
+
+    def _member(self, folder: str) -> _Member | None:
+        if (record := imported_from(self._root / folder)) is None:
+            return None
+        self._known[record.name].append(member := _Member(record, self._root / folder, folder))
+        return member
+
+    def take(self, trial: JobTrial) -> _Member | None:
+        importer = self._importer
+        try:
+            draft = importer.draft(trial)
+            add_recordings(draft)
+            model = add_trajectories(draft)
+        except Refusal as refusal:
+            importer.refuse(trial, refusal)
+            return None
+        member = next((each for each in self._known[trial.record.name] if each.is_from(draft)), None)
+        if member and (member.remarks is not None or member.record.finished > trial.record.finished):
+            return member
+        if model:
+            self._aliases[trial.record.agent, trial.record.model][model] += 1
+        record = replace(trial.record, model=encodable(model or (member.record if member else trial.record).model))
+        bound = importer.run_record(draft, [draft.reward], agent_run=True) if importer.is_bound(trial) else None
+        files = with_records(draft, record, bound)
+        if member is None:
+            self._known[record.name].append(member := _Member(record, Path()))
+            self._newcomers.append(member)
+        if not (member.home and importer.holds(member.home, files)):
+            self._renew(member, record, files)
+        member.remarks = [*draft.remarks, *_lacks(draft)]
+        return member
+
+    def _renew(self, member: _Member, record: TrialRecord, files: dict[str, bytes]) -> None:
+        source = self._importer.stage.scratch / str(next(self._serial))
+        write_folder(source, files)
+        for path in member.source.iterdir() if member.home else ():
+            # What the vendor has added stays.
+            if not (
+                re.match(r"(trajectory|reward|run|traces|verifier-run)\.", path.name) or (source / path.name).exists()
+            ):
+                carry_over(path, source / path.name)
+        run = self._run_of(member)
+        if run and not same_model(run.model, record.model):
+            self._unseat(member)
+            self._newcomers.append(member)
+        member.record, member.source, member.is_changed = record, source, True
+
+    def seat_newcomers(self) -> None:
+        for member in self._newcomers:
+            aliases = self._aliases[member.record.agent, member.record.model]
+            if aliases and not (member.source / TRAJECTORY).exists():
+                # A trial that failed early belongs with those that were asked of the same model.
+                member.record = replace(member.record, model=encodable(aliases.most_common(1)[0][0]))
+                write_folder(member.source, {TRIAL_RECORD: encode_struct(member.record)})
+            self._seat(member)
+
+    def make_gold(self, member: _Member) -> None:
+        if member is self._gold:
+            return
+        if self._gold is None and self._importer.task.snapshot.files(GOLD):
+            raise UsageError(f"{self._root / GOLD} was not imported, and is never overwritten. Move it away first.")
+        if not (member.source / TRAJECTORY).exists():
+            raise UsageError(f"{member.record.name} has no trajectory, so it cannot be gold. Name another trial.")
+        if not self._run_of(member):
+            raise UsageError(f"{self._root / member.home} is in a run that is not all imported. Move it out first.")
+        self._unseat(member, renumber=not member.home)
+        if self._gold:
+            self._gold.is_changed = True
+            self._seat(self._gold)
+        self._gold, member.is_changed = member, True
+
+    def _run_of(self, member: _Member) -> _Run | None:
+        return next((run for run in self._runs if member in run.trials.values()), None)
+
+    def _seat(self, member: _Member) -> None:
+        agent, model = member.record.agent, member.record.model
+        run = next((run for run in self._runs if (run.agent, run.model) == (agent, model)), None)
+        if run is None:
+            self._runs.append(run := _Run("", agent, model))
+        run.add(member)
+
+    def _unseat(self, member: _Member, *, renumber: bool = False) -> None:
+        if run := self._run_of(member):
+            newcomers = [each for each in run.trials.values() if renumber and not each.home and each is not member]
+            run.trials = {name: each for name, each in run.trials.items() if each not in (member, *newcomers)}
+            run.has_lost_one |= bool(member.home)
+            for each in newcomers:
+                run.add(each)
+
+    def write(self) -> None:
+        rows: dict[str, int] = {}
+        for run in self._runs:
+            if run.has_lost_one or any(each.is_changed for each in run.trials.values()) or self._is_untidy(run):
+                self._write_run(run, rows)
+            for name, member in run.trials.items():
+                self._remark(member, f"{TRAJECTORIES}/{run.name}/{name}")
+        gold, staged = self._gold, None
+        if gold and (gold.is_changed or not all((gold.source / name).exists() for name in (JSONL, PARQUET))):
+            self._copy(gold.source, staged := self._importer.stage.folder(GOLD))
+            rows[GOLD] = write_summaries(staged, {"gold": staged}, None, self._importer.task.manifest.id)
+        if gold:
+            self._remark(gold, GOLD)
+        if rows:
+            recount_claims(self._importer, rows, staged)
+
+    def _is_untidy(self, run: _Run) -> bool:
+        """As after the vendor has taken a trial out."""
+        if not run.name:
+            return False
+        lacks = not all((self._root / TRAJECTORIES / run.name / name).exists() for name in _SUMMARIES)
+        return lacks or self._importer.task.manifest.runs[run.name].trials != len(run.trials)
+
+    def _remark(self, member: _Member, folder: str) -> None:
+        if member.remarks is not None:
+            self._importer.folders.append(folder)
+            self._importer.remarks.add(member.record.name, folder, *member.remarks)
+
+    def _write_run(self, run: _Run, rows: dict[str, int]) -> None:
+        stage, old = self._importer.stage, run.name
+        run.name = self._name(run) if run.trials else ""
+        _declare(self._importer, old, run)
+        if old and old != run.name:
+            stage.folder(f"{TRAJECTORIES}/{old}")
+            rows[f"{TRAJECTORIES}/{old}"] = 0
+        if run.trials:
+            folder = stage.folder(f"{TRAJECTORIES}/{run.name}")
+            for path in (self._root / TRAJECTORIES / old).iterdir() if old else ():
+                if not path.is_dir() and path.name not in _SUMMARIES:
+                    carry_over(path, folder / path.name)
+            for name, member in run.trials.items():
+                self._copy(member.source, folder / name)
+            trials = {name: folder / name for name in run.trials}
+            task_id = self._importer.task.manifest.id
+            rows[f"{TRAJECTORIES}/{run.name}"] = write_summaries(folder, trials, run.model, task_id)
+
+    @staticmethod
+    def _copy(source: Path, target: Path) -> None:
+        carry_over(source, target)
+        for name in (JSONL, PARQUET):
+            (target / name).unlink(missing_ok=True)
+
+    def _name(self, run: _Run) -> str:
+        """pass-at-N-MODEL, where N follows the number of trials. A name that the vendor chose or relies on stays."""
+        manifest, declared = self._importer.task.manifest, self._importer.fields.get("runs", {})
+        there = {path.name.lower() for path in (self._root / TRAJECTORIES).glob("*")}
+        taken = there | {name.lower() for name in (*declared, *manifest.runs)}
+        prefix = f"pass-at-{len(run.trials)}-"
+        if run.name:
+            old = f"pass-at-{manifest.runs[run.name].trials}-"
+            is_withheld = any(
+                f"{each}/".startswith(f"{TRAJECTORIES}/{run.name}/") for each in manifest.withheld_folders()
+            )
+            name = prefix + run.name.removeprefix(old)
+            return name if run.name.startswith(old) and not is_withheld and name.lower() not in taken else run.name
+        used = {each.name for each in self._runs}
+        for name, planned in manifest.runs.items():
+            is_empty = not any((self._root / TRAJECTORIES / name).glob("*/"))
+            if is_empty and name not in used and same_model(planned.model, run.model):
+                return name
+        agent = as_id(run.agent)[:60]
+        model = agent if run.model == UNKNOWN_MODEL else as_id(run.model.rpartition("/")[2])[:100]
+        names = (f"{prefix}{model}{f'-{agent}' * (number > 0)}{f'-{number}' * (number > 1)}" for number in count())
+        return next(name for name in names if name.lower() not in taken)
+
+
+def _declare(importer: Importer, old: str, run: _Run) -> None:
+    fields = importer.fields
+    runs = {(run.name if name == old else name): entry for name, entry in fields.get("runs", {}).items()}
+    runs[run.name] = runs.get(run.name, {}) | {"model": run.model, "trials": len(run.trials)}
+    fields["runs"] = {name: entry for name, entry in runs.items() if name}
+    if old in (calibrated := (fields.get("calibration") or {}).get("runs", ())):
+        names = [run.name if name == old else name for name in calibrated if name != old or run.name]
+        if not names:
+            raise UsageError(f"That would take the last trial from {old}, which `calibration` in {MANIFEST} rests on.")
+        fields["calibration"] = fields["calibration"] | {"runs": names}
+
+
+def _lacks(draft: Draft) -> list[Remark]:
+    exception = draft.trial.record.exception
+    cause = f" ({exception[:100]})" if exception else ""
+    hint = "It is imported as it is. Run it again if the buyer counts on it."
+    lacks = [f"It has no reward{cause}, and is left out of the mean"] * (draft.reward is None)
+    lacks += ["It has no trajectory"] * (TRAJECTORY not in draft.files)
+    return [Remark(TRIALS_INCOMPLETE, lack, hint) for lack in lacks]

@@ -1,0 +1,141 @@
+"""Replacing several of a task's folders, and its manifest, as one change.
+
+All is first written to a folder that no bundle includes. One rename then makes the change due, and a run that finds
+it due, because the last one was killed, completes it.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from bundlekit._findings.errors import UsageError
+from bundlekit._integrity.names import MANIFEST
+from bundlekit._task.task import EVIDENCE, TRAJECTORIES
+from bundlekit._util.atomic import IMPORT_DUE, IMPORT_STAGE, blaming, uninterrupted, write_files
+
+_PARENTS = (EVIDENCE, TRAJECTORIES)
+
+
+class Stage:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._is_torn = False
+        self._due = root / IMPORT_DUE
+        self._new, self._old, self.scratch = (root / IMPORT_STAGE / name for name in ("new", "old", "work"))
+
+    def folder(self, path: str) -> Path:
+        """What will stand at `path`. Left empty, it takes away what is there."""
+        require_folder(self.root, path)
+        (self._new / path).mkdir(parents=True)
+        return self._new / path
+
+    def manifest(self, content: bytes) -> None:
+        self._new.mkdir(parents=True, exist_ok=True)
+        write_files({self._new / MANIFEST: content})
+        shutil.copymode(self.root / MANIFEST, self._new / MANIFEST)
+
+    def commit(self) -> list[str]:
+        """The paths that were written."""
+        if not self._new.exists():
+            return []
+        with uninterrupted():
+            os.rename(self._new, self._due)
+            written = self.complete()
+            os.rename(self._due, self._new)
+        return written
+
+    def complete(self) -> list[str]:
+        """Do what is due or, on an error, none of it."""
+        written: list[str] = []
+        self._is_torn = True
+        with ExitStack() as undo:
+            undo.callback(self._mended_unless_undoing_failed)
+            for source in [path for parent in _PARENTS for path in sorted(self._due.glob(f"{parent}/*"))]:
+                require_folder(self.root, path := source.relative_to(self._due).as_posix())
+                if (self.root / path).exists() and not (self._old / path).exists():
+                    _move(self.root / path, self._old / path, undo)
+                if any(source.iterdir()):
+                    _move(source, self.root / path, undo)
+                    written.append(path)
+            if (self._due / MANIFEST).is_file():
+                os.replace(self._due / MANIFEST, self.root / MANIFEST)
+                written.append(MANIFEST)
+            undo.pop_all()
+        self._is_torn = False
+        return written
+
+    def _mended_unless_undoing_failed(self) -> None:
+        self._is_torn = any(self._old.glob("*/*"))
+
+    def clear(self) -> None:
+        """A change that could be neither made nor undone stays due, since the task's own folders are in here."""
+        if self._is_torn:
+            return
+        # The change stops being due before any of it goes.
+        if self._due.exists():
+            os.rename(self._due, self._new)
+        shutil.rmtree(self.root / IMPORT_STAGE, ignore_errors=True)
+
+
+@contextmanager
+def staging(root: Path) -> Iterator[Stage]:
+    """Imports into one task take turns."""
+    stage = Stage(root)
+    with blaming(root, root / IMPORT_STAGE), ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            descriptor = os.open(root, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        require_folder(root, IMPORT_DUE)
+        stage.complete()
+        stage.clear()
+        stack.callback(stage.clear)
+        yield stage
+
+
+def finish_killed_import(root: Path) -> None:
+    if (root / IMPORT_STAGE).exists():
+        with staging(root):
+            pass
+
+
+def require_folder(root: Path, path: str) -> None:
+    for place in (root / path).parent, root / path:
+        if place != root and (place.is_symlink() or (place.exists() and not place.is_dir())):
+            raise UsageError(f"{place}: the import goes here, but it is a link or a file. Move it away.")
+
+
+def write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        # A file that is there may be a hard link to one of the task's.
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def carry_over(source: Path, target: Path) -> None:
+    """Make `target` hold what `source` does, without copying bytes where the file system has hard links."""
+
+    def link(old: str, new: str) -> None:
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copy2(old, new)
+
+    if source.is_dir() and not source.is_symlink():
+        shutil.copytree(source, target, symlinks=True, copy_function=link, dirs_exist_ok=True)
+    else:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    if not target.parent.exists():
+        target.parent.mkdir(parents=True)
+        undo.callback(target.parent.rmdir)
+    os.rename(source, target)
+    undo.callback(os.rename, target, source)

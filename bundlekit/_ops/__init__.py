@@ -1,1 +1,0 @@
-"""A file for each operation. What they are built from is in the folders."""

@@ -1,1 +1,0 @@
-"""Verified tasks in the forms that trainers load."""

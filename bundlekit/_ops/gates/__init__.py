@@ -1,1 +1,0 @@
-"""Running the gates of a task, or of each task of a pack."""

@@ -1,1 +1,0 @@
-"""What the operations do when they are given a pack."""

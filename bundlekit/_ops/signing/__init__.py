@@ -1,1 +1,0 @@
-"""What `sign` and `pack` share: getting a folder ready, and writing it out."""

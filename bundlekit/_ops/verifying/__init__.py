@@ -1,1 +1,0 @@
-"""Judging one bundle, and what the buyer's terms and other deliveries add to that."""

@@ -1,0 +1,220 @@
+"""Getting a pack's folder ready to be written out. The tasks' cargo waits on disk, so that any number fit."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, Self
+
+from bundlekit._audit.traits import Traits
+from bundlekit._bundle.cargo import Cargo
+from bundlekit._bundle.load import Loaded
+from bundlekit._bundle.pack_source import PackSource, TaskSource
+from bundlekit._bundle.received import IsPack, Request, manifest_if_any
+from bundlekit._bundle.tasks import listed_tasks
+from bundlekit._bundle.withholding import parts_for_task
+from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.errors import UsageError
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.folder import prefetching
+from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.parts import part_holding
+from bundlekit._report.report import Report, revised
+from bundlekit._sign.preparing import Prepared, Signing, prepare_signed, prepare_signing
+from bundlekit._task.exclusions import excluder
+from bundlekit._util.atomic import Staging
+from bundlekit._util.progress import COUNTING_TASKS, Progress
+from bundlekit._util.workers import parallel_map
+from bundlekit._verify.packs.accounting import Holding, pack_report
+from bundlekit._verify.packs.checking import task_result, traits_if_any
+from bundlekit._verify.packs.results import Interner, TaskResult
+
+Cut = Callable[["PackCargo"], list[list[str]]]
+
+_SYNCED_APART = 64
+_BATCH = 64
+_SMALL_TASK = 64 << 10
+
+
+@dataclass(frozen=True)
+class _Stowed:
+    repo: str
+    size: int
+    withholds: bool
+    changed: bool
+
+
+@dataclass(frozen=True)
+class _TaskPreparation:
+    signing: Signing | None
+    lint: bool
+    request: Request
+    pack_excludes: Sequence[str]
+    archiving: bool
+
+    def __call__(self, task: TaskSource) -> tuple[TaskResult, _Stowed | None, bytes]:
+        """The cargo comes pickled: the one process that takes every worker's results has no use for it yet."""
+        assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
+        if self.signing:
+            signing = replace(self.signing, withhold=parts_for_task(self.signing.withhold, task.name))
+            prepared = prepare_signing("sign", task.source, signing, self.request, inspect=self._inspect)
+        else:
+            prepared = prepare_signed(task.source, self.lint, self.request, self._inspect)
+        repo, traits = prepared.extra or ("", None)
+        if not (cargo := prepared.cargo):
+            return task_result(task.name, prepared.report, traits), None, b""
+        if self.pack_excludes:
+            prepared.report.findings += _not_excluded(task.name, cargo, tuple(self.pack_excludes))
+        if self.archiving and cargo.size() <= _SMALL_TASK:
+            # Its files are in the page cache now. Once all the others are read, each would cost a trip to the disk.
+            cargo.take_aboard()
+        stowed = _Stowed(repo, cargo.size(), bool(cargo.withheld), bool(cargo.changed or cargo.obsolete))
+        return task_result(task.name, prepared.report, traits), stowed, pickle.dumps(cargo)
+
+    def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None]:
+        repo = (loaded.manifest.source.name if loaded.manifest else None) or ""
+        return repo, traits_if_any(loaded) if self.lint else None
+
+
+class PackCargo:
+    """After `prepare`, unless that failed: the pack's `own` cargo, and its `tasks` in packing order."""
+
+    def __init__(self, found: IsPack, request: Request) -> None:
+        self._found, self._request = found, request
+        self._hold = tempfile.TemporaryFile()  # noqa: SIM115
+        self._places: dict[str, tuple[int, int]] = {}
+        self.tasks: dict[str, _Stowed] = {}
+        self.own: Cargo | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._hold.close()
+
+    def cargo(self, name: str) -> Cargo:
+        cargo: Cargo = pickle.loads(self._pickled(name))
+        return cargo
+
+    def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Report:
+        found, request = self._found, self._request
+        manifest = manifest_if_any(found.documents, request.limits)
+        wanted = [_for_all(folder) for folder in signing.withhold] if signing else []
+        for_tasks = (
+            replace(signing, withhold=[*wanted, *map(_for_all, manifest.withheld_folders() if manifest else ())])
+            if signing
+            else None
+        )
+        per_task, exclude = replace(request, jobs=1, progress=None, in_pack=True), manifest.exclude if manifest else ()
+        preparation = _TaskPreparation(for_tasks, lint, per_task, exclude if signing else (), command == "pack")
+        results, withheld = self._stow(preparation)
+        sound = len(self.tasks) == len(results)
+        for folder in for_tasks.withhold if for_tasks and sound else ():
+            if folder not in withheld:
+                raise UsageError(f"No task has a folder {folder} to withhold. Give it relative to a task: env/tests.")
+
+        own_request = replace(request, pack=True, hash_later=False)
+        if signing:
+            tasks = {each.name: each.id for each in results if each.id}
+            signing = replace(signing, withhold=[folder for folder in wanted if not folder.startswith(f"{TASKS}/")])
+
+            def prepare_own(volumes: list[list[str]] | None = None) -> Prepared:
+                return prepare_signing(
+                    command, found.path, signing, own_request, inspect=_fields, tasks=tasks, volumes=volumes
+                )
+
+            own = prepare_own()
+            if own.cargo and (names := [name for name, stowed in self.tasks.items() if stowed.withholds]):
+                from bundlekit._audit.leaks.giveaways import copies_in_pack
+
+                own.report.findings += copies_in_pack(own.cargo.public, ((n, self.cargo(n).withheld) for n in names))
+        else:
+            own = prepare_signed(found.path, lint, own_request, _fields)
+        self.own = own.cargo
+        signed, present = found.signed, {each.name for each in results}
+        holding = Holding(None, None, present)
+        if signed:
+            holding = Holding(listed_tasks(signed.listing), signed.statement.predicate.volumes, present)
+        report = pack_report(own.report, own.extra, results, holding, audited=lint)
+        if signing and cut and report.verdict != "fail":
+            own = prepare_own(cut(self))
+            self.own = own.cargo
+            report.findings += [each for each in own.report.findings if each not in report.findings]
+            report = report if own.cargo else revised(report, report.checks, report.findings)
+        return report
+
+    def write_envelopes(self, progress: Progress | None) -> None:
+        """Sign the tasks that need it, each whole or not at all."""
+        many = sum(stowed.changed for stowed in self.tasks.values()) > _SYNCED_APART and hasattr(os, "sync")
+        names, done = sorted(self.tasks), 0
+        batches = (list(map(self._pickled, names[at : at + _BATCH])) for at in range(0, len(names), _BATCH))
+        work = partial(_write_envelopes, durable=not many)
+        for count in parallel_map(work, batches, self._request.jobs, processes=True, ahead=2):
+            done += count
+            if progress:
+                progress(COUNTING_TASKS, done, len(names))
+        if many:
+            os.sync()
+
+    def _pickled(self, name: str) -> bytes:
+        offset, length = self._places[name]
+        self._hold.seek(offset)
+        return self._hold.read(length)
+
+    def _stow(self, preparation: _TaskPreparation) -> tuple[list[TaskResult], set[str]]:
+        request, results, tasks, interned, withheld = self._request, [], {}, Interner(), set[str]()
+        with PackSource(
+            [self._found], request.limits, jobs=request.jobs, progress=request.progress, excluding=True
+        ) as pack:
+            for result, stowed, pickled in pack.results(preparation):
+                results.append(interned(result))
+                if stowed:
+                    tasks[result.name] = stowed
+                    self._places[result.name] = self._hold.tell(), self._hold.write(pickled)
+                    withheld.update(_withheld_folders(result, preparation.signing))
+        self.tasks = dict(sorted(tasks.items(), key=lambda task: (task[1].repo, task[0])))
+        return results, withheld
+
+
+def _write_envelopes(pickled: list[bytes], *, durable: bool) -> int:
+    cargoes: list[Cargo] = list(map(pickle.loads, pickled))
+    with prefetching([cargo.root for cargo in cargoes[1:]], entries=0):
+        for cargo in cargoes:
+            with Staging(durable=durable) as staging:
+                cargo.stage(staging)
+                staging.commit()
+            cargo.drop_obsolete()
+    return len(cargoes)
+
+
+def _not_excluded(name: str, cargo: Cargo, patterns: tuple[str, ...]) -> Iterator[Finding]:
+    """A task's id depends on the task alone, so the pack's patterns stop at its folder. That must be no surprise."""
+    matches = _matcher(patterns)
+    for entry in (*cargo.public, *cargo.withheld):
+        if matches(f"{TASKS}/{name}/{entry.path}"):
+            message = "It will ship: the pack's `exclude` matches it, but does not reach inside a task."
+            hint = "Add the pattern to the task's own `exclude`."
+            yield LAYOUT_INVALID.at(entry.path, message, hint, severity="warning")
+
+
+@lru_cache(maxsize=1)
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    return excluder(list(patterns))
+
+
+def _fields(loaded: Loaded) -> dict[str, Any]:
+    return loaded.fields
+
+
+def _for_all(folder: str) -> str:
+    return folder.removeprefix(f"{TASKS}/*/")
+
+
+def _withheld_folders(result: TaskResult, signing: Signing | None) -> Iterator[str]:
+    """Which of the folders that were asked for this task really withholds, whether or not they are at hand."""
+    parts = [part.casefold() for part in result.withheld]
+    for folder in signing.withhold if signing else ():
+        if any(part_holding(own.casefold(), parts) for own in parts_for_task([folder], result.name)):
+            yield folder

@@ -1,0 +1,116 @@
+"""ctrf.json and junit.xml: the outcome of each test of a run."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import IO, Literal
+from xml.parsers import expat
+
+from bundlekit._integrity.strict_json import parse_strictly
+from bundlekit._util.limits import Limits
+
+CTRF = "ctrf.json"
+JUNIT = "junit.xml"
+
+Status = Literal["passed", "skipped", "failed"]
+
+_BEST_FIRST: tuple[Status, ...] = ("passed", "skipped", "failed")
+_CTRF_STATUS: dict[str, Status] = {
+    "passed": "passed",
+    "failed": "failed",
+    "skipped": "skipped",
+    "pending": "skipped",
+    "other": "skipped",
+}
+_JUNIT_CHILD: dict[str, Status] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
+# CTest gives an outcome in `status`, and GoogleTest in `result`, at times with no child element.
+_JUNIT_WORDS: dict[str, Status] = {
+    **dict.fromkeys(("fail", "failed", "failure", "error"), "failed"),
+    **dict.fromkeys(("notrun", "disabled", "skipped", "suppressed"), "skipped"),
+}
+_MAX_XML_DEPTH = 64
+_MAX_SCOPE = 300
+
+
+@dataclass(frozen=True)
+class Results:
+    """Tests that share a name are each in `totals`, and have the worst of their outcomes in `by_name`."""
+
+    by_name: dict[str, Status]
+    totals: Counter[Status]
+
+
+def parse_ctrf(data: bytes, limits: Limits, path: str) -> Results:
+    """Raises ValueError, with a reason for people, or a Refusal for a limit."""
+    match parse_strictly(data, limits, path):
+        case {"results": {"tests": list(tests)}}:
+            return _tallied(_ctrf_test(test, position) for position, test in enumerate(tests, 1))
+    raise ValueError("It has no list at `results.tests`, as a CTRF report must")
+
+
+def parse_junit(stream: IO[bytes]) -> Results:
+    """Raises ValueError, with a reason for people."""
+    reader = _JunitReader()
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler = _refuse_doctype
+    parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
+    try:
+        # In one piece: fed a little at a time, older versions of expat take quadratic time over a long tag.
+        parser.Parse(stream.read(), True)
+    except (expat.ExpatError, LookupError) as error:
+        raise ValueError(f"It is not well-formed XML: {error}") from None
+    return _tallied(reader.tests)
+
+
+def _ctrf_test(test: object, position: int) -> tuple[str, Status]:
+    match test:
+        case {"name": str(name), "status": str(status), **rest} if status.lower() in _CTRF_STATUS:
+            suite = rest.get("suite")
+            scope = " > ".join(map(str, suite)) if isinstance(suite, list) else suite
+            return _full_name(scope if isinstance(scope, str) else "", name), _CTRF_STATUS[status.lower()]
+    raise ValueError(f"Test {position} needs a `name`, and a `status` out of {', '.join(_CTRF_STATUS)}")
+
+
+def _refuse_doctype(*_: object) -> None:
+    raise ValueError("It has a DOCTYPE, which a test report never needs and whose entities can expand without bound")
+
+
+class _JunitReader:
+    def __init__(self) -> None:
+        self.tests: list[tuple[str, Status]] = []
+        self._open: list[tuple[str, str]] = []
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        if not self._open and tag not in ("testsuites", "testsuite"):
+            raise ValueError(f"Its root is <{tag[:40]}>, where a JUnit report has <testsuites> or <testsuite>")
+        if len(self._open) >= _MAX_XML_DEPTH:
+            raise ValueError(f"Its elements are nested more than {_MAX_XML_DEPTH} deep")
+        parent, parent_name = self._open[-1] if self._open else ("", "")
+        if tag == "testcase":
+            name = _full_name(attributes.get("classname") or parent_name, attributes.get("name", ""))
+            stated = (_JUNIT_WORDS.get(attributes.get(key, "").lower(), "passed") for key in ("status", "result"))
+            self.tests.append((name, _worse(*stated)))
+        elif parent == "testcase" and tag in _JUNIT_CHILD:
+            name, status = self.tests[-1]
+            self.tests[-1] = name, _worse(status, _JUNIT_CHILD[tag])
+        self._open.append((tag, attributes.get("name", "")))
+
+    def end(self, _: str) -> None:
+        self._open.pop()
+
+
+def _full_name(scope: str, name: str) -> str:
+    # A suite's name is repeated for each of its tests, so a long one would multiply the memory needed.
+    return f"{scope[-_MAX_SCOPE:]}::{name}" if scope else name
+
+
+def _worse(one: Status, other: Status) -> Status:
+    return max(one, other, key=_BEST_FIRST.index)
+
+
+def _tallied(tests: Iterable[tuple[str, Status]]) -> Results:
+    results = Results({}, Counter())
+    for name, status in tests:
+        results.by_name[name] = _worse(status, results.by_name.get(name, "passed"))
+        results.totals[status] += 1
+    return results

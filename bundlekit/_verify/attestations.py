@@ -1,0 +1,152 @@
+"""`verify --attestation`: what the attestations that come with a bundle add to its report."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from bundlekit._findings.codes.attestation import ATTESTED_FAILURE, ATTESTED_INCOMPLETE
+from bundlekit._findings.codes.envelope import PROVENANCE_MISMATCH
+from bundlekit._findings.errors import UsageError
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._integrity.envelope import Trust
+from bundlekit._policy.attestation import Attestation, OpenedAttestation, open_attestation
+from bundlekit._report.report import AttestationInfo, BundleInfo, Check, Report, judged, revised
+from bundlekit._report.sections.pack import recounted
+from bundlekit._util.limits import Limits, past
+from bundlekit._util.units import counted, size_text
+
+
+@dataclass(frozen=True)
+class Attached:
+    check: Check
+    findings: list[Finding]
+    attestations: list[AttestationInfo]
+    rejected: set[str]
+    """The names of a pack's tasks that an attestation fails."""
+
+
+def read_attestations(files: list[Path], trust: Trust, limits: Limits) -> dict[str, OpenedAttestation]:
+    opened = {}
+    for file in files:
+        if file.is_dir():
+            raise UsageError(f"{file}: this is a folder. Give the attestation file itself.")
+        name = encodable(str(file))
+        if file.stat().st_size > limits.max_document_size:
+            opened[name] = OpenedAttestation([past(limits, "max_document_size", name).finding])
+        else:
+            opened[name] = open_attestation(file.read_bytes(), trust, limits, name)
+    return opened
+
+
+def attached(opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], confirmed: Collection[str]) -> Attached:
+    """`confirmed` has the digests of the fingerprint files that are known to have been made from these bundles."""
+    findings, infos, rejected = [], [], set[str]()
+    for name, each in opened.items():
+        findings += each.findings
+        if not (attestation := each.attestation):
+            continue
+        about = [bundle.id for bundle in bundles if bundle.id and attestation.is_about(bundle.id)]
+        if not about and all(bundle.id for bundle in bundles):
+            subject = attestation.subject[0]
+            message = f"It was made for other bytes: {subject.name}, sha256:{subject.digest.sha256}."
+            findings.append(PROVENANCE_MISMATCH.at(name, message, "Ask for an attestation of this very bundle."))
+        elif about and each.signers:
+            findings += _consequences(attestation, name, confirmed)
+            infos.append(_info(name, attestation, each, about))
+            rejected.update(_failed_tasks(attestation.predicate))
+    if infos or any(finding.severity == "error" for finding in findings):
+        check = judged("attestation", findings, f"{len(infos)} for these bytes, signed by a key that you trust")
+    else:
+        check = Check("attestation", "skipped", "it needs --trust, and a bundle whose signature holds")
+    return Attached(check, findings, infos, rejected)
+
+
+def with_attestations(report: Report, extra: Attached, strict: bool) -> Report:
+    report = revised(report, [*report.checks, extra.check], [*report.findings, *extra.findings], strict=strict)
+    report.attestations = extra.attestations
+    _reject(report, extra.rejected)
+    for verdict in ("incomplete", "fail"):
+        ids = {bundle for each in extra.attestations if each.verdict == verdict for bundle in each.bundles}
+        for index, delivery in enumerate(report.deliveries or ()):
+            if report.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
+                report.deliveries[index] = replace(delivery, verdict=verdict, headline=f"{verdict}, by an attestation")
+    return report
+
+
+def _failed_tasks(said: dict[str, Any]) -> Iterator[str]:
+    tasks = said["tasks"] if said["verdict"] == "fail" and isinstance(said.get("tasks"), list) else []
+    return (str(each.get("name")) for each in tasks if isinstance(each, dict) and each.get("verdict") == "fail")
+
+
+def _reject(report: Report, names: set[str]) -> None:
+    """A buyer accepts the tasks that pass, so one that an attestation fails must not be among them."""
+    if not (names and report.tasks and report.pack):
+        return
+    code = ATTESTED_FAILURE.code
+    tasks = [
+        replace(task, verdict="fail", errors=(*task.errors, code)) if task.name in names else task
+        for task in report.tasks
+    ]
+    report.tasks, report.pack = tasks, recounted(report.pack, tasks)
+    report.headline = f"fail, {report.pack.accepted:,} of {counted(report.pack.listed, 'task')} pass"
+
+
+def _consequences(attestation: Attestation, name: str, confirmed: Collection[str]) -> Iterator[Finding]:
+    report = attestation.predicate
+    said = f"It attests that `{report['command']}` gave: {report['headline'][:200]}.{_first_finding(report)}"
+    if report["verdict"] == "fail":
+        yield ATTESTED_FAILURE.at(name, said)
+    elif report["verdict"] == "incomplete":
+        yield ATTESTED_INCOMPLETE.at(name, said)
+    if any(str(digest) not in confirmed for digest in _section(report, "parameters").get("fingerprint_files") or ()):
+        message = "Its scan used a fingerprint file, and nothing shows that the file was made from this bundle."
+        yield ATTESTED_INCOMPLETE.at(name, message, "Give that same file with --fingerprint.")
+
+
+def _info(name: str, attestation: Attestation, opened: OpenedAttestation, about: list[str]) -> AttestationInfo:
+    report = attestation.predicate
+    return AttestationInfo(
+        path=name,
+        command=report["command"],
+        verdict=report["verdict"],
+        headline=report["headline"],
+        signed_at=report["signed_at"],
+        signers=opened.signers,
+        bundles=about,
+        scope=", ".join(_scope(report)),
+    )
+
+
+def _scope(report: dict[str, Any]) -> Iterator[str]:
+    """What the attested check covered."""
+    corpus, parameters = _section(report, "corpus"), _section(report, "parameters")
+    if isinstance(corpus.get("documents"), int) and isinstance(corpus.get("bytes"), int):
+        yield f"{counted(corpus['documents'], 'document')} ({size_text(min(corpus['bytes'], 1 << 80))})"
+    if corpus.get("digest"):
+        yield f"corpus {corpus['digest']}"
+    yield from (f"{key} {value}" for key, value in parameters.items() if key in ("depth", "text_field") and value)
+    if parameters.get("renamed") is False:
+        yield "renamed copies not sought"
+    if digest := _section(report, "policy").get("sha256"):
+        yield f"policy sha256:{digest}"
+    signers = report["signers"] if isinstance(report.get("signers"), list) else []
+    yield from (f"bundle signed by {each.get('keyid')}" for each in signers if isinstance(each, dict))
+    checks = report["checks"] if isinstance(report.get("checks"), list) else []
+    if skipped := [
+        str(each.get("name")) for each in checks if isinstance(each, dict) and each.get("status") == "skipped"
+    ]:
+        yield f"not checked: {' '.join(skipped)}"
+
+
+def _first_finding(report: dict[str, Any]) -> str:
+    return "".join(
+        f" Its first finding is {each.get('code')}: {each.get('message')}"[:300] for each in report["findings"][:1]
+    )
+
+
+def _section(report: dict[str, Any], name: str) -> dict[str, Any]:
+    section = report.get(name)
+    return section if isinstance(section, dict) else {}

@@ -1,0 +1,135 @@
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from bundlekit._bundle.destination import NothingToKeep, check_destination
+from bundlekit._bundle.extract import write_tree
+from bundlekit._bundle.received import IsPack, Request
+from bundlekit._findings.codes import CODES
+from bundlekit._findings.codes.envelope import TREE_WITHHELD
+from bundlekit._findings.codes.packs import PACK_VOLUME_MISSING
+from bundlekit._findings.errors import UsageError, explaining_os_errors
+from bundlekit._findings.findings import encodable
+from bundlekit._integrity.names import MANIFEST, TASKS, is_envelope, path_fault
+from bundlekit._policy.keyfiles import TrustFiles
+from bundlekit._report.report import Report, revised
+from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
+from bundlekit._task.view import agent_view, is_beyond_view
+from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts
+from bundlekit._util.atomic import staged_folder
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
+from bundlekit._util.workers import job_count
+from bundlekit._verify.terms import read_terms
+from bundlekit._verify.verified import INTEGRITY_ONLY, Verified, verified
+
+View = Literal["all", "agent"]
+
+# What is at hand is still the signed bytes, so it is written.
+_HARMLESS_GAPS = (TREE_WITHHELD.code, PACK_VOLUME_MISSING.code)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """Writes what has verified into the staging folder: a pack's tasks by name, unless only one was asked for."""
+
+    root: Path
+    view: View
+    only: str | None
+    strict: bool
+    progress: Progress | None = None
+
+    def __call__(self, name: str | None, result: Verified) -> None:
+        if (
+            not (result.contents and result.snapshot and result.report.signers)
+            or name != (self.only or name)
+            or (name and path_fault(name))
+        ):
+            return
+        contents, root = result.contents, self.root / TASKS / name if name and not self.only else self.root
+        if self.view == "agent" and contents.manifest.format == PACK_FORMAT:
+            return
+        if self.view == "agent" and contents.manifest.format != TASK_FORMAT:
+            raise UsageError(f"Only a {TASK_FORMAT} has an agent's view, and {contents.manifest.id} is none.")
+        if name:
+            # A pack may be read twice. `root` itself stays, since it may be the folder that this run has claimed.
+            root.mkdir(parents=True, exist_ok=True)
+            for child in list(root.iterdir()):
+                if child.is_dir() and not child.is_symlink():
+                    shutil.rmtree(child)
+                else:
+                    child.unlink()
+        elif (root / MANIFEST).exists():
+            return
+        if self.view == "agent":
+            write_tree(result.snapshot, root, self.progress, agent_view(result.snapshot))
+            report = result.report
+            needed = [
+                each for each in report.findings if not (each.code == TREE_WITHHELD.code and is_beyond_view(each.path))
+            ]
+            result.report = revised(report, report.checks, needed, strict=self.strict)
+            return
+        write_tree(result.snapshot, root, self.progress)
+        for path in filter(is_envelope, contents.documents):
+            (root / path).parent.mkdir(exist_ok=True)
+            (root / path).write_bytes(contents.documents[path])
+
+
+@explaining_os_errors()
+def unpack(
+    path: StrPath,
+    dest: StrPath,
+    *,
+    trust: TrustFiles = None,
+    policy: StrPath | None = None,
+    with_parts: Paths = None,
+    attestation: Paths = None,
+    view: View = "all",
+    task: str | None = None,
+    integrity_only: bool = False,
+    strict: bool = False,
+    jobs: int | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Verify a bundle as `verify` does and, if it holds, write it so that `dest` is its root.
+
+    `dest` must be absent or empty. It gets the signed names, modes and bytes and nothing else: whole, or not at all.
+    `policy` and `attestation` are as for `verify`.
+    `task` takes that one task out of a pack. The `agent` view is only what the solver may see, with no envelope.
+    A withheld part or a volume that is not at hand makes the verdict `incomplete`, and the rest is written.
+    """
+    if view not in ("all", "agent"):
+        raise UsageError(f"There is no view {view!r}. Choose all or agent.")
+    source, target = existing(path), Path(os.path.realpath(as_path(dest)))
+    scratch = check_destination(source, target, os.fspath(dest))
+    request = Request(limits=limits or Limits(), progress=progress, parts=existing_parts(with_parts))
+    unaudited = INTEGRITY_ONLY if integrity_only else None
+    terms = read_terms(trust, policy, attestation, request.limits)
+    with suppress(NothingToKeep), staged_folder(target) as staged:
+        try:
+            with verified(
+                "unpack", source, terms, request, unaudited=unaudited, strict=strict, scratch=scratch
+            ) as result:
+                if task is not None and result.contents and result.contents.manifest.id != task:
+                    raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
+                _Writer(staged, view, None, strict, progress)(None, result)
+                report = result.report
+        except IsPack as found:
+            from bundlekit._verify.packs.checking import PackCheck, open_pack, verify_pack
+
+            check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task, strict))
+            with open_pack([found], replace(request, jobs=job_count(jobs)), scratch) as pack:
+                report = verify_pack(pack, check, task)
+        if not (_may_keep(report) and any(staged.iterdir())):
+            raise NothingToKeep
+        report.written = [encodable(os.fspath(dest))]
+    return report
+
+
+def _may_keep(report: Report) -> bool:
+    gaps = {finding.code for finding in report.findings if CODES[finding.code].incomplete}
+    return report.verdict != "fail" and bool(report.signers) and gaps.issubset(_HARMLESS_GAPS)

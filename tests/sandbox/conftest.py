@@ -1,8 +1,0 @@
-import pytest
-
-from tests.sandbox.graded import Graded
-
-
-@pytest.fixture
-def graded(tmp_path, key):
-    return Graded.example(tmp_path / "calc", key)
