@@ -22,7 +22,8 @@ _PATTERNS: dict[Common, str] = {
     "lock-file": r"/(?:package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|go\.sum|[^/]+\.lock)$",
     "generated": r"""
         /_*generated_*/ | [._-](?:generated|gen|g|pb|pb\.gw|pb2|pb2_grpc|designer)\.\w+$
-        | /db/(?:\w*schema\.rb|structure\.sql)$ | /(?:mvnw|gradlew)(?:\.cmd|\.bat)?$ | /_ide_helper\w*\.php$
+        | /db/(?:\w*schema\.rb|structure\.sql)$ | /(?:mvnw|gradlew)(?:\.cmd|\.bat)?$
+        | /\w+-wrapper\.jar$ | /_ide_helper\w*\.php$
     """,
     "ui-kit": r"""
         /components/(?:ui|ai-elements|magicui|shadcn(?:-ui)?|catalyst|tremor)/.*\.(?:[jt]sx?|vue|svelte)$
@@ -46,6 +47,7 @@ _PATTERNS: dict[Common, str] = {
         | /(?:package|composer|components|renovate|biome|turbo|[jt]sconfig[\w.-]*)\.json$
         | /(?:dockerfile[\w.-]*|makefile|gemfile|rakefile|pom\.xml|phpunit\.xml|go\.mod|requirements[\w-]*\.txt)$
     """,
+    "data": r"\.(?:css|less|s[ac]ss)(?:\.\w+)?(?:\.map)?$",
     "asset": r"\.(?:svg|png|jpe?g|gif|webp|avif|ico|woff2?|[ot]tf|eot)$",
 }
 

@@ -42,16 +42,17 @@ _MARKS: dict[Common, tuple[bytes, ...]] = {
         rb"\A---\r?\nname: .*\n(?:description|about):",
         rb"\A#!/usr/bin/env ruby\s++(?:#.*+\s++)*+(?:require|load|app_\w+ =)",
     ),
-    "configuration": (rb"@type \{import\(", rb"import (?:type \{ (?:next)?|\{ define)config \} from"),
+    "configuration": (rb"@type \{import\(.{0,60}config\w*\}", rb"import (?:type \{ (?:next)?|\{ define)config \} from"),
 }
 _SEARCHES = [(kind, re.compile(mark).search) for kind, marks in _MARKS.items() for mark in marks]
 
+_MEDIA = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|wOF|OTTO|\0\x01\0\0\0|\0\0\x01\0|....ftyp|.{34}LP", re.DOTALL)
 _COMMENT = re.compile(rb"\s*(?:#|//|/?\*|--|;|<!--)")
 _SETTING = re.compile(
     rb"""\s*(?:- +)?(?:(["']?[A-Za-z_.-]+["']?(?::(?!\S)|=| = (?=["'\[\d]|true|false)))[^(]*(?<![,;{])"""
     rb"|\[[^ ,]+\])|\s*- .*"
 )
-_JSON_LINE = re.compile(rb'\s*(?:["\[\]{}]|-?\d|true|false|null)')
+_JSON_LINE = re.compile(rb'[\s\[\]{},]*(?:"|(?:-?[\d.e]+|true|false|null)?[\s\d.,\[\]{}-]*$)')
 _STYLE = re.compile(
     rb"(?:color|margin|padding|display|width|height|border|background|font|content|position|--[a-z])[\w-]* ?:"
 )
@@ -64,8 +65,10 @@ _SHORT_NAME = re.compile(rb"[(,=;{&|][A-Za-z_$]\w?(?=[.,()=;\[&|])")
 def common_by_text(head: bytes) -> Common | None:
     """`head` is the first HEAD_SIZE bytes of a document. None for what may be an application's own code."""
     if is_binary(head):
-        return "asset"
+        return "asset" if _MEDIA.match(head) else None
     banner = head[:_BANNER_SIZE].lower().removeprefix(b"\xef\xbb\xbf").lstrip()
+    if b'"role"' in banner and banner.startswith((b"{", b"[")):
+        return None  # A chat holds any text, and its first message says nothing of the next.
     if b"<svg" in banner and banner.startswith((b"<svg", b"<?xml", b"<!")) and b"<html" not in banner:
         return "asset"
     for kind, search in _SEARCHES:

@@ -1,7 +1,8 @@
 """What counts against a bundle. A repo is judged as a whole, and any other file by itself. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import get_args
 
 import msgspec
@@ -62,10 +63,10 @@ def judged(seen: Seen, tolerance: Tolerance) -> Seen:
         return seen
     share = found_shares([seen])["repo"]
     by_files = sum(part for probe, part in seen.contained if probe.role == "repo") / share.of_files
-    is_widespread = (
-        max(by_files, share.by_bytes) > tolerance.repo_share
-        or seen.source_files >= _CORPUS_FACTOR * tolerance.repo_files
-    )
+    is_a_share = max(by_files, share.by_bytes) > tolerance.repo_share
+    if tolerance.repo_share and len(seen.holders) == 1 and seen.holders[0].is_one_passage:
+        is_a_share = False
+    is_widespread = is_a_share or seen.source_files >= _CORPUS_FACTOR * tolerance.repo_files
     failing = {
         holder.repo
         for holder in seen.holders
@@ -122,14 +123,19 @@ def found_shares(seen: list[Seen]) -> dict[MatchRole, Share]:
                 counting[probe.role].append((each.sketch, probe))
     found = [(each.sketch, probe, part) for each in seen for probe, part in each.contained]
     return {
-        role: _share([item for item in found if item[1].role == role], counting[role])
+        role: _share([item for item in found if item[1].role == role], counting[role], _size)
         for role in get_args(MatchRole)
         if role in counting
     }
 
 
 def _bytes(files: list[tuple[Probe, float]]) -> int:
-    return round(sum(probe.size * part for probe, part in files))
+    return round(sum(_size(probe) * part for probe, part in files))
+
+
+def _size(probe: Probe) -> int:
+    """A repo's binary file counts as a file, but its bytes would swamp the text."""
+    return probe.size if probe.role != "repo" or is_text(probe) or len(probe.numbers) else 0
 
 
 def third_party_share(sketches: Iterable[Sketch]) -> Share:
@@ -140,13 +146,15 @@ def third_party_share(sketches: Iterable[Sketch]) -> Share:
         for probe in sketch.probes
         if probe.role == "repo" and probe.apart in (None, "third-party")
     ]
-    return _share([(sketch, probe, 1.0) for sketch, probe in repo if probe.apart], repo)
+    return _share([(sketch, probe, 1.0) for sketch, probe in repo if probe.apart], repo, attrgetter("size"))
 
 
-def _share(part: list[tuple[Sketch, Probe, float]], whole: list[tuple[Sketch, Probe]]) -> Share:
+def _share(
+    part: list[tuple[Sketch, Probe, float]], whole: list[tuple[Sketch, Probe]], size: Callable[[Probe], int]
+) -> Share:
     return Share(
         files=len({(sketch.label, probe.entry) for sketch, probe, _ in part}),
         of_files=len({(sketch.label, probe.entry) for sketch, probe in whole}),
-        bytes=round(sum(probe.size * weight for _, probe, weight in part)),
-        of_bytes=sum(probe.size for _, probe in whole),
+        bytes=round(sum(size(probe) * weight for _, probe, weight in part)),
+        of_bytes=sum(size(probe) for _, probe in whole),
     )

@@ -75,7 +75,9 @@ def _seen(sketch: Sketch, repo: list[Probe], found: own_code.Found, name_corpus:
     in_repo = [(probe, evidence) for probe, evidence in found if _is_in_repo(probe)]
     seen.holders, seen.doubt = own_code.holders_of(in_repo), own_code.doubt(repo, in_repo)
     if len(seen.holders) > 1:
-        seen.source_files = own_code.source_files((evidence.own for _, evidence in in_repo), of_one_repo=False)
+        seen.source_files = own_code.source_files(
+            (evidence.own for probe, evidence in in_repo if own_code.is_text(probe)), of_one_repo=False
+        )
     seen.documents = {holder.repo: _reference(holder.best, name_corpus) for holder in seen.holders}
     return seen
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from bundlekit._corpus.model import Origin
-from bundlekit._dedup.common_paths import common_by_path, may_hold_libraries
+from bundlekit._dedup.common_paths import common_by_path, is_source_path, may_hold_libraries
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, coverage_of
 from bundlekit._dedup.sketch import Probe
 from bundlekit._report.sections.overlap import Common
@@ -22,7 +22,8 @@ _FILE_HITS, _PART_HITS, _RENAMED_HITS = 12, 40, 40
 _SMALL_FILE, _PAGE = 0.15, 0.4
 _SMALL_TEXT_SIZE = 2048
 _FEWEST_OF_A_KIND, _LIBRARY_FILES = 5, 15
-_BULK = ("vendored", "generated", "data", "asset")
+_MACHINE_WRITTEN = ("generated", "data", "asset")
+_BULK = ("vendored", *_MACHINE_WRITTEN)
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -35,6 +36,8 @@ class Holder(msgspec.Struct, frozen=True):
     files: list[tuple[Probe, float]]
     """Each file, with the share of it that this repo holds."""
     source_files: float
+    is_one_passage: bool
+    """Whether all that it holds is a few lines, which is no real share even of a small repo."""
     common_files: int
     best: Origin
 
@@ -75,6 +78,8 @@ def _lies_apart(probe: Probe, kind: Common | None) -> bool:
         return True
     if probe.path is None:
         return kind not in ("configuration", "data")
+    if kind == "vendored" and not is_source_path(probe.path):
+        return True
     return common_by_path(probe.path) not in (None, "configuration") or may_hold_libraries(probe.path)
 
 
@@ -118,13 +123,18 @@ def holders_of(found: Found) -> list[Holder]:
         Holder(
             repo,
             [(probe, coverage_of(held)) for probe, held in files],
-            source_files((held for _, held in files), of_one_repo=repo is not None),
+            source_files((held for probe, held in files if is_text(probe)), of_one_repo=repo is not None),
+            _is_one_passage([piece for _, held in files for piece in held]),
             common[repo],
             max((held[0] for _, held in files), key=lambda piece: len(piece.values)).origin,
         )
         for repo, files in pieces.items()
     ]
     return sorted(holders, key=lambda holder: (-holder.source_files, -len(holder.files), holder.repo or ""))
+
+
+def _is_one_passage(pieces: list[Piece]) -> bool:
+    return all(piece.kind == "partial" for piece in pieces) and sum(len(piece.values) for piece in pieces) < _PART_HITS
 
 
 def source_files(files: Iterable[Sequence[Piece]], *, of_one_repo: bool) -> float:
@@ -136,7 +146,11 @@ def source_files(files: Iterable[Sequence[Piece]], *, of_one_repo: bool) -> floa
     total = 0.0
     for pieces in files:
         weight = _weight([piece for piece in pieces if _is_telling(piece)], counted, of_one_repo)
-        total += weight * _PAGE if pieces and pieces[0].common == "prose" else weight
+        if weight and pieces[0].common == "prose":
+            weight *= _PAGE
+        elif weight and all(piece.sighting.common in _MACHINE_WRITTEN for piece in pieces):
+            weight *= _SMALL_FILE
+        total += weight
     return total
 
 
