@@ -24,7 +24,7 @@ from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.scoring import all_shingles
 from bundlekit._fingerprint.stoplists import Stock, digest_key, encode_list, inflated, list_path
 from bundlekit._fingerprint.text import is_binary
-from bundlekit._harbor.adopt import stubs
+from bundlekit._harbor import init_files
 from bundlekit._util.limits import Limits
 
 ROOT = Path(__file__).parent.parent
@@ -95,7 +95,7 @@ def licences(downloads: Path) -> Iterator[Hashes]:
 
 
 def scaffolding(downloads: Path) -> Iterator[Hashes]:
-    texts = [text.encode() for name, text in vars(stubs).items() if name.isupper() and isinstance(text, str)]
+    texts = [text.encode() for name, text in vars(init_files).items() if name.isupper() and isinstance(text, str)]
     texts += [SHIM, *((ROOT / path).read_bytes() for path in OWN_FILES)]
     for package, wanted in TEMPLATES.items():
         found = [data for name, data in files_in(fetched(package, downloads).read_bytes()) if re.search(wanted, name)]

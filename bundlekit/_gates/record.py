@@ -1,33 +1,180 @@
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
+"""The steps of `record` on one task: choosing its gates, running each, and writing their evidence.
+
+Judging the evidence that `record` has written, and bringing the generated documents up to date.
+
+Is this a task that `record` or `import` can write into? `written_to` are the folders that they fill.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from bundlekit._bundle.received import IsPack
+import msgspec
+
+from bundlekit._audit.evidence.binding import check_binding
+from bundlekit._audit.evidence.gates import check_gates
+from bundlekit._audit.evidence.rewards import check_rewards
+from bundlekit._audit.trials.check import check_trials
+from bundlekit._bundle.load import Loaded, load
+from bundlekit._bundle.received import IsPack, Source
+from bundlekit._findings.codes.replay import REPLAY_SETUP_FAILED
+from bundlekit._findings.codes.task import LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
-from bundlekit._gates.gate import require_runnable
-from bundlekit._gates.obstacles import not_run
-from bundlekit._gates.read_back import read_back
-from bundlekit._gates.recording import (
-    Job,
-    Recording,
-    chosen_gates,
-    manifest_with_gates,
-    record_gate,
-    require_parts,
-    task_of,
-    write_into,
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._gates.gate import (
+    OUTPUTS,
+    Execution,
+    execute,
+    missing_program,
+    not_run,
+    obstacle,
+    out_of_time,
+    require_runnable,
+    run_check,
 )
-from bundlekit._gates.runner import check_timeout, host_runner
+from bundlekit._gates.host_runner import Runner, check_timeout, host_runner
 from bundlekit._gates.scratch import CannotRun
 from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
-from bundlekit._task.manifest import PACK_FORMAT, manifest_fields
-from bundlekit._task.task_manifest import FIXED_GATES
+from bundlekit._report.sections.derived import Derived, RunResult
+from bundlekit._task import generated
+from bundlekit._task.evidence.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
+from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, manifest_fields
+from bundlekit._task.task import EVIDENCE, Task
+from bundlekit._task.task_manifest import FIXED_GATES, parse_task_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
+from bundlekit._util.atomic import Staging, remove_leftovers
+from bundlekit._util.json_files import encode_fields, encode_struct
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
+from bundlekit._util.units import counted
+
+
+@dataclass(frozen=True)
+class Job:
+    root: Path
+    parts: Sequence[Source]
+    gates: list[str]
+    repeat: int
+    new_runner: Callable[[], Runner]
+    limits: Limits
+    progress: Progress | None
+    in_pack: bool = False
+
+    def loading(self) -> AbstractContextManager[Loaded]:
+        return load(self.root, self.limits, self.progress, parts=self.parts, in_pack=self.in_pack)
+
+
+@dataclass
+class Recording:
+    gates: dict[str, str] = field(default_factory=dict)
+    files: dict[str, bytes | None] = field(default_factory=dict)
+    """By path. None is a file of an earlier run that this one did not make."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+def task_of(loaded: Loaded, limits: Limits) -> Task:
+    require_task(loaded, [EVIDENCE], "gates")
+    return Task(loaded.snapshot, parse_task_manifest(loaded.fields), limits)
+
+
+def require_parts(loaded: Loaded, root: Path) -> None:
+    if absent := loaded.snapshot.absent:
+        raise CannotRun(f"The withheld part {absent[0]} is not at hand.", "Give it with --with.")
+    if folder := part_outside(loaded, root, [EVIDENCE]):
+        raise CannotRun(f"Evidence goes into {folder}, which is in a withheld part outside this folder.", UNPACK_FIRST)
+
+
+def chosen_gates(task: Task, job: Job) -> dict[str, str]:
+    declared, names, root = task.manifest.gates, job.gates, job.root
+    gates: dict[str, str] = {kind: kind for kind in ("oracle", "nop") if kind not in declared.values()}
+    gates.update(declared)
+    if job.in_pack and names and not (names := [name for name in names if name in gates]):
+        raise CannotRun(f"It has no gate {job.gates[0]!r}.", "Leave out --gate, or declare the gate in this task too.")
+    for name in names or gates:
+        if name not in gates:
+            remedy = f"Choose from {', '.join(gates)}, or declare it under `gates` in {MANIFEST}."
+            raise UsageError(f"There is no gate {name!r}. {remedy}")
+        for place in (root / EVIDENCE, root / EVIDENCE / name):
+            if place.is_symlink() or (place.exists() and not place.is_dir()):
+                raise UsageError(f"{place}: evidence goes here, but it is a link or a file. Move it away.")
+    return {name: gates[name] for name in names or gates}
+
+
+def record_gate(
+    recording: Recording, task: Task, name: str, kind: str, runner: Runner, repeat: int, progress: Progress | None
+) -> None:
+    folder, first, repeats = f"{EVIDENCE}/{name}", None, []
+    try:
+        for number in range(repeat):
+            if progress:
+                progress(f"Running {name}" + f" ({number + 1} of {repeat})" * (repeat > 1), 0, None)
+            run = execute(task, name, kind, runner)
+            first = first or run
+            repeats.append(Repeat(None if run.timed_out else run.grade.printed, run.start))
+            recording.findings += _troubles(task, run, kind, runner)
+    except CannotRun as reason:
+        recording.findings.append(not_run(folder, reason))
+    except Refusal as refusal:
+        recording.findings.append(refusal.finding)
+    else:
+        assert first
+        recording.gates[name] = kind
+        recording.files |= {f"{folder}/{output}": first.files.get(output) for output in OUTPUTS}
+        recording.files[f"{folder}/{RUN_RECORD}"] = _run_record(task, first, kind, runner, repeats)
+
+
+def _troubles(task: Task, run: Execution, kind: str, runner: Runner) -> Iterable[Finding]:
+    for script in run.failed_scripts:
+        yield REPLAY_SETUP_FAILED.at(run.folder, f"{script} ended with an error.")
+    reward = run.grade.reward
+    if run.timed_out:
+        yield out_of_time(task, run, runner)
+    elif kind in ("nop", "faulty"):
+        # A wrong solution may well lack a module, but one that scores 0 for want of a program has shown nothing.
+        if not reward and (lack := missing_program(run)):
+            yield lack
+    elif kind != "zero-tests" and reward != 1 and (lack := obstacle(run, runner)):
+        yield lack
+
+
+def _run_record(task: Task, run: Execution, kind: str, runner: Runner, repeats: list[Repeat]) -> bytes:
+    kept = {name: digest for name, digest in file_digests(task.snapshot, run.folder).items() if name not in OUTPUTS}
+    document = RunRecord(
+        format="bundlekit.run/1",
+        ran_on="host",
+        sandbox="bubblewrap" if runner.sandbox else None,
+        network=runner.network,
+        cold_cache=kind == "cold-cache",
+        inputs=input_digests(task.snapshot),
+        files=kept | file_digests(run.as_task.snapshot, run.folder),
+        reward=task.manifest.reward,
+        repeats=repeats,
+    )
+    return encode_struct(document)
+
+
+def manifest_with_gates(fields: dict[str, Any], gates: Mapping[str, str]) -> bytes:
+    declared = {**fields, "gates": {**fields.get("gates", {}), **gates}}
+    return encode_fields(declared)
+
+
+def write_into(root: Path, files: Mapping[str, bytes | None]) -> None:
+    with Staging() as staging:
+        for path, content in files.items():
+            if content is not None:
+                (target := root / path).parent.mkdir(parents=True, exist_ok=True)
+                staging.create(target, target.stat().st_mode & 0o777 if target.is_file() else 0o666).write(content)
+        staging.commit()
+    for path in (path for path, content in files.items() if content is None):
+        (root / path).unlink(missing_ok=True)
+    for folder in {root, *((root / path).parent for path in files)}:
+        remove_leftovers(folder)
 
 
 @explaining_os_errors()
@@ -112,3 +259,105 @@ def _record_task(job: Job) -> Report:
             recording.files[MANIFEST] = manifest_with_gates(loaded.fields, recording.gates)
     write_into(job.root, recording.files)
     return read_back(job, recording, runner)
+
+
+_JUDGES = {"rewards": check_rewards, "gates": check_gates, "binding": check_binding}
+_JUDGED = {
+    "rewards": "the logs and reward files of {} agree",
+    "gates": "{} scored as declared",
+    "binding": "{} bound to these bytes",
+}
+
+
+def read_back(job: Job, recording: Recording, runner: Runner) -> Report:
+    """Read back what was written, as a buyer will."""
+    root, repeat = job.root, job.repeat
+    folders = tuple(f"{EVIDENCE}/{name}/" for name in recording.gates)
+    findings = list(recording.findings)
+    times = f", {repeat} times each," * (repeat > 1)
+    detail = f"{counted(len(folders), 'gate')} run{times} {runner.setting}"
+    checks = [run_check("record", findings, detail)]
+    with job.loading() as loaded:
+        task = task_of(loaded, job.limits)
+        outcomes = {name: judge(task) for name, judge in _JUDGES.items()}
+        for name, outcome in outcomes.items() if folders else ():
+            own = [each for each in outcome.findings if _concerns(each, folders)]
+            check = judged(name, own, _JUDGED[name].format(counted(len(folders), "gate")))
+            idle = outcome.skipped and check.status == "pass"
+            checks.append(Check(name, "skipped", outcome.detail) if idle else check)
+            findings += own
+        findings += _left_out(task, recording)
+        derived = outcomes["gates"].derived
+        documents = _documents(task, derived, runner, findings) if folders else {}
+    write_into(root, documents)
+    paths = [path for path, content in (recording.files | documents).items() if content is not None]
+    written = dict.fromkeys(encodable(os.path.join(root, *path.split("/")[:2])) for path in paths)
+    caveat = "on the host's toolchain" if folders else "nothing was run"
+    # Writing the documents has changed the bundle's id.
+    info = msgspec.structs.replace(loaded.info, id=None)
+    return conclude("record", info, checks, findings, caveat=caveat, derived=derived, written=list(written))
+
+
+def _left_out(task: Task, recording: Recording) -> Iterable[Finding]:
+    for path, content in recording.files.items():
+        if content is not None and not task.snapshot.is_file(path):
+            message = "It was written, but the manifest's `exclude` leaves it out of the bundle."
+            yield LAYOUT_MISSING.at(path, message, "Narrow the pattern that matches it.")
+
+
+def _concerns(finding: Finding, folders: tuple[str, ...]) -> bool:
+    """Whether it is about a gate that was just run, or is an error in what they all depend on."""
+    if finding.path.startswith((f"{EVIDENCE}/", "trajectories")):
+        return f"{finding.path}/".startswith(folders)
+    return finding.severity == "error" and finding.code != "gate.not-evidenced"
+
+
+def _runs(task: Task) -> list[RunResult] | None:
+    """Trials that cannot be read are for `lint` to report."""
+    try:
+        return check_trials(task).derived.runs
+    except Refusal:
+        return None
+
+
+def _documents(task: Task, derived: Derived, runner: Runner, findings: list[Finding]) -> dict[str, bytes]:
+    sections = {
+        generated.QC_REPORT: generated.tables(task, msgspec.structs.replace(derived, runs=_runs(task))),
+        generated.REPRODUCTION_KIT: generated.commands(task, network=bool(runner.sandbox and runner.network)),
+    }
+    documents = {}
+    for name, section in sections.items():
+        old = task.snapshot.read(name) if task.snapshot.is_file(name) else None
+        try:
+            # A link, or a file that the manifest excludes, is not ours to replace.
+            if (old is not None or not os.path.lexists(runner.source / name)) and (
+                new := generated.with_section(name, old, section)
+            ) != old:
+                documents[name] = new
+        except Refusal as refusal:
+            findings.append(refusal.finding)
+    return documents
+
+
+UNPACK_FIRST = "Put the task and its parts in one folder first: `bundlekit unpack --with`."
+
+
+def require_task(loaded: Loaded, written_to: Sequence[str], needed: str) -> None:
+    """Raises a Refusal. `needed` is what only a task has."""
+    for finding in loaded.findings:
+        # A withheld folder is not there until it has been written.
+        is_awaited = finding.code == LAYOUT_MISSING.code and part_holding(finding.path, written_to)
+        if finding.severity == "error" and not is_awaited:
+            raise Refusal(finding)
+    if loaded.manifest_fault:
+        raise Refusal(loaded.manifest_fault)
+    if loaded.info.format != TASK_FORMAT:
+        raise UsageError(f"The format is {loaded.info.format}, which has no {needed}. Only a {TASK_FORMAT} has.")
+
+
+def part_outside(loaded: Loaded, root: Path, written_to: Sequence[str]) -> str | None:
+    """A withheld folder that would be written to, but that was read from somewhere else than `root`."""
+    for folder in loaded.manifest.withheld_folders() if loaded.manifest else ():
+        if part_holding(folder, written_to) and loaded.snapshot.under(folder) and not (root / folder).is_dir():
+            return folder
+    return None

@@ -1,22 +1,53 @@
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+"""Running one verified task's gates again, and comparing the results with its evidence.
+
+How a rerun differs from the evidence. Times, and the rest of a log's text, are free to.
+
+Replaying a pack: all of it is verified first, and then the tasks that passed are rerun, one at a time.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
+import msgspec
+from msgspec import structs
+
+from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack, Request
-from bundlekit._findings.errors import UsageError, explaining_os_errors
-from bundlekit._gates.rerunning import UNVERIFIED, Rerun, regraded, rerun, with_replay
-from bundlekit._gates.runner import Runner, check_timeout, host_runner
+from bundlekit._bundle.tasks import codes_of, in_task, listed_tasks
+from bundlekit._findings.codes.envelope import PROVENANCE_MISMATCH
+from bundlekit._findings.codes.replay import REPLAY_MISMATCH, REPLAY_NOT_RUN
+from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
+from bundlekit._findings.findings import Finding
+from bundlekit._gates.gate import execute, not_run, obstacle, out_of_time, require_runnable, run_check
+from bundlekit._gates.host_runner import Runner, check_timeout, host_runner
+from bundlekit._gates.runner import LOG_LIMIT
+from bundlekit._gates.scratch import CannotRun
 from bundlekit._integrity.envelope import Trust
+from bundlekit._integrity.names import TASKS
 from bundlekit._policy.attesting import attester
 from bundlekit._policy.keyfiles import Passphrase, TrustFiles
-from bundlekit._report.report import Report
+from bundlekit._policy.severities import WAIVED, waivers
+from bundlekit._report.report import Check, Report, revised, verdict_of
+from bundlekit._report.sections.pack import TaskVerdict, recounted
+from bundlekit._task.evidence.grading import Grade, grade, layer_counts, same_reward
+from bundlekit._task.evidence.logs import Counts, Log
+from bundlekit._task.evidence.run_record import LOG
+from bundlekit._task.evidence.test_results import CTRF, JUNIT, Results, parse_ctrf, parse_junit
+from bundlekit._task.manifest import TASK_FORMAT
+from bundlekit._task.task import EVIDENCE, Task
+from bundlekit._task.task_manifest import parse_task_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
+from bundlekit._util.units import counted
 from bundlekit._util.workers import job_count
-from bundlekit._verify.terms import read_terms
-from bundlekit._verify.verified import verified
+from bundlekit._verify.packs.checking import PackCheck, verify_pack
+from bundlekit._verify.packs.each_task import labelled
+from bundlekit._verify.terms import policy_of, read_terms
+from bundlekit._verify.verified import Verified, verified
 
 
 @explaining_os_errors()
@@ -66,8 +97,215 @@ def _replay(source: Path, trust: Trust, request: Request, only: str | None, new_
             return with_replay(report, regraded(rerun(result, request.limits, new_runner, request.progress), trust))
     except IsPack as found:
         volumes = [found.with_traceback(None)]
-    from bundlekit._gates.pack_replay import replay_pack
     from bundlekit._verify.packs.checking import PackCheck, open_pack
 
     with open_pack(volumes, replace(request, jobs=job_count(None))) as pack:
         return replay_pack(pack, PackCheck("replay", trust, request, None, False), only, new_runner)
+
+
+UNVERIFIED = Check("replay", "skipped", "nothing runs until it verifies, whole, with a trusted key")
+
+
+@dataclass(frozen=True)
+class Rerun:
+    check: Check
+    findings: list[Finding]
+    caveat: str = "nothing was run"
+
+
+def rerun(result: Verified, limits: Limits, new_runner: Callable[[], Runner], progress: Progress | None) -> Rerun:
+    """`result` has passed."""
+    contents, snapshot = result.contents, result.snapshot
+    assert contents and snapshot
+    try:
+        if contents.manifest.format != TASK_FORMAT:
+            raise CannotRun(f"The format {contents.manifest.format} has no gates.", "Use `bundlekit verify`.")
+        if snapshot.absent:
+            raise CannotRun(f"The withheld part {snapshot.absent[0]} is not at hand.", "Give it with --with.")
+        task = Task(snapshot, parse_task_manifest(contents.fields), limits)
+        if not task.manifest.gates:
+            raise CannotRun("The task declares no gates.", "Ask the vendor to run `bundlekit record`.")
+        require_runnable(task)
+    except CannotRun as reason:
+        return Rerun(Check("replay", "skipped", reason.args[0]), [not_run("", reason)])
+    runner = new_runner()
+    findings, total = list(_rerun(task, runner, progress)), len(task.manifest.gates)
+    detail = f"{total - len(findings)} of {counted(total, 'gate')} gave the same results again, {runner.setting}"
+    return Rerun(run_check("replay", findings, detail), findings, "on the host's toolchain")
+
+
+def regraded(outcome: Rerun, trust: Trust) -> Rerun:
+    """With the severities of the buyer's policy."""
+    if not (policy := policy_of(trust)):
+        return outcome
+    findings = policy.regraded(outcome.findings)
+    if waived := waivers(findings):
+        detail = f"{counted(waived, 'gate')} gave other results, which the policy waives"
+        return Rerun(run_check("replay", findings, detail), findings, f"{outcome.caveat}, {WAIVED}")
+    return Rerun(outcome.check, findings, outcome.caveat)
+
+
+def with_replay(report: Report, outcome: Rerun) -> Report:
+    checks = [*(each for each in report.checks if each.name != outcome.check.name), outcome.check]
+    # The evidence's figures would read as the rerun's.
+    derived = report.derived if outcome.check.status == "pass" else None
+    qualified = msgspec.structs.replace(report, headline=f"{report.headline}, {outcome.caveat}", derived=derived)
+    return revised(qualified, checks, [*report.findings, *outcome.findings])
+
+
+def _rerun(task: Task, runner: Runner, progress: Progress | None) -> Iterator[Finding]:
+    """At most one finding for each gate."""
+    host_suffices = False
+    for name, kind in sorted(task.manifest.gates.items(), key=lambda gate: gate[1] != "oracle"):
+        if progress:
+            progress(f"Running {name}", 0, None)
+        if finding := _rerun_gate(task, name, kind, runner, host_suffices=host_suffices):
+            yield finding
+        # Once the oracle has scored in full here, a log's complaints about the host excuse no difference.
+        host_suffices |= kind == "oracle" and not finding
+
+
+def _rerun_gate(task: Task, name: str, kind: str, runner: Runner, *, host_suffices: bool) -> Finding | None:
+    folder = f"{EVIDENCE}/{name}"
+    try:
+        run = execute(task, name, kind, runner)
+    except CannotRun as reason:
+        return not_run(folder, reason)
+    except Refusal as refusal:
+        return refusal.finding
+    if run.timed_out:
+        return out_of_time(task, run, runner)
+    found = list(differences(task, run.as_task, folder))
+    # A run that scores nothing for want of a tool agrees with a recorded 0 by chance alone.
+    if not host_suffices and (found or not run.grade.reward):
+        if lack := obstacle(run, runner, _recorded_log(task, folder)):
+            return lack
+        if found and run.failed_scripts:
+            hint = "Put its tools on PATH and, if it downloads anything, give --network."
+            return REPLAY_NOT_RUN.at(folder, f"{run.failed_scripts[0]} ended with an error on this host.", hint)
+    return REPLAY_MISMATCH.at(folder, " ".join(found[:4])) if found else None
+
+
+def _recorded_log(task: Task, folder: str) -> bytes:
+    if not task.snapshot.is_file(f"{folder}/{LOG}"):
+        return b""
+    with task.snapshot.open(f"{folder}/{LOG}") as log:
+        return log.read(LOG_LIMIT)
+
+
+def differences(task: Task, rerun: Task, folder: str) -> Iterator[str]:
+    was, now = grade(task, folder), grade(rerun, folder)
+    if not _same_reward(was, now):
+        yield f"The evidence has {_reward_text(was)}, but the rerun gave {_reward_text(now)}."
+    before, after = (layer_counts(task.manifest.reward, each.log or Log()) for each in (was, now))
+    # An opaque reward needs no counts, so evidence without any claims none.
+    for layer in {**before, **after} if before or was.score else ():
+        if before.get(layer) != after.get(layer):
+            counts = _counts_text(before.get(layer)), _counts_text(after.get(layer))
+            yield f"{f'Layer {layer}' if layer else 'Its log'}: {counts[0]} in the evidence, {counts[1]} in the rerun."
+    yield from _test_differences(_results(task, folder), _results(rerun, folder))
+
+
+def _same_reward(was: Grade, now: Grade) -> bool:
+    if not same_reward(was.printed, now.printed):
+        return False
+    # Rounding may explain a difference between opaque rewards, but never turns less into a full pass.
+    return was.reward == now.reward or (not was.score and 1 not in (was.reward, now.reward))
+
+
+def _test_differences(was: Results | None, now: Results | None) -> Iterator[str]:
+    """Only tests that both name are compared, since a name can hold a path or a time."""
+    if was and now:
+        for name, status in was.by_name.items():
+            if now.by_name.get(name, status) != status:
+                yield f"The test {name[:200]!r}: {status} in the evidence, {now.by_name[name]} in the rerun."
+
+
+def _results(task: Task, folder: str) -> Results | None:
+    try:
+        if task.snapshot.is_file(path := f"{folder}/{CTRF}"):
+            return parse_ctrf(task.snapshot.read(path), task.limits, path)
+        return parse_junit(task.snapshot.open(path)) if task.snapshot.is_file(path := f"{folder}/{JUNIT}") else None
+    except (ValueError, Refusal):
+        return None
+
+
+def _reward_text(result: Grade) -> str:
+    if result.printed is None:
+        return "no reward"
+    return f"the reward {result.printed}" + (f" ({result.score})" if result.score else "")
+
+
+def _counts_text(counts: Counts | None) -> str:
+    return f"{counts.passed} passed and {counts.failed} failed" if counts else "no results"
+
+
+@dataclass(frozen=True)
+class _Rerun:
+    check: PackCheck
+    ids: dict[str, str | None]
+    """Of the tasks that passed."""
+    runner: Callable[[], Runner]
+
+    def __call__(self, task: TaskSource) -> tuple[str, list[Finding] | None]:
+        if task.name not in self.ids:
+            return task.name, None
+        check, progress = self.check, labelled(self.check.request.progress, task.name)
+        request = replace(check.request, in_pack=True, parts=task.parts, progress=None, jobs=1)
+        with verified(check.command, task.source, check.trust, request, unaudited="done already") as result:
+            bundle = result.report.bundle
+            # Without its audit, a task is `incomplete` under a policy that has rules for evidence.
+            if not (result.contents and bundle and bundle.id == self.ids[task.name]):
+                return task.name, [PROVENANCE_MISMATCH.at("", "The task changed while the pack was being read.")]
+            return task.name, regraded(rerun(result, request.limits, self.runner, progress), check.trust).findings
+
+
+def replay_pack(pack: PackSource, check: PackCheck, only: str | None, new_runner: Callable[[], Runner]) -> Report:
+    report = verify_pack(pack, check, only)
+    tasks = report.tasks or []
+    own_fault = verdict_of([each for each in report.findings if not each.path.startswith(f"{TASKS}/")]) == "fail"
+    ids = {} if own_fault or not report.signers else {task.name: task.id for task in tasks if task.verdict == "pass"}
+    # Graders that shared the cores could run out of time, which would say nothing about them.
+    pack.jobs, pack.progress, runner = 1, None, cache(new_runner)
+    reruns = dict(pack.map(_Rerun(check, ids, runner), only)) if ids else {}
+    skipped = [REPLAY_NOT_RUN.at("", "Nothing was run.", "Settle the findings about the pack itself, and try again.")]
+    outcomes = {task.name: skipped if (ran := reruns.get(task.name)) is None else ran for task in tasks}
+    findings = [in_task(name, finding) for name in ids for finding in outcomes[name]]
+    report.tasks = [_judged(task, outcomes[task.name]) if task.verdict == "pass" else task for task in tasks]
+    return _concluded(report, findings, ran=bool(ids), sample=_others(pack) if only else None)
+
+
+def _others(pack: PackSource) -> int:
+    signed = pack.volumes[0].signed
+    return len(listed_tasks(signed.listing)) - 1 if signed else 0
+
+
+def _judged(task: TaskVerdict, findings: list[Finding]) -> TaskVerdict:
+    errors = tuple(dict.fromkeys([*task.errors, *codes_of(findings, "error")]))
+    warnings = tuple(dict.fromkeys([*task.warnings, *codes_of(findings, "warning")]))
+    return structs.replace(task, verdict=verdict_of(findings), errors=errors, warnings=warnings)
+
+
+def _concluded(report: Report, findings: list[Finding], *, ran: bool, sample: int | None) -> Report:
+    tasks = report.tasks or []
+    verdicts = Counter(task.verdict for task in tasks)
+    total = (report.pack.listed if report.pack else len(tasks)) + (sample or 0)
+    excused = {each.path.split("/")[1] for each in findings if waivers([each])}
+    same = sum(task.verdict == "pass" and task.name not in excused for task in tasks)
+    detail = f"{same:,} of {counted(total, 'task')} gave the same results again"
+    check = run_check("replay", findings, detail) if ran else UNVERIFIED
+    if check.status == "pass" and verdicts["pass"] + (sample or 0) < total:
+        check = Check("replay", "skipped", f"not every task was rerun: {detail}")
+    checks = [*(each for each in report.checks if each.name not in ("replay", "task-replay")), check]
+    if sample:
+        checks.append(Check("other-tasks", "skipped", f"{sample:,} neither verified nor rerun: leave out --task"))
+    result = revised(report, checks, [*report.findings, *findings])
+    worst = {report.verdict, result.verdict, *verdicts}
+    result.verdict = "fail" if "fail" in worst else "incomplete" if "incomplete" in worst else "pass"
+    scope = f"a sample, {tasks[0].name} alone: " if sample and tasks else ""
+    result.headline = f"{result.verdict}, " + (
+        f"{scope}{detail}, on the host's toolchain" if ran else "nothing was run"
+    )
+    result.headline += f"; {WAIVED}" * bool(waivers(result.findings))
+    result.pack = result.pack and recounted(result.pack, tasks)
+    return result

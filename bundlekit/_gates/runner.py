@@ -1,126 +1,115 @@
-"""Running a task's scripts in a scratch copy, inside the sandbox or not, in the same environment."""
+"""Running one command: a time limit, a log of bounded size, and no process left afterwards."""
 
-import math
 import os
-import re
-import shutil
-import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from bundlekit._findings.errors import BundlekitError, UsageError
-from bundlekit._gates.bubblewrap import Bubblewrap, working_bubblewrap
-from bundlekit._gates.process import CappedLog, kill_family, run_limited
-from bundlekit._gates.scratch import CannotRun, Scratch
-from bundlekit._gates.toolchain import Toolchain, host_toolchain
-from bundlekit._integrity.names import REPO
-from bundlekit._task.harbor.env import harbor_config
-from bundlekit._task.task import ENVIRONMENT, SOLUTION, TESTS, Task
+from bundlekit._task.evidence.logs import ResultLines
 
-# The task names its own time limit, which must not be able to hold a buyer's machine for ever.
-LONGEST_DECLARED = 3600.0
-_DEFAULT_WORKDIR = "/app"
+LOG_LIMIT = 16 << 20
+_POLL_SECONDS = 0.02
+_CHUNK = 1 << 16
 
 
-@dataclass(frozen=True)
-class Runner:
-    toolchain: Toolchain
-    sandbox: Bubblewrap | None
-    timeout: float | None
-    source: Path
+class CappedLog:
+    """Keeps the start and the end of the output and, from between them, the lines that give results."""
 
-    @property
-    def network(self) -> bool:
-        return self.sandbox.network if self.sandbox else True
+    def __init__(self, limit: int = LOG_LIMIT) -> None:
+        self._part = limit // 4
+        self._head, self._results, self._tail = bytearray(), ResultLines(), bytearray()
+        self.dropped = 0
 
-    @property
-    def setting(self) -> str:
-        """Where runs happen, for a report."""
-        if not self.sandbox:
-            return "with the host's toolchain and no sandbox"
-        return f"with the host's toolchain, under bubblewrap, {'with' if self.network else 'without'} network"
+    def write(self, data: bytes) -> None:
+        self._tail += data
+        if not self._head and len(self._tail) > self._part:
+            self._head += self._take_lines()
+        while len(self._tail) > 2 * self._part:
+            lines = self._take_lines()
+            self.dropped += len(lines)
+            self._results.take_from(lines)
 
-    def time_limit(self, task: Task) -> float:
-        return self.timeout or min(harbor_config(task).verifier_timeout, LONGEST_DECLARED)
+    def content(self) -> bytes:
+        gap = b"\n[bundlekit: %d bytes of output are left out here]\n" % self.dropped if self.dropped else b""
+        return b"".join((self._head, gap, self._results.content(), self._tail))
 
-    def place(self, scratch: Scratch, path: str) -> str:
-        """The name that a script knows `path` by, which is relative to the scratch folder."""
-        return f"/{path}" if self.sandbox else str(scratch.root / path)
-
-    def run(
-        self, task: Task, scratch: Scratch, script: str, log: CappedLog, *, as_harbor: bool, cold: bool = False
-    ) -> int | None:
-        """Run a line of bash from the repo folder, or `as_harbor` from the WORKDIR. None means that time ran out."""
-        env = self._environment(task, scratch, cold=cold)
-        if not (bash := shutil.which("bash", path=env["PATH"])):
-            raise CannotRun("There is no bash on PATH.")
-        command, limit = [bash, "-c", script], self.time_limit(task)
-        if not self.sandbox:
-            return run_limited(command, log, limit, env=env, cwd=scratch.direct(scratch.repo), stop=kill_family)
-        mounts, workdir = _repo_mounts(task, self.sandbox)
-        aliases = dict.fromkeys(mounts, scratch.repo)
-        for folder in (TESTS, ENVIRONMENT, SOLUTION):
-            if os.path.isdir(scratch.task / folder):
-                aliases[folder.removeprefix("env")] = scratch.task / folder
-        cwd = workdir if as_harbor else f"/task/{REPO}"
-        return self.sandbox.run(command, scratch, log, limit, env=env, cwd=cwd, aliases=aliases)
-
-    def without_host_paths(self, output: bytes, scratch: Scratch) -> bytes:
-        names = {**self.toolchain.host_names(), str(self.source): "/task", str(scratch.root): ""}
-        spelt = {os.fsencode(path): name.encode() for path, name in names.items() if os.fsencode(path) in output}
-        if not spelt:
-            return output
-        paths = b"|".join(map(re.escape, sorted(spelt, key=len, reverse=True)))
-        # A colour code ends in `m`, so it would pass for the end of a longer path.
-        whole = re.compile(rb"(\x1b\[[0-9;]{0,20}m|(?<![\w.-]))(" + paths + rb")(?![\w-]|\.\w)")
-        return whole.sub(lambda found: found[1] + spelt[found[2]], output)
-
-    def _environment(self, task: Task, scratch: Scratch, *, cold: bool) -> Mapping[str, str]:
-        places = {"HOME": "home/grader", "TMPDIR": "tmp", "BUNDLEKIT_LOGS": "logs/verifier"}
-        if cold:
-            places["PYTHONPYCACHEPREFIX"] = "tmp/pycache"
-        fixed = {"LANG": "C.UTF-8", "TZ": "UTC", "TERM": "dumb", "CI": "true", "NO_COLOR": "1", "USER": "grader"}
-        # Without this, git in a scratch copy would act on a repository that the temporary folder lies in.
-        ceiling = {"GIT_CEILING_DIRECTORIES": self.place(scratch, "task")}
-        own = {name: self.place(scratch, path) for name, path in places.items()}
-        return {**fixed, **_declared_variables(task), **ceiling, **own, **self.toolchain.variables}
+    def _take_lines(self) -> bytes:
+        # A line that must be cut is cut far from its end, where counts may stand.
+        end = max(self._tail.rfind(each, 0, self._part) for each in b"\n\r") + 1 or self._part // 2
+        lines = bytes(self._tail[:end])
+        del self._tail[:end]
+        return lines
 
 
-def host_runner(source: Path, *, sandbox: bool, network: bool, timeout: float | None) -> Runner:
-    """Raises a BundlekitError if a sandbox is wanted and there is none."""
-    if sys.platform == "win32":
-        raise BundlekitError("Graders are bash scripts, which cannot be run on Windows. Use Linux, or WSL.")
-    toolchain, source = host_toolchain(), source.resolve()
-    return Runner(
-        toolchain, working_bubblewrap(toolchain, [source], network=network) if sandbox else None, timeout, source
-    )
+def run_limited(
+    command: Sequence[str],
+    log: CappedLog,
+    timeout: float,
+    *,
+    env: Mapping[str, str],
+    cwd: Path,
+    stop: Callable[["subprocess.Popen[bytes]"], None],
+    pass_fds: Sequence[int] = (),
+) -> int | None:
+    """The exit status, or None if time ran out. `stop` ends whatever still runs, however this returns."""
+    # In a session of its own it has no terminal to read from or to type into.
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=env,
+        cwd=cwd,
+        pass_fds=pass_fds,
+        start_new_session=True,
+    ) as process:
+        try:
+            return _follow(process, log, time.monotonic() + timeout)
+        finally:
+            stop(process)
 
 
-def check_timeout(timeout: float | None) -> None:
-    if timeout is not None and not 0 < timeout < math.inf:
-        raise UsageError(f"The time limit is {timeout}. Give a number of seconds above 0.")
+def _follow(process: "subprocess.Popen[bytes]", log: CappedLog, deadline: float) -> int | None:
+    assert process.stdout
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ)
+        # A server left in the background holds the pipe open, so the end of the output cannot be waited for.
+        while process.poll() is None and time.monotonic() < deadline:
+            if selector.select(_POLL_SECONDS):
+                if not (data := os.read(process.stdout.fileno(), _CHUNK)):
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(deadline - time.monotonic())
+                log.write(data)
+        status = process.poll()
+        if selector.select(0):
+            log.write(os.read(process.stdout.fileno(), 16 * _CHUNK))
+    return status
 
 
-def _declared_variables(task: Task) -> dict[str, str]:
-    """The variables that task.toml sets. One that asks for the host's gets its default, or stays unset."""
-    toml, variables = harbor_config(task).toml, {}
-    for name, value in {**toml.environment.env, **toml.verifier.env}.items():
-        from_host = re.fullmatch(r"\$\{[^}:]*(?::-(.*))?\}", str(value), re.DOTALL)
-        text = from_host[1] if from_host else str(value)
-        if text is not None and "\0" not in text and name.isascii() and name.isidentifier():
-            variables[name] = text
-    return variables
+def kill_family(process: "subprocess.Popen[bytes]") -> None:
+    """Kill a process's group and, where there is a /proc, the rest of its session and all their descendants."""
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGSTOP)
+    try:
+        for member in _family(process.pid):
+            with suppress(OSError):
+                os.kill(member, signal.SIGKILL)
+    finally:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
-def _repo_mounts(task: Task, sandbox: Bubblewrap) -> tuple[list[str], str]:
-    """Where a container would have the repo, and the folder that Harbor would start in."""
-    declared = os.path.normpath("/" + (harbor_config(task).workdir or _DEFAULT_WORKDIR).lstrip("/"))
-    workdir = top = Path(declared if declared.isprintable() and len(declared) < 200 else _DEFAULT_WORKDIR)
-    if workdir.is_relative_to(_DEFAULT_WORKDIR) and task.snapshot.under(f"{REPO}/{'/'.join(workdir.parts[2:])}"):
-        top = Path(_DEFAULT_WORKDIR)
-    mounts = [str(top)] if sandbox.is_free(str(top)) else []
-    cwd = str(workdir) if mounts else f"/task/{REPO}"
-    if not top.is_relative_to(_DEFAULT_WORKDIR) and sandbox.is_free(_DEFAULT_WORKDIR):
-        mounts.append(_DEFAULT_WORKDIR)
-    return mounts, cwd
+def _family(leader: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    family: list[int] = []
+    for status in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            _, parent, _, session, *_ = (status / "stat").read_bytes().rpartition(b")")[2].split()
+            (family if int(session) == leader else children.setdefault(int(parent), [])).append(int(status.name))
+    for member in family:
+        family += children.pop(member, ())
+    return family

@@ -13,8 +13,7 @@ from bundlekit._findings.codes.export import EXPORT_EMPTY
 from bundlekit._findings.codes.packs import PACK_VOLUME_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
-from bundlekit._harbor.exporting.receipts import Delivery, Target
-from bundlekit._harbor.exporting.staging import Stager, require_split, signed_splits
+from bundlekit._harbor.export_staging import Delivery, Stager, Target, require_split, signed_splits
 from bundlekit._integrity.names import MANIFEST, STATEMENT
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Check, Report, revised
@@ -79,7 +78,7 @@ def export(
 
 def _target(to: str, min_reward: float | None, whole: bool) -> Target:
     if to == "traces":
-        from bundlekit._harbor.exporting.traces import TracesTarget
+        from bundlekit._harbor.export_traces import TracesTarget
 
         if min_reward is not None and not 0 <= min_reward <= 1:
             raise UsageError(f"--min-reward is {min_reward}. Give a number from 0 to 1, such as 0.9.")
@@ -88,7 +87,7 @@ def _target(to: str, min_reward: float | None, whole: bool) -> Target:
         raise UsageError(f"There is no export to {to!r}. Choose harbor or traces.")
     if min_reward is not None or whole:
         raise UsageError("--min-reward and --whole-conversations choose among traces. Use them with --to traces.")
-    from bundlekit._harbor.exporting.harbor import HarborTarget
+    from bundlekit._harbor.export_harbor import HarborTarget
 
     return HarborTarget()
 

@@ -1,16 +1,78 @@
+"""What `init` was asked for, and how --producer and --license meet a manifest that is there already.
+
+Adopting one task: its manifest, the documents that it lacks, and what is left for the vendor to do.
+
+`init --from`: copying a Harbor task in as env/, whole or not at all.
+
+Adopting a pack: each of its tasks, and then its own manifest.
+"""
+
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bundlekit._audit.layout.check import check_layout
+from bundlekit._bundle.extract import write_tree
+from bundlekit._bundle.load import Loaded, load
+from bundlekit._bundle.received import manifest_if_any
+from bundlekit._findings.codes.task import LAYOUT_INFERRED, LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
-from bundlekit._findings.findings import encodable
-from bundlekit._harbor.adopt.copying import copy_in
-from bundlekit._harbor.adopt.pack import adopt_pack, copy_in_all, harbor_tasks
-from bundlekit._harbor.adopt.request import Adoption
-from bundlekit._harbor.adopt.source import spdx
-from bundlekit._harbor.adopt.task import adopt_in_place, is_task, refused
-from bundlekit._integrity.names import TASKS
-from bundlekit._report.report import Report
-from bundlekit._task.task import ENV
+from bundlekit._findings.findings import Finding, encodable, has_error
+from bundlekit._harbor.init_files import as_id, logged_reward, reward_fields, spdx, stubs, survey
+from bundlekit._integrity.litter import MAC_FOLDER
+from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.parts import part_holding
+from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
+from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, Manifest, manifest_fields, parse_manifest
+from bundlekit._task.task import ENV, Task
+from bundlekit._task.task_manifest import UNKNOWN_LICENSE, UNKNOWN_PRODUCER, Layer, Reward, parse_task_manifest
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
+from bundlekit._util.atomic import Staging, staged_folder, write_files
+from bundlekit._util.json_files import encode_fields
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
+
+NEXT_STEPS = Check("content", "skipped", "next: edit manifest.json, then `bundlekit record`, `lint` and `pack`")
+
+
+@dataclass(frozen=True)
+class Adoption:
+    target: Path
+    producer: str | None
+    license: str | None
+    limits: Limits
+    progress: Progress | None
+    repeated: bool = False
+    """Whether env/ is what an earlier --from copied, so that values read off its files may be replaced."""
+
+
+def parties(fields: dict[str, Any]) -> dict[str, str]:
+    return {"producer": fields["producer"], "license": fields["source"]["license"]} if fields else {}
+
+
+def with_given(fields: dict[str, Any], inferred: dict[str, Any], request: Adoption) -> dict[str, Any]:
+    """An option replaces a placeholder, or a value that was only `inferred`, and never the vendor's own word."""
+    now, guessed = parties(fields), parties(inferred)
+    if request.producer and now["producer"] in (UNKNOWN_PRODUCER, guessed.get("producer")):
+        fields = fields | {"producer": request.producer}
+    if request.license and now["license"] in (UNKNOWN_LICENSE, guessed.get("license")):
+        fields = fields | {"source": fields["source"] | {"license": request.license}}
+    return fields
+
+
+def not_applied(fields: dict[str, Any], request: Adoption) -> Iterator[str]:
+    given = {"producer": request.producer, "license": request.license}
+    for key, value in parties(fields).items():
+        if given[key] not in (None, value):
+            yield f'"{key}" is still {value}: --{key} does not change what a manifest already declares.'
 
 
 @explaining_os_errors()
@@ -44,3 +106,254 @@ def init(
         return adopt_in_place(request)
     except Refusal as refusal:
         return refused([refusal.finding])
+
+
+_MARKS_OF_A_TASK = ("task.toml", "instruction.md")
+
+
+def is_task(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _MARKS_OF_A_TASK)
+
+
+def adopt_in_place(request: Adoption) -> Report:
+    _require_layout(request.target)
+    return adopt(request.target, request)
+
+
+def _require_layout(target: Path) -> None:
+    env, quoted = target / ENV, shlex.quote(str(target))
+    if is_task(env) and not env.is_symlink():
+        return
+    if is_task(target):
+        raise UsageError(f"{target} is a plain Harbor task. Copy it into a bundle: bundlekit init NEW --from {quoted}")
+    remedy = f"Put a Harbor task in that folder, or copy one in: bundlekit init {quoted} --from HARBOR_TASK"
+    raise UsageError(f"{env}: there is no folder of that name with a task.toml or an instruction.md. {remedy}")
+
+
+def adopt(root: Path, request: Adoption) -> Report:
+    """Raises a Refusal, before anything is written."""
+    with load(root, request.limits, request.progress) as loaded:
+        if not loaded.whole:
+            raise Refusal(next(finding for finding in loaded.findings if finding.severity == "error"))
+        name = Path(os.path.abspath(request.target)).name
+        if os.path.lexists(root / MANIFEST):
+            _require_task_manifest(loaded, request)
+            inferred = survey(loaded.snapshot, request.limits, name, None, None)[0] if request.repeated else {}
+            fields = with_given(loaded.fields, inferred, request)
+            remarks = list(not_applied(fields, request))
+        else:
+            fields, remarks = survey(loaded.snapshot, request.limits, name, request.producer, request.license)
+        task = Task(loaded.snapshot, parse_task_manifest(fields), request.limits)
+        texts = {MANIFEST: encode_fields(fields).decode()} if fields != loaded.fields else {}
+        texts |= {path: text for path, text in stubs(task).items() if not os.path.lexists(root / path)}
+        found = [*loaded.findings, *check_layout(task).findings]
+        advice = list(_reward_advice(task))
+    to_do = [_as_advice(each) for each in found if each.path == MANIFEST or each.path not in texts]
+    to_do += [*advice, *(LAYOUT_INFERRED.at(MANIFEST, remark) for remark in remarks)]
+    with Staging() as staging:
+        for path, text in texts.items():
+            staging.create(root / path, 0o777 if path.endswith(".sh") else 0o666).write(text.encode())
+        staging.commit()
+    checks = [
+        Check("manifest", "pass", "written from what the files show" if MANIFEST in texts else "kept as it was"),
+        NEXT_STEPS,
+    ]
+    blockers = sum(each.severity == "error" for each in found if each.path not in texts)
+    caveat = f"{blockers:,} to settle before signing" if blockers else ""
+    written = [encodable(str(request.target / path)) for path in texts]
+    return conclude("init", BundleInfo(task.manifest.id, TASK_FORMAT), checks, to_do, caveat=caveat, written=written)
+
+
+def _require_task_manifest(loaded: Loaded, request: Adoption) -> None:
+    if loaded.manifest is None:
+        raise Refusal(loaded.manifest_fault or LAYOUT_INVALID.at(MANIFEST, "It cannot be read."))
+    if loaded.manifest.format != TASK_FORMAT:
+        remedy = "Move it away to have one written for a task."
+        raise UsageError(f"{request.target / MANIFEST} has the format {loaded.manifest.format}. {remedy}")
+
+
+def _as_advice(finding: Finding) -> Finding:
+    """What would stop `sign` is a warning here, since the folder was adopted all the same."""
+    urgent = finding.severity == "error" or finding.path == MANIFEST
+    return msgspec.structs.replace(finding, severity="warning" if urgent else "note")
+
+
+def _reward_advice(task: Task) -> Iterator[Finding]:
+    if task.manifest.reward.kind != "opaque":
+        return
+    reward = logged_reward(task)
+    if reward.kind != "opaque":
+        why, hint = "The logs show how it is computed", f'Write "reward": {json.dumps(reward_fields(reward))}.'
+    else:
+        why = "No one formula follows from the logs" if reward.layers else "No oracle log counts the tests"
+        example = json.dumps(reward_fields(Reward("weighted", reward.layers or {"unit": Layer(11)})))
+        hint = (
+            'If the grader prints lines like "Test Results: 11 passed, 0 failed (unit)", write "reward": '
+            f'{example}, with your own figures, or the kind "binary" for all or nothing.'
+        )
+    message = f"The reward is opaque, so a buyer cannot recompute it. {why}."
+    yield LAYOUT_MISSING.at(MANIFEST, message, hint, severity="note")
+
+
+def refused(findings: list[Finding]) -> Report:
+    return conclude("init", None, [judged("layout", findings)], findings)
+
+
+def copy_in(source: Path, request: Adoption) -> Report:
+    target = Path(os.path.realpath(request.target))
+    _require_room(source, target)
+    with load(source, request.limits, request.progress) as loaded, ExitStack() as undo:
+        if not loaded.whole or has_error(loaded.findings):
+            return refused(loaded.findings)
+        if os.path.lexists(target / ENV):
+            _require_same(loaded, source, target / ENV, request)
+            return adopt(target, replace(request, repeated=True))
+        if target.exists():
+            with staged_folder(target / ENV) as staged:
+                _write_task(loaded, staged, request)
+            undo.callback(shutil.rmtree, target / ENV, ignore_errors=True)
+            report = adopt(target, request)
+        else:
+            with staged_folder(target) as staged:
+                (staged / ENV).mkdir()
+                _write_task(loaded, staged / ENV, request)
+                report = adopt(staged, request)
+        undo.pop_all()
+    report.written = [encodable(str(request.target / ENV)), *(report.written or ())]
+    return report
+
+
+def _require_room(source: Path, target: Path) -> None:
+    if not is_task(source):
+        inside = next((path.parent for path in sorted(source.glob("*/task.toml"))), None)
+        remedy = f"Name the folder of one task, such as {inside}." if inside else "Name the folder that holds them."
+        raise UsageError(f"{source} is not a Harbor task: it has no task.toml or instruction.md. {remedy}")
+    require_place(source, target)
+
+
+def require_place(source: Path, target: Path) -> None:
+    if target.is_relative_to(source.resolve()):
+        raise UsageError(f"{target} is inside the task that would be copied. Choose a place outside it.")
+    if not (nearest := next(path for path in (target, *target.parents) if os.path.lexists(path))).is_dir():
+        raise UsageError(f"{nearest} is not a folder. Choose another name.")
+
+
+def _require_same(task: Loaded, source: Path, env: Path, request: Adoption) -> None:
+    """An env/ that is there already must be the copy that this would make."""
+    if env.is_dir() and not env.is_symlink() and not env.samefile(source):
+        with load(env, request.limits, request.progress) as copy:
+            ours, theirs = (
+                {path: each.sha256 for path, each in side.snapshot.entries.items() if not part_holding(path, [".git"])}
+                for side in (copy, task)
+            )
+        # The shim for Harbor may have been added.
+        if theirs.items() <= ours.items() and ours.keys() - theirs.keys() <= {"tests/test.sh"}:
+            return
+    raise UsageError(f"{env} already exists, and is never overwritten. Leave out --from to adopt it.")
+
+
+def _write_task(loaded: Loaded, env: Path, request: Adoption) -> None:
+    write_tree(loaded.snapshot, env, request.progress)
+    # The history of the task's own folder is no part of the task.
+    shutil.rmtree(env / ".git", ignore_errors=True)
+
+
+def harbor_tasks(source: Path) -> dict[str, Path]:
+    """The Harbor tasks in `source`, or in its tasks/, by the ids that they will have. Nothing if it is one task."""
+    if is_task(source) or ((source / MANIFEST).exists() and is_task(source / ENV)):
+        return {}
+    tasks: dict[str, Path] = {}
+    for folder in [each for each in _visible_folders(source) if is_task(each)] or _visible_folders(source / TASKS):
+        if is_task(folder) and (first := tasks.setdefault(as_id(folder.name).lower(), folder)) != folder:
+            raise UsageError(f"{first} and {folder} would get the same id. Rename one of them.")
+    return {as_id(folder.name): folder for folder in tasks.values()}
+
+
+def copy_in_all(source: Path, sources: Mapping[str, Path], request: Adoption) -> Report:
+    require_place(source, Path(os.path.realpath(request.target / TASKS)))
+    if os.path.lexists(request.target / ENV):
+        raise UsageError(f"{request.target} is one task, and {source} holds several. Choose a new folder for the pack.")
+    report = adopt_pack(sources, request)
+    beside = _visible_folders(next(iter(sources.values())).parent)
+    message = "It has no task.toml or instruction.md, so it was not copied."
+    left = [
+        LAYOUT_MISSING.at(str(each), message, "If it is a task, add them and run this again.", severity="warning")
+        for each in beside
+        if not is_task(each)
+    ]
+    report.findings += left
+    return report
+
+
+def adopt_pack(sources: Mapping[str, Path], request: Adoption) -> Report:
+    """`sources` are copied in. The tasks that are there already are adopted as they are."""
+    from bundlekit._verify.packs.each_task import for_each_task, labelled, pack_outcome
+
+    root, kept = request.target, _pack_manifest(request)
+    present = [each.name for each in _visible_folders(root / TASKS) if not each.is_symlink()]
+    if not (names := sorted({*sources, *present})):
+        raise UsageError(f"{root / TASKS} holds no task. Put them there, or copy them in with --from.")
+    if plain := next((name for name in present if is_task(root / TASKS / name)), None):
+        remedy = f"Copy them into a pack: bundlekit init NEW --from {shlex.quote(str(root / TASKS))}"
+        raise UsageError(f"{root / TASKS / plain} is a plain Harbor task. {remedy}")
+    producer = request.producer or (kept["producer"] if kept and kept["producer"] != UNKNOWN_PRODUCER else None)
+    earlier = _pack_fields(root, _task_manifests(root, present, request.limits)) if sources else {}
+
+    def adopt_one(name: str) -> Report:
+        target = root / TASKS / name
+        own = request.producer if os.path.lexists(target / MANIFEST) else producer
+        one = replace(request, target=target, producer=own, progress=labelled(request.progress, name))
+        return copy_in(sources[name], one) if name in sources else adopt_in_place(one)
+
+    results, written = for_each_task("init", names, adopt_one)
+    manifests = _task_manifests(root, names, request.limits)
+    fresh = _pack_fields(root, manifests)
+    fields = with_given(kept or fresh, earlier if kept else fresh, request)
+    if manifests and fields != kept:
+        write_files({root / MANIFEST: encode_fields(fields)})
+        written.insert(0, encodable(str(root / MANIFEST)))
+    info, findings = BundleInfo(fields["id"], PACK_FORMAT), list(_pack_advice(fields, request))
+    return pack_outcome(conclude("init", info, [NEXT_STEPS], findings, written=written), fields, results)
+
+
+def _visible_folders(parent: Path) -> list[Path]:
+    children = sorted(parent.iterdir()) if parent.is_dir() else []
+    return [each for each in children if each.is_dir() and not each.name.startswith(".") and each.name != MAC_FOLDER]
+
+
+def _pack_fields(root: Path, tasks: Mapping[str, Manifest]) -> dict[str, Any]:
+    """A new pack's manifest, from what its tasks say."""
+    producers = {task.producer for task in tasks.values()}
+    licenses = sorted({task.source.license for task in tasks.values()})
+    joined = " AND ".join(f"({each})" if " " in each and len(licenses) > 1 else each for each in licenses)
+    return {
+        "format": PACK_FORMAT,
+        "id": as_id(Path(os.path.abspath(root)).name),
+        "version": "1.0.0",
+        "producer": producers.pop() if len(producers) == 1 else UNKNOWN_PRODUCER,
+        "source": {"license": (UNKNOWN_LICENSE not in licenses and spdx(joined)) or UNKNOWN_LICENSE},
+    }
+
+
+def _task_manifests(root: Path, names: list[str], limits: Limits) -> dict[str, Manifest]:
+    paths = {name: path for name in names if (path := root / TASKS / name / MANIFEST).is_file()}
+    read = {name: manifest_if_any({MANIFEST: path.read_bytes()}, limits) for name, path in paths.items()}
+    return {name: manifest for name, manifest in read.items() if manifest}
+
+
+def _pack_manifest(request: Adoption) -> dict[str, Any]:
+    if not os.path.lexists(path := request.target / MANIFEST):
+        return {}
+    document = path.read_bytes()
+    if (declared := parse_manifest(document, request.limits).format) != PACK_FORMAT:
+        raise UsageError(f"{path} has the format {declared}. Move it away to have one written for a pack.")
+    return dict(manifest_fields(document, request.limits))
+
+
+def _pack_advice(fields: dict[str, Any], request: Adoption) -> Iterator[Finding]:
+    yield from (LAYOUT_INFERRED.at(MANIFEST, remark) for remark in not_applied(fields, request))
+    for key, value in parties(fields).items():
+        if value in (UNKNOWN_PRODUCER, UNKNOWN_LICENSE):
+            yield LAYOUT_MISSING.at(
+                MANIFEST, f'"{key}" is not known.', f"Run this again with --{key}.", severity="warning"
+            )

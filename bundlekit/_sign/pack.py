@@ -1,23 +1,93 @@
+"""Writing archives and their .sha256 files, all of which appear together or not at all.
+
+Writing a pack as one archive or as volumes, each of which has the pack's own files and some whole tasks.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import msgspec
 
 from bundlekit._bundle.cargo import Cargo
 from bundlekit._bundle.from_folder import unwrapped
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
+from bundlekit._bundle.writer import FRAME_CUT, TarGauge, ZipGauge, tar_zst_chunks, write_zip
+from bundlekit._findings.codes.packs import PACK_VOLUME_OVERSIZE, PACK_VOLUME_STALE
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.names import STATEMENT
+from bundlekit._integrity.decompress import plain_chunks
+from bundlekit._integrity.member import Member, digest
+from bundlekit._integrity.names import SIGNATURE, STATEMENT, TASKS, character_fault
 from bundlekit._integrity.statement import parse_statement
 from bundlekit._policy.keyfiles import Passphrase
 from bundlekit._report.report import Check, Report, conclude, revised
-from bundlekit._sign.archiving import WITHHELD, Archives
-from bundlekit._sign.preparing import Signing, prepare_signed, prepare_signing, signing_with
+from bundlekit._sign.sign import Signing, prepare_signed, prepare_signing, signing_with
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
 from bundlekit._util.atomic import Staging, remove_leftovers
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Meter, Progress
+from bundlekit._util.units import counted, first_few, size_text
 from bundlekit._util.workers import job_count
+
+if TYPE_CHECKING:
+    from bundlekit._sign.prepare_pack import PackCargo
+
+WITHHELD = ".withheld"
+
+_SUFFIXES = (".tar.zst", ".tzst", ".zip")
+
+
+class Archives:
+    def __init__(self, output: Path, root: Path, staging: Staging, jobs: int) -> None:
+        """Refuses an `output` that could not be written, before any long work."""
+        suffix = next((suffix for suffix in _SUFFIXES if output.name.lower().endswith(suffix)), None)
+        if suffix is None:
+            raise UsageError(f"{output}: the archive's name must end in .tar.zst or .zip.")
+        if character_fault(output.name):
+            raise UsageError(f"{output}: a .sha256 file cannot hold this name. Use plain UTF-8, with no backslash.")
+        if output.parent.resolve().is_relative_to(root.resolve()):
+            raise UsageError(f"{output}: the archive would lie inside the bundle. Write it somewhere else.")
+        with Staging() as trial:
+            trial.create(output)
+        self._output, self._suffix_size, self._staging, self._jobs = output, len(suffix), staging, jobs
+        self.is_zip = suffix == ".zip"
+        self.written: list[Path] = []
+
+    def write(self, members: Iterable[Member], infix: str = "", *, long_window: bool = False) -> int:
+        """Stage one archive, with `infix` before the suffix of its name, and return its size."""
+        name = self._output.name
+        archive = self._output.with_name(name[: -self._suffix_size] + infix + name[-self._suffix_size :])
+        sidecar = Path(f"{archive}.sha256")
+        sidecar_file, file = self._staging.create(sidecar), self._staging.create(archive)
+        if self.is_zip:
+            write_zip(members, file)
+            file.seek(0)
+            chunks = plain_chunks(file)
+        else:
+            chunks = _written(tar_zst_chunks(members, self._jobs, long_window=long_window), file)
+        entry = digest("f", archive.name, chunks, False, None)
+        sidecar_file.write(f"{entry.sha256}  {archive.name}\n".encode())
+        self._staging.set_aside(sidecar_file, file)
+        self.written += [archive, sidecar]
+        return entry.size
+
+    def left_beside(self, infix_pattern: str) -> list[str]:
+        """The archives with such an infix that lie where these go, and that these will not replace."""
+        name, folder = self._output.name, self._output.parent
+        pattern = re.escape(name[: -self._suffix_size]) + infix_pattern + re.escape(name[-self._suffix_size :])
+        others = {path.name for path in folder.iterdir()} - {path.name for path in self.written}
+        return sorted(other for other in others if re.fullmatch(pattern, other))
+
+
+def _written(chunks: Iterable[bytes], file: IO[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        file.write(chunk)
+        yield chunk
 
 
 @explaining_os_errors()
@@ -89,8 +159,7 @@ def _pack_bundle(
 def _pack_pack(
     found: IsPack, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
 ) -> tuple[Report, Cargo | None]:
-    from bundlekit._sign.loading import PackCargo
-    from bundlekit._sign.volumes import cut, stale_volumes, write_pack
+    from bundlekit._sign.prepare_pack import PackCargo
 
     if volume_size and found.signed and not found.signed.statement.predicate.volumes:
         raise UsageError("Which tasks each volume holds is signed, so --volume-size needs --key.")
@@ -121,3 +190,89 @@ def _unwritten(report: Report, finding: Finding) -> Report:
     return revised(
         report, [*report.checks, Check("archive", "fail", "it was not written")], [*report.findings, finding]
     )
+
+
+_MOST_OVERSIZE = 1000
+_UNCOUNTED = Meter(None, "", None)
+
+
+def cut(pack: "PackCargo", size: int, *, top: str, is_zip: bool, progress: Progress | None) -> list[list[str]]:
+    """Compress the tasks on trial, and start a new volume wherever the next would not fit."""
+    meter = Meter(progress, "Measuring", sum(task.size for task in pack.tasks.values()))
+    room = size * 0.99 - _envelope_room(pack)
+    volumes: list[list[str]] = []
+    gauges: list[TarGauge | ZipGauge] = []
+
+    def fits(name: str, counting: Meter) -> bool:
+        for withheld, gauge in enumerate(gauges):
+            gauge.add(_task_members(pack, top, [name], counting, bool(withheld)))
+        return all(gauge.size <= room for gauge in gauges)
+
+    for name in pack.tasks:
+        if not (volumes and fits(name, meter)):
+            halves = 1 + any(task.withholds for task in pack.tasks.values()) if not volumes else len(gauges)
+            gauges = [ZipGauge() if is_zip else TarGauge() for _ in range(halves)]
+            own = pack.own.members(top, _UNCOUNTED) if pack.own else ()
+            gauges[0].add(each for each in own if each.name not in (f"{top}/{SIGNATURE}", f"{top}/{STATEMENT}"))
+            if gauges[0].size > room and len(pack.tasks) > _MOST_OVERSIZE:
+                least = size_text(size + gauges[0].size - int(room))
+                raise UsageError(f"Each volume holds the pack's own files, about {least}. Raise --volume-size.")
+            fits(name, _UNCOUNTED)
+            volumes.append([])
+        volumes[-1].append(name)
+    return volumes
+
+
+def _envelope_room(pack: "PackCargo") -> int:
+    """For the statement and the signature's copy of it. An earlier cut does not count, so that cutting repeats."""
+    statement = json.loads(pack.own.documents[STATEMENT]) if pack.own else {}
+    statement.get("predicate", {}).pop("volumes", None)
+    return 2 * len(json.dumps(statement)) + 3 * sum(len(name) + 2 for name in pack.tasks) + 1024
+
+
+def stale_volumes(archives: Archives) -> Iterator[Finding]:
+    if names := archives.left_beside(r"\.vol-[0-9]{3,}(\.withheld)?"):
+        message = f"{first_few(names, 1)}, from an earlier cut, would be taken for part of this one."
+        yield PACK_VOLUME_STALE.at("", message)
+
+
+def write_pack(
+    pack: "PackCargo",
+    top: str,
+    archives: Archives,
+    volumes: list[list[str]] | None,
+    size: int | None,
+    progress: Progress | None,
+) -> Iterator[Finding]:
+    meter = Meter(progress, "Packing", sum(task.size for task in pack.tasks.values()))
+    for number, listed in enumerate(volumes or [list(pack.tasks)], 1):
+        if not (names := [name for name in listed if name in pack.tasks]):
+            continue
+        infix = f".vol-{number:0{max(3, len(str(len(volumes))))}}" if volumes else ""
+        sizes = [archives.write(_public_members(pack, top, names, meter), infix, long_window=True)]
+        if hidden := [name for name in names if pack.tasks[name].withholds]:
+            sizes.append(
+                archives.write(_task_members(pack, top, hidden, meter, True), infix + WITHHELD, long_window=True)
+            )
+        if size and max(sizes) > size:
+            message = f"Volume {number}, with {counted(len(names), 'task')}, takes {size_text(max(sizes))}."
+            yield PACK_VOLUME_OVERSIZE.at(TASKS, message)
+
+
+def _public_members(pack: "PackCargo", top: str, names: list[str], meter: Meter) -> Iterator[Member]:
+    yield from pack.own.members(top, _UNCOUNTED) if pack.own else ()
+    yield from _task_members(pack, top, names, meter, False)
+
+
+def _task_members(pack: "PackCargo", top: str, names: list[str], meter: Meter, withheld: bool) -> Iterator[Member]:
+    repo = None
+    for name in names:
+        if repo not in (None, pack.tasks[name].repo):
+            yield FRAME_CUT
+        repo = pack.tasks[name].repo
+        try:
+            yield from pack.cargo(name).members(f"{top}/{TASKS}/{name}", meter, withheld=withheld)
+        except Refusal as refusal:
+            raise Refusal(
+                msgspec.structs.replace(refusal.finding, path=f"{TASKS}/{name}/{refusal.finding.path}")
+            ) from None

@@ -1,17 +1,37 @@
-from collections.abc import Iterable
+"""Getting one folder ready to be written out: by signing it, or by checking it against its envelope."""
 
-from bundlekit._bundle.cargo import Cargo
-from bundlekit._bundle.received import IsPack, Request
-from bundlekit._findings.errors import explaining_os_errors
-from bundlekit._findings.findings import encodable
-from bundlekit._policy.keyfiles import Passphrase
-from bundlekit._report.report import Report
-from bundlekit._sign.preparing import prepare_signing, signing_with
-from bundlekit._util.arguments import StrPath, existing_folder
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bundlekit._audit.audit import audit, not_audited
+from bundlekit._bundle.cargo import Cargo, cargo_of
+from bundlekit._bundle.from_folder import read_documents, receive_folder
+from bundlekit._bundle.load import Loaded, loaded_from
+from bundlekit._bundle.received import IsPack, Request, manifest_if_any
+from bundlekit._bundle.seal import seal, signing_findings, with_tasks
+from bundlekit._bundle.withheld_edits import withhold
+from bundlekit._findings.codes.envelope import SIGNATURE_UNCHECKED, TREE_LITTER
+from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
+from bundlekit._findings.findings import encodable, has_error
+from bundlekit._integrity.keys import PrivateKey
+from bundlekit._integrity.listing import Listing, bundle_id, encode_listing, totals
+from bundlekit._integrity.litter import litter_left_out
+from bundlekit._integrity.names import TASKS, WITHHELD_FOLDER, is_envelope
+from bundlekit._integrity.store import Store
+from bundlekit._policy.keyfiles import Passphrase, read_private_key, read_trust, signing_time
+from bundlekit._report.report import BundleInfo, Check, Report, Signer, conclude, judged, revised
+from bundlekit._task.manifest import plain_folder
+from bundlekit._util.arguments import StrPath, existing_folder, one_or_many, path_text
 from bundlekit._util.atomic import Staging
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
+from bundlekit._util.units import counted, size_text
 from bundlekit._util.workers import job_count
+from bundlekit._verify.verified import verified
 
 
 @explaining_os_errors()
@@ -39,7 +59,7 @@ def sign(
         prepared = prepare_signing("sign", root, signing, request)
         return _written(prepared.report, prepared.cargo)
     except IsPack as found:
-        from bundlekit._sign.loading import PackCargo
+        from bundlekit._sign.prepare_pack import PackCargo
 
         pack = PackCargo(found, request)
     with pack:
@@ -58,3 +78,142 @@ def _written(report: Report, cargo: Cargo | None) -> Report:
         cargo.drop_obsolete()
         report.written = [encodable(str(path)) for path in paths]
     return report
+
+
+NO_LINT = "--no-lint was given"
+
+
+@dataclass(frozen=True)
+class Signing:
+    key: PrivateKey
+    key_name: str
+    key_sha256: str | None
+    now: str
+    lint: bool
+    withhold: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """It has a `cargo` unless the report is a failure. `extra` is what the caller's `inspect` returned."""
+
+    report: Report
+    cargo: Cargo | None = None
+    extra: Any = None
+
+
+def signing_with(key: StrPath, passphrase: Passphrase, lint: bool, folders: str | Iterable[str] = ()) -> Signing:
+    private, path = read_private_key(key, passphrase), Path(key)
+    # A key that came through a pipe cannot be read again.
+    secret = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+    return Signing(
+        private,
+        encodable(path.name),
+        secret,
+        signing_time(),
+        lint,
+        [plain_folder(path_text(each)) for each in one_or_many(folders)],
+    )
+
+
+def prepare_signing(
+    command: str,
+    folder: Path,
+    signing: Signing,
+    request: Request,
+    *,
+    inspect: Callable[[Loaded], Any] = lambda loaded: None,
+    tasks: Mapping[str, str] | None = None,
+    volumes: list[list[str]] | None = None,
+) -> Prepared:
+    """Raises IsPack unless the request expects one. A pack is signed with its `tasks`' ids and its `volumes`."""
+    limits = request.limits
+    with closing(Store()) as store:
+        keeping = signing.lint or signing.withhold or (folder / WITHHELD_FOLDER).exists() or _withholds(folder, request)
+        received = receive_folder(folder, replace(request, store=store if keeping else None, store_plain=False))
+        on_disk = dict(received.documents)
+        salts, rewritten = withhold(folder, received, store, signing.withhold, request)
+        loaded, parts = loaded_from(received, store, limits, salts)
+        listing, manifest = loaded.snapshot.entries, loaded.manifest
+        _refuse_to_ship(signing, folder, listing)
+        findings = [*loaded.findings, *signing_findings(received, listing)]
+        files, size = totals(listing)
+        checks = [
+            judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")
+        ]
+        if not (loaded.whole and manifest):
+            faults = [loaded.manifest_fault] if loaded.whole and loaded.manifest_fault else []
+            checks += [judged("manifest", faults)] if faults else []
+            return Prepared(conclude(command, loaded.info, checks, findings + faults))
+        content = (
+            audit(loaded.snapshot, manifest, loaded.fields, limits, request.jobs)
+            if signing.lint
+            else not_audited(NO_LINT)
+        )
+        if parts.documents:
+            from bundlekit._audit.leaks.giveaways import giveaways
+
+            findings += giveaways(loaded.snapshot, manifest, limits)
+        extra = inspect(loaded)
+    checks, findings, info, public = checks + content.checks, findings + content.findings, loaded.info, parts.public
+    if tasks and not has_error(findings):
+        listing = {path: entry for path, entry in listing.items() if path != TASKS}
+        public = with_tasks(listing, tasks)
+        info = BundleInfo(info.name, info.format, bundle_id(encode_listing(public)))
+    try:
+        sealed = (
+            None if has_error(findings) else seal(manifest, public, on_disk, signing.key, signing.now, limits, volumes)
+        )
+    except Refusal as refusal:
+        sealed, findings = None, [*findings, refusal.finding]
+    if sealed is None:
+        return Prepared(conclude(command, info, checks, findings, derived=content.derived), None, extra)
+    signers = [Signer(signing.key.public.keyid, signing.key_name)]
+    findings += sealed.findings
+    report = conclude(command, info, checks, findings, caveat=content.caveat, signers=signers, derived=content.derived)
+    cargo = cargo_of(folder, listing, public, rewritten | parts.documents | sealed.documents)
+    cargo.changed = [name for name, document in cargo.documents.items() if document != on_disk.get(name)]
+    cargo.obsolete = [name for name in on_disk if name.startswith(WITHHELD_FOLDER) and name not in parts.documents]
+    return Prepared(report, cargo, extra)
+
+
+def prepare_signed(
+    root: Path, lint: bool, request: Request, inspect: Callable[[Loaded], Any] = lambda loaded: None
+) -> Prepared:
+    """Raises IsPack unless the request expects one."""
+    request = replace(request, store_plain=False)
+    with verified("pack", root, read_trust(None), request, unaudited=None if lint else NO_LINT) as result:
+        # Whose signature it is, is the buyer's question; and litter is left out, as at signing.
+        findings = [
+            litter_left_out(finding.path) if finding.code == TREE_LITTER.code else finding
+            for finding in result.report.findings
+            if finding.code != SIGNATURE_UNCHECKED.code
+        ]
+        checks = [
+            Check("signature", "skipped", "packed as it is: `bundlekit verify --trust` checks it")
+            if (check.name, check.status) == ("signature", "skipped")
+            else check
+            for check in result.report.checks
+        ]
+        report, loaded, contents = revised(result.report, checks, findings), result.as_loaded(), result.contents
+        if not (loaded and contents):
+            return Prepared(report)
+        documents = {name: document for name, document in contents.documents.items() if is_envelope(name)}
+        cargo = cargo_of(root, contents.listing, contents.signed.listing, documents)
+        cargo.arrived_as = contents.arrived_as
+        return Prepared(report, cargo, inspect(loaded))
+
+
+def _withholds(folder: Path, request: Request) -> bool:
+    try:
+        manifest = manifest_if_any(read_documents(folder, request.limits), request.limits)
+    except Refusal:
+        return False
+    return bool(manifest and manifest.withheld)
+
+
+def _refuse_to_ship(signing: Signing, folder: Path, listing: Listing) -> None:
+    """By content, so that a copy is caught too."""
+    for entry in listing.values():
+        if entry.sha256 == signing.key_sha256:
+            raise UsageError(f"{folder / entry.path}: the private key would ship inside the bundle. Move it out.")

@@ -42,7 +42,7 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
 def _giveaways(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
     """Those that are left once signing has rewritten the run records and the generated documents."""
     from bundlekit._audit.leaks.giveaways import giveaways
-    from bundlekit._sign.concealing import withhold
+    from bundlekit._bundle.withheld_edits import withhold
 
     signed = replace(received, entries=dict(received.entries), documents=dict(received.documents))
     salts, _ = withhold(received.root or Path(), signed, store, (), Request(limits=limits))

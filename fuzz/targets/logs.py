@@ -8,7 +8,7 @@ from unittest.mock import patch
 from xml.etree import ElementTree
 
 from bundlekit._findings.errors import Refusal
-from bundlekit._gates.process import CappedLog
+from bundlekit._gates.runner import CappedLog
 from bundlekit._task.evidence import logs
 from bundlekit._task.evidence.grading import number, same_reward
 from bundlekit._task.evidence.test_results import Results, parse_ctrf, parse_junit

@@ -9,8 +9,8 @@ import pytest
 
 import bundlekit
 from bundlekit._cli.main import run
-from bundlekit._harbor.adopt.stubs import TEST_SHIM
-from bundlekit._harbor.exporting import card, traces
+from bundlekit._harbor import export_traces
+from bundlekit._harbor.init_files import TEST_SHIM
 from bundlekit._task.traces.table import SCHEMA
 from tests.support import Outcome, tar_bytes, tree_of
 from tests.support.packs import Pack, small_task
@@ -298,8 +298,8 @@ def test_no_row_is_said_and_not_written(tmp_path, key, export, small):
 
 
 def test_traces_of_a_pack_by_split(tmp_path, key, export, out, monkeypatch):
-    monkeypatch.setattr(traces, "_SHARD", 1)
-    monkeypatch.setattr(card, "_TASKS_IN_CARD", 3)
+    monkeypatch.setattr(export_traces, "_SHARD", 1)
+    monkeypatch.setattr(export_traces, "_TASKS_IN_CARD", 3)
     splits = {"train": ["task-001", "task-002"], "held/out": ["task-003"], "hard": ["task-004"]}
     pack = Pack.example(tmp_path / "pack", key, count=5, splits=splits)
     for number, rewards in enumerate([[1, 0], [1], [1], [0], [1]], 1):

@@ -7,8 +7,7 @@ import pytest
 
 import bundlekit
 from bundlekit._cli.main import run
-from bundlekit._harbor.adopt.stubs import TEST_SHIM
-from bundlekit._harbor.adopt.weights import reward_from
+from bundlekit._harbor.init_files import TEST_SHIM, reward_from
 from bundlekit._task.evidence.logs import Counts, Log
 from tests.support.bundles import Bundle, Outcome
 from tests.support.tasks import GATES, REPO, RUN

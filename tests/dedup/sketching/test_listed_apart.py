@@ -4,7 +4,7 @@ import pytest
 
 import bundlekit
 from bundlekit._dedup.sketching import drafts, sources
-from bundlekit._harbor.adopt.stubs import TEST_SHIM
+from bundlekit._harbor.init_files import TEST_SHIM
 from tests.dedup.samples import SECRET, code, write
 from tests.dedup.sketching.test_sketching import ZERO_BSD
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bundlekit._findings.errors import Refusal
-from bundlekit._harbor.exporting.harbor_form import standalone
+from bundlekit._harbor.export_harbor import standalone
 from bundlekit._task.harbor.digest import harbor_digest
 from bundlekit._task.harbor.env import file_at, harbor_config, read_document
 from bundlekit._task.harbor.job import UNNAMED_TASK, JobTrial

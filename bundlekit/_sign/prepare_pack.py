@@ -22,7 +22,7 @@ from bundlekit._integrity.folder import prefetching
 from bundlekit._integrity.names import TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import Report, revised
-from bundlekit._sign.preparing import Prepared, Signing, prepare_signed, prepare_signing
+from bundlekit._sign.sign import Prepared, Signing, prepare_signed, prepare_signing
 from bundlekit._task.exclusions import excluder
 from bundlekit._util.atomic import Staging
 from bundlekit._util.progress import COUNTING_TASKS, Progress
