@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from bundlekit._harbor.init import init
     from bundlekit._report.explain import explain
     from bundlekit._report.report import Report
-    from bundlekit._report.sections.overlap import Match
+    from bundlekit._report.sections import Match
     from bundlekit._sign.hash import hash
     from bundlekit._sign.keygen import keygen
     from bundlekit._sign.pack import pack
@@ -34,8 +34,7 @@ if TYPE_CHECKING:
     from bundlekit._util.limits import Limits
     from bundlekit._verify.diff import diff
     from bundlekit._verify.lint import lint
-    from bundlekit._verify.open_bundle import open_bundle
-    from bundlekit._verify.opened.bundle import Bundle
+    from bundlekit._verify.open_bundle import Bundle, open_bundle
     from bundlekit._verify.unpack import unpack
     from bundlekit._verify.verify import verify
 
@@ -73,12 +72,12 @@ __all__ = [
 
 # Nothing is imported until it is asked for.
 _HOMES = {
-    "Bundle": "_verify.opened.bundle",
+    "Bundle": "_verify.open_bundle",
     "BundlekitError": "_findings.errors",
     "Document": "_corpus.document",
     "Finding": "_findings.findings",
     "Limits": "_util.limits",
-    "Match": "_report.sections.overlap",
+    "Match": "_report.sections",
     "Report": "_report.report",
     "UsageError": "_findings.errors",
     "VerificationError": "_findings.errors",

@@ -16,7 +16,7 @@ from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import Code
 from bundlekit._integrity.dsse import DsseFields
 from bundlekit._integrity.statement import Statement
-from bundlekit._policy.fields import PolicyFields
+from bundlekit._policy.schema import PolicyFields
 from bundlekit._report.report import Report
 from bundlekit._task.evidence.run_record import RunRecord
 from bundlekit._task.manifest import Manifest

@@ -6,10 +6,7 @@ from dataclasses import replace
 from posixpath import dirname
 
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.evidence import GATE_NOT_EVIDENCED
-from bundlekit._findings.codes.leaks import LEAK_SOLUTION
-from bundlekit._findings.codes.patches import PATCH_DOES_NOT_APPLY
-from bundlekit._findings.codes.task import LAYOUT_MISSING
+from bundlekit._findings.content_codes import GATE_NOT_EVIDENCED, LAYOUT_MISSING, LEAK_SOLUTION, PATCH_DOES_NOT_APPLY
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import REPO
 from bundlekit._integrity.parts import parts_touching

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID, LAYOUT_LOOKS_LIKE_TASK
+from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_LOOKS_LIKE_TASK
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._report.report import Check, judged
-from bundlekit._report.sections.derived import Derived
+from bundlekit._report.sections import Derived
 from bundlekit._task.manifest import FILES_FORMAT, PACK_FORMAT, TASK_FORMAT, Manifest
 from bundlekit._util.limits import Limits
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from bundlekit._audit.families.model import Link, Traits
-from bundlekit._findings.codes.kinship import (
+from bundlekit._findings.content_codes import (
     PACK_SPLIT_LEAK,
     PACK_SPLIT_UNASSIGNED,
     PACK_TASK_DUPLICATE,

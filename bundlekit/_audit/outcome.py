@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from bundlekit._findings.findings import Finding
 from bundlekit._report.report import Check, judged
-from bundlekit._report.sections.derived import Derived
+from bundlekit._report.sections import Derived
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.envelope import LIMIT_EXCEEDED
-from bundlekit._findings.codes.evidence import GATE_NOT_EVIDENCED
-from bundlekit._findings.codes.patches import PATCH_DOES_NOT_APPLY, PATCH_NOT_CHECKED
+from bundlekit._findings.content_codes import GATE_NOT_EVIDENCED, PATCH_DOES_NOT_APPLY, PATCH_NOT_CHECKED
+from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import REPO
-from bundlekit._report.sections.derived import Derived
+from bundlekit._report.sections import Derived
 from bundlekit._task.evidence.run_record import CHANGE
 from bundlekit._task.patches.model import PatchTooCostly
 from bundlekit._task.roles import role_of

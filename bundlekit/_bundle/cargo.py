@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
-from bundlekit._findings.codes.envelope import TREE_FILE_MODIFIED
+from bundlekit._findings.delivery_codes import TREE_FILE_MODIFIED
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.folder import metered, with_contents
 from bundlekit._integrity.listing import Entry, Listing

@@ -23,7 +23,7 @@ from bundlekit._bundle.received import (
     size_limit_of,
     special_file,
 )
-from bundlekit._findings.codes import envelope as codes
+from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.archive import archive_members

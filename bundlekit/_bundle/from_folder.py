@@ -18,7 +18,7 @@ from bundlekit._bundle.received import (
     size_limit_of,
     special_file,
 )
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.folder import Excluded, content_of, described, digest_files, walk
 from bundlekit._integrity.listing import FILE_KINDS, Entry, Listing

@@ -8,7 +8,7 @@ from typing import Any
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request, Source
 from bundlekit._bundle.withholding import Split, salts_for, split, stray_parts
-from bundlekit._findings.codes.envelope import TREE_WITHHELD
+from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.listing import Listing, bundle_id, encode_listing

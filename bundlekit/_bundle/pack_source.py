@@ -16,7 +16,7 @@ from bundlekit._bundle.from_folder import task_folders
 from bundlekit._bundle.parcel import Parcel, Spool
 from bundlekit._bundle.received import MAX_ROOT_DEPTH, IsPack, Source
 from bundlekit._bundle.routing import Router, Scattered
-from bundlekit._findings.codes.envelope import TREE_FILE_UNEXPECTED
+from bundlekit._findings.delivery_codes import TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._integrity.archive import ZIP_MAGIC

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from bundlekit._findings.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_MISMATCH
+from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_MISMATCH
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.listing import Listing, totals
 from bundlekit._integrity.names import LISTING, REPO, STATEMENT, TASKS

@@ -17,8 +17,12 @@ from bundlekit._bundle.seal import with_tasks
 from bundlekit._bundle.since_signing import as_edit, changes_since_signing, with_changes
 from bundlekit._bundle.tasks import NO_TASKS, in_task, listed_tasks
 from bundlekit._bundle.withholding import declared_parts, parts_for_task
-from bundlekit._findings.codes.envelope import TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
-from bundlekit._findings.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
+from bundlekit._findings.delivery_codes import (
+    PACK_TASK_MISSING,
+    PACK_VOLUME_MISSING,
+    TREE_FILE_MODIFIED,
+    TREE_FILE_UNEXPECTED,
+)
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, Severity, encodable
 from bundlekit._integrity.listing import CONTENT_KINDS, Listing, bundle_id, encode_listing, parse_listing

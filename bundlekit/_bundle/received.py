@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bundlekit._bundle.parcel import Parcel
-from bundlekit._findings.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, ARCHIVE_UNSAFE_PATH
+from bundlekit._findings.delivery_codes import ARCHIVE_DUPLICATE_ENTRY, ARCHIVE_UNSAFE_PATH
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.links import link_faults

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from bundlekit._bundle.parcel import Item, Parcel, Spool
 from bundlekit._bundle.received import IN_TASK
-from bundlekit._findings.codes.envelope import TREE_FILE_UNEXPECTED
+from bundlekit._findings.delivery_codes import TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.archive import archive_members

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from bundlekit._bundle.predicate import predicate_for
 from bundlekit._bundle.received import Received, size_limit_of
-from bundlekit._findings.codes import envelope as codes
+from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.dsse import MAX_SIGNATURES, Dsse

@@ -10,7 +10,7 @@ import msgspec
 
 from bundlekit._bundle.received import Received, Source
 from bundlekit._bundle.withholding import expanded
-from bundlekit._findings.codes.envelope import TREE_LITTER, TREE_WITHHELD
+from bundlekit._findings.delivery_codes import TREE_LITTER, TREE_WITHHELD
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._integrity.compare import Comparison
 from bundlekit._integrity.listing import Entry, Listing

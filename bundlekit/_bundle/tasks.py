@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from bundlekit._findings.codes.task import LAYOUT_MISSING
+from bundlekit._findings.content_codes import LAYOUT_MISSING
 from bundlekit._findings.findings import Finding, Severity, encodable
 from bundlekit._integrity.listing import Listing
 from bundlekit._integrity.names import TASKS
-from bundlekit._report.sections.changes import FieldChange, FileChange, PartChange, RewardChange
+from bundlekit._report.sections import FieldChange, FileChange, PartChange, RewardChange
 
 Placed = TypeVar("Placed", Finding, FileChange, FieldChange, RewardChange, PartChange)
 

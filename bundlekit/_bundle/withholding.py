@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from bundlekit._bundle.received import Received
-from bundlekit._findings.codes.envelope import ARCHIVE_DUPLICATE_ENTRY, TREE_FILE_MODIFIED
-from bundlekit._findings.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.delivery_codes import ARCHIVE_DUPLICATE_ENTRY, TREE_FILE_MODIFIED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, Severity, encodable
 from bundlekit._integrity.causes import text_change

@@ -3,15 +3,76 @@
 import json
 import shutil
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from bundlekit._dedup.dedup import dedup
-from bundlekit._report.report import Report, Verdict
-from bundlekit._sign.keygen import keygen
-from bundlekit._sign.pack import pack
-from bundlekit._verify.unpack import unpack
-from bundlekit._verify.verify import verify
+import click
+
+import bundlekit
+from bundlekit._cli.options import PATH, output_options
+from bundlekit._cli.output import echo, show
+from bundlekit._findings.errors import BundlekitError, UsageError, explaining_os_errors
+from bundlekit._findings.findings import encodable, printable
+from bundlekit._report.report import Check, Report, Verdict, conclude
+
+
+@click.command("demo")
+@click.argument("folder", metavar="[DIR]", required=False, type=PATH)
+@output_options
+@explaining_os_errors()
+def demo_command(folder: str | None, as_json: bool, quiet: bool) -> int:
+    """See the whole story on an example, offline.
+
+    Signs, packs and verifies a task, then catches a changed byte, a validly signed lie and a planted copy. None of
+    the task's code is run. The files are kept in DIR, a new or empty folder, if you name one.
+
+    \b
+    Example:
+      bundlekit demo playground
+    """
+
+    checks, narrate = [], not (as_json or quiet)
+    with nullcontext(_fresh(folder)) if folder else TemporaryDirectory() as place:
+        for number, step in enumerate(demo_steps(Path(place)), 1):
+            if narrate:
+                echo(click.style(f"\n{number}. {step.story}", bold=True))
+                echo(click.style(f"$ bundlekit {step.command}\n", fg="blue"))
+                step.report.written = [str(Path(path).relative_to(place)) for path in step.report.written or ()]
+                show(step.report if step.in_full else _abridged(step.report))
+            if step.report.verdict != step.expected:
+                raise BundlekitError(
+                    f"`{step.command}` gave {step.report.verdict}, not {step.expected}. This is a bug."
+                )
+            checks.append(Check(f"step-{number}", "pass", f"`{step.command}` gave {step.expected}, as it must"))
+    if not narrate:
+        report = conclude("demo", None, checks, written=[encodable(folder)] if folder else [])
+        return show(report, as_json=as_json, quiet=quiet)
+    kept = f"The files are in {printable(folder)}." if folder else "`bundlekit demo DIR` keeps the files to play with."
+    echo(click.style("\nAll three faults were caught.", fg="green", bold=True) + f" {kept}")
+    return 0
+
+
+def _abridged(report: Report) -> Report:
+    """The verdict and its reasons, with the signature's line for contrast."""
+    from msgspec.structs import replace
+
+    shown = [check for check in report.checks if report.verdict == "fail" and _is_telling(check)]
+    return replace(report, checks=shown, derived=None, attested=None)
+
+
+def _is_telling(check: Check) -> bool:
+    return check.status == "fail" or (check.name, check.status) == ("signature", "pass")
+
+
+def _fresh(folder: str) -> str:
+    path = Path(folder)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(f"{folder} already exists and is not an empty folder. Choose a new name.")
+    path.mkdir(parents=True, exist_ok=True)
+    return folder
+
 
 EXAMPLE = Path(__file__).parent / "data/example"
 COPIED_FILE = "env/environment/repo/shop/pricing.py"
@@ -33,39 +94,39 @@ def demo_steps(folder: Path) -> Iterator[Step]:
     task, key, archive, received = (folder / name for name in ("example-task", "vendor", "task.tar.zst", "received"))
     trust = folder / "vendor.pub"
     copy_example(task)
-    yield Step("The vendor makes a key.", "keygen vendor --no-passphrase", keygen(key), "pass")
+    yield Step("The vendor makes a key.", "keygen vendor --no-passphrase", bundlekit.keygen(key), "pass")
     yield Step(
         "The vendor signs the task and packs it.",
         "pack example-task -o task.tar.zst --key vendor",
-        pack(task, archive, key=key),
+        bundlekit.pack(task, archive, key=key),
         "pass",
     )
     yield Step(
         "The buyer verifies it offline, and every figure is recomputed. (The example's trials are scripted.)",
         "verify task.tar.zst --trust vendor.pub",
-        verify(archive, trust=trust),
+        bundlekit.verify(archive, trust=trust),
         "pass",
         in_full=True,
     )
-    unpack(archive, received, trust=trust)
+    bundlekit.unpack(archive, received, trust=trust)
     _change_one_byte(received / GRADER)
     yield Step(
         "The task is unpacked, and someone changes one byte of its grader. This must fail.",
         "verify received --trust vendor.pub",
-        verify(received, trust=trust),
+        bundlekit.verify(received, trust=trust),
         "fail",
     )
     yield Step(
         "The vendor raises a trial's reward and signs that, with --no-lint. The signature is valid. This must fail.",
         "verify inflated.tar.zst --trust vendor.pub",
-        verify(_signed_lie(folder / "inflated", key), trust=trust),
+        bundlekit.verify(_signed_lie(folder / "inflated", key), trust=trust),
         "fail",
     )
     _plant_copy(task / COPIED_FILE, folder / "corpus")
     yield Step(
         "A reformatted copy of one file hides in a training corpus, inside a longer page. This must fail.",
         "dedup task.tar.zst --against corpus",
-        dedup(archive, against=folder / "corpus"),
+        bundlekit.dedup(archive, against=folder / "corpus"),
         "fail",
     )
 
@@ -90,7 +151,7 @@ def _signed_lie(task: Path, key: Path) -> Path:
     copy_example(task)
     (task / WEAK_TRIAL_REWARD).write_bytes(b"0.9000\n")
     archive = task.with_suffix(".tar.zst")
-    pack(task, archive, key=key, lint=False)
+    bundlekit.pack(task, archive, key=key, lint=False)
     return archive
 
 

@@ -12,41 +12,45 @@ from typing import NoReturn
 import click
 
 from bundlekit._findings.errors import BundlekitError, UsageError, explaining_os_errors
-from bundlekit._report.text import printable
+from bundlekit._findings.findings import printable
 from bundlekit._util.version import VERSION
 
-COMMANDS = (
-    "demo",
-    "keygen",
-    "hash",
-    "init",
-    "import",
-    "record",
-    "lint",
-    "sign",
-    "pack",
-    "verify",
-    "unpack",
-    "replay",
-    "dedup",
-    "fingerprint",
-    "index",
-    "split",
-    "diff",
-    "export",
-    "explain",
-)
+# Each command and its module, in the order of --help.
+COMMANDS = {
+    "demo": "demo",
+    "keygen": "sign_commands",
+    "hash": "sign_commands",
+    "init": "task_commands",
+    "import": "task_commands",
+    "record": "task_commands",
+    "lint": "verify_commands",
+    "sign": "sign_commands",
+    "pack": "sign_commands",
+    "verify": "verify_commands",
+    "unpack": "verify_commands",
+    "replay": "task_commands",
+    "dedup": "dedup_commands",
+    "fingerprint": "dedup_commands",
+    "index": "dedup_commands",
+    "split": "sign_commands",
+    "diff": "verify_commands",
+    "export": "task_commands",
+    "explain": "verify_commands",
+}
 WRONG_USAGE, COULD_NOT_RUN, INTERRUPTED = 2, 4, 130
 
 
 class _Commands(click.Group):
-    """Each subcommand is the `command` of the module of its name."""
+    """Imports only the module of the command that is run. The command `NAME` is its `NAME_command`."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"bundlekit._cli.commands.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"bundlekit._cli.{COMMANDS[cmd_name]}"), f"{cmd_name}_command")
+        return command
 
     def invoke(self, ctx: click.Context) -> object:
         # Left to click, these two would exit 1, which means that a bundle failed.

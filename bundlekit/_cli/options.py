@@ -148,7 +148,7 @@ def reporting(function: Callable[..., Report]) -> Callable[..., int]:
     @output_options
     @functools.wraps(function)
     def command(*, as_json: bool, quiet: bool, **options: Any) -> int:
-        from bundlekit._cli.progress_bar import ProgressBar
+        from bundlekit._cli.output import ProgressBar
 
         with ProgressBar() if os.isatty(2) and not quiet else nullcontext() as progress:
             report = function(progress=progress, **options)

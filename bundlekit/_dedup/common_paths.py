@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from bundlekit._report.sections.overlap import Common
+from bundlekit._report.sections import Common
 
 _ASSET_FOLDER = r"/(?:static(?:files|_src)?|public|assets|webapp|wwwroot|www|web)/(?:.*/)?"
 _SOURCE = re.compile(r"\.(?:py|[cm]?[jt]sx?|vue|svelte|rb|php|java|kt|scala|go|rs|cs|swift|c|cc|cpp|h|exs?|dart)$")

@@ -3,7 +3,7 @@
 import re
 
 from bundlekit._fingerprint.text import is_binary
-from bundlekit._report.sections.overlap import Common
+from bundlekit._report.sections import Common
 
 HEAD_SIZE = 4096
 

@@ -12,10 +12,10 @@ from bundlekit._corpus.model import Ledger, Reading, Source, Table
 from bundlekit._corpus.setting import describes_others
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.spread.model import Absent
-from bundlekit._findings.codes.corpus import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
+from bundlekit._findings.content_codes import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._report.sections.overlap import CorpusSummary
+from bundlekit._report.sections import CorpusSummary
 from bundlekit._util.units import counted
 
 _NAMES_LISTED = 20

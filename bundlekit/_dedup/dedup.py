@@ -11,11 +11,11 @@ from bundlekit._bundle import received
 from bundlekit._corpus.document import Document
 from bundlekit._corpus.places import is_address, shown
 from bundlekit._findings.errors import UsageError, explaining_os_errors
-from bundlekit._policy.attesting import attester
+from bundlekit._html.page import page_at
+from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase
-from bundlekit._policy.pages import page_at
 from bundlekit._report.report import Check, Report
-from bundlekit._report.sections.overlap import Depth
+from bundlekit._report.sections import Depth
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
@@ -66,7 +66,7 @@ def dedup(
     from bundlekit._dedup.scans.subjects import Wanted, gather
     from bundlekit._dedup.search import Request
     from bundlekit._dedup.spread.model import spread_of
-    from bundlekit._policy import read_policy
+    from bundlekit._policy.policy import read_policy
 
     if depth not in get_args(Depth):
         raise UsageError(f"There is no depth {depth!r}. Give exact, minhash or full.")

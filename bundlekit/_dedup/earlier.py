@@ -7,8 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bundlekit._audit.traits import Traits, redeliveries
-from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
-from bundlekit._findings.codes.overlap import DEDUP_KNOWN_REPO, DEDUP_REDELIVERY, DEDUP_SUPERSEDES
+from bundlekit._findings.content_codes import CORPUS_UNREADABLE, DEDUP_KNOWN_REPO, DEDUP_REDELIVERY, DEDUP_SUPERSEDES
 from bundlekit._findings.findings import Finding
 from bundlekit._util.units import counted
 

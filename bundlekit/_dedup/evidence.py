@@ -17,7 +17,7 @@ from bundlekit._dedup.rules import Channel, hits_needed, kind_of
 from bundlekit._dedup.sightings import Sighting, Sightings
 from bundlekit._dedup.sketch import Probe
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
-from bundlekit._report.sections.overlap import Common, CommonCode, Kind, MatchRole
+from bundlekit._report.sections import Common, CommonCode, Kind, MatchRole
 
 COMMON_KINDS: frozenset[Common] = frozenset(get_args(CommonCode))
 

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.received import Request
-from bundlekit._findings.codes.envelope import TREE_WITHHELD
-from bundlekit._findings.codes.overlap import DEDUP_NOT_SCANNED
-from bundlekit._findings.codes.packs import PACK_VOLUME_MISSING
+from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED
+from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, has_error
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged

@@ -11,14 +11,14 @@ import numpy as np
 from blake3 import blake3
 
 from bundlekit._dedup.sketch import SKETCH, Apart, Digests, Folder, Probe, Sketch
-from bundlekit._findings.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
+from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.scheme import SCHEME
 from bundlekit._integrity.names import TASKS
 from bundlekit._report.report import BundleInfo
-from bundlekit._report.sections.overlap import MatchRole
+from bundlekit._report.sections import MatchRole
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.limits import Limits, enforce
 

@@ -12,7 +12,7 @@ from bundlekit._dedup.judging import Seen
 from bundlekit._dedup.sketch import Folder
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.treehash import tree_hashes
-from bundlekit._report.sections.overlap import FolderMatch
+from bundlekit._report.sections import FolderMatch
 
 Place = tuple[str, str | None]
 """A name in a corpus, and that corpus if several were given."""

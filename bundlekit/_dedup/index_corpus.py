@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, get_args
 
 from bundlekit._bundle.received import Request
 from bundlekit._corpus.places import is_address, shown
-from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
+from bundlekit._findings.content_codes import CORPUS_UNREADABLE
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint import backend
 from bundlekit._report.report import Check, Report, conclude
-from bundlekit._report.sections.overlap import Depth
+from bundlekit._report.sections import Depth
 from bundlekit._util.arguments import StrPath, as_path, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress

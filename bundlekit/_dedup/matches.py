@@ -19,7 +19,7 @@ from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.reference import Located
 from bundlekit._fingerprint.scoring import locate
-from bundlekit._report.sections.overlap import ApartMatch, Common, CommonCode, DocumentRef, Match
+from bundlekit._report.sections import ApartMatch, Common, CommonCode, DocumentRef, Match
 
 Lines = list[tuple[int, int]]
 _Sighted = tuple[Probe, list[int]]

@@ -11,12 +11,12 @@ from bundlekit._dedup.own_code import Doubt
 from bundlekit._dedup.search import Answer, Request
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._dedup.wording import overlap_findings, roles_found, shown
-from bundlekit._findings.codes.envelope import TREE_WITHHELD
-from bundlekit._findings.codes.overlap import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_TOO_MUCH_EXEMPT
+from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_TOO_MUCH_EXEMPT
+from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._fingerprint.scheme import SCHEME
 from bundlekit._report.report import Check
-from bundlekit._report.sections.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters, percent
+from bundlekit._report.sections import CorpusSummary, Match, OverlapSummary, ScanParameters, percent
 from bundlekit._util.units import counted, size_text
 
 _UNSCANNED_SHOWN = 20

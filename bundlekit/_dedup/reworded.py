@@ -12,7 +12,7 @@ from bundlekit._fingerprint.arrays import Hashes, among
 from bundlekit._fingerprint.reference import rolled
 from bundlekit._fingerprint.scheme import SHINGLE
 from bundlekit._fingerprint.scoring import word_hashes
-from bundlekit._report.sections.overlap import MatchRole
+from bundlekit._report.sections import MatchRole
 
 _FEWEST_PAIRS, _FEWEST_UNSPACED = 40, 12
 _SHORT_TEXT = 1024

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from bundlekit._fingerprint.scheme import SURE_RUN, WINDOW
-from bundlekit._report.sections.overlap import Kind
+from bundlekit._report.sections import Kind
 
 Channel = Literal["words", "small", "blind", "phrases", "numbers"]
 

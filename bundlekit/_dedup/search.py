@@ -23,7 +23,7 @@ from bundlekit._dedup.sketch import Sketch
 from bundlekit._dedup.spread.model import Spread
 from bundlekit._dedup.sweep import sweep
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._report.sections.overlap import CorpusSummary, Depth
+from bundlekit._report.sections import CorpusSummary, Depth
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 

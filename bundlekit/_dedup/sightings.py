@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._fingerprint.arrays import Numbers
-from bundlekit._report.sections.overlap import Common
+from bundlekit._report.sections import Common
 
 _EXACT = sys.maxsize
 

@@ -8,7 +8,7 @@ import msgspec
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
 from bundlekit._integrity.names import TASKS
 from bundlekit._report.report import BundleInfo
-from bundlekit._report.sections.overlap import MatchRole
+from bundlekit._report.sections import MatchRole
 
 SKETCH = "bundlekit-sketch/1"
 """Names the rules and the stop-lists. A stored sketch is confirmed by making it again, so neither may change."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import msgspec
 
 from bundlekit._dedup.judging import Seen, failing_roles, found_shares
-from bundlekit._findings.codes.overlap import DEDUP_OVERLAP
+from bundlekit._findings.content_codes import DEDUP_OVERLAP
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._integrity.names import REPO
-from bundlekit._report.sections.overlap import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
+from bundlekit._report.sections import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
 from bundlekit._util.units import counted
 
 # The gravest first.

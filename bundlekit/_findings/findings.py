@@ -1,4 +1,7 @@
-"""What a check found, and the kinds of thing that it can find."""
+"""What a check found, and the kinds of thing that it can find.
+
+Users' text, made safe for a terminal.
+"""
 
 from typing import Literal
 
@@ -39,3 +42,10 @@ def encodable(text: str) -> str:
 
 def has_error(findings: list[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
+
+
+def printable(text: str) -> str:
+    """Spell out control and direction characters, so that a name can neither move the cursor nor fake a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

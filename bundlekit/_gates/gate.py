@@ -15,7 +15,7 @@ from itertools import islice
 from blake3 import blake3
 
 from bundlekit._bundle.extract import write_tree
-from bundlekit._findings.codes.replay import REPLAY_NOT_RUN
+from bundlekit._findings.content_codes import REPLAY_NOT_RUN
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._gates.host_runner import Runner
 from bundlekit._gates.runner import CappedLog

@@ -21,8 +21,7 @@ from bundlekit._audit.evidence.rewards import check_rewards
 from bundlekit._audit.trials.check import check_trials
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.received import IsPack, Source
-from bundlekit._findings.codes.replay import REPLAY_SETUP_FAILED
-from bundlekit._findings.codes.task import LAYOUT_MISSING
+from bundlekit._findings.content_codes import LAYOUT_MISSING, REPLAY_SETUP_FAILED
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._gates.gate import (
@@ -41,7 +40,7 @@ from bundlekit._gates.scratch import CannotRun
 from bundlekit._integrity.names import MANIFEST, TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
-from bundlekit._report.sections.derived import Derived, RunResult
+from bundlekit._report.sections import Derived, RunResult
 from bundlekit._task import generated
 from bundlekit._task.evidence.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, manifest_fields
@@ -212,7 +211,7 @@ def record(
 
 def _record_pack(pack: IsPack, job: Job) -> Report:
     from bundlekit._bundle.pack_source import PackSource
-    from bundlekit._verify.packs.each_task import for_each_task, labelled, pack_outcome
+    from bundlekit._verify.pack_report import for_each_task, labelled, pack_outcome
 
     given = [part for part in job.parts if isinstance(part, Path)]
     with PackSource([pack], job.limits, parts=given, excluding=True) as source:

@@ -17,8 +17,8 @@ from msgspec import structs
 from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack, Request
 from bundlekit._bundle.tasks import codes_of, in_task, listed_tasks
-from bundlekit._findings.codes.envelope import PROVENANCE_MISMATCH
-from bundlekit._findings.codes.replay import REPLAY_MISMATCH, REPLAY_NOT_RUN
+from bundlekit._findings.content_codes import REPLAY_MISMATCH, REPLAY_NOT_RUN
+from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding
 from bundlekit._gates.gate import execute, not_run, obstacle, out_of_time, require_runnable, run_check
@@ -27,11 +27,11 @@ from bundlekit._gates.runner import LOG_LIMIT
 from bundlekit._gates.scratch import CannotRun
 from bundlekit._integrity.envelope import Trust
 from bundlekit._integrity.names import TASKS
-from bundlekit._policy.attesting import attester
+from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase, TrustFiles
 from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._report.report import Check, Report, revised, verdict_of
-from bundlekit._report.sections.pack import TaskVerdict, recounted
+from bundlekit._report.sections import TaskVerdict, recounted
 from bundlekit._task.evidence.grading import Grade, grade, layer_counts, same_reward
 from bundlekit._task.evidence.logs import Counts, Log
 from bundlekit._task.evidence.run_record import LOG
@@ -44,10 +44,9 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 from bundlekit._util.workers import job_count
-from bundlekit._verify.packs.checking import PackCheck, verify_pack
-from bundlekit._verify.packs.each_task import labelled
-from bundlekit._verify.terms import policy_of, read_terms
-from bundlekit._verify.verified import Verified, verified
+from bundlekit._verify.pack_report import labelled
+from bundlekit._verify.packs import PackCheck, verify_pack
+from bundlekit._verify.verified import Verified, policy_of, read_terms, verified
 
 
 @explaining_os_errors()
@@ -97,7 +96,7 @@ def _replay(source: Path, trust: Trust, request: Request, only: str | None, new_
             return with_replay(report, regraded(rerun(result, request.limits, new_runner, request.progress), trust))
     except IsPack as found:
         volumes = [found.with_traceback(None)]
-    from bundlekit._verify.packs.checking import PackCheck, open_pack
+    from bundlekit._verify.packs import PackCheck, open_pack
 
     with open_pack(volumes, replace(request, jobs=job_count(None))) as pack:
         return replay_pack(pack, PackCheck("replay", trust, request, None, False), only, new_runner)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from bundlekit._findings.codes.patches import PATCH_DOES_NOT_APPLY
+from bundlekit._findings.content_codes import PATCH_DOES_NOT_APPLY
 from bundlekit._findings.errors import Refusal, writing_in
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.names import REPO

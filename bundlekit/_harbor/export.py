@@ -9,8 +9,7 @@ from bundlekit._bundle.destination import NothingToKeep, check_destination
 from bundlekit._bundle.received import IsPack, Request
 from bundlekit._bundle.tasks import listed_tasks
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.codes.export import EXPORT_EMPTY
-from bundlekit._findings.codes.packs import PACK_VOLUME_MISSING
+from bundlekit._findings.delivery_codes import EXPORT_EMPTY, PACK_VOLUME_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
 from bundlekit._harbor.export_staging import Delivery, Stager, Target, require_split, signed_splits
@@ -24,8 +23,7 @@ from bundlekit._util.atomic import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count
-from bundlekit._verify.terms import Terms, read_terms
-from bundlekit._verify.verified import verified
+from bundlekit._verify.verified import Terms, read_terms, verified
 
 
 @explaining_os_errors()
@@ -118,7 +116,7 @@ def _require_one_task(manifest: Manifest, paths: int, split: str | None) -> None
 
 
 def _verify_pack(volumes: list[IsPack], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
-    from bundlekit._verify.packs.checking import PackCheck, open_pack, verify_pack
+    from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     first = volumes[0]
     if split is not None and first.signed and (splits := signed_splits(first, request.limits)) is not None:

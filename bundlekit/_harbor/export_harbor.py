@@ -18,7 +18,7 @@ import tomli_w
 
 from bundlekit._audit.layout.harbor_task import harbor_would_load
 from bundlekit._bundle.extract import write_tree
-from bundlekit._findings.codes.export import EXPORT_DIFFERS, EXPORT_UNLOADABLE
+from bundlekit._findings.delivery_codes import EXPORT_DIFFERS, EXPORT_UNLOADABLE
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._harbor.export_staging import Delivery, Receipt, Result

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from bundlekit._bundle.received import IsPack
 from bundlekit._bundle.tasks import in_task
-from bundlekit._findings.codes.export import EXPORT_DIFFERS
+from bundlekit._findings.delivery_codes import EXPORT_DIFFERS
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MANIFEST, TASKS

@@ -13,12 +13,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bundlekit._findings.codes.export import EXPORT_DIFFERS
-from bundlekit._findings.findings import Finding
+from bundlekit._findings.delivery_codes import EXPORT_DIFFERS
+from bundlekit._findings.findings import Finding, printable
 from bundlekit._harbor.export_staging import UNASSIGNED, Delivery, Receipt, Result
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._report.text import printable
 from bundlekit._task.task import TRAJECTORIES, Task
 from bundlekit._task.traces.rows import JSONL, PARQUET, Row
 from bundlekit._task.traces.table import SCHEMA, batches, is_kept, trace_rows, untraced_folders

@@ -13,9 +13,8 @@ from bundlekit._audit.evidence.rewards import check_rewards
 from bundlekit._audit.trials.check import check_trials
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.received import IsPack, Source
-from bundlekit._findings.codes.envelope import TREE_WITHHELD
-from bundlekit._findings.codes.evidence import EVIDENCE_STALE, EVIDENCE_UNBOUND
-from bundlekit._findings.codes.trials import TRIALS_MISSING
+from bundlekit._findings.content_codes import EVIDENCE_STALE, EVIDENCE_UNBOUND, TRIALS_MISSING
+from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._gates.record import UNPACK_FIRST, part_outside, require_task
@@ -26,7 +25,7 @@ from bundlekit._harbor.import_trial import Remark, some
 from bundlekit._harbor.importer import Importer, import_gate
 from bundlekit._integrity.names import MANIFEST, TASKS
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
-from bundlekit._report.sections.derived import Derived
+from bundlekit._report.sections import Derived
 from bundlekit._task import generated
 from bundlekit._task.harbor.job import UNNAMED_TASK, JobTrial, find_trials
 from bundlekit._task.manifest import PACK_FORMAT, manifest_fields
@@ -245,7 +244,7 @@ def _into_pack(
     pack: IsPack, target: Target, trials: list[JobTrial], golden: list[JobTrial], progress: Progress | None
 ) -> Report:
     from bundlekit._bundle.pack_source import PackSource
-    from bundlekit._verify.packs.each_task import for_each_task, pack_outcome
+    from bundlekit._verify.pack_report import for_each_task, pack_outcome
 
     for folder in (pack.path / TASKS).glob("*/"):
         finish_killed_import(folder)

@@ -16,7 +16,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from bundlekit._audit.trials.facts import same_model
-from bundlekit._findings.codes.trials import TRIALS_INCOMPLETE
+from bundlekit._findings.content_codes import TRIALS_INCOMPLETE
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import encodable
 from bundlekit._harbor.import_staging import carry_over, write_folder

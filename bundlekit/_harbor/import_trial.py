@@ -18,9 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bundlekit._audit.trials.facts import named_models, same_model
-from bundlekit._findings.codes.evidence import EVIDENCE_REWARD_MISMATCH
-from bundlekit._findings.codes.task import LAYOUT_INVALID
-from bundlekit._findings.codes.trials import CLAIM_MISMATCH
+from bundlekit._findings.content_codes import CLAIM_MISMATCH, EVIDENCE_REWARD_MISMATCH, LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Code, Finding, Severity
 from bundlekit._task.evidence.grading import REWARD_JSON, REWARD_TEXT, number, same_reward

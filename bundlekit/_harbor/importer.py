@@ -14,9 +14,13 @@ from blake3 import blake3
 from bundlekit._audit.evidence.binding import gate_bindings
 from bundlekit._audit.evidence.gates import gate_scores_as_declared
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.codes.evidence import EVIDENCE_FLAKY, EVIDENCE_UNBOUND, GATE_NOT_EVIDENCED
-from bundlekit._findings.codes.task import LAYOUT_INVALID
-from bundlekit._findings.codes.trials import TRIALS_INCOMPLETE
+from bundlekit._findings.content_codes import (
+    EVIDENCE_FLAKY,
+    EVIDENCE_UNBOUND,
+    GATE_NOT_EVIDENCED,
+    LAYOUT_INVALID,
+    TRIALS_INCOMPLETE,
+)
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import has_error
 from bundlekit._gates.gate import OUTPUTS

@@ -23,7 +23,7 @@ from bundlekit._audit.layout.check import check_layout
 from bundlekit._bundle.extract import write_tree
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.received import manifest_if_any
-from bundlekit._findings.codes.task import LAYOUT_INFERRED, LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.content_codes import LAYOUT_INFERRED, LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._harbor.init_files import as_id, logged_reward, reward_fields, spdx, stubs, survey
@@ -287,7 +287,7 @@ def copy_in_all(source: Path, sources: Mapping[str, Path], request: Adoption) ->
 
 def adopt_pack(sources: Mapping[str, Path], request: Adoption) -> Report:
     """`sources` are copied in. The tasks that are there already are adopted as they are."""
-    from bundlekit._verify.packs.each_task import for_each_task, labelled, pack_outcome
+    from bundlekit._verify.pack_report import for_each_task, labelled, pack_outcome
 
     root, kept = request.target, _pack_manifest(request)
     present = [each.name for each in _visible_folders(root / TASKS) if not each.is_symlink()]

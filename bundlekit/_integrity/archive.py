@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from bundlekit._findings.codes.envelope import ARCHIVE_CORRUPT, ARCHIVE_TRUNCATED, ARCHIVE_UNRECOGNIZED
+from bundlekit._findings.delivery_codes import ARCHIVE_CORRUPT, ARCHIVE_TRUNCATED, ARCHIVE_UNRECOGNIZED
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._integrity.batch import BATCH_BYTES
 from bundlekit._integrity.causes import LFS_POINTER

@@ -7,7 +7,7 @@ from unicodedata import normalize
 import msgspec
 
 from bundlekit._bundle.received import Received
-from bundlekit._findings.codes import envelope as codes
+from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.differences import explain_changes, explain_strays
 from bundlekit._integrity.links import link_faults

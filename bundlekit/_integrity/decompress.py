@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Protocol
 
-from bundlekit._findings.codes.envelope import ARCHIVE_CORRUPT, ARCHIVE_TRAILING_DATA, ARCHIVE_TRUNCATED
+from bundlekit._findings.delivery_codes import ARCHIVE_CORRUPT, ARCHIVE_TRAILING_DATA, ARCHIVE_TRUNCATED
 from bundlekit._findings.errors import Refusal
 from bundlekit._util.limits import Limits, enforce
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from bundlekit._bundle.received import Received
-from bundlekit._findings.codes.envelope import TREE_FILE_MISSING, TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
+from bundlekit._findings.delivery_codes import TREE_FILE_MISSING, TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.causes import text_change
 from bundlekit._integrity.listing import FILE_KINDS, Entry

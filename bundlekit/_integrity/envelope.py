@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bundlekit._findings.codes import envelope as codes
+from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._integrity.causes import text_change

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from bundlekit._findings.codes.envelope import ARCHIVE_UNSAFE_PATH
+from bundlekit._findings.delivery_codes import ARCHIVE_UNSAFE_PATH
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MAX_PATH_BYTES, character_fault, folded
 

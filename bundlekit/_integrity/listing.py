@@ -8,7 +8,7 @@ from operator import attrgetter
 
 import msgspec
 
-from bundlekit._findings.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
+from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.names import LISTING, is_envelope, name_faults
 from bundlekit._util.limits import Limits, enforce

@@ -1,6 +1,6 @@
 """Files that an operating system leaves behind. A name alone never makes a file litter."""
 
-from bundlekit._findings.codes.envelope import TREE_LITTER
+from bundlekit._findings.delivery_codes import TREE_LITTER
 from bundlekit._findings.findings import Finding
 
 MAC_FOLDER = "__MACOSX"

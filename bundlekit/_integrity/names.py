@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import filterfalse
 from unicodedata import is_normalized, normalize
 
-from bundlekit._findings.codes.envelope import (
+from bundlekit._findings.delivery_codes import (
     ARCHIVE_DUPLICATE_ENTRY,
     ARCHIVE_UNSAFE_PATH,
     LIMIT_EXCEEDED,

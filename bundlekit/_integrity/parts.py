@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 
-from bundlekit._findings.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
+from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.listing import HEADER, Listing, encode_listing, parse_listing
 from bundlekit._integrity.names import WITHHELD_FOLDER

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from bundlekit._findings.codes.envelope import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
+from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.names import STATEMENT
 from bundlekit._integrity.strict_json import parse_strictly

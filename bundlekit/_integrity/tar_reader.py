@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from zlib import adler32
 
-from bundlekit._findings.codes.envelope import (
+from bundlekit._findings.delivery_codes import (
     ARCHIVE_CORRUPT,
     ARCHIVE_TRAILING_DATA,
     ARCHIVE_TRUNCATED,

@@ -7,7 +7,7 @@ from typing import IO
 
 import msgspec
 
-from bundlekit._findings.codes.envelope import ARCHIVE_CORRUPT, ARCHIVE_TRAILING_DATA, ARCHIVE_TRUNCATED
+from bundlekit._findings.delivery_codes import ARCHIVE_CORRUPT, ARCHIVE_TRAILING_DATA, ARCHIVE_TRUNCATED
 from bundlekit._findings.errors import Refusal
 
 IN_ZIP64 = 0xFFFFFFFF

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import IO
 
-from bundlekit._findings.codes.envelope import ARCHIVE_UNRECOGNIZED
+from bundlekit._findings.delivery_codes import ARCHIVE_UNRECOGNIZED
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.decompress import CHUNK
 from bundlekit._integrity.member import SMALL, Member, MemberKind, member_name

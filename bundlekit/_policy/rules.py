@@ -3,14 +3,13 @@
 import statistics
 from collections.abc import Iterator
 
-from bundlekit._findings.codes.policy import POLICY_NOT_JUDGED, POLICY_VIOLATED
+from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._policy.fields import Evidence
-from bundlekit._policy.licences import is_acceptable
 from bundlekit._policy.policy import Policy
-from bundlekit._report.sections.derived import Derived
+from bundlekit._policy.schema import Evidence, is_acceptable
+from bundlekit._report.sections import Derived
 from bundlekit._task.manifest import PACK_FORMAT, Manifest
 
 

@@ -10,8 +10,7 @@ from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import REPO
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._report.report import Check, Report
-from bundlekit._report.sections.derived import Derived
-from bundlekit._report.sections.overlap import Match, OverlapSummary
+from bundlekit._report.sections import Derived, Match, OverlapSummary
 
 # These findings can quote one file while they point at another.
 _QUOTING = ("leak.", "patch.", "replay.", "claim.", "trials.", "traces.", "gate.", "evidence.")

@@ -7,10 +7,16 @@ import msgspec
 
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import Code, Finding
-from bundlekit._report.sections.changes import Changes
-from bundlekit._report.sections.derived import Derived
-from bundlekit._report.sections.overlap import CorpusSummary, Match, OverlapSummary, ScanParameters
-from bundlekit._report.sections.pack import PackSummary, TaskVerdict
+from bundlekit._report.sections import (
+    Changes,
+    CorpusSummary,
+    Derived,
+    Match,
+    OverlapSummary,
+    PackSummary,
+    ScanParameters,
+    TaskVerdict,
+)
 
 Verdict = Literal["pass", "fail", "incomplete"]
 Status = Literal["pass", "fail", "skipped"]

@@ -14,8 +14,8 @@ from bundlekit._bundle.received import IsPack, Received, Request
 from bundlekit._bundle.seal import with_tasks
 from bundlekit._bundle.tasks import in_task
 from bundlekit._bundle.withholding import declared_parts, parts_for_task
-from bundlekit._findings.codes.envelope import TREE_WITHHELD
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
+from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import explaining_os_errors
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._integrity.listing import Entry, bundle_id, encode_listing, in_listing_order, totals

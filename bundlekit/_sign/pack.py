@@ -17,7 +17,7 @@ from bundlekit._bundle.cargo import Cargo
 from bundlekit._bundle.from_folder import unwrapped
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
 from bundlekit._bundle.writer import FRAME_CUT, TarGauge, ZipGauge, tar_zst_chunks, write_zip
-from bundlekit._findings.codes.packs import PACK_VOLUME_OVERSIZE, PACK_VOLUME_STALE
+from bundlekit._findings.delivery_codes import PACK_VOLUME_OVERSIZE, PACK_VOLUME_STALE
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._integrity.decompress import plain_chunks

@@ -15,7 +15,7 @@ from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
 from bundlekit._bundle.tasks import listed_tasks
 from bundlekit._bundle.withholding import parts_for_task
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.folder import prefetching
@@ -27,9 +27,8 @@ from bundlekit._task.exclusions import excluder
 from bundlekit._util.atomic import Staging
 from bundlekit._util.progress import COUNTING_TASKS, Progress
 from bundlekit._util.workers import parallel_map
-from bundlekit._verify.packs.accounting import Holding, pack_report
-from bundlekit._verify.packs.checking import task_result, traits_if_any
-from bundlekit._verify.packs.results import Interner, TaskResult
+from bundlekit._verify.pack_report import Holding, Interner, TaskResult, pack_report
+from bundlekit._verify.packs import task_result, traits_if_any
 
 Cut = Callable[["PackCargo"], list[list[str]]]
 

@@ -14,7 +14,7 @@ from bundlekit._bundle.load import Loaded, loaded_from
 from bundlekit._bundle.received import IsPack, Request, manifest_if_any
 from bundlekit._bundle.seal import seal, signing_findings, with_tasks
 from bundlekit._bundle.withheld_edits import withhold
-from bundlekit._findings.codes.envelope import SIGNATURE_UNCHECKED, TREE_LITTER
+from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, has_error
 from bundlekit._integrity.keys import PrivateKey

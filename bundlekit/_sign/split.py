@@ -12,7 +12,7 @@ from bundlekit._bundle.load import load
 from bundlekit._bundle.pack_source import PackSource, TaskSource
 from bundlekit._bundle.received import IsPack
 from bundlekit._bundle.tasks import NO_TASKS, in_task
-from bundlekit._findings.codes.kinship import PACK_SPLIT_UNEVEN
+from bundlekit._findings.content_codes import PACK_SPLIT_UNEVEN
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.names import LISTING, MANIFEST

@@ -5,10 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._report.sections.derived import Derived
+from bundlekit._report.sections import Derived
 from bundlekit._task.harbor.env import file_at
 from bundlekit._task.solution import solution_patch
 from bundlekit._task.task import EVIDENCE, SOLUTION, TESTS, TRAJECTORIES, Task

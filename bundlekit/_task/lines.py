@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterator
 from functools import partial
 
-from bundlekit._findings.codes.envelope import LIMIT_EXCEEDED
+from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
 from bundlekit._task.task import Task
 from bundlekit._util.limits import Limits

@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta
 
-from bundlekit._findings.codes.envelope import PROVENANCE_UNSUPPORTED_VERSION
-from bundlekit._findings.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.delivery_codes import PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._integrity.strict_json import parse_strictly

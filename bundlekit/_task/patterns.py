@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.names import MANIFEST
 

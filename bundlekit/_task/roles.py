@@ -1,7 +1,7 @@
 """What each part of a task is for."""
 
 from bundlekit._integrity.names import REPO
-from bundlekit._report.sections.overlap import MatchRole
+from bundlekit._report.sections import MatchRole
 
 
 def role_of(path: str) -> MatchRole:

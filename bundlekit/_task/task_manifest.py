@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._task.manifest import Manifest, Text, typed

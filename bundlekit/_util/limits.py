@@ -2,7 +2,7 @@
 
 import msgspec
 
-from bundlekit._findings.codes.envelope import LIMIT_EXCEEDED
+from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
 
 MIB = 1 << 20

@@ -7,14 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from bundlekit._findings.codes.attestation import ATTESTED_FAILURE, ATTESTED_INCOMPLETE
-from bundlekit._findings.codes.envelope import PROVENANCE_MISMATCH
+from bundlekit._findings.delivery_codes import ATTESTED_FAILURE, ATTESTED_INCOMPLETE, PROVENANCE_MISMATCH
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._integrity.envelope import Trust
 from bundlekit._policy.attestation import Attestation, OpenedAttestation, open_attestation
 from bundlekit._report.report import AttestationInfo, BundleInfo, Check, Report, judged, revised
-from bundlekit._report.sections.pack import recounted
+from bundlekit._report.sections import recounted
 from bundlekit._util.limits import Limits, past
 from bundlekit._util.units import counted, size_text
 

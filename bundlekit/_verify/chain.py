@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from bundlekit._findings.codes.history import PACK_CHAIN_BROKEN, PACK_CHAIN_UNCHECKED
+from bundlekit._findings.delivery_codes import PACK_CHAIN_BROKEN, PACK_CHAIN_UNCHECKED
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._report.report import BundleInfo, Check, Report, judged, revised
@@ -17,7 +17,7 @@ from bundlekit._util.units import counted
 from bundlekit._verify.verified import Verified
 
 if TYPE_CHECKING:
-    from bundlekit._policy import Policy
+    from bundlekit._policy.policy import Policy
 
 _NOT_COMPARED = Check(
     "redelivery", "skipped", "whether a task is in two of these deliveries: `bundlekit dedup NEW --against EARLIER`"

@@ -1,26 +1,177 @@
+"""Comparing two packs. The tasks' outlines wait on disk, so that any number fit."""
+
+import pickle
 import tempfile
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import IO
 
-from msgspec.structs import replace
+import msgspec
+from msgspec import structs
 
-from bundlekit._bundle.received import IsPack, Request
-from bundlekit._findings.codes.envelope import PROVENANCE_MISMATCH, TREE_FILE_UNEXPECTED
-from bundlekit._findings.errors import UsageError, explaining_os_errors
-from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import TASKS
-from bundlekit._report.report import Check, Report, conclude, judged
-from bundlekit._report.sections.changes import Changes
+from bundlekit._bundle.pack_source import PackSource, TaskSource
+from bundlekit._bundle.receive import receive
+from bundlekit._bundle.received import IsPack, Request, Source
+from bundlekit._bundle.tasks import in_task
+from bundlekit._findings.delivery_codes import (
+    PACK_CHAIN_BROKEN,
+    PACK_SPLIT_MOVED,
+    PACK_VOLUME_MISSING,
+    PROVENANCE_MISMATCH,
+    TREE_FILE_UNEXPECTED,
+)
+from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._integrity.listing import Entry, bundle_id, encode_listing, in_listing_order, parse_listing
+from bundlekit._integrity.names import LISTING, MANIFEST, STATEMENT, TASKS
+from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
+from bundlekit._report.sections import Changes, TaskChange
+from bundlekit._task.manifest import PACK_FORMAT
+from bundlekit._task.pack_manifest import parse_pack_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 from bundlekit._util.workers import job_count
-from bundlekit._verify.versions.consequences import consequences, succession
-from bundlekit._verify.versions.differences import differences
-from bundlekit._verify.versions.outline import Outline, outline_of
-from bundlekit._verify.versions.packs import PackOutline, pack_differences, pack_outline
+from bundlekit._verify.differences import Outline, consequences, differences, in_order, outline_of, succession
+
+
+@dataclass
+class PackOutline:
+    own: Outline
+    shelf: IO[bytes]
+    ids: dict[str, str | None] = field(default_factory=dict)
+    """Of every task, those in volumes that were not given included."""
+    offsets: dict[str, int] = field(default_factory=dict)
+    splits: dict[str, str] = field(default_factory=dict)
+
+    def task(self, name: str) -> Outline:
+        self.shelf.seek(self.offsets[name])
+        outline: Outline = pickle.load(self.shelf)
+        return outline
+
+
+def pack_outline(found: IsPack, request: Request, offered: list[Path], shelf: IO[bytes]) -> PackOutline:
+    """`shelf` is an empty temporary file."""
+    pack = PackOutline(Outline(BundleInfo(encodable(found.path.name), PACK_FORMAT), None, {}, {}, [], {}, []), shelf)
+    faults: dict[str, list[Finding]] = {}
+    fitting: dict[str, bool] = {}
+
+    def shelve(result: tuple[str, Outline | None]) -> tuple[str, Outline | None]:
+        name, outline = result
+        assert outline
+        pack.ids[name], pack.offsets[name] = outline.info.id, shelf.tell()
+        faults[name] = [in_task(name, fault) for fault in outline.faults]
+        fitting.update(outline.fitting)
+        pickle.dump(outline, shelf)
+        return name, None
+
+    limits, jobs, progress = request.limits, request.jobs, request.progress
+    with PackSource([found], limits, parts=offered, jobs=jobs, progress=progress, excluding=True) as source:
+        source.map(partial(_task_outline, Request(limits=limits, in_pack=True)), None, shelve)
+        for own in source.own:
+            pack.own = outline_of(own, Request(limits=limits, pack=True))
+            _complete(pack, own, limits)
+    pack.own.fitting = fitting
+    pack.own.faults += [*source.findings, *(fault for each in faults.values() for fault in each)]
+    return pack
+
+
+def _task_outline(request: Request, task: TaskSource) -> tuple[str, Outline | None]:
+    return encodable(task.name), outline_of(task.source, request, task.parts)
+
+
+def _complete(pack: PackOutline, source: Source, limits: Limits) -> None:
+    """Add what needs both the pack's own files and its tasks: the splits, the other volumes and the pack's id."""
+    own, received = pack.own, receive(source, Request(limits=limits, excluding=True, pack=True))
+    own.files.pop(TASKS, None)
+    try:
+        splits = parse_pack_manifest(own.fields).splits if own.fields else {}
+        pack.splits = {name: side for side, names in splits.items() for name in names}
+        if elsewhere := _in_other_volumes(received.documents, pack):
+            listing = parse_listing(received.documents.get(LISTING, b""), limits)
+            listed = ((name, listing.get(f"{TASKS}/{name}")) for name in elsewhere)
+            pack.ids |= {name: f"sha256:{entry.sha256}" for name, entry in listed if entry}
+    except Refusal as refusal:
+        own.faults.append(refusal.finding)
+    marks = [Entry("b", 0, each.removeprefix("sha256:"), f"{TASKS}/{name}") for name, each in pack.ids.items() if each]
+    entries = [entry for path, entry in received.entries.items() if path in own.files]
+    known = own.info.id and len(marks) == len(pack.ids)
+    identity = bundle_id(encode_listing(in_listing_order([*entries, *marks]))) if known else None
+    own.info = structs.replace(own.info, id=identity)
+
+
+def _in_other_volumes(documents: dict[str, bytes], pack: PackOutline) -> list[str]:
+    with suppress(ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError):
+        volumes = msgspec.convert(msgspec.json.decode(documents[STATEMENT])["predicate"]["volumes"], list[list[str]])
+        return [name for names in volumes if pack.offsets.keys().isdisjoint(names) for name in names]
+    return []
+
+
+def pack_differences(old: PackOutline, new: PackOutline) -> tuple[Changes, list[Finding]]:
+    changes, tasks, findings = differences(old.own, new.own), [], list[Finding]()
+    # Each task says where it went, which the two whole lists would only repeat.
+    changes.fields = [each for each in changes.fields if each.field.partition(".")[0] != "splits"]
+    for name in sorted({*old.ids, *new.ids}):
+        before, after = old.splits.get(name), new.splits.get(name)
+        if name not in old.ids or name not in new.ids:
+            tasks.append(TaskChange(name, "added" if name in new.ids else "removed", (), before, after))
+            continue
+        if change := _task_change(name, old, new, changes, findings):
+            tasks.append(structs.replace(change, old_split=before, new_split=after))
+        elif before != after:
+            tasks.append(TaskChange(name, "moved", (), before, after))
+        if before and after and before != after:
+            findings.append(PACK_SPLIT_MOVED.at(f"{TASKS}/{name}", f"It moved from {before[:80]} to {after[:80]}."))
+    changes.tasks, changes.roles = tasks, in_order([*changes.roles, *(role for each in tasks for role in each.roles)])
+    for label, pack in (("OLD", old), ("NEW", new)):
+        if unread := len(pack.ids) - len(pack.offsets):
+            message = f"{label} lacks the volumes with {counted(unread, 'task')}, of which only the ids were compared."
+            findings.append(PACK_VOLUME_MISSING.at(TASKS, message, "Extract all its volumes into one folder."))
+    if changes.any():
+        findings += [*succession(old.own, new.own), *_follows(old.own, new.own)]
+    return changes, findings
+
+
+def _task_change(
+    name: str, old: PackOutline, new: PackOutline, whole: Changes, findings: list[Finding]
+) -> TaskChange | None:
+    """Adds the task's own changes to those of the `whole`, and their consequences to `findings`."""
+    if old.ids[name] and old.ids[name] == new.ids[name]:
+        return None
+    if name not in old.offsets or name not in new.offsets:
+        return TaskChange(name, "changed" if old.ids[name] and new.ids[name] else "unknown")
+    before, after = old.task(name), new.task(name)
+    changes = differences(before, after)
+    findings += (in_task(name, finding) for finding in consequences(before, after, changes))
+    whole.withheld += (in_task(name, part) for part in changes.withheld)
+    if not changes.any():
+        return TaskChange(name, "unknown") if any(part.change == "unknown" for part in changes.withheld) else None
+    findings += (in_task(name, finding) for finding in succession(before, after))
+    for change in changes.files:
+        origin = change.old_path and f"{TASKS}/{name}/{change.old_path}"
+        whole.files.append(structs.replace(in_task(name, change), old_path=origin))
+    whole.fields += (in_task(name, each) for each in changes.fields)
+    whole.rewards += (in_task(name, each) for each in changes.rewards)
+    return TaskChange(name, "changed", tuple(changes.roles))
+
+
+def _follows(old: Outline, new: Outline) -> Iterator[Finding]:
+    """A pack comes after the old one, or takes its place in the chain."""
+    previous, earlier = new.fields.get("previous"), old.fields.get("previous")
+    if old.is_known_as(previous):
+        return
+    if previous != earlier:
+        had = f"OLD is {old.info.id or old.signed_id} and follows {earlier or 'none'}"
+        message = f"NEW follows {previous or 'no delivery'}, but {had}."
+        hint = "Compare deliveries that are next to each other, the earlier first, or correct `previous`."
+        excused = not previous or old.is_known_as(new.fields.get("supersedes"))
+        yield PACK_CHAIN_BROKEN.at(MANIFEST, message, hint, severity="warning" if excused else "error")
+
 
 _LINEAGE_CHECKS = {"supersedes": "claim.mismatch", "previous": "pack.chain-broken"}
 _UNVERIFIED = Check("signature", "skipped", "the bytes were compared as they are: `bundlekit verify` checks each side")
@@ -71,7 +222,7 @@ def _read(path: Path, request: Request, offered: list[Path], shelves: ExitStack)
 
 
 def _sided(side: str, findings: list[Finding]) -> list[Finding]:
-    return [replace(finding, message=f"In {side}: {finding.message}") for finding in findings]
+    return [structs.replace(finding, message=f"In {side}: {finding.message}") for finding in findings]
 
 
 def _about_inputs(old: Outline, new: Outline, parts_given: bool) -> list[Finding]:

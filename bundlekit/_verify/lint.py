@@ -1,17 +1,26 @@
+"""All that signing would say of one bundle that has been loaded without its signature."""
+
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from bundlekit._bundle.load import load
-from bundlekit._bundle.received import IsPack
+from bundlekit._audit.audit import audit, not_audited
+from bundlekit._bundle.load import Loaded, load, loaded_from
+from bundlekit._bundle.received import IsPack, Received, Request
+from bundlekit._bundle.seal import signing_findings
 from bundlekit._findings.errors import Refusal, explaining_os_errors
+from bundlekit._findings.findings import Finding, has_error
+from bundlekit._html.page import page_at
+from bundlekit._integrity.listing import totals
 from bundlekit._integrity.names import MANIFEST
-from bundlekit._policy.pages import page_at
-from bundlekit._report.report import Report
-from bundlekit._task.manifest import manifest_fields
+from bundlekit._integrity.store import Store
+from bundlekit._report.report import Check, Report, conclude, judged
+from bundlekit._task.manifest import Manifest, manifest_fields
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
+from bundlekit._util.units import counted, size_text
 from bundlekit._util.workers import job_count
-from bundlekit._verify.linting import lint_report
 
 
 @explaining_os_errors()
@@ -39,7 +48,7 @@ def lint(
     except IsPack as found:
         volumes = [found.with_traceback(None)]
     from bundlekit._bundle.pack_source import PackSource
-    from bundlekit._verify.packs.checking import lint_pack
+    from bundlekit._verify.packs import lint_pack
 
     with PackSource(volumes, limits, parts=parts, jobs=job_count(jobs), progress=progress, excluding=True) as pack:
         return page.written(lint_pack(pack, strict), _manifest_of(volumes[0], limits))
@@ -51,3 +60,36 @@ def _manifest_of(pack: IsPack, limits: Limits) -> dict[str, Any]:
     except Refusal:
         return {}
     return fields if isinstance(fields, dict) else {}
+
+
+def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> Report:
+    files, size = totals(loaded.snapshot.entries)
+    findings = list(loaded.findings)
+    if received := loaded.received:
+        findings += signing_findings(received, loaded.snapshot.entries)
+    checks = [judged("container", findings, f"{counted(files, 'file')}, {size_text(size)}; names and links are safe")]
+    if loaded.whole and loaded.manifest:
+        content = audit(loaded.snapshot, loaded.manifest, loaded.fields, limits, jobs)
+        if received and loaded.info.withheld and not has_error(loaded.findings):
+            findings += _giveaways(received, loaded.snapshot.store, loaded.manifest, limits)
+    elif loaded.whole and loaded.manifest_fault:
+        findings.append(loaded.manifest_fault)
+        checks.append(judged("manifest", [loaded.manifest_fault]))
+        content = not_audited("it needs a valid manifest")
+    else:
+        content = not_audited("it could not be read")
+    checks += [*content.checks, Check("signature", "skipped", "`bundlekit verify --trust` checks it")]
+    findings += content.findings
+    return conclude(
+        "lint", loaded.info, checks, findings, strict=strict, caveat=content.caveat, derived=content.derived
+    )
+
+
+def _giveaways(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
+    """Those that are left once signing has rewritten the run records and the generated documents."""
+    from bundlekit._audit.leaks.giveaways import giveaways
+    from bundlekit._bundle.withheld_edits import withhold
+
+    signed = replace(received, entries=dict(received.entries), documents=dict(received.documents))
+    salts, _ = withhold(received.root or Path(), signed, store, (), Request(limits=limits))
+    return giveaways(loaded_from(signed, store, limits, salts)[0].snapshot, manifest, limits)

@@ -1,27 +1,324 @@
+"""Verified bundles, kept in a private folder from which any thread or process can read them back.
+
+A pack's tasks are verified in workers, and 96,000 of them do not fit in memory, so each becomes one file: a MAC, the
+size of the index, the index, then the contents. The MAC's key is never written down and the index has each content's
+digest, so what is read back is what was verified, whatever has happened to the folder since.
+
+What `open_bundle` returns.
+"""
+
+import hashlib
+import hmac
+import io
 import os
+import posixpath
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Self
+
+import msgspec
 
 from bundlekit._bundle.received import IsPack, Request
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.errors import UsageError, VerificationError, explaining_os_errors
-from bundlekit._integrity.names import STATEMENT
+from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, VerificationError, explaining_os_errors
+from bundlekit._findings.findings import printable
+from bundlekit._integrity.links import Escape, LinkResolver
+from bundlekit._integrity.listing import FILE_KINDS, Entry
+from bundlekit._integrity.names import MANIFEST, STATEMENT, TASKS, is_envelope
+from bundlekit._integrity.parts import part_holding, parts_touching
+from bundlekit._integrity.snapshot import Snapshot, link_targets
+from bundlekit._integrity.store import Store
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Report
-from bundlekit._report.text import printable
-from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
+from bundlekit._task.manifest import TASK_FORMAT, manifest_fields
+from bundlekit._task.task import TRAJECTORIES, Task
+from bundlekit._task.task_manifest import parse_task_manifest
+from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many, path_text
 from bundlekit._util.limits import Limits
-from bundlekit._util.progress import Progress
+from bundlekit._util.progress import COUNTING_TASKS, Progress
+from bundlekit._util.units import first_few
 from bundlekit._util.workers import job_count
-from bundlekit._verify.opened.bundle import ROOT, Bundle
-from bundlekit._verify.opened.shelf import Shelf
-from bundlekit._verify.terms import Terms, read_terms
-from bundlekit._verify.verified import Verified, verified
+from bundlekit._verify.verified import Terms, Verified, read_terms, verified
+
+_MAC_SIZE, _LENGTH_SIZE = 32, 8
+
+
+class _Index(msgspec.Struct, array_like=True):
+    entries: list[Entry]
+    absent: list[str]
+    spans: dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    folder: Path
+    key: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
+
+    def put(self, name: str, snapshot: Snapshot) -> None:
+        distinct = {entry.sha256: entry for entry in snapshot.entries.values() if entry.kind in FILE_KINDS}
+        spans, end = {}, 0
+        for digest, entry in distinct.items():
+            spans[digest] = end, entry.size
+            end += entry.size
+        index = msgspec.msgpack.encode(_Index(list(snapshot.entries.values()), list(snapshot.absent), spans))
+        # Two workers may be given the same task, if a volume is given twice.
+        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+            file.write(self._mac(name, index) + len(index).to_bytes(_LENGTH_SIZE) + index)
+            for entry in distinct.values():
+                with snapshot.open(entry.path) as content:
+                    shutil.copyfileobj(content, file)
+        os.replace(file.name, self._path(name))
+
+    def get(self, name: str) -> Snapshot:
+        path = self._path(name)
+        with _opened(path) as file:
+            mac, size = file.read(_MAC_SIZE), int.from_bytes(file.read(_LENGTH_SIZE))
+            encoded = file.read(min(size, os.fstat(file.fileno()).st_size))
+        if not hmac.compare_digest(mac, self._mac(name, encoded)):
+            raise _spoilt(path)
+        index = msgspec.msgpack.decode(encoded, type=_Index)
+        store = _Shelved(path, _MAC_SIZE + _LENGTH_SIZE + size, index.spans)
+        return Snapshot({entry.path: entry for entry in index.entries}, store, index.absent)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / hashlib.sha256(name.encode()).hexdigest()
+
+    def _mac(self, name: str, index: bytes) -> bytes:
+        return hmac.digest(self.key, name.encode() + b"\0" + index, "sha256")
+
+
+class _Shelved(Store):
+    """Each read opens the file anew, since forked readers would share one position in it."""
+
+    def __init__(self, path: Path, start: int, spans: dict[str, tuple[int, int]]) -> None:
+        super().__init__()
+        self._path, self._start, self._spans = path, start, spans
+
+    def read(self, digest: str) -> bytes:
+        offset, size = self._spans[digest]
+        with _opened(self._path) as file:
+            file.seek(self._start + offset)
+            content = file.read(size)
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise _spoilt(self._path)
+        return content
+
+    def open(self, digest: str) -> IO[bytes]:
+        return io.BytesIO(self.read(digest))
+
+
+def _opened(path: Path) -> IO[bytes]:
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        raise _spoilt(path) from None
+
+
+def _spoilt(path: Path) -> BundlekitError:
+    return BundlekitError(
+        f"{path.parent}: the private copy of the bundle was changed or removed, perhaps by closing the bundle in the "
+        "process that opened it. Open the bundle again."
+    )
+
+
+if TYPE_CHECKING:
+    import pyarrow
+
+ROOT = ""
+"""The name on the shelf of the bundle itself. A pack's tasks are there under their own."""
+
+
+class Bundle:
+    """A bundle that has verified. Get one from `open_bundle`.
+
+    It reads from a private copy of the bytes that were checked, so no later change to the folder or archive gets
+    through. Threads may share it, and it may be passed to worker processes on the same host while it is open.
+    """
+
+    def __init__(
+        self, report: Report, shelf: Shelf, tasks: list[str], limits: Limits, discard: Callable[[], object]
+    ) -> None:
+        self._report, self._shelf, self._tasks, self._limits = report, shelf, dict.fromkeys(tasks), limits
+        self._discard: Callable[[], object] | None = discard
+        self._recent: dict[str, Snapshot] = {}
+        self._closed = False
+        self._manifest: dict[str, Any] = manifest_fields(self.read(MANIFEST), limits)
+
+    @property
+    def report(self) -> Report:
+        """The report of its verification: a pass, with its signers, warnings and derived figures."""
+        return self._report
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The signed `manifest.json`, with every field as it was written."""
+        return self._manifest
+
+    @property
+    def tasks(self) -> list[str]:
+        """The ids of a pack's tasks, whose files are under `tasks/<id>/`. It is empty for any other bundle."""
+        return list(self._tasks)
+
+    @explaining_os_errors()
+    def files(self, folder: StrPath = "") -> list[str]:
+        """The sorted paths that `read` takes: of the whole bundle, or of all that is below `folder`.
+
+        Links, the envelope and withheld parts that were not given are left out.
+        """
+        wanted = _normal(folder)
+        name, inner = self._located(wanted)
+        found = list(self._files_of(name, inner))
+        if self._tasks and wanted in ("", TASKS):
+            found += (path for task in self._tasks for path in self._files_of(task, ""))
+        elif not (found or _is_folder(self._snapshot(name), inner)):
+            raise self._refusal(name, inner, "folder")
+        return sorted(found)
+
+    @explaining_os_errors()
+    def read(self, path: StrPath) -> bytes:
+        """The signed bytes of the file at `path`, which is relative to the bundle's root.
+
+        A path that is missing, withheld, a folder or a link raises a `UsageError` that says which.
+        """
+        name, inner = self._located(_normal(path))
+        snapshot = self._snapshot(name)
+        if not snapshot.is_file(inner):
+            raise self._refusal(name, inner, "file")
+        return snapshot.read(inner)
+
+    @explaining_os_errors()
+    def traces(self, *, min_reward: float | None = None, progress: Progress | None = None) -> "pyarrow.Table":
+        """A row for every turn of the gold run and of each trial; for a pack, those of all its tasks.
+
+        The columns are those that `export` writes. `min_reward` keeps the trials that scored at least that, and none
+        that has no reward. If trajectories are withheld and were not given, it raises a `UsageError`.
+
+        Gold or a run that has no traces file gives no row, and `report` has a `layout.missing` warning for that. If no
+        row is then left at all, it raises a `UsageError` that names the folder.
+        """
+        import pyarrow
+
+        from bundlekit._task.traces.table import SCHEMA
+
+        if min_reward is not None and not (isinstance(min_reward, int | float) and min_reward == min_reward):
+            raise UsageError(f"min_reward must be a number, such as 0.9, not {min_reward!r}.")
+        names, batches, untraced = self.tasks or [ROOT], [], list[str]()
+        for done, name in enumerate(names, 1):
+            found, lacking = self._traces_of(name, min_reward)
+            batches += found
+            untraced += (_prefix(name) + folder for folder in lacking)
+            if progress:
+                progress(COUNTING_TASKS, done, len(names))
+        if untraced and not batches:
+            raise UsageError(
+                f"{first_few(untraced, 1)}: there is no traces file, and no other row is left. "
+                "Ask the vendor for the traces, which `bundlekit import` writes."
+            )
+        return pyarrow.Table.from_batches(batches, SCHEMA)
+
+    def close(self) -> None:
+        """Remove the private copy. Leaving a `with` block does this. What was already returned stays good."""
+        self._closed, self._recent = True, {}
+        if self._discard:
+            self._discard()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<bundlekit.Bundle {self._manifest['id']!r}, {'closed' if self._closed else 'open'}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The copy on the shelf stays the opener's to remove."""
+        return vars(self) | {"_discard": None, "_recent": {}}
+
+    def _located(self, path: str) -> tuple[str, str]:
+        """The name on the shelf that would hold `path`, and the path within that."""
+        top, _, below = path.partition("/")
+        task, _, inner = below.partition("/")
+        return (task, inner) if top == TASKS and task in self._tasks else (ROOT, path)
+
+    def _snapshot(self, name: str) -> Snapshot:
+        if self._closed:
+            raise UsageError("This bundle is closed. Read it inside the `with` block, or open it again.")
+        # No lock, which a fork could inherit while it is held: at worst two threads load the same index.
+        recent = self._recent
+        if name not in recent:
+            kept = {ROOT: recent[ROOT]} if ROOT in recent else {}
+            self._recent = recent = kept | {name: self._shelf.get(name)}
+        return recent[name]
+
+    def _files_of(self, name: str, folder: str) -> Iterator[str]:
+        return (_prefix(name) + entry.path for entry in self._snapshot(name).files(folder))
+
+    def _traces_of(self, name: str, min_reward: float | None) -> "tuple[list[pyarrow.RecordBatch], list[str]]":
+        """The rows, and the folders that have no traces file."""
+        from bundlekit._task.traces.table import trace_table, untraced_folders
+
+        snapshot = self._snapshot(name)
+        if absent := parts_touching(TRAJECTORIES, snapshot.absent):
+            raise self._refusal(name, absent[0], "folder")
+        try:
+            fields = manifest_fields(snapshot.read(MANIFEST), self._limits)
+            if fields["format"] != TASK_FORMAT:
+                return [], []
+            manifest = parse_task_manifest(fields)
+            table = trace_table(snapshot, manifest, min_reward=min_reward, limits=self._limits)
+        except Refusal as refusal:  # A policy waived the finding.
+            raise BundlekitError(f"{_prefix(name)}{refusal.finding.path}: {refusal.finding.message}") from None
+        return list(table.to_batches()), untraced_folders(Task(snapshot, manifest, self._limits))
+
+    def _refusal(self, name: str, path: str, wanted: str) -> UsageError:
+        snapshot, prefix = self._snapshot(name), _prefix(name)
+        if part := part_holding(path, snapshot.absent):
+            reason = f"{prefix}{part} is withheld. Give its archive in `with_parts`."
+        elif target := _followed(snapshot, path):
+            reason = f"this is reached through a link, and links are not followed. It leads to {prefix}{target}."
+        elif snapshot.is_file(path):
+            reason = "this is a file, not a folder. Use `read`."
+        elif _is_folder(snapshot, path) or (path == TASKS and self._tasks):
+            reason = "this is a folder, not a file. `files` lists what is in it."
+        elif is_envelope(path):
+            reason = "this belongs to the envelope, not to the signed files. `report` has the id and the signers."
+        elif self._tasks and not name:
+            reason = f"the pack has no such {wanted}. A task's files are under {TASKS}/<id>/, and `tasks` has the ids."
+        else:
+            reason = f"the bundle has no such {wanted}. Paths start at its root, and `files` lists them."
+        return UsageError(f"{prefix + path!r}: {reason}")
+
+
+def _normal(path: StrPath) -> str:
+    normal = posixpath.normpath(path_text(path).replace(os.sep, "/"))
+    return "" if normal == "." else normal
+
+
+def _prefix(name: str) -> str:
+    return f"{TASKS}/{name}/" if name else ""
+
+
+def _is_folder(snapshot: Snapshot, path: str) -> bool:
+    return snapshot.entries[path].kind == "d" if path in snapshot.entries else snapshot.exists(path)
+
+
+def _followed(snapshot: Snapshot, path: str) -> str | None:
+    """Where `path` leads, if there is a link on the way."""
+    targets = link_targets(snapshot.entries)
+    if not part_holding(path, targets):
+        return None
+    try:
+        resolved = LinkResolver(targets).resolve(path)
+    except Escape:
+        resolved = None
+    return "nothing" if resolved is None else resolved or "."
+
 
 _COMMAND = "open_bundle"
 _REMEDIES = {
@@ -101,7 +398,7 @@ def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, kee
             if volumes and found.documents[STATEMENT] != volumes[0].documents[STATEMENT]:
                 raise _several(path) from None
             volumes.append(found.like(volumes[0] if volumes else found))
-    from bundlekit._verify.packs.checking import PackCheck, open_pack, verify_pack
+    from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     with open_pack(volumes, request) as pack:
         return verify_pack(pack, PackCheck(_COMMAND, terms, request, None, strict, keeper), keeper.only)

@@ -9,8 +9,7 @@ from bundlekit._bundle.destination import NothingToKeep, check_destination
 from bundlekit._bundle.extract import write_tree
 from bundlekit._bundle.received import IsPack, Request
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.codes.envelope import TREE_WITHHELD
-from bundlekit._findings.codes.packs import PACK_VOLUME_MISSING
+from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.names import MANIFEST, TASKS, is_envelope, path_fault
@@ -23,8 +22,7 @@ from bundlekit._util.atomic import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count
-from bundlekit._verify.terms import read_terms
-from bundlekit._verify.verified import INTEGRITY_ONLY, Verified, verified
+from bundlekit._verify.verified import INTEGRITY_ONLY, Verified, read_terms, verified
 
 View = Literal["all", "agent"]
 
@@ -119,7 +117,7 @@ def unpack(
                 _Writer(staged, view, None, strict, progress)(None, result)
                 report = result.report
         except IsPack as found:
-            from bundlekit._verify.packs.checking import PackCheck, open_pack, verify_pack
+            from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
             check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task, strict))
             with open_pack([found], replace(request, jobs=job_count(jobs)), scratch) as pack:

@@ -7,7 +7,7 @@ from array import array
 import pytest
 
 import bundlekit
-from bundlekit._findings.codes.envelope import ARCHIVE_TRUNCATED
+from bundlekit._findings.delivery_codes import ARCHIVE_TRUNCATED
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity import batch, folder
 from bundlekit._integrity.folder import walk, with_contents

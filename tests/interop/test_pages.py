@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 import bundlekit
-from bundlekit._policy.pages import page_at
-from bundlekit._report.sections.pack import TaskVerdict
+from bundlekit._html.page import page_at
+from bundlekit._report.sections import TaskVerdict
 from tests.interop.support import bundlekit as command
 from tests.interop.support import need
 from tests.support.packs import Pack

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import bundlekit
-from bundlekit._policy.attesting import attester
+from bundlekit._policy.attestation import attester
 from bundlekit._report.report import Check
 from tests.audit.evidence.test_binding import bind
 from tests.support.packs import Pack, small_task

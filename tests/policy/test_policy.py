@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import bundlekit
-from bundlekit._policy import read_policy
-from bundlekit._policy.licences import is_acceptable
+from bundlekit._policy.policy import read_policy
+from bundlekit._policy.schema import is_acceptable
 from tests.audit.evidence.test_binding import bind
 from tests.support.packs import Pack
 from tests.support.tasks import GATES

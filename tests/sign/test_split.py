@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 import bundlekit
-from bundlekit._cli.commands.split import command
+from bundlekit._cli.sign_commands import split_command as command
 from tests.support.packs import Pack
 
 

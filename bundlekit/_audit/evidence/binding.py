@@ -9,8 +9,7 @@ import msgspec
 
 from bundlekit._audit.evidence.rewards import gate_kinds
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.evidence import EVIDENCE_FLAKY, EVIDENCE_STALE, EVIDENCE_UNBOUND
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import EVIDENCE_FLAKY, EVIDENCE_STALE, EVIDENCE_UNBOUND, LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.links import Escape

@@ -8,9 +8,9 @@ from bundlekit._audit.evidence.binding import gate_bindings
 from bundlekit._audit.evidence.per_test import effect_of_solution, failed_in_results
 from bundlekit._audit.evidence.rewards import FULL_MARKS, gate_kinds, reward_findings, shown, uncounted_tests
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.evidence import GATE_FAILED, GATE_HIGH_FLOOR, GATE_NOT_EVIDENCED
+from bundlekit._findings.content_codes import GATE_FAILED, GATE_HIGH_FLOOR, GATE_NOT_EVIDENCED
 from bundlekit._findings.findings import Finding, has_error
-from bundlekit._report.sections.derived import Derived, GateResult, Rate
+from bundlekit._report.sections import Derived, GateResult, Rate
 from bundlekit._task.evidence.grading import Grade, agrees, derive, grade, layer_counts, number, total_weight, weight_of
 from bundlekit._task.evidence.logs import Log
 from bundlekit._task.evidence.run_record import LOG

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bundlekit._findings.codes.evidence import EVIDENCE_COUNT_MISMATCH, GATE_FAILED, GATE_NOT_EVIDENCED
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import EVIDENCE_COUNT_MISMATCH, GATE_FAILED, GATE_NOT_EVIDENCED, LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._task.evidence.grading import grade, layer_counts

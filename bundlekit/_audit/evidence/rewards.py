@@ -5,9 +5,14 @@ from itertools import combinations
 
 from bundlekit._audit.evidence.per_test import results_match_log
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.evidence import EVIDENCE_COUNT_MISMATCH, EVIDENCE_GOLD_UNSOLVED, EVIDENCE_REWARD_MISMATCH
-from bundlekit._findings.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
-from bundlekit._findings.codes.trials import TRIALS_INCOMPLETE
+from bundlekit._findings.content_codes import (
+    EVIDENCE_COUNT_MISMATCH,
+    EVIDENCE_GOLD_UNSOLVED,
+    EVIDENCE_REWARD_MISMATCH,
+    LAYOUT_INVALID,
+    LAYOUT_MISSING,
+    TRIALS_INCOMPLETE,
+)
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._task.evidence.grading import (
     REWARD_TEXT,

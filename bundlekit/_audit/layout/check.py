@@ -7,7 +7,7 @@ from bundlekit._audit.layout.harbor_task import harbor_would_load
 from bundlekit._audit.layout.hermetic import environment_is_closed
 from bundlekit._audit.layout.spelling import keys_are_spelt_right
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MANIFEST, REPO
 from bundlekit._task.evidence.grading import REWARD_TEXT, grade

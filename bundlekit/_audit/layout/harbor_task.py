@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID, LAYOUT_MISSING
+from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._task.harbor.env import (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from bundlekit._findings.codes.task import LAYOUT_HOST_VARIABLE, LAYOUT_OPEN_NETWORK, LAYOUT_UNPINNED_IMAGE
+from bundlekit._findings.content_codes import LAYOUT_HOST_VARIABLE, LAYOUT_OPEN_NETWORK, LAYOUT_UNPINNED_IMAGE
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import REPO
 from bundlekit._task.harbor.dockerfile import is_pinned

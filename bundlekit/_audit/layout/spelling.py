@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from bundlekit._findings.codes.task import LAYOUT_MISSPELT_KEY
+from bundlekit._findings.content_codes import LAYOUT_MISSPELT_KEY
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._task.manifest import Rights, Source, manifest_fields

@@ -14,7 +14,7 @@ from bundlekit._audit.leaks.search import Match, Search
 from bundlekit._audit.leaks.text import spelt_out, words
 from bundlekit._audit.leaks.view import View, within
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.leaks import LEAK_GIT_HISTORY, LEAK_SOLUTION, LEAK_TESTS, LEAK_UNSCANNED
+from bundlekit._findings.content_codes import LEAK_GIT_HISTORY, LEAK_SOLUTION, LEAK_TESTS, LEAK_UNSCANNED
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._fingerprint.text import as_utf8
 from bundlekit._integrity.listing import FILE_KINDS, Entry

@@ -12,7 +12,7 @@ from bundlekit._audit.leaks.needles import Needle, Needles
 from bundlekit._audit.leaks.search import Search
 from bundlekit._audit.leaks.text import plain, spelt_out, words
 from bundlekit._audit.leaks.view import View, within
-from bundlekit._findings.codes.leaks import LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
+from bundlekit._findings.content_codes import LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.links import Escape, LinkResolver

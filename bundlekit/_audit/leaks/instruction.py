@@ -6,7 +6,7 @@ from functools import cache
 
 from bundlekit._audit.leaks.needles import Change, Needle
 from bundlekit._audit.leaks.text import code_runs, squeezed
-from bundlekit._findings.codes.leaks import LEAK_REFERENCE, LEAK_SOLUTION
+from bundlekit._findings.content_codes import LEAK_REFERENCE, LEAK_SOLUTION
 from bundlekit._findings.findings import Finding
 
 _PROSE = re.compile(r"\.(?:md|mdx|rst|txt|adoc|po)$|(?:^|/)(?:CHANGE|NEWS|HISTORY|METADATA)[^/.]*$")

@@ -20,7 +20,7 @@ from bundlekit._audit.leaks.text import (
     words,
 )
 from bundlekit._audit.leaks.view import View
-from bundlekit._findings.codes.leaks import LEAK_SOLUTION, LEAK_TESTS
+from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._findings.findings import Code
 from bundlekit._fingerprint.text import as_utf8, is_binary
 from bundlekit._integrity.listing import Entry

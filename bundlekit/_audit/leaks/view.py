@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from bundlekit._findings.codes.leaks import LEAK_SOLUTION, LEAK_TESTS
+from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._findings.findings import Code, Finding, Severity
 from bundlekit._integrity.links import Escape
 from bundlekit._integrity.listing import FILE_KINDS, Entry

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bundlekit._audit.documents import Unpacker
 from bundlekit._audit.outcome import Outcome
-from bundlekit._findings.codes.leaks import SECRET_ACKNOWLEDGED, SECRET_FOUND, SECRET_UNSCANNED
+from bundlekit._findings.content_codes import SECRET_ACKNOWLEDGED, SECRET_FOUND, SECRET_UNSCANNED
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.names import MANIFEST

@@ -8,10 +8,10 @@ from bundlekit._audit.outcome import Outcome
 from bundlekit._audit.traces.cells import Comparison
 from bundlekit._audit.traces.rows import RowAudit, Run
 from bundlekit._audit.trials.facts import outline
-from bundlekit._findings.codes.trials import TRACES_MISMATCH, TRACES_UNREADABLE
+from bundlekit._findings.content_codes import TRACES_MISMATCH, TRACES_UNREADABLE
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
-from bundlekit._report.sections.derived import Derived
+from bundlekit._report.sections import Derived
 from bundlekit._task.task import GOLD, TRAJECTORIES, Task, once_per_task
 from bundlekit._task.traces.rows import JSONL, PARQUET, Row, Rows, jsonl_rows
 from bundlekit._util.units import counted

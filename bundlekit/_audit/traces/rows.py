@@ -7,7 +7,7 @@ from typing import Any
 
 from bundlekit._audit.traces.text import ShareGpt, Transcript
 from bundlekit._audit.trials.facts import is_reward_of, outline, reward_text, same_model
-from bundlekit._findings.codes.trials import TRACES_MISMATCH
+from bundlekit._findings.content_codes import TRACES_MISMATCH
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._task.evidence.grading import grade, number

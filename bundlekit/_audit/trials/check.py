@@ -10,7 +10,7 @@ from bundlekit._audit.outcome import Outcome
 from bundlekit._audit.trials.copies import no_trial_is_a_copy
 from bundlekit._audit.trials.facts import outline, reward_text, same_model
 from bundlekit._audit.trials.stats import stats_equal_the_recomputed_figures
-from bundlekit._findings.codes.trials import (
+from bundlekit._findings.content_codes import (
     CLAIM_MISMATCH,
     TRIALS_INCOMPLETE,
     TRIALS_MISSING,
@@ -19,7 +19,7 @@ from bundlekit._findings.codes.trials import (
 )
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MANIFEST
-from bundlekit._report.sections.derived import CalibrationResult, Derived, RunResult
+from bundlekit._report.sections import CalibrationResult, Derived, RunResult
 from bundlekit._task.evidence.grading import grade, trial_folders
 from bundlekit._task.task import GOLD, TRAJECTORIES, Task
 from bundlekit._task.task_manifest import Calibration

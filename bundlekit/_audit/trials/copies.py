@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from bundlekit._audit.trials.facts import Outline, outline
-from bundlekit._findings.codes.task import LAYOUT_INVALID
-from bundlekit._findings.codes.trials import TRIALS_DUPLICATE
+from bundlekit._findings.content_codes import LAYOUT_INVALID, TRIALS_DUPLICATE
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._task.evidence.grading import grade

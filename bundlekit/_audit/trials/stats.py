@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from bundlekit._audit.trials.facts import is_reward_of, reward_text, same_model, stands_for
-from bundlekit._findings.codes.trials import TRIALS_STATS_MISMATCH
+from bundlekit._findings.content_codes import TRIALS_STATS_MISMATCH
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._task.evidence.grading import Grade, agrees, grade, number

@@ -23,7 +23,7 @@ from bundlekit._dedup.index.manifest import DATA, MANIFEST, METHOD, Options, Par
 from bundlekit._dedup.index.segment import MAX_WEIGHT, Segment, merged
 from bundlekit._dedup.spread.model import Absent, Spread
 from bundlekit._dedup.spread.runner import Runner
-from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
+from bundlekit._findings.content_codes import CORPUS_UNREADABLE
 from bundlekit._findings.findings import encodable
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Meter, Progress

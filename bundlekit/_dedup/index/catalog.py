@@ -9,10 +9,10 @@ import numpy as np
 
 from bundlekit._dedup.index.segment import compressed, decompressed, short
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.codes.corpus import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
+from bundlekit._findings.content_codes import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
 from bundlekit._findings.findings import Finding
 from bundlekit._fingerprint.arrays import Indexes
-from bundlekit._report.sections.overlap import CorpusSummary
+from bundlekit._report.sections import CorpusSummary
 from bundlekit._util.caching import cached_property
 
 _GAP_CODES = {each.code for each in (CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE)}

@@ -13,7 +13,7 @@ from bundlekit._dedup.corpus_repos import folder_name
 from bundlekit._dedup.folders import corpus_folders
 from bundlekit._dedup.index.catalog import Catalog, Indexed, Root, tree_key
 from bundlekit._dedup.index.segment import NO_DIGEST, short
-from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
+from bundlekit._findings.content_codes import CORPUS_UNREADABLE
 from bundlekit._findings.findings import encodable
 
 

@@ -23,7 +23,7 @@ from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes
 from bundlekit._fingerprint.digests import digest_batch, prefixes_of
 from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.scoring import BatchPrints, few_words, fingerprint_batch
-from bundlekit._report.sections.overlap import Common
+from bundlekit._report.sections import Common
 
 P = TypeVar("P")
 

@@ -19,7 +19,7 @@ from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.sightings import Sighting, Sightings
 from bundlekit._fingerprint.arrays import Indexes
-from bundlekit._report.sections.overlap import Common
+from bundlekit._report.sections import Common
 
 _Ordered = list[tuple[tuple[int, ...], Sighting]]
 

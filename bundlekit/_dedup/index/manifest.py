@@ -10,7 +10,7 @@ from blake3 import blake3
 from bundlekit._dedup.index import inverted
 from bundlekit._findings.errors import UsageError
 from bundlekit._fingerprint import minhash, scheme
-from bundlekit._report.sections.overlap import Depth
+from bundlekit._report.sections import Depth
 from bundlekit._util.limits import GIB
 
 MANIFEST = "bundlekit-index.json"

@@ -15,9 +15,9 @@ from bundlekit._dedup.index.segment import Segment
 from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.sightings import Sightings
 from bundlekit._dedup.sketch import Sketch
-from bundlekit._findings.codes.corpus import CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
+from bundlekit._findings.content_codes import CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
 from bundlekit._findings.findings import Finding
-from bundlekit._report.sections.overlap import CorpusSummary, Depth
+from bundlekit._report.sections import CorpusSummary, Depth
 from bundlekit._util.progress import Meter, Progress
 from bundlekit._util.units import counted
 

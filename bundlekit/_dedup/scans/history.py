@@ -13,8 +13,8 @@ from bundlekit._dedup.index.deliveries import holds_deliveries, read_deliveries
 from bundlekit._dedup.index.manifest import Damaged
 from bundlekit._dedup.scans.recognising import is_delivery
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.codes.corpus import CORPUS_UNREADABLE
-from bundlekit._findings.codes.packs import PACK_TASK_MISSING, PACK_VOLUME_MISSING
+from bundlekit._findings.content_codes import CORPUS_UNREADABLE
+from bundlekit._findings.delivery_codes import PACK_TASK_MISSING, PACK_VOLUME_MISSING
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.arguments import StrPath, existing, without_checksums

@@ -11,12 +11,11 @@ from bundlekit._dedup.search import Request
 from bundlekit._dedup.sketch import Probe
 from bundlekit._dedup.wording import shown
 from bundlekit._findings.findings import encodable
+from bundlekit._html.model import Found, FoundFile, folder_rows
 from bundlekit._integrity.names import TASKS, WITHHELD_FOLDER
 from bundlekit._integrity.parts import part_holding
-from bundlekit._report.html.model import Found, FoundFile
-from bundlekit._report.html.overlap import folder_rows
 from bundlekit._report.report import Report
-from bundlekit._report.sections.overlap import DocumentRef, Match
+from bundlekit._report.sections import DocumentRef, Match
 from bundlekit._util.limits import MIB
 
 _MOST_COMPARED = 30

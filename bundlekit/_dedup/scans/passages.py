@@ -13,8 +13,8 @@ from itertools import groupby, zip_longest
 from statistics import median_low
 from typing import NamedTuple
 
-from bundlekit._report.html.model import Line, Passage
-from bundlekit._report.sections.overlap import Match
+from bundlekit._html.model import Line, Passage
+from bundlekit._report.sections import Match
 from bundlekit._util.caching import cached_property
 from bundlekit._util.secrets import secrets_in
 

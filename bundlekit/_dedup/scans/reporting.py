@@ -17,24 +17,22 @@ from bundlekit._dedup.scans.subjects import Subject, Subjects
 from bundlekit._dedup.search import Request, search
 from bundlekit._dedup.wording import roles_found, shown
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.codes.envelope import TREE_WITHHELD
-from bundlekit._findings.codes.overlap import (
+from bundlekit._findings.content_codes import (
     DEDUP_KNOWN_REPO,
     DEDUP_OVERLAP,
     DEDUP_REDELIVERY,
     DEDUP_SLOW_BACKEND,
     DEDUP_SUPERSEDES,
 )
-from bundlekit._findings.codes.policy import POLICY_WITHHELD
+from bundlekit._findings.delivery_codes import POLICY_WITHHELD, TREE_WITHHELD
 from bundlekit._findings.findings import Finding, Severity, has_error
 from bundlekit._fingerprint import backend
 from bundlekit._integrity.names import TASKS
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._policy import Policy
+from bundlekit._policy.policy import Policy
 from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._report.report import Check, Report, conclude, judged, verdict_of
-from bundlekit._report.sections.overlap import ApartMatch, CorpusSummary, FolderMatch, Match
-from bundlekit._report.sections.pack import TaskVerdict
+from bundlekit._report.sections import ApartMatch, CorpusSummary, FolderMatch, Match, TaskVerdict
 from bundlekit._util.units import counted
 
 M = TypeVar("M", Match, ApartMatch, FolderMatch)

@@ -15,7 +15,7 @@ from bundlekit._dedup.index import is_index
 from bundlekit._dedup.search import Request
 from bundlekit._findings.errors import BundlekitError
 from bundlekit._findings.findings import encodable
-from bundlekit._report.sections.overlap import DocumentRef
+from bundlekit._report.sections import DocumentRef
 from bundlekit._util.limits import GIB, MIB
 from bundlekit._util.progress import Meter
 

@@ -18,8 +18,8 @@ from bundlekit._dedup.fingerprint_file import is_fingerprint_file, read_fingerpr
 from bundlekit._dedup.pathless import sketch_of_any
 from bundlekit._dedup.shelf import Pool, shelved
 from bundlekit._dedup.sketch import Sketch, task_label
-from bundlekit._findings.codes.overlap import DEDUP_NOT_SCANNED
-from bundlekit._findings.codes.packs import PACK_TASK_MISSING
+from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED
+from bundlekit._findings.delivery_codes import PACK_TASK_MISSING
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._integrity.names import TASKS

@@ -15,7 +15,7 @@ from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.member import digest, member_name
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._integrity.store import Store
-from bundlekit._report.sections.overlap import MatchRole
+from bundlekit._report.sections import MatchRole
 from bundlekit._util.limits import MIB, Limits
 
 MAX_TEXT_SIZE = 64 * MIB

@@ -18,7 +18,7 @@ from bundlekit._dedup.sketching.sources import Opener, Source
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.text import as_utf8
 from bundlekit._integrity.names import MANIFEST, REPO
-from bundlekit._report.sections.overlap import MatchRole
+from bundlekit._report.sections import MatchRole
 from bundlekit._task import manifest
 from bundlekit._task.patterns import matcher
 from bundlekit._task.roles import role_of

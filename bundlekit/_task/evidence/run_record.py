@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from bundlekit._findings.codes.envelope import PROVENANCE_UNSUPPORTED_VERSION
+from bundlekit._findings.delivery_codes import PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._task.task import ENV

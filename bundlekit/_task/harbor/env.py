@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.links import Escape
 from bundlekit._task.harbor.dockerfile import Dockerfile, parse_dockerfile

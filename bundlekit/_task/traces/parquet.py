@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from bundlekit._findings.codes.trials import TRACES_UNREADABLE
+from bundlekit._findings.content_codes import TRACES_UNREADABLE
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.causes import LFS_CAUSE, LFS_POINTER
 from bundlekit._task.parquet_sizes import BATCH_ROWS, bounded_parquet, record_batches

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from bundlekit._findings.codes.trials import TRACES_UNREADABLE
+from bundlekit._findings.content_codes import TRACES_UNREADABLE
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.causes import LFS_CAUSE, LFS_POINTER
 from bundlekit._task.lines import json_lines

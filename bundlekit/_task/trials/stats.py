@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.strict_json import parse_strictly
 from bundlekit._task.manifest import typed

@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bundlekit._findings.codes.task import LAYOUT_INVALID
+from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.causes import LFS_CAUSE, LFS_POINTER
 from bundlekit._task.lines import enforce_record_size

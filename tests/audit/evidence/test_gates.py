@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from bundlekit._report.sections.derived import Rate
+from bundlekit._report.sections import Rate
 
 CRASH, FAULTY = "qa-evidence/crash", "qa-evidence/no-expiry"
 LOG = "verifier-run.log"

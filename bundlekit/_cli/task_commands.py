@@ -1,0 +1,132 @@
+from typing import Any
+
+import click
+
+import bundlekit
+from bundlekit._cli import options
+
+
+@click.command("init")
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@click.option(
+    "--from",
+    "from_task",
+    type=options.PATH,
+    metavar="HARBOR_TASK",
+    help="A Harbor task to copy in as env/, or a folder of them.",
+)
+@click.option("--producer", metavar="TEXT", help="Your name, as buyers will see it. [default: the task's author]")
+@click.option("--license", metavar="SPDX", help="The licence of the source. [default: the one that the repo states]")
+@options.reporting
+@options.limit_options
+def init_command(**given: Any) -> "bundlekit.Report":
+    """Make a folder a task, or a pack, that can be signed.
+
+    Writes manifest.json from what the files show, and whatever else is missing: outlines of the documents, and a
+    test.sh for Harbor where there is only a run.sh. It never overwrites. You declare the kind of each mutation: the
+    report gives the line to add. A folder with tasks/ becomes a pack, and so does --from a folder of Harbor tasks.
+
+    \b
+    Example:
+      bundlekit init task-001 --from harbor-tasks/fix-login --producer "Example Vendor" --license MIT
+    """
+    return bundlekit.init(**given)
+
+
+@click.command("import")
+@click.argument("job", metavar="JOB", type=options.PATH)
+@click.option("--into", required=True, type=options.PATH, metavar="DIR", help="The folder of a task or of a pack.")
+@click.option("--gold", multiple=True, metavar="TRIAL", help="Make this trial gold. In a pack, once for each task.")
+@options.with_option
+@options.reporting
+@options.limit_options
+def import_command(**given: Any) -> "bundlekit.Report":
+    """Turn a Harbor job into trials, traces and gate evidence.
+
+    Each agent and model becomes a run in trajectories/, with its stats.json and traces, and runs of Harbor's oracle
+    and nop become gates. A trial that ran on other bytes is refused. Importing a job again changes nothing, and
+    another job adds to what is there. JOB may also be one trial, or a folder of jobs.
+
+    \b
+    Example:
+      bundlekit import jobs/2026-12-01__10-00-00 --into predev-task-001 --gold env__bK7xQ2m
+    """
+    return bundlekit.import_job(**given)
+
+
+@click.command("record")
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@click.option("--gate", multiple=True, metavar="NAME", help="Run this gate only. May repeat. [default: all]")
+@click.option("--repeat", type=click.IntRange(1), default=1, metavar="N", help="Run each gate N times. [default: 1]")
+@options.with_option
+@options.sandbox_options
+@options.reporting
+@options.limit_options
+def record_command(**given: Any) -> "bundlekit.Report":
+    """Run a task's gates and write their evidence.
+
+    Each gate runs in a fresh copy, in a sandbox, with this host's toolchain. Its log, reward and run.json go into
+    qa-evidence/, and the generated parts of qc-report.md and reproduction-kit.md are brought up to date.
+    In a pack, each task is recorded and gets its own verdict.
+
+    \b
+    Example:
+      bundlekit record predev-task-001 --repeat 3
+    """
+    return bundlekit.record(**given)
+
+
+@click.command("replay")
+@click.argument("path", type=options.PATH)
+@options.trust_option
+@options.policy_option
+@options.attestation_option
+@options.with_option
+@click.option("--task", metavar="ID", help="Of a pack, replay this task only.")
+@options.sandbox_options
+@options.attest_options
+@options.reporting
+@options.limit_options
+def replay_command(**given: Any) -> "bundlekit.Report":
+    """Verify a task or a pack, rerun its gates and compare.
+
+    Nothing runs unless the bundle verifies with a key that you trust. Each gate then runs in a fresh copy, in a
+    sandbox, with this host's toolchain. The bundle is not changed. A pack gets a verdict for each task.
+
+    \b
+    Example:
+      bundlekit replay task.tar.zst --trust vendor.pub
+    """
+    return bundlekit.replay(**given)
+
+
+@click.command("export")
+@click.argument("path", type=options.PATH, nargs=-1, required=True)
+@click.option(
+    "--to",
+    type=click.Choice(["harbor", "traces"]),
+    required=True,
+    help="`harbor`: tasks for Harbor and verifiers. `traces`: a Hugging Face dataset.",
+)
+@click.option("--output", "-o", type=options.PATH, required=True, metavar="DIR", help="A new or empty folder.")
+@options.trust_option
+@options.policy_option
+@options.attestation_option
+@options.with_option
+@click.option("--split", metavar="NAME", help="Export only this split of a pack.")
+@click.option("--min-reward", type=float, metavar="X", help="Traces: keep the trials that scored at least X.")
+@click.option("--whole-conversations", is_flag=True, help="Traces: a row for each conversation, not for every turn.")
+@options.jobs_option
+@options.reporting
+@options.limit_options
+def export_command(**given: Any) -> "bundlekit.Report":
+    """Verify a bundle and write it as a trainer loads it.
+
+    PATH is a task, a pack, or volumes of one pack. DIR is written whole, or not at all.
+
+    \b
+    Examples:
+      bundlekit export pack.tar.zst --trust vendor.pub --to harbor --split train -o tasks
+      bundlekit export task.tar.zst --trust vendor.pub --to traces --min-reward 0.9 -o traces
+    """
+    return bundlekit.export(**given)

@@ -1,0 +1,156 @@
+"""Verifying and linting a pack: each task by itself, then the pack's own files, then the two together."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bundlekit._audit.traits import Traits, traits_of
+from bundlekit._bundle.load import Loaded, load, loaded_from
+from bundlekit._bundle.pack_source import PackSource, TaskSource
+from bundlekit._bundle.receive import receive
+from bundlekit._bundle.received import IsPack, Request, Source
+from bundlekit._bundle.tasks import listed_tasks
+from bundlekit._findings.content_codes import LAYOUT_INVALID
+from bundlekit._findings.delivery_codes import PACK_TASK_MISSING, PROVENANCE_MISMATCH
+from bundlekit._findings.errors import Refusal, UsageError
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._integrity.envelope import Trust
+from bundlekit._integrity.names import MANIFEST, STATEMENT, TASKS
+from bundlekit._integrity.statement import parse_statement
+from bundlekit._integrity.store import Store
+from bundlekit._report.report import BundleInfo, Report, conclude, judged, revised
+from bundlekit._task.manifest import PACK_FORMAT
+from bundlekit._util.limits import Limits
+from bundlekit._verify.lint import lint_report
+from bundlekit._verify.pack_report import Holding, Interner, TaskResult, pack_report, result_of
+from bundlekit._verify.verified import Verified, policy_of, verified
+
+
+def _nothing(_name: str | None, _result: Verified) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class PackCheck:
+    """How to verify a pack. `use` is given each verified task by name, in a worker, and then the pack's own files."""
+
+    command: str
+    trust: Trust
+    request: Request
+    unaudited: str | None
+    strict: bool
+    use: Callable[[str | None, Verified], None] = _nothing
+
+    def __call__(self, task: TaskSource) -> TaskResult:
+        request = replace(self.request, in_pack=True, parts=task.parts)
+        with verified(
+            self.command, task.source, self.trust, request, unaudited=self.unaudited, strict=self.strict
+        ) as result:
+            if result.report.bundle and result.report.bundle.id == task.listed_id:
+                self.use(task.name, result)
+            loaded = None if self.unaudited else result.as_loaded()
+            return task_result(task.name, result.report, traits_if_any(loaded) if loaded else None)
+
+
+def open_pack(volumes: list[IsPack], request: Request, scratch: Path | None = None) -> PackSource:
+    parts = [part for part in request.parts if isinstance(part, Path)]
+    return PackSource(
+        volumes, request.limits, parts=parts, jobs=request.jobs, progress=request.progress, scratch=scratch
+    )
+
+
+def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> Report:
+    signed = pack.volumes[0].signed
+    assert signed, "only a pack whose envelope holds is opened"
+    if only is not None and only not in listed_tasks(signed.listing):
+        raise UsageError(f"The pack has no task {only!r}. `bundlekit verify --json` lists them.")
+    check = replace(check, request=replace(check.request, jobs=1, progress=None, parts=()))
+    results = pack.map(check, only, Interner())
+    [subject] = signed.statement.subject
+    info = BundleInfo(subject.name, PACK_FORMAT, f"sha256:{subject.digest.sha256}")
+    own, fields, findings = conclude(check.command, info), None, [*pack.findings, *_empty_volumes(pack)]
+    for source in _distinct(pack.own):
+        request = replace(check.request, pack=True)
+        with verified(
+            check.command, source, check.trust, request, unaudited=check.unaudited, strict=check.strict
+        ) as result:
+            if own.verdict != "fail":
+                own, fields = result.report, result.contents.fields if result.contents else None
+            findings += result.report.findings
+            if result.contents and result.report.bundle and result.report.bundle.id != info.id:
+                findings.append(PROVENANCE_MISMATCH.at("", "The pack changed while it was being read."))
+            check.use(None, result)
+    checks = [each for each in own.checks if not (pack.findings and each.name == "container")]
+    checks += [judged("container", pack.findings)] if pack.findings else []
+    own = revised(own, checks, findings, strict=check.strict)
+    volumes = signed.statement.predicate.volumes
+    holding = Holding(listed_tasks(signed.listing), volumes, pack.names, whole=len(pack.own) == len(pack.volumes))
+    return pack_report(
+        own,
+        fields,
+        results,
+        holding,
+        audited=not check.unaudited,
+        strict=check.strict,
+        only=only,
+        policy=policy_of(check.trust),
+    )
+
+
+def lint_pack(pack: PackSource, strict: bool) -> Report:
+    results = pack.map(_TaskLint(pack.limits), None, Interner())
+    fields: dict[str, Any] | None = None
+    own = conclude(
+        "lint",
+        BundleInfo(encodable(pack.volumes[0].path.name), PACK_FORMAT),
+        [judged("container", pack.findings)],
+        pack.findings,
+    )
+    for source in pack.own:
+        with closing(Store()) as store:
+            received = receive(source, Request(limits=pack.limits, store=store, excluding=True, pack=True))
+            loaded, _ = loaded_from(received, store, pack.limits)
+            own, fields = lint_report(loaded, pack.limits, strict), loaded.fields
+        own = revised(own, own.checks, [*own.findings, *pack.findings], strict=strict)
+        own.bundle = BundleInfo(loaded.info.name, PACK_FORMAT)
+    holding = Holding(None, _claimed_volumes(pack), pack.names, whole=bool(pack.own))
+    return pack_report(own, fields, results, holding, audited=True, strict=strict)
+
+
+def _claimed_volumes(pack: PackSource) -> list[list[str]] | None:
+    """An archive may be one volume, whose splits name tasks that are elsewhere. A folder is taken to be whole."""
+    [found] = pack.volumes
+    with suppress(Refusal):
+        if found.prefix is not None and STATEMENT in found.documents:
+            return parse_statement(found.documents[STATEMENT], pack.limits).predicate.volumes
+    return None
+
+
+def _distinct(sources: list[Source]) -> list[Source]:
+    return list({id(source): source for source in sources}.values())
+
+
+@dataclass(frozen=True)
+class _TaskLint:
+    limits: Limits
+
+    def __call__(self, task: TaskSource) -> TaskResult:
+        with load(task.source, self.limits, parts=task.parts, in_pack=True) as loaded:
+            return task_result(task.name, lint_report(loaded, self.limits, False), traits_if_any(loaded))
+
+
+def task_result(name: str, report: Report, traits: Traits | None) -> TaskResult:
+    if report.bundle and report.bundle.format == PACK_FORMAT:
+        report.findings.append(LAYOUT_INVALID.at(MANIFEST, "A pack cannot hold a pack.", "Move its tasks up."))
+    return result_of(name, report, traits)
+
+
+def traits_if_any(loaded: Loaded) -> Traits | None:
+    return traits_of(loaded) if loaded.whole and loaded.manifest else None
+
+
+def _empty_volumes(pack: PackSource) -> list[Finding]:
+    """Among other volumes, one that has lost all its tasks would pass for one that was not given."""
+    return [PACK_TASK_MISSING.at(TASKS, f"{path.name} holds none of the pack's tasks.") for path in pack.hollow]
