@@ -20,11 +20,11 @@ import msgspec
 from bundlekit._bundle.load import load
 from bundlekit._cli.demo import EXAMPLE
 from bundlekit._cli.main import run
-from bundlekit._task.evidence.run_record import LOG, RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
+from bundlekit._task.manifest import parse_task_manifest
+from bundlekit._task.run_record import LOG, RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
 from bundlekit._task.task import GOLD, TRAJECTORIES
-from bundlekit._task.task_manifest import parse_task_manifest
-from bundlekit._task.traces.writer import Chat, messages_of, write_traces
-from bundlekit._task.trials.stats import STATS, encode_stats
+from bundlekit._task.traces import Chat, messages_of, write_traces
+from bundlekit._task.trial_files import STATS, encode_stats
 from bundlekit._util.json_files import encode_struct
 from bundlekit._util.limits import Limits
 

@@ -18,13 +18,11 @@ from bundlekit._integrity.dsse import DsseFields
 from bundlekit._integrity.statement import Statement
 from bundlekit._policy.schema import PolicyFields
 from bundlekit._report.report import Report
-from bundlekit._task.evidence.run_record import RunRecord
-from bundlekit._task.manifest import Manifest
-from bundlekit._task.pack_manifest import PackManifest
-from bundlekit._task.task_manifest import TaskManifest
-from bundlekit._task.traces.rows import TraceRow
-from bundlekit._task.trials.record import TrialRecord
-from bundlekit._task.trials.stats import Stats
+from bundlekit._task.harbor_job import TrialRecord
+from bundlekit._task.manifest import Manifest, PackManifest, TaskManifest
+from bundlekit._task.run_record import RunRecord
+from bundlekit._task.traces import TraceRow
+from bundlekit._task.trial_files import Stats
 from bundlekit._util.limits import SUBJECTS
 from tools.library_page import library_page
 from tools.promises import extend

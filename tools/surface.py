@@ -17,7 +17,7 @@ import msgspec
 import bundlekit
 from bundlekit._cli import main, output
 from bundlekit._findings.codes import CODES
-from bundlekit._task.traces import table
+from bundlekit._task import trace_table
 
 Facts = Iterator[str]
 
@@ -45,7 +45,7 @@ def library_facts() -> Facts:
     for name in bundlekit.__all__:
         value = getattr(bundlekit, name)
         yield from (_class_facts if inspect.isclass(value) else _function_facts)(f"python {name}", value)
-    for column in table.SCHEMA:
+    for column in trace_table.SCHEMA:
         yield f"traces {column.name}: is {column.type}"
 
 

@@ -1,0 +1,99 @@
+"""Does the content hold up? Runs the checks of a bundle's format over its snapshot."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_LOOKS_LIKE_TASK
+from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.snapshot import Snapshot
+from bundlekit._report.report import Check, judged
+from bundlekit._report.sections import Derived
+from bundlekit._task.manifest import FILES_FORMAT, PACK_FORMAT, TASK_FORMAT, Manifest
+from bundlekit._util.limits import Limits
+
+UNAUDITED = "withheld parts not audited"
+NOTHING_AUDITED = "no evidence audited"
+RERUN = Check("replay", "skipped", "that the logs came from real runs: `bundlekit replay` reruns the gates")
+
+
+@dataclass(frozen=True)
+class Audit:
+    checks: list[Check]
+    findings: list[Finding]
+    caveat: str
+    """What the headline must add, so that a check with nothing to work on is never taken for one that passed."""
+    derived: Derived | None = None
+    by_check: dict[str, list[Finding]] = field(default_factory=dict)
+
+
+def not_audited(reason: str) -> Audit:
+    return Audit([Check("content", "skipped", reason)], [], NOTHING_AUDITED)
+
+
+def imports_of_audit(declared_format: str, paths: Iterable[str]) -> list[str]:
+    """The slow imports that a bundle's audit will make, and that any thread may. pyarrow's needs NumPy's."""
+    if declared_format != TASK_FORMAT:
+        return []
+    return ["bundlekit._audit.registry"] + ["numpy"] * any(path.endswith(".parquet") for path in paths)
+
+
+def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits: Limits, jobs: int = 1) -> Audit:
+    findings = list(_licence_is_spdx(manifest))
+    if manifest.format == PACK_FORMAT:
+        return Audit([judged("manifest", findings, f"a valid {PACK_FORMAT}")], findings, "")
+    if manifest.format != FILES_FORMAT:
+        return _audit_task(snapshot, fields, limits, findings, jobs)
+    reason = f"the format {FILES_FORMAT} has no content rules"
+    if any(map(snapshot.exists, ("env/task.toml", "env/instruction.md", "qa-evidence", "task.toml"))):
+        findings.append(LAYOUT_LOOKS_LIKE_TASK.at(MANIFEST, f"It is laid out like a task, but {reason}."))
+    checks = [judged("manifest", findings, f"a valid {FILES_FORMAT}"), Check("content", "skipped", reason)]
+    return Audit(checks, findings, NOTHING_AUDITED)
+
+
+def _audit_task(
+    snapshot: Snapshot, fields: dict[str, Any], limits: Limits, findings: list[Finding], jobs: int
+) -> Audit:
+    from bundlekit._audit.registry import task_outcomes
+    from bundlekit._task.manifest import parse_task_manifest
+    from bundlekit._task.task import Task
+    from bundlekit._util.secrets import redacted
+
+    try:
+        manifest = parse_task_manifest(fields)
+    except Refusal as refusal:
+        findings.append(refusal.finding)
+        return Audit([judged("manifest", findings), *not_audited("it needs a valid manifest").checks], findings, "")
+    outcomes = task_outcomes(Task(snapshot, manifest, limits), jobs)
+    checks = [judged("manifest", findings, f"a valid {manifest.format}")]
+    derived, by_check = {}, {"manifest": list(findings)} | {name: each.findings for name, each in outcomes.items()}
+    for name, outcome in outcomes.items():
+        checks.append(outcome.as_check(name))
+        findings += outcome.findings
+        derived.update({key: value for key, value in asdict(outcome.derived).items() if value is not None})
+    if outcomes["secrets"].findings:
+        # Other findings quote the bundle's text too.
+        findings = [replace(each, path=redacted(each.path), message=redacted(each.message)) for each in findings]
+    if outcomes["gates"].skipped and outcomes["trials"].skipped:
+        caveat = NOTHING_AUDITED
+    else:
+        caveat = ", ".join(dict.fromkeys(outcome.caveat for outcome in outcomes.values() if outcome.caveat))
+    if snapshot.absent:
+        caveat = ", ".join(filter(None, (UNAUDITED, caveat)))
+    return Audit(checks + [RERUN] * (not outcomes["gates"].skipped), findings, caveat, Derived(**derived), by_check)
+
+
+def _licence_is_spdx(manifest: Manifest) -> Iterator[Finding]:
+    from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+
+    try:
+        canonicalize_license_expression(manifest.source.license)
+    except InvalidLicenseExpression:
+        message = f"`source.license` is {manifest.source.license!r}, which is not an SPDX expression."
+        yield LAYOUT_INVALID.at(
+            MANIFEST, message, "Write, say, MIT, Apache-2.0, or LicenseRef-Name for your own terms."
+        )

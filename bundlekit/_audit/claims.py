@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from bundlekit._audit.absence import needed_by_claim
-from bundlekit._audit.outcome import Outcome
-from bundlekit._audit.traces.check import trace_rows
-from bundlekit._audit.trials.check import gold_turns
+from bundlekit._audit.check import Outcome, needed_by_claim
+from bundlekit._audit.traces import trace_rows
+from bundlekit._audit.trials import gold_turns
 from bundlekit._findings.content_codes import CLAIM_MISMATCH
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.listing import CONTENT_KINDS
@@ -13,7 +12,7 @@ from bundlekit._integrity.names import MANIFEST, REPO
 from bundlekit._report.sections import Derived
 from bundlekit._task.solution import solution
 from bundlekit._task.task import GOLD, Task
-from bundlekit._task.trials.trajectory import TRAJECTORY
+from bundlekit._task.trial_files import TRAJECTORY
 from bundlekit._util.units import counted
 
 

@@ -91,7 +91,7 @@ class Unpacker:
         """Each distinct string of a batch once: a trace repeats its whole conversation in every row."""
         import pyarrow as pa
 
-        from bundlekit._task.parquet_sizes import BATCH_ROWS, bounded_parquet, record_batches
+        from bundlekit._task.parquet import BATCH_ROWS, bounded_parquet, record_batches
 
         table = bounded_parquet(file, self._limits, "")
         yield b"\n".join((table.metadata.metadata or {}).values()) + b"\n"

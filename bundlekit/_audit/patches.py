@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from bundlekit._audit.outcome import Outcome
+from bundlekit._audit.check import Outcome
 from bundlekit._findings.content_codes import GATE_NOT_EVIDENCED, PATCH_DOES_NOT_APPLY, PATCH_NOT_CHECKED
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import REPO
 from bundlekit._report.sections import Derived
-from bundlekit._task.evidence.run_record import CHANGE
-from bundlekit._task.patches.model import PatchTooCostly
-from bundlekit._task.roles import role_of
+from bundlekit._task.patch_parser import PatchTooCostly
+from bundlekit._task.run_record import CHANGE
 from bundlekit._task.solution import (
     CANONICAL,
     PATCH_SUFFIXES,
@@ -25,7 +24,7 @@ from bundlekit._task.solution import (
     solution_patch,
     variant,
 )
-from bundlekit._task.task import ENV, GOLD, Task
+from bundlekit._task.task import ENV, GOLD, Task, role_of
 from bundlekit._util.limits import option_for
 from bundlekit._util.units import first_few
 

@@ -27,7 +27,7 @@ from bundlekit._integrity.member import Member, chunks_of, digest
 from bundlekit._integrity.names import ENVELOPE, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope
 from bundlekit._integrity.parts import PART_LISTING
 from bundlekit._integrity.tally import Tally
-from bundlekit._task.exclusions import excluder
+from bundlekit._task.globs import excluder
 from bundlekit._task.manifest import Manifest
 from bundlekit._util.atomic import IMPORT_DUE, IMPORT_STAGE, STAGING_NAME
 from bundlekit._util.limits import Limits, enforce

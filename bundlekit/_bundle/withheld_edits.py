@@ -70,8 +70,7 @@ def _folded(path: str) -> str:
 
 def _run_records(snapshot: Snapshot, salts: Mapping[str, bytes], limits: Limits) -> Iterator[tuple[str, bytes]]:
     """One that cannot be read is left for the checks to report."""
-    from bundlekit._task.evidence.run_record import RUN_FORMAT, RUN_RECORD
-    from bundlekit._task.evidence.salting import Unsalter, salted_record
+    from bundlekit._task.run_record import RUN_FORMAT, RUN_RECORD, Unsalter, salted_record
     from bundlekit._task.task import EVIDENCE, TRAJECTORIES
 
     unsalter = Unsalter(snapshot)
@@ -86,8 +85,8 @@ def _run_records(snapshot: Snapshot, salts: Mapping[str, bytes], limits: Limits)
 
 
 def _documents(snapshot: Snapshot, folders: list[str]) -> Iterator[tuple[str, bytes]]:
-    from bundlekit._task import generated
+    from bundlekit._task import qc_report
 
-    for name in filter(snapshot.is_file, (generated.QC_REPORT, generated.REPRODUCTION_KIT)):
-        if (new := generated.public_document(old := snapshot.read(name), folders)) != old:
+    for name in filter(snapshot.is_file, (qc_report.QC_REPORT, qc_report.REPRODUCTION_KIT)):
+        if (new := qc_report.public_document(old := snapshot.read(name), folders)) != old:
             yield name, new

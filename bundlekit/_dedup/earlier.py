@@ -6,7 +6,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._audit.traits import Traits, redeliveries
+from bundlekit._audit.families import redeliveries
+from bundlekit._audit.traits import Traits
 from bundlekit._findings.content_codes import CORPUS_UNREADABLE, DEDUP_KNOWN_REPO, DEDUP_REDELIVERY, DEDUP_SUPERSEDES
 from bundlekit._findings.findings import Finding
 from bundlekit._util.units import counted

@@ -25,13 +25,12 @@ from bundlekit._integrity.names import REPO
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._integrity.store import Store
 from bundlekit._report.report import Check, judged
-from bundlekit._task.evidence.grading import REWARD_JSON, REWARD_TEXT, Grade, grade
-from bundlekit._task.evidence.logs import parse_log
-from bundlekit._task.evidence.run_record import CHANGE, LOG
-from bundlekit._task.evidence.test_results import CTRF, JUNIT
-from bundlekit._task.harbor.env import file_at, harbor_config
+from bundlekit._task.grading import REWARD_JSON, REWARD_TEXT, Grade, grade, parse_log
+from bundlekit._task.harbor_env import file_at, harbor_config
+from bundlekit._task.run_record import CHANGE, LOG
 from bundlekit._task.solution import VARIANT_KINDS, is_present, solution_patch
 from bundlekit._task.task import ENV, EVIDENCE, SOLUTION, TESTS, Task
+from bundlekit._task.test_results import CTRF, JUNIT
 
 TEST_RESULTS = (CTRF, JUNIT)
 OUTPUTS = (LOG, REWARD_TEXT, REWARD_JSON, *TEST_RESULTS)

@@ -14,7 +14,7 @@ from bundlekit._gates.bubblewrap import Bubblewrap, Toolchain, host_toolchain, w
 from bundlekit._gates.runner import CappedLog, kill_family, run_limited
 from bundlekit._gates.scratch import CannotRun, Scratch
 from bundlekit._integrity.names import REPO
-from bundlekit._task.harbor.env import harbor_config
+from bundlekit._task.harbor_env import harbor_config
 from bundlekit._task.task import ENVIRONMENT, SOLUTION, TESTS, Task
 
 # The task names its own time limit, which must not be able to hold a buyer's machine for ever.

@@ -15,10 +15,10 @@ from typing import Any
 
 import msgspec
 
-from bundlekit._audit.evidence.binding import check_binding
-from bundlekit._audit.evidence.gates import check_gates
-from bundlekit._audit.evidence.rewards import check_rewards
-from bundlekit._audit.trials.check import check_trials
+from bundlekit._audit.binding import check_binding
+from bundlekit._audit.gates import check_gates
+from bundlekit._audit.rewards import check_rewards
+from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.received import IsPack, Source
 from bundlekit._findings.content_codes import LAYOUT_MISSING, REPLAY_SETUP_FAILED
@@ -41,11 +41,10 @@ from bundlekit._integrity.names import MANIFEST, TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Derived, RunResult
-from bundlekit._task import generated
-from bundlekit._task.evidence.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
-from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, manifest_fields
+from bundlekit._task import qc_report
+from bundlekit._task.manifest import FIXED_GATES, PACK_FORMAT, TASK_FORMAT, manifest_fields, parse_task_manifest
+from bundlekit._task.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
 from bundlekit._task.task import EVIDENCE, Task
-from bundlekit._task.task_manifest import FIXED_GATES, parse_task_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
 from bundlekit._util.atomic import Staging, remove_leftovers
 from bundlekit._util.json_files import encode_fields, encode_struct
@@ -321,8 +320,8 @@ def _runs(task: Task) -> list[RunResult] | None:
 
 def _documents(task: Task, derived: Derived, runner: Runner, findings: list[Finding]) -> dict[str, bytes]:
     sections = {
-        generated.QC_REPORT: generated.tables(task, msgspec.structs.replace(derived, runs=_runs(task))),
-        generated.REPRODUCTION_KIT: generated.commands(task, network=bool(runner.sandbox and runner.network)),
+        qc_report.QC_REPORT: qc_report.tables(task, msgspec.structs.replace(derived, runs=_runs(task))),
+        qc_report.REPRODUCTION_KIT: qc_report.commands(task, network=bool(runner.sandbox and runner.network)),
     }
     documents = {}
     for name, section in sections.items():
@@ -330,7 +329,7 @@ def _documents(task: Task, derived: Derived, runner: Runner, findings: list[Find
         try:
             # A link, or a file that the manifest excludes, is not ours to replace.
             if (old is not None or not os.path.lexists(runner.source / name)) and (
-                new := generated.with_section(name, old, section)
+                new := qc_report.with_section(name, old, section)
             ) != old:
                 documents[name] = new
         except Refusal as refusal:

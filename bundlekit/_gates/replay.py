@@ -32,13 +32,11 @@ from bundlekit._policy.keyfiles import Passphrase, TrustFiles
 from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._report.report import Check, Report, revised, verdict_of
 from bundlekit._report.sections import TaskVerdict, recounted
-from bundlekit._task.evidence.grading import Grade, grade, layer_counts, same_reward
-from bundlekit._task.evidence.logs import Counts, Log
-from bundlekit._task.evidence.run_record import LOG
-from bundlekit._task.evidence.test_results import CTRF, JUNIT, Results, parse_ctrf, parse_junit
-from bundlekit._task.manifest import TASK_FORMAT
+from bundlekit._task.grading import Counts, Grade, Log, grade, layer_counts, same_reward
+from bundlekit._task.manifest import TASK_FORMAT, parse_task_manifest
+from bundlekit._task.run_record import LOG
 from bundlekit._task.task import EVIDENCE, Task
-from bundlekit._task.task_manifest import parse_task_manifest
+from bundlekit._task.test_results import CTRF, JUNIT, Results, parse_ctrf, parse_junit
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bundlekit._task.evidence.logs import ResultLines
+from bundlekit._task.grading import ResultLines
 
 LOG_LIMIT = 16 << 20
 _POLL_SECONDS = 0.02

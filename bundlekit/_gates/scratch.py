@@ -19,8 +19,8 @@ from bundlekit._findings.errors import Refusal, writing_in
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.names import REPO
 from bundlekit._integrity.treehash import tree_hashes
-from bundlekit._task.patches.apply import Blob, Tree
-from bundlekit._task.patches.model import EXECUTABLE, FILE, LINK, PatchError
+from bundlekit._task.patch_apply import Blob, Tree
+from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, PatchError
 from bundlekit._task.solution import apply_file
 from bundlekit._task.task import Task
 

@@ -16,8 +16,7 @@ from bundlekit._harbor.export_staging import Delivery, Stager, Target, require_s
 from bundlekit._integrity.names import MANIFEST, STATEMENT
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Check, Report, revised
-from bundlekit._task.manifest import FILES_FORMAT, Manifest, typed
-from bundlekit._task.pack_manifest import parse_pack_manifest
+from bundlekit._task.manifest import FILES_FORMAT, Manifest, parse_pack_manifest, typed
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts, one_or_many
 from bundlekit._util.atomic import staged_folder
 from bundlekit._util.limits import Limits

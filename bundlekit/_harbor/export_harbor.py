@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from bundlekit._audit.layout.harbor_task import harbor_would_load
+from bundlekit._audit.layout import harbor_would_load
 from bundlekit._bundle.extract import write_tree
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS, EXPORT_UNLOADABLE
 from bundlekit._findings.errors import UsageError
@@ -28,8 +28,7 @@ from bundlekit._integrity.listing import Entry, Listing
 from bundlekit._integrity.names import TASKS
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._integrity.snapshot import Snapshot, link_targets
-from bundlekit._task.harbor.digest import harbor_digest
-from bundlekit._task.harbor.env import DOCKERFILE, TASK_TOML, file_at, followed, harbor_config
+from bundlekit._task.harbor_env import DOCKERFILE, TASK_TOML, file_at, followed, harbor_config, harbor_digest
 from bundlekit._task.task import ENV, ENVIRONMENT, TESTS, Task
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted

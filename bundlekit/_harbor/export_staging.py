@@ -24,10 +24,15 @@ from bundlekit._findings.findings import Finding
 from bundlekit._integrity.names import MANIFEST, TASKS
 from bundlekit._policy.severities import waivers
 from bundlekit._report.report import Report
-from bundlekit._task.manifest import TASK_FORMAT, Manifest, Source, manifest_fields
-from bundlekit._task.pack_manifest import parse_pack_manifest
+from bundlekit._task.manifest import (
+    TASK_FORMAT,
+    Manifest,
+    Source,
+    manifest_fields,
+    parse_pack_manifest,
+    parse_task_manifest,
+)
 from bundlekit._task.task import Task
-from bundlekit._task.task_manifest import parse_task_manifest
 from bundlekit._util.caching import cached_property
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress

@@ -19,8 +19,8 @@ from bundlekit._harbor.export_staging import UNASSIGNED, Delivery, Receipt, Resu
 from bundlekit._integrity.names import MANIFEST
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._task.task import TRAJECTORIES, Task
-from bundlekit._task.traces.rows import JSONL, PARQUET, Row
-from bundlekit._task.traces.table import SCHEMA, batches, is_kept, trace_rows, untraced_folders
+from bundlekit._task.trace_table import SCHEMA, batches, is_kept, trace_rows, untraced_folders
+from bundlekit._task.traces import JSONL, PARQUET, Row
 from bundlekit._util.limits import MIB
 from bundlekit._util.progress import Meter, Progress
 from bundlekit._util.units import counted

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from bundlekit._audit.evidence.binding import check_binding
-from bundlekit._audit.evidence.gates import check_gates
-from bundlekit._audit.evidence.rewards import check_rewards
-from bundlekit._audit.trials.check import check_trials
+from bundlekit._audit.binding import check_binding
+from bundlekit._audit.gates import check_gates
+from bundlekit._audit.rewards import check_rewards
+from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.received import IsPack, Source
 from bundlekit._findings.content_codes import EVIDENCE_STALE, EVIDENCE_UNBOUND, TRIALS_MISSING
@@ -26,11 +26,10 @@ from bundlekit._harbor.importer import Importer, import_gate
 from bundlekit._integrity.names import MANIFEST, TASKS
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Derived
-from bundlekit._task import generated
-from bundlekit._task.harbor.job import UNNAMED_TASK, JobTrial, find_trials
-from bundlekit._task.manifest import PACK_FORMAT, manifest_fields
+from bundlekit._task import qc_report
+from bundlekit._task.harbor_job import UNNAMED_TASK, JobTrial, find_trials
+from bundlekit._task.manifest import FIXED_GATES, PACK_FORMAT, manifest_fields, parse_task_manifest
 from bundlekit._task.task import EVIDENCE, TRAJECTORIES, Task
-from bundlekit._task.task_manifest import FIXED_GATES, parse_task_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_folder, existing_parts
 from bundlekit._util.atomic import write_files
 from bundlekit._util.json_files import encode_fields
@@ -131,10 +130,10 @@ def _is_within(path: str, folders: set[str]) -> bool:
 
 def _refresh_qc_report(root: Path, task: Task, derived: Derived) -> list[str]:
     """Tables that `record` generated would otherwise be those of other trials."""
-    name = generated.QC_REPORT
-    if task.snapshot.is_file(name) and generated.BEGIN.encode() in (old := task.snapshot.read(name)):
+    name = qc_report.QC_REPORT
+    if task.snapshot.is_file(name) and qc_report.BEGIN.encode() in (old := task.snapshot.read(name)):
         with suppress(Refusal):
-            if (new := generated.with_section(name, old, generated.tables(task, derived))) != old:
+            if (new := qc_report.with_section(name, old, qc_report.tables(task, derived))) != old:
                 write_files({root / name: new})
                 return [name]
     return []

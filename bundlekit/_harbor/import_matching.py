@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 from bundlekit._findings.errors import Refusal
 from bundlekit._harbor.export_harbor import standalone
-from bundlekit._task.harbor.digest import harbor_digest
-from bundlekit._task.harbor.env import file_at, harbor_config, read_document
-from bundlekit._task.harbor.job import UNNAMED_TASK, JobTrial
+from bundlekit._task.harbor_env import file_at, harbor_config, harbor_digest, read_document
+from bundlekit._task.harbor_job import UNNAMED_TASK, JobTrial
 from bundlekit._task.task import ENV, Task, once_per_task
-from bundlekit._task.trials.trajectory import TRAJECTORY, parse_trajectory
+from bundlekit._task.trial_files import TRAJECTORY, parse_trajectory
 
 
 @dataclass(frozen=True)

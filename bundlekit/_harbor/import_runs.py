@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from bundlekit._audit.trials.facts import same_model
+from bundlekit._audit.trial_outlines import same_model
 from bundlekit._findings.content_codes import TRIALS_INCOMPLETE
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import encodable
@@ -24,16 +24,12 @@ from bundlekit._harbor.import_trial import NEXT, Draft, Remark, add_recordings, 
 from bundlekit._harbor.importer import Importer, imported_from, with_records
 from bundlekit._harbor.init_files import as_id
 from bundlekit._integrity.names import MANIFEST
-from bundlekit._task.evidence.grading import REWARD_TEXT, number
-from bundlekit._task.harbor.job import UNKNOWN_MODEL, UNNAMED_TASK, JobTrial
-from bundlekit._task.lines import json_lines
-from bundlekit._task.task import GOLD, TRAJECTORIES, Task
-from bundlekit._task.traces.rows import JSONL, PARQUET
-from bundlekit._task.traces.writer import LABELS, Chat, messages_of, write_traces
-from bundlekit._task.trials.atif import Json, Mender, file_name, parse_leniently
-from bundlekit._task.trials.record import TRIAL_RECORD, TrialRecord
-from bundlekit._task.trials.stats import STATS, encode_stats
-from bundlekit._task.trials.trajectory import TRAJECTORY
+from bundlekit._task.atif import Json, Mender, file_name, parse_leniently
+from bundlekit._task.grading import REWARD_TEXT, number
+from bundlekit._task.harbor_job import TRIAL_RECORD, UNKNOWN_MODEL, UNNAMED_TASK, JobTrial, TrialRecord
+from bundlekit._task.task import GOLD, TRAJECTORIES, Task, json_lines
+from bundlekit._task.traces import JSONL, LABELS, PARQUET, Chat, messages_of, write_traces
+from bundlekit._task.trial_files import STATS, TRAJECTORY, encode_stats
 from bundlekit._util.json_files import encode_struct
 
 _SUMMARIES = (JSONL, PARQUET, STATS)

@@ -17,19 +17,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from bundlekit._audit.trials.facts import named_models, same_model
+from bundlekit._audit.trial_outlines import named_models, same_model
 from bundlekit._findings.content_codes import CLAIM_MISMATCH, EVIDENCE_REWARD_MISMATCH, LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Code, Finding, Severity
-from bundlekit._task.evidence.grading import REWARD_JSON, REWARD_TEXT, number, same_reward
-from bundlekit._task.evidence.logs import parse_log
-from bundlekit._task.evidence.run_record import LOG
-from bundlekit._task.evidence.test_results import CTRF, JUNIT, parse_ctrf, parse_junit
-from bundlekit._task.harbor.host_paths import Scrubber
-from bundlekit._task.harbor.job import JobTrial, numbers_in
-from bundlekit._task.trials.atif import Json, Mender, encode_trajectory, file_name, parse_leniently, set_aside
-from bundlekit._task.trials.cast import CAST, parse_cast
-from bundlekit._task.trials.trajectory import TRAJECTORY
+from bundlekit._task.atif import Json, Mender, encode_trajectory, file_name, parse_leniently, set_aside
+from bundlekit._task.grading import REWARD_JSON, REWARD_TEXT, number, parse_log, same_reward
+from bundlekit._task.harbor_job import JobTrial, Scrubber, numbers_in
+from bundlekit._task.run_record import LOG
+from bundlekit._task.test_results import CTRF, JUNIT, parse_ctrf, parse_junit
+from bundlekit._task.trial_files import CAST, TRAJECTORY, parse_cast
 from bundlekit._util.limits import Limits
 from bundlekit._util.units import first_few
 

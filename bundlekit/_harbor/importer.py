@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from blake3 import blake3
 
-from bundlekit._audit.evidence.binding import gate_bindings
-from bundlekit._audit.evidence.gates import gate_scores_as_declared
+from bundlekit._audit.binding import gate_bindings
+from bundlekit._audit.gates import gate_scores_as_declared
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import (
     EVIDENCE_FLAKY,
@@ -27,22 +27,20 @@ from bundlekit._gates.gate import OUTPUTS
 from bundlekit._harbor.import_matching import identity, ran_on
 from bundlekit._harbor.import_staging import Stage, carry_over, write_folder
 from bundlekit._harbor.import_trial import Draft, Remark, Remarks, add_grading
-from bundlekit._task.evidence.grading import grade, number, same_reward
-from bundlekit._task.evidence.run_record import (
+from bundlekit._task.grading import grade, number, same_reward
+from bundlekit._task.harbor_env import DOCKERFILE, TASK_TOML, read_document
+from bundlekit._task.harbor_job import TRIAL_FORMAT, TRIAL_RECORD, JobTrial, Scrubber, TrialRecord
+from bundlekit._task.run_record import (
     BOUND_FILES,
     LOG,
     RUN_RECORD,
     Repeat,
     RunRecord,
+    Unsalter,
     input_digests,
     require_version,
 )
-from bundlekit._task.evidence.salting import Unsalter
-from bundlekit._task.harbor.env import DOCKERFILE, TASK_TOML, read_document
-from bundlekit._task.harbor.host_paths import Scrubber
-from bundlekit._task.harbor.job import JobTrial
 from bundlekit._task.task import ENV, EVIDENCE, Task
-from bundlekit._task.trials.record import TRIAL_FORMAT, TRIAL_RECORD, TrialRecord
 from bundlekit._util.caching import cached_property
 from bundlekit._util.json_files import encode_struct
 from bundlekit._util.progress import Progress

@@ -19,7 +19,7 @@ from typing import Any
 
 import msgspec
 
-from bundlekit._audit.layout.check import check_layout
+from bundlekit._audit.layout import check_layout
 from bundlekit._bundle.extract import write_tree
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.received import manifest_if_any
@@ -31,9 +31,19 @@ from bundlekit._integrity.litter import MAC_FOLDER
 from bundlekit._integrity.names import MANIFEST, TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
-from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, Manifest, manifest_fields, parse_manifest
+from bundlekit._task.manifest import (
+    PACK_FORMAT,
+    TASK_FORMAT,
+    UNKNOWN_LICENSE,
+    UNKNOWN_PRODUCER,
+    Layer,
+    Manifest,
+    Reward,
+    manifest_fields,
+    parse_manifest,
+    parse_task_manifest,
+)
 from bundlekit._task.task import ENV, Task
-from bundlekit._task.task_manifest import UNKNOWN_LICENSE, UNKNOWN_PRODUCER, Layer, Reward, parse_task_manifest
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
 from bundlekit._util.atomic import Staging, staged_folder, write_files
 from bundlekit._util.json_files import encode_fields

@@ -21,20 +21,17 @@ import msgspec
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
 from bundlekit._audit.claims import patch_files, repo_files
-from bundlekit._audit.traces.check import trace_rows
-from bundlekit._audit.trials.check import gold_turns
+from bundlekit._audit.traces import trace_rows
+from bundlekit._audit.trials import gold_turns
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.names import REPO
 from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._task.evidence.grading import agrees, derive, grade, layer_counts, number, trial_folders
-from bundlekit._task.evidence.logs import UNNAMED, Log
-from bundlekit._task.evidence.run_record import RUN_RECORD
-from bundlekit._task.harbor.env import TASK_TOML, harbor_config, read_document
-from bundlekit._task.manifest import TASK_FORMAT
-from bundlekit._task.task import ENV, EVIDENCE, TESTS, TRAJECTORIES, Task
-from bundlekit._task.task_manifest import (
+from bundlekit._task.grading import UNNAMED, Log, agrees, derive, grade, layer_counts, number, trial_folders
+from bundlekit._task.harbor_env import TASK_TOML, harbor_config, read_document
+from bundlekit._task.manifest import (
     FIXED_GATES,
+    TASK_FORMAT,
     UNKNOWN_LICENSE,
     UNKNOWN_PRODUCER,
     FolderName,
@@ -42,7 +39,9 @@ from bundlekit._task.task_manifest import (
     Reward,
     parse_task_manifest,
 )
-from bundlekit._task.trials.trajectory import TRAJECTORY, read_trajectory
+from bundlekit._task.run_record import RUN_RECORD
+from bundlekit._task.task import ENV, EVIDENCE, TESTS, TRAJECTORIES, Task
+from bundlekit._task.trial_files import TRAJECTORY, read_trajectory
 from bundlekit._util.limits import Limits
 
 _README = """\

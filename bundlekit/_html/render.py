@@ -29,8 +29,7 @@ from bundlekit._html import charts
 from bundlekit._html.model import NOUNS, Content, named, ranges, where
 from bundlekit._report.report import Check, Report
 from bundlekit._report.sections import Derived, TaskVerdict, percent
-from bundlekit._task.manifest import TASK_FORMAT, Manifest
-from bundlekit._task.task_manifest import TaskManifest
+from bundlekit._task.manifest import TASK_FORMAT, Manifest, TaskManifest
 from bundlekit._util.units import counted, size_text
 from bundlekit._util.version import VERSION
 

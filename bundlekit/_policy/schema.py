@@ -20,8 +20,7 @@ from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import Severity
 from bundlekit._policy.severities import refusal_to_grade
 from bundlekit._report.sections import Depth
-from bundlekit._task.manifest import Text
-from bundlekit._task.task_manifest import GateKind, Share
+from bundlekit._task.manifest import GateKind, Share, Text
 
 FORMAT = "bundlekit.policy/1"
 

@@ -23,7 +23,7 @@ from bundlekit._integrity.names import TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import Report, revised
 from bundlekit._sign.sign import Prepared, Signing, prepare_signed, prepare_signing
-from bundlekit._task.exclusions import excluder
+from bundlekit._task.globs import excluder
 from bundlekit._util.atomic import Staging
 from bundlekit._util.progress import COUNTING_TASKS, Progress
 from bundlekit._util.workers import parallel_map
@@ -126,7 +126,7 @@ class PackCargo:
 
             own = prepare_own()
             if own.cargo and (names := [name for name, stowed in self.tasks.items() if stowed.withholds]):
-                from bundlekit._audit.leaks.giveaways import copies_in_pack
+                from bundlekit._audit.withheld_leaks import copies_in_pack
 
                 own.report.findings += copies_in_pack(own.cargo.public, ((n, self.cargo(n).withheld) for n in names))
         else:

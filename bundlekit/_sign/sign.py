@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bundlekit._audit.audit import audit, not_audited
+from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.cargo import Cargo, cargo_of
 from bundlekit._bundle.from_folder import read_documents, receive_folder
 from bundlekit._bundle.load import Loaded, loaded_from
@@ -151,7 +151,7 @@ def prepare_signing(
             else not_audited(NO_LINT)
         )
         if parts.documents:
-            from bundlekit._audit.leaks.giveaways import giveaways
+            from bundlekit._audit.withheld_leaks import giveaways
 
             findings += giveaways(loaded.snapshot, manifest, limits)
         extra = inspect(loaded)

@@ -5,8 +5,7 @@ from pathlib import Path
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._audit.families.sides import chosen
-from bundlekit._audit.kinship import EVAL, TRAIN, Splits, duplicates, leaks, not_compared
+from bundlekit._audit.families import EVAL, TRAIN, Splits, chosen, duplicates, leaks, not_compared
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import load
 from bundlekit._bundle.pack_source import PackSource, TaskSource
@@ -17,8 +16,7 @@ from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, expl
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.names import LISTING, MANIFEST
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
-from bundlekit._task.manifest import PACK_FORMAT, manifest_fields
-from bundlekit._task.pack_manifest import parse_pack_manifest
+from bundlekit._task.manifest import PACK_FORMAT, manifest_fields, parse_pack_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
 from bundlekit._util.atomic import write_files
 from bundlekit._util.json_files import encode_fields
@@ -115,8 +113,8 @@ def _read_tasks(source: PackSource) -> tuple[dict[str, Traits], list[Finding]]:
 def _assigned(
     traits: Mapping[str, Traits], before: Splits, share: float
 ) -> tuple[dict[str, list[str]], list[Check], list[Finding]]:
-    from bundlekit._audit.families.copies import copies
-    from bundlekit._audit.families.families import families_of
+    from bundlekit._audit.duplicates import copies
+    from bundlekit._audit.families import families_of
 
     names = sorted(traits)
     tasks = [traits[name] for name in names]

@@ -6,10 +6,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bundlekit._integrity.names import REPO
-from bundlekit._task.evidence.run_record import CHANGE
-from bundlekit._task.patches.apply import Applied, Tree, apply_to_tree, refuse_unsafe_paths
-from bundlekit._task.patches.model import EXECUTABLE, FILE, LINK, FilePatch, PatchError, PatchTooCostly
-from bundlekit._task.patches.parse import parse_patch
+from bundlekit._task.patch_apply import Applied, Tree, apply_to_tree, refuse_unsafe_paths
+from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, FilePatch, PatchError, PatchTooCostly, parse_patch
+from bundlekit._task.run_record import CHANGE
 from bundlekit._task.task import SOLUTION, Task, once_per_task
 
 CANONICAL = f"{SOLUTION}/canonical.patch"

@@ -1,17 +1,33 @@
-"""A predev-task, as the checks see it."""
+"""A predev-task, as the checks see it.
 
+What each part of a task is for.
+
+What the solver of a task may see.
+
+Files of one JSON value a line.
+"""
+
+import codecs
 import functools
-from collections.abc import Callable, Hashable
+import re
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from posixpath import dirname
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID
+from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Code
 from bundlekit._integrity.links import Escape, LinkResolver
+from bundlekit._integrity.listing import Listing
+from bundlekit._integrity.names import REPO
+from bundlekit._integrity.parts import parts_touching
 from bundlekit._integrity.snapshot import Snapshot, link_targets
-from bundlekit._task.task_manifest import TaskManifest
+from bundlekit._report.sections import MatchRole
+from bundlekit._task.manifest import TaskManifest
 from bundlekit._util.caching import cached_property
 from bundlekit._util.limits import Limits
 
@@ -25,6 +41,11 @@ GOLD = "trajectories/gold"
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+# Not task.toml: it can hold the grader's and the solution's settings.
+_VISIBLE = re.compile(r"env/(instruction\.md$|environment(/|$)|steps/[^/]+/(instruction\.md$|workdir(/|$)))")
+_ABOVE_VISIBLE = re.compile(r"env(/steps(/[^/]+)?)?")
 
 
 @dataclass(frozen=True)
@@ -78,3 +99,58 @@ def once_per_task(function: Callable[Concatenate[Task, P], R]) -> Callable[Conca
         return result
 
     return remembered
+
+
+def absent_from(task: Task, folder: str) -> list[str]:
+    """The absent parts that hold `folder`, or are folders directly in it, as a run's trials are."""
+    return [part for part in parts_touching(folder, task.snapshot.absent) if len(dirname(part)) <= len(folder)]
+
+
+def role_of(path: str) -> MatchRole:
+    """The role of `path` in a predev-task. In any other folder every file is `repo`."""
+    if path.startswith(REPO + "/"):
+        return "repo"
+    match path.split("/"):
+        case ["env", "instruction.md"] | ["env", "steps", _, "instruction.md"]:
+            return "instruction"
+        case ["env", "solution", _, *_] | ["env", "steps", _, "solution", _, *_]:
+            return "solution"
+        case ["env", "tests", _, *_] | ["env", "steps", _, "tests", _, *_]:
+            return "tests"
+        case ["trajectories", _, *_]:
+            return "trajectory"
+    return "other"
+
+
+def agent_view(snapshot: Snapshot) -> Listing:
+    """The instruction and the environment, without the links that lead out of those."""
+    links = LinkResolver(link_targets(snapshot.entries))
+
+    def stays_inside(link: str) -> bool:
+        try:
+            return bool(_VISIBLE.match(links.resolve(link) or link))
+        except Escape:
+            return False
+
+    visible = (entry for path, entry in snapshot.entries.items() if _VISIBLE.match(path))
+    return {entry.path: entry for entry in visible if entry.kind != "l" or stays_inside(entry.path)}
+
+
+def is_beyond_view(folder: str) -> bool:
+    return not (_VISIBLE.match(folder) or _ABOVE_VISIBLE.fullmatch(folder))
+
+
+def json_lines(task: Task, path: str) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, with its number. Only LF ends one: U+2028 may stand in a string."""
+    with task.snapshot.open(path) as file:
+        for number, line in enumerate(iter(partial(file.readline, task.limits.max_line_size + 1), b""), 1):
+            enforce_record_size(task.limits, len(line) - line.endswith(b"\n"), path)
+            if content := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield number, content
+
+
+def enforce_record_size(limits: Limits, size: int, path: str) -> None:
+    """A trajectory, like a line that holds a whole conversation, is parsed in one piece."""
+    if size > limits.max_line_size:
+        message = f"Past the limit of {limits.max_line_size:,} bytes in one trajectory or line (--max-line-size)."
+        raise Refusal(LIMIT_EXCEEDED.at(path, message, "If you expect this much, raise it with --max-line-size."))

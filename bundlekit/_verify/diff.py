@@ -30,8 +30,7 @@ from bundlekit._integrity.listing import Entry, bundle_id, encode_listing, in_li
 from bundlekit._integrity.names import LISTING, MANIFEST, STATEMENT, TASKS
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Changes, TaskChange
-from bundlekit._task.manifest import PACK_FORMAT
-from bundlekit._task.pack_manifest import parse_pack_manifest
+from bundlekit._task.manifest import PACK_FORMAT, parse_pack_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress

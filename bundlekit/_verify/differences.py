@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal, get_args
 
-from bundlekit._audit.evidence.binding import check_binding
+from bundlekit._audit.binding import check_binding
 from bundlekit._bundle.load import Loaded, loaded_from
 from bundlekit._bundle.receive import receive
 from bundlekit._bundle.received import Received, Request, Source
@@ -34,13 +34,11 @@ from bundlekit._integrity.parts import PART_LISTING, part_holding, part_listing_
 from bundlekit._integrity.store import Store
 from bundlekit._report.report import BundleInfo
 from bundlekit._report.sections import ChangeRole, Changes, FieldChange, FileChange, PartChange, RewardChange
-from bundlekit._task.evidence.grading import grade, trial_folders
-from bundlekit._task.evidence.run_record import CHANGE, LOG, RUN_RECORD
-from bundlekit._task.manifest import TASK_FORMAT
-from bundlekit._task.roles import role_of
-from bundlekit._task.task import ENV, EVIDENCE, GOLD, TRAJECTORIES, Task
-from bundlekit._task.task_manifest import parse_task_manifest
-from bundlekit._task.trials.trajectory import TRAJECTORY
+from bundlekit._task.grading import grade, trial_folders
+from bundlekit._task.manifest import TASK_FORMAT, parse_task_manifest
+from bundlekit._task.run_record import CHANGE, LOG, RUN_RECORD
+from bundlekit._task.task import ENV, EVIDENCE, GOLD, TRAJECTORIES, Task, role_of
+from bundlekit._task.trial_files import TRAJECTORY
 from bundlekit._util.units import counted
 
 Files = dict[str, tuple[str, str]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bundlekit._audit.audit import audit, not_audited
+from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.load import Loaded, load, loaded_from
 from bundlekit._bundle.received import IsPack, Received, Request
 from bundlekit._bundle.seal import signing_findings
@@ -87,7 +87,7 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
 
 def _giveaways(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
     """Those that are left once signing has rewritten the run records and the generated documents."""
-    from bundlekit._audit.leaks.giveaways import giveaways
+    from bundlekit._audit.withheld_leaks import giveaways
     from bundlekit._bundle.withheld_edits import withhold
 
     signed = replace(received, entries=dict(received.entries), documents=dict(received.documents))

@@ -35,9 +35,8 @@ from bundlekit._integrity.snapshot import Snapshot, link_targets
 from bundlekit._integrity.store import Store
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Report
-from bundlekit._task.manifest import TASK_FORMAT, manifest_fields
+from bundlekit._task.manifest import TASK_FORMAT, manifest_fields, parse_task_manifest
 from bundlekit._task.task import TRAJECTORIES, Task
-from bundlekit._task.task_manifest import parse_task_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many, path_text
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import COUNTING_TASKS, Progress
@@ -203,7 +202,7 @@ class Bundle:
         """
         import pyarrow
 
-        from bundlekit._task.traces.table import SCHEMA
+        from bundlekit._task.trace_table import SCHEMA
 
         if min_reward is not None and not (isinstance(min_reward, int | float) and min_reward == min_reward):
             raise UsageError(f"min_reward must be a number, such as 0.9, not {min_reward!r}.")
@@ -261,7 +260,7 @@ class Bundle:
 
     def _traces_of(self, name: str, min_reward: float | None) -> "tuple[list[pyarrow.RecordBatch], list[str]]":
         """The rows, and the folders that have no traces file."""
-        from bundlekit._task.traces.table import trace_table, untraced_folders
+        from bundlekit._task.trace_table import trace_table, untraced_folders
 
         snapshot = self._snapshot(name)
         if absent := parts_touching(TRAJECTORIES, snapshot.absent):

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._audit.kinship import kinship_check, kinship_findings
+from bundlekit._audit.families import kinship_check, kinship_findings
 from bundlekit._audit.traits import Traits
 from bundlekit._bundle.tasks import NO_TASKS, codes_of, in_task
 from bundlekit._findings.content_codes import LAYOUT_INVALID, PACK_SPLIT_UNASSIGNED, PACK_TASK_SIMILAR
@@ -34,7 +34,7 @@ from bundlekit._policy.policy import Policy
 from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._report.report import Check, Report, Status, conclude, judged, verdict_of
 from bundlekit._report.sections import Derived, Difficulty, PackSummary, TaskVerdict
-from bundlekit._task.pack_manifest import PackManifest, parse_pack_manifest
+from bundlekit._task.manifest import PackManifest, parse_pack_manifest
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 

@@ -16,7 +16,7 @@ from bundlekit._integrity.names import MANIFEST, TASKS, is_envelope, path_fault
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Report, revised
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
-from bundlekit._task.view import agent_view, is_beyond_view
+from bundlekit._task.task import agent_view, is_beyond_view
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts
 from bundlekit._util.atomic import staged_folder
 from bundlekit._util.limits import Limits

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec import structs
 
-from bundlekit._audit.audit import Audit, audit, imports_of_audit, not_audited
+from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.received import Request, Source

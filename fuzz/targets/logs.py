@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 
 from bundlekit._findings.errors import Refusal
 from bundlekit._gates.runner import CappedLog
-from bundlekit._task.evidence import logs
-from bundlekit._task.evidence.grading import number, same_reward
-from bundlekit._task.evidence.test_results import Results, parse_ctrf, parse_junit
+from bundlekit._task import grading
+from bundlekit._task.grading import number, same_reward
+from bundlekit._task.test_results import Results, parse_ctrf, parse_junit
 from bundlekit._util.limits import Limits
 from fuzz.inputs import EXAMPLE, small_files
 
@@ -39,17 +39,17 @@ def check(data: bytes) -> str:
 
 
 def _check_log(data: bytes) -> str:
-    log = logs.parse_log(data)
+    log = grading.parse_log(data)
     if log.reward and number(log.reward) is not None:
         assert same_reward(log.reward, log.reward)
-    if len(data) < logs._LINE_END:
-        with patch.object(logs, "_CHUNK", 1 + len(data) // 5):
-            assert logs.parse_log(data) == log
+    if len(data) < grading._LINE_END:
+        with patch.object(grading, "_CHUNK", 1 + len(data) // 5):
+            assert grading.parse_log(data) == log
     if b"\r" not in data and not data.startswith(codecs.BOM_UTF8):
-        assert logs.parse_log(codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")) == log
+        assert grading.parse_log(codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")) == log
     _check_capped(data)
     # Whatever the code under test prints first, it can neither hide the grader's lines nor improve on them.
-    graded = logs.parse_log(data + b"Test Results: 2 passed, 3 failed (unit)\nREWARD: 0.4\n")
+    graded = grading.parse_log(data + b"Test Results: 2 passed, 3 failed (unit)\nREWARD: 0.4\n")
     counts = graded.layers["unit"]
     assert counts.passed <= 2 and counts.failed >= 3 and graded.reward == "0.4"
     return "log with counts" if log.layers else "log without counts"
@@ -60,7 +60,7 @@ def _check_capped(data: bytes) -> None:
     part = len(data) + 2
     whole = b"\n" * part + data + b"\n" * 4 * part
     (capped := CappedLog(4 * part)).write(whole)
-    was, now = logs.parse_log(whole), logs.parse_log(capped.content())
+    was, now = grading.parse_log(whole), grading.parse_log(capped.content())
     assert was.layers == now.layers or any("\x1b" in name for name in was.layers)
     assert was.reward == now.reward or "\x1b" in (was.reward or "")
 

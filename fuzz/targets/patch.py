@@ -12,9 +12,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bundlekit._integrity.names import folders_of, path_fault
-from bundlekit._task.patches.apply import Applied, Blob, Tree, apply_to_tree
-from bundlekit._task.patches.model import EXECUTABLE, FILE, LINK, FilePatch, PatchError
-from bundlekit._task.patches.parse import parse_patch
+from bundlekit._task.patch_apply import Applied, Blob, Tree, apply_to_tree
+from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, FilePatch, PatchError, parse_patch
 from fuzz.inputs import EXAMPLE, joined, parts, small_files
 
 WORDS = [

@@ -6,12 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from bundlekit._audit.families import samples
-from bundlekit._audit.families.copies import copies
-from bundlekit._audit.families.families import families_of
-from bundlekit._audit.families.sides import chosen
-from bundlekit._audit.kinship import kinship_check
-from bundlekit._audit.traits import Traits, redeliveries, traits_of
+from bundlekit._audit import traits
+from bundlekit._audit.duplicates import copies
+from bundlekit._audit.families import chosen, families_of, kinship_check, redeliveries
+from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._integrity.store import Store
@@ -183,7 +181,7 @@ def test_redeliveries_from_stored_traits():
 
 def test_traits_do_not_depend_on_the_backend(monkeypatch):
     with_kernel = task(0)
-    monkeypatch.setattr(samples, "backend_name", lambda: "numpy")
+    monkeypatch.setattr(traits, "backend_name", lambda: "numpy")
     assert task(0) == with_kernel
 
 
@@ -191,8 +189,8 @@ def test_merged_samples_are_the_sample_of_the_union():
     chance = random.Random(0)
     for _ in range(100):
         sets = [chance.sample(range(500), chance.randrange(20)) for _ in range(chance.randrange(12))]
-        merged = samples.merged((samples.sample_of(each, 8) for each in sets), 8)
-        assert merged == samples.sample_of(itertools.chain(*sets), 8)
+        merged = traits.merged((traits.sample_of(each, 8) for each in sets), 8)
+        assert merged == traits.sample_of(itertools.chain(*sets), 8)
 
 
 def test_chosen_families_come_as_close_as_any_could():

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bundlekit import Limits
-from bundlekit._task.traces.rows import _RowDecoder
+from bundlekit._task.traces import _RowDecoder
 from tests.support.tasks import RUN
 
 JSONL, PARQUET = f"{RUN}/traces.jsonl", f"{RUN}/traces.parquet"

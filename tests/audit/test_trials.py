@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 
 import bundlekit
-from bundlekit._audit.trials.facts import is_reward_of, same_model
-from bundlekit._task.evidence.grading import Grade
+from bundlekit._audit.trial_outlines import is_reward_of, same_model
+from bundlekit._task.grading import Grade
 from tests.support.tasks import RUN
 
 GOLD = "trajectories/gold"

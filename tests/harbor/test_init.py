@@ -8,7 +8,7 @@ import pytest
 import bundlekit
 from bundlekit._cli.main import run
 from bundlekit._harbor.init_files import TEST_SHIM, reward_from
-from bundlekit._task.evidence.logs import Counts, Log
+from bundlekit._task.grading import Counts, Log
 from tests.support.bundles import Bundle, Outcome
 from tests.support.tasks import GATES, REPO, RUN
 

@@ -10,7 +10,7 @@ import pytest
 import bundlekit
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.errors import Refusal
-from bundlekit._task.traces.parquet import parquet_rows
+from bundlekit._task.parquet import parquet_rows
 from tests.dedup.samples import SECRET, parquet, write
 from tests.support import tar_bytes, tree_of, zip_bytes
 from tests.support.children import capped, in_child

@@ -6,9 +6,8 @@ import shutil
 
 import pytest
 
-from bundlekit._task.patches.apply import Blob, Tree, apply_to_tree
-from bundlekit._task.patches.model import EXECUTABLE, FILE, LINK, PatchError
-from bundlekit._task.patches.parse import parse_patch
+from bundlekit._task.patch_apply import Blob, Tree, apply_to_tree
+from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, PatchError, parse_patch
 from tests.interop.support import commit_all, run, shell
 
 NAMES = ["a.py", "src/b.py", "src/deep/c", "with space.txt", "x b/x b", "café 任务.md", 'say "hi"', "d/e f/g", "-dash"]

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bundlekit._dedup.sketching.prints import Prints, merged, prints_of, shingles_of
-from bundlekit._task.traces.rows import CONVERSATION, SHAREGPT, Row
-from bundlekit._task.trials.trajectory import Trajectory
+from bundlekit._task.traces import CONVERSATION, SHAREGPT, Row
+from bundlekit._task.trial_files import Trajectory
 
 COLUMNS = (CONVERSATION, SHAREGPT, "messages")
 

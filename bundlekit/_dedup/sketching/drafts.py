@@ -21,13 +21,13 @@ from bundlekit._fingerprint.scheme import SURE_RUN
 from bundlekit._fingerprint.scoring import fingerprint
 from bundlekit._fingerprint.stoplists import digest_key, is_stock
 from bundlekit._fingerprint.text import HEAD_SIZE, is_binary
-from bundlekit._task.evidence.run_record import RUN_FORMAT
 from bundlekit._task.manifest import FORMATS
-from bundlekit._task.patches.apply import Tree
+from bundlekit._task.patch_apply import Tree
+from bundlekit._task.run_record import RUN_FORMAT
 from bundlekit._task.solution import PATCH_SUFFIXES
 from bundlekit._task.task import Task
-from bundlekit._task.traces.rows import jsonl_rows
-from bundlekit._task.trials.trajectory import parse_trajectory
+from bundlekit._task.traces import jsonl_rows
+from bundlekit._task.trial_files import parse_trajectory
 from bundlekit._util.limits import MIB
 
 TASK_ROLES = ("instruction", "solution", "tests")
@@ -144,7 +144,7 @@ class Drafter:
         head, task = source.head(), Task(source.snapshot, self.task.manifest, self.task.limits)
         try:
             if head.startswith(_PARQUET):
-                from bundlekit._task.traces.parquet import parquet_rows
+                from bundlekit._task.parquet import parquet_rows
 
                 rows = parquet_rows(task, source.entry.path)
             elif _TRACE_ROW.match(head) and b'"steps"' not in head:

@@ -11,9 +11,8 @@ from bundlekit._dedup.sketching.notices import split_notices
 from bundlekit._dedup.sketching.prints import Prints, merged, own_prints, prints_of, shingles_of
 from bundlekit._dedup.sketching.sets import without
 from bundlekit._fingerprint.text import as_utf8, is_binary
-from bundlekit._task.patches.apply import Tree, apply_to_tree
-from bundlekit._task.patches.model import PatchError
-from bundlekit._task.patches.parse import parse_patch
+from bundlekit._task.patch_apply import Tree, apply_to_tree
+from bundlekit._task.patch_parser import PatchError, parse_patch
 from bundlekit._util.limits import Limits
 
 # Looser than the parser: a patch that git would refuse gives its answer away all the same.

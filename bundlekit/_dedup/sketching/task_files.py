@@ -20,11 +20,10 @@ from bundlekit._fingerprint.text import as_utf8
 from bundlekit._integrity.names import MANIFEST, REPO
 from bundlekit._report.sections import MatchRole
 from bundlekit._task import manifest
-from bundlekit._task.patterns import matcher
-from bundlekit._task.roles import role_of
+from bundlekit._task.globs import matcher
+from bundlekit._task.manifest import TaskManifest
 from bundlekit._task.solution import PATCH_SUFFIXES, repo_tree, solution_patch, solved_tree
-from bundlekit._task.task import GOLD, Task
-from bundlekit._task.task_manifest import TaskManifest
+from bundlekit._task.task import GOLD, Task, role_of
 from bundlekit._util.limits import Limits
 
 

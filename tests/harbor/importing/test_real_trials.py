@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bundlekit._task.harbor.host_paths import Scrubber, host_places
-from bundlekit._task.trials.atif import Mender, encode_trajectory, parse_leniently
+from bundlekit._task.atif import Mender, encode_trajectory, parse_leniently
+from bundlekit._task.harbor_job import Scrubber, host_places
 from tests.support.jobs import HOST, trajectory
 from tests.support.odd_trajectories import odd_trajectory
 

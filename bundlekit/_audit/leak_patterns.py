@@ -1,0 +1,372 @@
+"""What can reach the agent, and what must not, with every link followed.
+
+What to look for: the part of the solution and of the hidden tests that the repo has no honest reason to hold.
+
+The forms in which two texts are compared, so that layout, quoting and escapes hide nothing.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from posixpath import basename, splitext
+from typing import Literal, NamedTuple
+
+from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
+from bundlekit._findings.findings import Code, Finding, Severity
+from bundlekit._fingerprint.backend import backend_name
+from bundlekit._fingerprint.text import as_utf8, is_binary
+from bundlekit._integrity.links import Escape
+from bundlekit._integrity.listing import FILE_KINDS, Entry
+from bundlekit._integrity.names import REPO
+from bundlekit._task.patch_parser import FilePatch, Hunk, PatchError, parse_patch
+from bundlekit._task.solution import solution_patch, solved_files
+from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, SOLUTION, TESTS, TRAJECTORIES, Task
+from bundlekit._util.caching import cached_property
+
+FEWEST_SHINGLES = 12
+_FEWEST_IN_A_SCRIPT = 30
+_CASE = re.compile(
+    rb"^[ \t]*+(?:(?:async )?def test|(?:it|test|specify|Scenario)(?:\.\w+)*(?:\(|:| [\"'])|@[Tt]est\b|func Test"
+    rb"|#\[(?:\w+::)?test|\[(?:Fact|Test)|TEST(?:_\w+)?\(|(?:public )?(?:function|func) test\w)",
+    re.MULTILINE,
+)
+# With nothing that checks, a function of this name is sample input, as for a linter.
+_BARE_TEST = re.compile(rb"^[ \t]*+(?:public )?(?:function|func) test\b", re.MULTILINE)
+_CHECK = re.compile(rb"\bassert|\bexpect\(|REWARD|reward\.(?:txt|json)")
+TEST_PATH = re.compile(r"test|spec", re.IGNORECASE)
+_ANSWERS = re.compile(r"expected|golden|answer|\.snap$", re.IGNORECASE)
+_TEST_NAME = re.compile(r"^test_.*\.py$|[._](?:test|spec)\.\w+$")
+_HEREDOC = re.compile(rb"<<-?[ \t]*+[\"']?(\w++)[\"']?[^\n]*+\n")
+
+Shingle = tuple[bytes, ...]
+
+_ESCAPED_LINE = re.compile(rb"\\++n")
+_ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|[rt]|)")
+_LINE_NUMBER = re.compile(rb"^[ \t]*+\d++(?:[\t:| ]|\xe2\x86\x92)", re.MULTILINE)
+_WORDS = bytes(
+    ord(chr(byte).lower()) if re.match(rb"\w", bytes([byte])) else byte if byte > 127 else 32 for byte in range(256)
+)
+_LAYOUT = b" \t\r\n\f\"'`(),;"
+_COMMENT = re.compile(rb"(?:^[ \t]*+(?:#(?![a-z\[])|//|/\*|\*[ /]|-- |<!--)|[ \t](?:#|//) ).*", re.MULTILINE)
+_DECLARED = re.compile(
+    rb"^[ \t]*+(?:(?:export|default|async|pub|public|private|static|abstract|final) )*+"
+    rb"(?:def|class|function|func|fn|fun|interface|struct|enum|trait) (?:\([^)\n]*\) )?(\w{3,})"
+    rb"|^(?:export )?(?:const|let|type) (\w{3,})"
+    rb"|^[ \t]*+(?:public )?void (\w{3,})\("
+    rb"|^[ \t]*+(?:it|test)(?:\.\w+)?[( ]\s*+[\"'`]([^\n\"'`]{3,})",
+    re.MULTILINE,
+)
+
+
+def within(path: str, folder: str) -> bool:
+    return not folder or path == folder or path.startswith(folder + "/")
+
+
+@dataclass
+class View:
+    task: Task
+    visible: dict[str, Severity] = field(default_factory=dict)
+    """Each entry that can reach the agent, and how grave a leak there is."""
+    links: list[Finding] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        steps = self.followed(f"{ENV}/steps")
+        self.steps = [f"{steps}/{name}" for name in self.task.snapshot.children(steps)]
+        self.solutions = [SOLUTION, *(f"{step}/solution" for step in self.steps)]
+        self.tests = [TESTS, *(f"{step}/tests" for step in self.steps)]
+        self._hidden = dict.fromkeys([*self.solutions, EVIDENCE, TRAJECTORIES], LEAK_SOLUTION)
+        self._hidden |= dict.fromkeys(self.tests, LEAK_TESTS)
+        self._hidden = {self.followed(folder): code for folder, code in self._hidden.items()}
+        self._reach(REPO, "error")
+        for folder in (ENVIRONMENT, *(f"{step}/workdir" for step in self.steps)):
+            self._reach(folder, "warning")
+
+    def followed(self, path: str) -> str:
+        with suppress(Escape):
+            if (resolved := self.task.links.resolve(path)) is not None:
+                return resolved
+        return path
+
+    def files(self, path: str) -> Iterator[tuple[str, Entry]]:
+        """The files at or below `path`, by the names that they have there; a link gives the file that it leads to."""
+        for entry in self._entries(self.followed(path)):
+            target = self.task.snapshot.entries.get(self.followed(entry.path)) if entry.target else entry
+            if target and target.kind in FILE_KINDS:
+                yield entry.path, target
+
+    def _entries(self, path: str) -> list[Entry]:
+        snapshot = self.task.snapshot
+        return [snapshot.entries[path]] if path in snapshot.entries else snapshot.under(path)
+
+    def _reach(self, start: str, severity: Severity) -> None:
+        pending, walked = [(start, start)], set()
+        while pending:
+            origin, path = pending.pop()
+            target = self.followed(path)
+            if target != start and (exposed := self._exposed(target)):
+                self.links += [
+                    code.at(origin, f"The link leads to {folder}.", "Remove the link.", severity=severity)
+                    for code, folder in exposed.items()
+                ]
+            elif target not in walked:
+                walked.add(target)
+                for entry in self._entries(target):
+                    if entry.path not in self.visible:
+                        self.visible[entry.path] = severity
+                        if entry.target is not None:
+                            pending.append((entry.path if within(entry.path, ENVIRONMENT) else origin, entry.path))
+
+    def _exposed(self, target: str) -> dict[Code, str]:
+        exposed: dict[Code, str] = {}
+        for folder, code in self._hidden.items():
+            # The name may differ in case, and still lead there on macOS or Windows.
+            inside, above = within(target.lower(), folder.lower()), within(folder.lower(), target.lower())
+            if inside or (above and self.task.snapshot.exists(folder)):
+                exposed.setdefault(code, target if inside else f"a folder that holds {folder}")
+        return exposed
+
+
+class Change(NamedTuple):
+    """What a patch does to one file. `new` is None if that is not known."""
+
+    patch: FilePatch
+    old: bytes
+    new: bytes | None
+
+
+@dataclass(eq=False)
+class Needle:
+    """`patch` is all that a patch adds and `part` what it adds to one file; the other kinds are whole files."""
+
+    code: Code
+    source: str
+    kind: Literal["patch", "part", "script", "test", "answers"]
+    texts: list[bytes]
+    known: list[bytes]
+    """The texts that it extends."""
+    change: Change | None = None
+    shingles: set[Shingle] = field(init=False)
+    names: set[bytes] = field(init=False)
+
+    def __post_init__(self) -> None:
+        old_lines = {line for text in self.known for line in text.splitlines() if line.strip()}
+        self.shingles = code_shingles(run for text in self.texts for run in _runs_without(old_lines, text))
+        self.names = {name for text in self.texts for name in declared_names(text)}
+        for text in self.known:
+            self.shingles.difference_update(_shingles_outside_comments(text))
+            self.names -= declared_names(text)
+
+
+@dataclass
+class Needles:
+    view: View
+    found: list[Needle] = field(default_factory=list)
+    patches: dict[str, tuple[Code, list[Change]]] = field(default_factory=dict)
+    too_large: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        root = self.view.followed(REPO)
+        self._repo = {path[len(root) + 1 :]: entry for path, entry in self.view.files(REPO)}
+        for code, folders in ((LEAK_SOLUTION, self.view.solutions), (LEAK_TESTS, self.view.tests)):
+            for path, entry in (file for folder in folders for file in self.view.files(folder)):
+                if entry.size > self.view.task.limits.max_document_size:
+                    self.too_large.append(path)
+                elif not is_binary(text := as_utf8(self.view.task.snapshot.read(entry.path))):
+                    self._add(code, path, text)
+
+    def _add(self, code: Code, path: str, text: bytes) -> None:
+        is_script = text.startswith(b"#!") or path.endswith(".sh")
+        if is_script:
+            for number, body in enumerate(_heredocs(text), 1):
+                self._add_text(code, f"{path} (here-document {number})", body, may_be_patch=True)
+        self._add_text(code, path, text, may_be_patch=not is_script and not _TEST_NAME.search(basename(path)))
+
+    def _add_text(self, code: Code, path: str, text: bytes, *, may_be_patch: bool) -> None:
+        if may_be_patch and (files := _as_patch(text)):
+            self._add_patch(code, path, files)
+        elif code is LEAK_SOLUTION:
+            self._add_file(code, path, "script", text, _FEWEST_IN_A_SCRIPT)
+        elif _declares_cases(text) or _TEST_NAME.search(basename(path)):
+            self._add_file(code, path, "test", text, 4)
+        elif _CHECK.search(text) and re.search(
+            "test|grade|verif|check|run|eval", basename(path).replace("conftest", "")
+        ):
+            self._add_file(code, path, "script", text, _FEWEST_IN_A_SCRIPT)
+        elif _ANSWERS.search(path.removeprefix("env/")):
+            self._add_file(code, path, "answers", text, FEWEST_SHINGLES)
+
+    def _add_file(
+        self, code: Code, path: str, kind: Literal["script", "test", "answers"], text: bytes, least: int
+    ) -> None:
+        if len(words(text)) > least:
+            self.found.append(Needle(code, path, kind, [text], list(self._extended(path, text, kind == "test"))))
+
+    def _add_patch(self, code: Code, path: str, files: list[FilePatch]) -> None:
+        task = self.view.task
+        solved = (solved_files(task) if self.view.followed(path) == solution_patch(task) else None) or {}
+        changes = [
+            Change(file, self._read(self._repo.get(file.old_path or "")), solved.get(file.path)) for file in files
+        ]
+        self.patches[path] = code, changes
+        removed = [b"".join(hunk.removed) for file in files for hunk in file.hunks]
+        uncommented = [re.sub(rb"#|//", b" ", text) for text in removed]
+        whole = Needle(code, path, "patch", [], [])
+        known = {s for text in [*(c.old for c in changes), *uncommented] for s in _shingles_outside_comments(text)}
+        moved = {name for text in removed for name in declared_names(text)}
+        for change in changes:
+            part = Needle(
+                code, path, "part", [run for hunk in change.patch.hunks for run in _added_runs(hunk)], [], change
+            )
+            part.shingles -= known
+            part.names -= moved
+            part.known = [change.old]
+            if code is LEAK_TESTS and not _declares_cases(b"".join([change.old, *part.texts])):
+                continue
+            whole.shingles |= part.shingles
+            whole.names |= part.names
+            whole.texts += part.texts
+            whole.known += part.known
+            self.found.append(part)
+        self.found.append(whole)
+
+    def _extended(self, path: str, text: bytes, is_test: bool) -> Iterator[bytes]:
+        """The earlier versions of `text` in the repo: its namesakes or, failing those, files that it mostly holds."""
+        code = squeezed(b"".join(code_runs(text)))
+        namesakes = [self._read(entry) for entry in self._by_name.get(basename(path), ())]
+        own = set(fingerprints(text))
+        earlier = [other for other in namesakes if code not in squeezed(b"".join(code_runs(other)))]
+        yield from earlier
+        if any(not own.isdisjoint(fingerprints(other)) for other in namesakes):
+            return
+        names, own_shingles = declared_names(text), code_shingles([text])
+        suffix = splitext(path)[1] if is_test else ""
+        for other_path, entry in self._repo.items():
+            if not (other_path.endswith(suffix) and len(text) // 20 < entry.size < 2 * len(text)):
+                continue
+            if is_test and not TEST_PATH.search(other_path):
+                continue
+            theirs = fingerprints(other := self._read(entry))
+            if theirs and not own.isdisjoint(theirs) and len(own.intersection(theirs)) >= 0.6 * len(set(theirs)):
+                their_words = words(other)
+                spelt = spelt_out(their_words)
+                lacks_a_name = any(name not in spelt for name in names)
+                if lacks_a_name or (not is_test and own_shingles.difference(shingles(their_words))):
+                    yield other
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Entry]]:
+        found: dict[str, list[Entry]] = {}
+        for path, entry in self._repo.items():
+            found.setdefault(basename(path), []).append(entry)
+        return found
+
+    def _read(self, entry: Entry | None) -> bytes:
+        task = self.view.task
+        return as_utf8(task.snapshot.read(entry.path)) if entry and entry.size <= task.limits.max_document_size else b""
+
+
+def _declares_cases(text: bytes) -> bool:
+    return bool(_CASE.search(text) or (_BARE_TEST.search(text) and _CHECK.search(text)))
+
+
+def _shingles_outside_comments(text: bytes) -> Iterator[Shingle]:
+    """A solution that was only commented out is still there to be read, so comments excuse nothing."""
+    return shingles(words(b"\n".join(code_runs(text))))
+
+
+def _runs_without(old_lines: set[bytes], text: bytes) -> list[bytes]:
+    """The stretches between old lines. A shingle across the seam would be missing from a copy of the new ones."""
+    return [b"\n".join(lines) for is_old, lines in groupby(text.splitlines(), old_lines.__contains__) if not is_old]
+
+
+def _added_runs(hunk: Hunk) -> list[bytes]:
+    """Each stretch of added lines, with no context line inside it."""
+    runs: list[list[bytes]] = [[]]
+    position = 0
+    for line in hunk.new:
+        if position < len(hunk.added) and line == hunk.added[position]:
+            runs[-1].append(line)
+            position += 1
+        elif runs[-1]:
+            runs.append([])
+    return [b"".join(run) for run in runs if run]
+
+
+def _as_patch(text: bytes) -> list[FilePatch]:
+    if b"\n@@ -" in text:
+        with suppress(PatchError):
+            return parse_patch(text.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\n") + b"\n")
+    return []
+
+
+def _heredocs(script: bytes) -> Iterator[bytes]:
+    position = 0
+    while opening := _HEREDOC.search(script, position):
+        closing = re.compile(rb"^\t*%s\r?$" % opening[1], re.MULTILINE).search(script, opening.end())
+        if not closing:
+            return
+        yield script[opening.end() : closing.start()]
+        position = closing.end()
+
+
+def fingerprints(text: bytes) -> Collection[int]:
+    """The dedup engine's, perhaps with repeats."""
+    return memoryview(packed_fingerprints(text)).cast("Q")
+
+
+def packed_fingerprints(text: bytes) -> bytes:
+    if backend_name() == "c":
+        from bundlekit._fingerprint._kernel import fingerprint
+
+        return fingerprint(text)[0]
+    from bundlekit._fingerprint import reference
+
+    return reference.fingerprint(text)[0].tobytes()
+
+
+def plain(text: bytes) -> bytes:
+    """Without a BOM, escapes or line numbers."""
+    text = text.removeprefix(b"\xef\xbb\xbf")
+    if b"\\" in text:
+        text = _ESCAPE.sub(_unescaped, _ESCAPED_LINE.sub(b"\n", text))
+    return _LINE_NUMBER.sub(b"", text)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    return chr(int(match[1], 16)).encode(errors="ignore") if match[1] else b" "
+
+
+def words(text: bytes) -> list[bytes]:
+    return plain(text).translate(_WORDS).split()
+
+
+def shingles(of: list[bytes]) -> Iterator[Shingle]:
+    """Every run of four words. Unlike a fingerprint's, they keep numbers: a changed number is a changed test."""
+    return zip(of, of[1:], of[2:], of[3:], strict=False)
+
+
+def code_runs(text: bytes) -> list[bytes]:
+    """The stretches between comments, which a copy may have lost."""
+    return _COMMENT.split(text)
+
+
+def code_shingles(texts: Iterable[bytes]) -> set[Shingle]:
+    return {shingle for text in texts for run in code_runs(text) for shingle in shingles(words(run))}
+
+
+def squeezed(text: bytes) -> bytes:
+    """Without what a formatter changes, but with the operators, which are all of many a small fix."""
+    return plain(text).translate(None, _LAYOUT)
+
+
+def declared_names(text: bytes) -> set[bytes]:
+    """The functions, types and test cases that `text` declares, each as its words between spaces."""
+    names = (words(b"".join(groups)) for groups in _DECLARED.findall(text))
+    return {b" %s " % b" ".join(name) for name in names if name}
+
+
+def spelt_out(of: list[bytes]) -> bytes:
+    """A text in which to look for declared names."""
+    return b" %s " % b" ".join(of)

@@ -1,0 +1,342 @@
+"""Nothing that the agent can see gives the answer away.
+
+Version history, known by its usual names and, under any other, by its bytes.
+
+An instruction says what is wanted. It does not spell out the fix, or say where to find it.
+"""
+
+import binascii
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from posixpath import splitext
+
+from bundlekit._audit.check import Outcome
+from bundlekit._audit.documents import Unpacker
+from bundlekit._audit.leak_patterns import Change, Needle, Needles, View, code_runs, spelt_out, squeezed, within, words
+from bundlekit._audit.leak_search import Match, Search
+from bundlekit._findings.content_codes import (
+    LEAK_GIT_HISTORY,
+    LEAK_REFERENCE,
+    LEAK_SOLUTION,
+    LEAK_TESTS,
+    LEAK_UNSCANNED,
+)
+from bundlekit._findings.findings import Finding, Severity
+from bundlekit._fingerprint.text import as_utf8
+from bundlekit._integrity.listing import FILE_KINDS, Entry
+from bundlekit._integrity.names import REPO
+from bundlekit._task.solution import is_already_solved, solution_patch
+from bundlekit._task.task import ENV, ENVIRONMENT, Task
+from bundlekit._util.limits import MIB
+from bundlekit._util.secrets import redacted
+from bundlekit._util.windows import windows
+
+_WINDOW = 4 * MIB
+_BASE64_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,}+\r?\n){2}|[A-Za-z0-9+/]{120}")
+_BASE64_RUN = re.compile(rb"[A-Za-z0-9+/]{60,}+(?:\r?\n[A-Za-z0-9+/]{60,}+)*+(?:\r?\n[A-Za-z0-9+/]++(?==|\s|$))?")
+_ELSEWHERE = " It is outside the repo, so make sure that the image does not keep it."
+
+
+_HISTORY_FOLDER = re.compile(r"(?:^|/)\.(?:git|hg|svn|bzr|jj)[. ]*(?=/|$)", re.IGNORECASE)
+_STORE = re.compile(r"(?:^|/)objects/(?:pack|[0-9a-f]{2})/[^/]+$")
+_FORMS = {
+    "a git pack": rb"PACK\0\0\0[\2\3]",
+    "a git bundle": rb"# v[23] git bundle\r?\n",
+    "a git fast-export stream": rb"(?:feature done\n)?(?:blob|(?:reset refs/.*\n)?commit refs/.*)\nmark :\d+\n",
+    "a Mercurial bundle": rb"HG(?:10(?:UN|GZ|BZ)|20\0\0\0)",
+    "a Subversion dump": rb"SVN-fs-dump-format-version: \d",
+}
+_ANY_FORM = re.compile(b"|".join(b"(%s)" % form for form in _FORMS.values()))
+
+_PROSE = re.compile(r"\.(?:md|mdx|rst|txt|adoc|po)$|(?:^|/)(?:CHANGE|NEWS|HISTORY|METADATA)[^/.]*$")
+_SHOWCASE = re.compile(r"(?:demos?|docs?|examples?|samples?)/")
+# What an instruction has to give, so that the hidden tests can call the solution and know its answers.
+_INTERFACE = re.compile(
+    rb"(?:(?:export|default|async|pub|public|private|protected|static|abstract|readonly|declare) )*+"
+    rb"(?:(?:def|class|function|func|fn|fun|interface|type|struct|enum|import|from|use|raise|throw) |@|>>>|\.\.\."
+    rb"|[*\w\"'-]+\??: |\)|[\w.]+ ?= ?[^(\[]*$|[\w<>\[\], ]+\([^()]*(?:: | \w+,| \w+\))[^()]*\)?[^=]*$"
+    rb"|(?:const|let|var) \w+(?:: [^=]+)? = (?:[^(]*$|(?:async )?\(.*=> ?[{(]?$)|[fr]?[\"'`])"
+)
+_STATEMENT = re.compile(rb"\w[(\[]|[-+*/<>=!|&]=| = |^(?:return|if|elif|for|while|yield) .*[-+*/<>.:]")
+_SHORTEST = 14
+
+_ADDRESS = re.compile(
+    r"(?:https?://|\b(?:github|gitlab)\.com/)[^\s<>()]{0,200}?"
+    r"/(?:(?:pull|pulls|issues|merge_requests|pull-requests|ticket)/\d+|commits?/[0-9a-f]{7,}|browse/[A-Z]+-\d+)\b"
+)
+_MADE_UP = re.compile(r"example|localhost|127\.0\.0\.1|\.test\b|/(?:owner|org|user|foo|acme|octocat)/|/api/|[{$]")
+_REFERENCE = re.compile(
+    r"\b(?:(?:pull|merge)[ -]requests?:? ?[#!]?|(?-i:PR|MR)s?:? ?[#!]?|(?-i:GH|gh|bpo)-"
+    r"|(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?|issues?|bug|ticket)(?: in| by)?:? ?#"
+    r"|(?:github|upstream|see) issue |[\w.-]{1,60}/[\w-]{1,60}#)(\d{1,7})\b",
+    re.IGNORECASE,
+)
+_BARE = re.compile(r"(?:\(|\b(?:see|in|by|from|ref|refs|of|to) )#([1-9]\d{1,4})\b", re.IGNORECASE)
+_COLOUR = re.compile(r"colou?r|background|border|\bhex|\bcss|gr[ae]y|\bfill|shade|theme|palette", re.IGNORECASE)
+_CODE = re.compile(r"```.*?```|`[^`\n]*`|\"[^\"\n]*\"", re.DOTALL)
+
+
+@dataclass
+class _Contents:
+    """What one file holds, each thing with the member of the file that holds it."""
+
+    history: dict[str, str] = field(default_factory=dict)
+    matches: list[tuple[str, Match]] = field(default_factory=list)
+
+
+def check_leaks(task: Task) -> Outcome:
+    view = View(task)
+    needles = Needles(view)
+    search, unpacker = Search(needles), Unpacker(task.snapshot, task.limits)
+    files = [entry for path in view.visible if (entry := task.snapshot.entries[path]).kind in FILE_KINDS]
+    held = dict(_holders(files, unpacker, search))
+    findings = [
+        *_no_history(view, held),
+        *view.links,
+        *_repo_is_unsolved(task),
+        *_no_copies(view, needles, search, held),
+        *_instructions_give_nothing_away(view, needles, search),
+        *(LEAK_UNSCANNED.at(path, f"Not searched to its end: {why}.") for path, why in unpacker.unscanned.items()),
+        *(LEAK_UNSCANNED.at(path, "Too large to be looked for (--max-document-size).") for path in needles.too_large),
+    ]
+    sought = {"solution": LEAK_SOLUTION, "hidden tests": LEAK_TESTS}
+    missed = [name for name, code in sought.items() if not any(needle.code is code for needle in needles.found)]
+    caveats = [f"no {' or '.join(missed)} to search for"] if missed else []
+    caveats += ["archives not fully searched"] if unpacker.unscanned else []
+    names = ", ".join(["history", *(name for name in sought if name not in missed)])
+    detail = f"{len(files):,} files that can reach the agent searched for {names}"
+    if not view.visible:
+        detail, caveats = "there is no environment to search", ["no environment searched for leaks"]
+    return Outcome(list(map(_without_secrets, findings)), detail, not view.visible, ", ".join(caveats))
+
+
+def _without_secrets(found: Finding) -> Finding:
+    return Finding(found.code, found.severity, redacted(found.path), redacted(found.message), found.hint)
+
+
+def _holders(files: list[Entry], unpacker: Unpacker, search: Search) -> Iterator[tuple[str, _Contents]]:
+    """What is found depends on a file's suffix, and how sure it is on its path. So only a clean copy is passed over."""
+    clean: set[tuple[str, str]] = set()
+    for entry in files:
+        if (kind := (entry.sha256, splitext(entry.path)[1])) not in clean:
+            found = _contents(entry, unpacker, search)
+            if found.history or found.matches:
+                yield entry.path, found
+            else:
+                clean.add(kind)
+
+
+def _contents(entry: Entry, unpacker: Unpacker, search: Search) -> _Contents:
+    found = _Contents()
+    for member, chunks, _ in unpacker.documents(entry):
+        if member and (root := history_by_name(member)):
+            found.history[root] = "version history"
+        for window in windows(chunks, _WINDOW, _WINDOW // 4):
+            if not window.start and (history := history_by_content(window.data)):
+                found.history.setdefault(store_of(member), history)
+            for data in (window.data, *_decoded(window.data)):
+                found.matches += [(member, match) for match in search.matches(member or entry.path, data)]
+    return found
+
+
+def _decoded(data: bytes) -> Iterator[bytes]:
+    """What a file holds in base64, as in an inline source map or a script that pipes to `base64 -d`."""
+    is_named = b"base64" in data
+    if _BASE64_FILE.match(data) or (is_named and re.search(rb"base64(?: +-|\.b64decode)", data)):
+        yield from map(_bytes_of, _BASE64_RUN.findall(data))
+    elif is_named:
+        yield from map(_bytes_of, re.findall(rb"base64,([A-Za-z0-9+/]{60,}+)", data))
+
+
+def _bytes_of(run: bytes) -> bytes:
+    run = run.translate(None, b"\r\n")
+    return binascii.a2b_base64(run[: len(run) - (len(run) % 4 == 1)] + b"==")
+
+
+def _no_history(view: View, held: dict[str, _Contents]) -> Iterator[Finding]:
+    found: dict[str, tuple[str, Severity]] = {}
+    withheld: dict[str, Severity] = {
+        part: "error" if within(part, REPO) else "warning"
+        for part in view.task.snapshot.absent
+        if within(part, ENVIRONMENT)
+    }
+    for path, severity in (view.visible | withheld).items():
+        if root := history_by_name(path):
+            found.setdefault(root, ("It is version history, or points to some.", severity))
+        elif root := repository_of(path, view.task.snapshot.exists):
+            found.setdefault(root, ("It is a git repository under another name.", severity))
+    for path, contents in held.items():
+        for member, form in list(contents.history.items())[:1]:
+            if not any(within(path, root) for root in found):
+                root = store_of(path)
+                message = f"It holds {form}{f', at {member}' * bool(member)}."
+                found[root] = message, view.visible[path]
+    for root, (message, severity) in found.items():
+        yield LEAK_GIT_HISTORY.at(root, message + _ELSEWHERE * (severity != "error"), severity=severity)
+
+
+def _repo_is_unsolved(task: Task) -> Iterator[Finding]:
+    if is_already_solved(task):
+        message = f"The repo is already solved: {solution_patch(task)} does not apply, but can be taken out of it."
+        yield LEAK_SOLUTION.at(REPO, message, "Ship the repo as it was before the fix.")
+
+
+def _no_copies(view: View, needles: Needles, search: Search, held: dict[str, _Contents]) -> Iterator[Finding]:
+    matched = {match.needle for contents in held.values() for _, match in contents.matches}
+    scattered = search.mostly_found({needle for needle in matched if needle.change and needle.shingles})
+    for path, contents in held.items():
+        for code in (LEAK_SOLUTION, LEAK_TESTS):
+            ranked = []
+            for member, (needle, sure, what, is_exact) in contents.matches:
+                if needle.code is code:
+                    sure = sure or (needle.source in scattered and needle.kind == "part" and not is_exact)
+                    sure = sure and not _is_regression_test(needle, path, needles, matched)
+                    ranked.append((sure, needle.kind == "patch", member, what))
+            if ranked:
+                sure, _, member, what = max(ranked)
+                message = f"Its member {member} holds {what}." if member else f"It holds {what}."
+                in_repo = view.visible[path] == "error"
+                severity: Severity = "error" if sure and in_repo else "warning"
+                yield code.at(path, message + _ELSEWHERE * (not in_repo), severity=severity)
+
+
+def _is_regression_test(needle: Needle, path: str, needles: Needles, matched: set[Needle]) -> bool:
+    """Whether it is one of the repo's own tests, which the grader restores at its own path beside the hidden ones."""
+    relative = needle.source.partition("/tests/")[2]
+    if needle.kind != "test" or "/" not in relative or not path.endswith("/" + relative):
+        return False
+    text = spelt_out(words(needle.texts[0]))
+    new_names = (name for each in needles.found if each.code is LEAK_SOLUTION for name in each.names)
+    others_are_hidden = any(each.kind == "test" and each not in matched for each in needles.found)
+    return others_are_hidden and not any(name in text for name in new_names)
+
+
+def _instructions_give_nothing_away(view: View, needles: Needles, search: Search) -> Iterator[Finding]:
+    snapshot = view.task.snapshot
+    for path in (f"{folder}/instruction.md" for folder in (ENV, *view.steps)):
+        if not snapshot.is_file(target := view.followed(path)):
+            continue
+        with snapshot.open(target) as file:
+            text = as_utf8(file.read(view.task.limits.max_document_size))
+        found = [
+            finding
+            for source, (code, changes) in needles.patches.items()
+            if code is LEAK_SOLUTION
+            for finding in gives_no_lines_away(path, text, source, changes)
+        ]
+        for needle, sure, what, _ in search.matches(path, text):
+            # A patch can consist of signatures that the instruction must give, so here it counts only as a diff.
+            is_share = needle.code is LEAK_SOLUTION and needle.kind in ("patch", "part") and b"\n@@ " not in text
+            if sure and not is_share:
+                found.append(needle.code.at(path, f"It holds {what}."))
+        yield from {finding.code: finding for finding in sorted(found, key=lambda f: f.severity == "error")}.values()
+        yield from points_to_no_fix(path, text, needles.found)
+
+
+def history_by_name(path: str) -> str | None:
+    """The `.git`, or the like, that `path` is or lies in."""
+    match = _HISTORY_FOLDER.search(path)
+    return path[: match.end()] if match else None
+
+
+def repository_of(path: str, exists: Callable[[str], bool]) -> str | None:
+    """The folder that `path` is the HEAD of, if it is laid out as a git repository."""
+    folder, _, name = path.rpartition("/")
+    if name == "HEAD" and exists(f"{folder}/objects") and (exists(f"{folder}/refs") or exists(f"{folder}/config")):
+        return folder
+    return None
+
+
+def history_by_content(data: bytes) -> str | None:
+    """The form of history that a file with these first bytes is."""
+    if match := _ANY_FORM.match(data):
+        return list(_FORMS)[(match.lastindex or 1) - 1]
+    return "a git object" if _is_loose_object(data) else None
+
+
+def store_of(path: str) -> str:
+    """The repository that an object or pack lies in, so that thousands of them make one finding."""
+    return _STORE.sub("", path)
+
+
+def _is_loose_object(data: bytes) -> bool:
+    if len(data) > 8 and data[0] & 0x8F == 8 and int.from_bytes(data[:2]) % 31 == 0:
+        with suppress(zlib.error):
+            return bool(re.match(rb"(?:blob|tree|commit|tag) \d+\0", zlib.decompressobj().decompress(data[:1024], 32)))
+    return False
+
+
+def gives_no_lines_away(path: str, text: bytes, source: str, changes: list[Change]) -> Iterator[Finding]:
+    said = squeezed(text)
+    code = [change for change in changes if not _PROSE.search(change.patch.path)]
+    # A demo that comes with the fix shows how it is used, as the instruction has to.
+    fix = [change for change in code if not _SHOWCASE.match(change.patch.path)] or code
+    quoted, statements, sure = _quoted(said, fix)
+    if not sure and fix != code:
+        quoted, statements, _ = _quoted(said, code)
+    if sure or quoted > 1:
+        message = f"It quotes {quoted:,} of the {statements:,} statements that {source} adds."
+        hint = "Describe the behaviour. Names, signatures and messages may stay."
+        yield LEAK_SOLUTION.at(path, message, hint, severity="error" if sure else "warning")
+
+
+def _quoted(said: bytes, changes: list[Change]) -> tuple[int, int, bool]:
+    """How many statements are quoted, out of how many, and whether that gives the fix away."""
+    statements = list(dict.fromkeys(line for change in changes for line in _statements(change)))
+    quoted = [index for index, line in enumerate(statements) if line in said]
+    in_a_row = any(later - first == 2 for first, later in zip(quoted, quoted[2:], strict=False))
+    return len(quoted), len(statements), in_a_row or len(quoted) >= 5 or 2 * len(quoted) > len(statements)
+
+
+def _statements(change: Change) -> Iterator[bytes]:
+    old = squeezed(change.old)
+    for line in (line for hunk in change.patch.hunks for line in hunk.added):
+        code = code_runs(line[:400])[0].strip()
+        is_logic = code.startswith((b"return ", b"if ", b"elif ", b"for ", b"while "))
+        if _STATEMENT.search(code) and (is_logic or not _INTERFACE.match(code)):
+            tight = squeezed(code)
+            if len(tight) >= _SHORTEST and tight not in old:
+                yield tight
+
+
+def points_to_no_fix(path: str, data: bytes, needles: list[Needle]) -> Iterator[Finding]:
+    text = data.decode("utf-8-sig", "replace")
+    # A number in code or in quotes is sample data; an address leads somewhere wherever it stands.
+    prose = _CODE.sub(lambda code: "\n" * code[0].count("\n") + " ", text)
+    sure, doubtful = [], []
+    expected = cache(lambda: b"\n".join(squeezed(run) for each in needles for t in each.texts for run in code_runs(t)))
+    for number, (line, said) in enumerate(zip(text.split("\n"), prose.split("\n"), strict=True), 1):
+        addresses = [match for match in _ADDRESS.finditer(line) if not _MADE_UP.search(match[0])]
+        pointers = any(match[0] in said or not _is_required(match, line, expected()) for match in addresses[:10])
+        if pointers or addresses[10:] or any(_is_reference(match, said) for match in _REFERENCE.finditer(said)):
+            sure.append(number)
+        elif addresses or any(_is_reference(match, said) for match in _BARE.finditer(said)):
+            doubtful.append(number)
+    if sure:
+        yield LEAK_REFERENCE.at(path, f"It refers to an issue, pull request or commit on {_lines(sure)}.")
+    if doubtful:
+        message = f"It has what may be the number of an issue or pull request on {_lines(doubtful)}."
+        yield LEAK_REFERENCE.at(path, message, severity="warning")
+
+
+def _is_required(address: re.Match[str], line: str, expected: bytes) -> bool:
+    """Whether it is part of a quoted message that the solution or a test has, so that the agent must be told it."""
+    message = next((each[0] for each in _CODE.finditer(line) if each.start() < address.start() < each.end()), line)
+    tight = squeezed(message.strip("`").encode())
+    return len(tight) >= len(address[0]) + _SHORTEST and tight in expected
+
+
+def _is_reference(match: re.Match[str], line: str) -> bool:
+    digits, is_pull = match[1], re.match(r"(?i)pull|merge|pr|mr|gh|issue", match[0])
+    if not is_pull and len(digits) in (3, 4, 6) and _COLOUR.search(line):
+        return False
+    # "Bug #1" and "Issue #2" number the items of a list.
+    return len(digits) > 1 or not re.match(r"(?i)issue|bug|fix\b|ticket", match[0])
+
+
+def _lines(numbers: list[int]) -> str:
+    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:10]))}{' and more' * (len(numbers) > 10)}"

@@ -1,0 +1,117 @@
+"""No private key or access token is anywhere in the bundle, unless the vendor declares it a dummy."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bundlekit._audit.check import Outcome
+from bundlekit._audit.documents import Unpacker
+from bundlekit._findings.content_codes import SECRET_ACKNOWLEDGED, SECRET_FOUND, SECRET_UNSCANNED
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.listing import Entry
+from bundlekit._integrity.names import MANIFEST
+from bundlekit._task.task import Task
+from bundlekit._util.limits import MIB
+from bundlekit._util.secrets import LONGEST, may_hold_secret, redacted, secrets_in
+from bundlekit._util.units import first_few
+from bundlekit._util.windows import Window, windows
+
+_WINDOW = MIB // 4
+_GROUP = 64 << 10
+
+
+class _Piece(NamedTuple):
+    """`entry` is None for the bundle's names and link targets."""
+
+    entry: Entry | None
+    member: str
+    has_lines: bool
+    window: Window
+
+
+@dataclass
+class _Sighting:
+    """One secret, and where in each file it is first seen."""
+
+    kind: str
+    places: dict[str, str] = field(default_factory=dict)
+
+
+def check_secrets(task: Task) -> Outcome:
+    unpacker = Unpacker(task.snapshot, task.limits)
+    sightings = _sightings(task, unpacker)
+    reasons = {dummy.id.strip().lower(): dummy.reason for dummy in task.manifest.dummy_secrets}
+    findings = [_finding(id_, sighting, reasons.get(id_)) for id_, sighting in sightings.items()]
+    for path, why in unpacker.unscanned.items():
+        findings.append(SECRET_UNSCANNED.at(redacted(path), f"Not searched to its end for secrets: {why}."))
+    for id_ in () if task.snapshot.absent else sorted(reasons.keys() - sightings.keys()):
+        message = f"`dummy_secrets` lists {redacted(id_)[:40]!r}, which is the id of no secret in the bundle."
+        findings.append(SECRET_ACKNOWLEDGED.at(MANIFEST, message, "Copy the id from the finding, or drop the entry."))
+    dummies = len(reasons.keys() & sightings.keys())
+    caveats = [f"{dummies} secret{'s' * (dummies > 1)} declared dummy"] if dummies else []
+    caveats += ["archives not fully searched"] if unpacker.unscanned else []
+    detail = f"no {'other ' * bool(dummies)}private key or known token form in {len(task.snapshot.files()):,} files"
+    return Outcome(findings, detail, caveat=", ".join(caveats))
+
+
+def _sightings(task: Task, unpacker: Unpacker) -> dict[str, _Sighting]:
+    copies: dict[str, list[Entry]] = {}
+    for entry in task.snapshot.files():
+        copies.setdefault(entry.sha256, []).append(entry)
+    found: dict[str, _Sighting] = {}
+    pieces = _pieces(task, unpacker, (entries[0] for entries in copies.values()))
+    for piece in _suspects(pieces):
+        for secret in secrets_in(piece.window.data):
+            if piece.window.start <= secret.start < piece.window.stop:
+                places = found.setdefault(secret.id, _Sighting(secret.kind)).places
+                paths = [entry.path for entry in copies[piece.entry.sha256]] if piece.entry else [""]
+                if paths[0] not in places:
+                    places.update(dict.fromkeys(paths, _place(piece, secret.start)))
+    return found
+
+
+def _pieces(task: Task, unpacker: Unpacker, entries: Iterable[Entry]) -> Iterator[_Piece]:
+    for entry in entries:
+        for document in unpacker.documents(entry):
+            for window in windows(document.chunks, _WINDOW, LONGEST):
+                yield _Piece(entry, document.member, document.has_lines, window)
+    names = "".join(f"{entry.path}\n{entry.target or ''}\n" for entry in task.snapshot.entries.values())
+    for window in windows([names.encode(errors="replace")], _WINDOW, LONGEST):
+        yield _Piece(None, "", False, window)
+
+
+def _batches(pieces: Iterable[_Piece], size: int) -> Iterator[list[_Piece]]:
+    batch, held = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        held += len(piece.window.data) + 64
+        if held >= size:
+            yield batch
+            batch, held = [], 0
+    yield batch
+
+
+def _suspects(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
+    """The pieces that may hold a secret. Small ones are looked at together."""
+    for group in _batches(pieces, _GROUP):
+        if may_hold_secret(b"\n".join(piece.window.data for piece in group)):
+            yield from group
+
+
+def _place(piece: _Piece, offset: int) -> str:
+    if not piece.entry:
+        return " in a file's name or a link's target"
+    line = piece.window.lines_before + piece.window.data.count(b"\n", 0, offset) + 1
+    return f" on line {line:,}" * piece.has_lines + f" in its member {piece.member}" * bool(piece.member)
+
+
+def _finding(id_: str, sighting: _Sighting, reason: str | None) -> Finding:
+    (path, place), *others = sighting.places.items()
+    message = f"Holds {sighting.kind}{place}, with the id {id_}."
+    if others:
+        message += f" It is also in {first_few([other or 'a name' for other, _ in others], 5)}."
+    if reason is not None:
+        return SECRET_ACKNOWLEDGED.at(redacted(path), redacted(f"{message} The vendor declares it a dummy: {reason}"))
+    entry = f'{{"id": "{id_}", "reason": "…"}}'
+    hint = f"Revoke it and remove every copy. If it is a dummy, add {entry} to `dummy_secrets` in manifest.json."
+    return SECRET_FOUND.at(redacted(path), redacted(message), hint)

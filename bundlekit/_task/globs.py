@@ -1,0 +1,93 @@
+"""The manifest's `exclude`, read as git reads a .gitignore.
+
+pathspec lets a pattern speak for all below the folder that it matches, so with it `["a/*", "!a"]` excludes nothing.
+
+The globs of `third_party` and .harborignore, which are written as in .gitignore.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from bundlekit._findings.content_codes import LAYOUT_INVALID
+from bundlekit._findings.errors import Refusal
+from bundlekit._integrity.names import MANIFEST
+
+_TOKEN = re.compile(
+    r"(?P<folders>(?<![^/])\*{2,}/)|(?P<rest>(?<![^/])\*{2,}\Z)|(?P<star>\*+)|(?P<one>\?)"
+    r"|\[(?P<negated>[!^]?+)(?P<set>\]?+(?:\[:\w+:\]|\\.|[^\]\\])*+)\]|\\(?P<escaped>.)|.",
+    re.DOTALL,
+)
+_WILDCARDS = {"folders": "(?:.*/)?", "rest": ".+", "star": "[^/]*", "one": "[^/]"}
+_IN_SET = re.compile(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": r" \t",
+    "cntrl": r"\0-\x1f\x7f",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r" \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
+
+
+def excluder(patterns: list[str]) -> Callable[[str], bool]:
+    """Whether a path, with a final slash if it is a folder, is left out. Raises a Refusal for a bad pattern."""
+    rules = [_rule(pattern) for pattern in reversed(patterns) if pattern.strip() and not pattern.startswith("#")]
+
+    def excluded(path: str) -> bool:
+        parent = path[: path.rfind("/", 0, -1) + 1]
+        if parent and folder_excluded(parent):
+            return True
+        name, is_folder = path.removesuffix("/"), path.endswith("/")
+        for regex, only_folders, excludes in rules:
+            if (is_folder or not only_folders) and regex.fullmatch(name):
+                return excludes
+        return False
+
+    folder_excluded = lru_cache(1024)(excluded)
+    return excluded
+
+
+def _rule(pattern: str) -> tuple[re.Pattern[str], bool, bool]:
+    """What it matches, whether only folders, and whether it excludes or brings back."""
+    glob = pattern.rstrip("\r\n").removeprefix("!")
+    if glob != (trimmed := glob.rstrip(" ")):
+        glob = trimmed + " " * ((len(trimmed) - len(trimmed.rstrip("\\"))) % 2)
+    body = glob.removesuffix("/")
+    anywhere = "" if "/" in body else _WILDCARDS["folders"]
+    try:
+        regex = re.compile(anywhere + _TOKEN.sub(_translated, body.removeprefix("/")), re.DOTALL)
+    except (KeyError, re.error):
+        regex = None
+    if not (regex and glob):
+        hint = "Write it as in a .gitignore, with a backslash before a `[` or a backslash that stands for itself."
+        raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"The pattern {pattern[:200]!r} in `exclude` is invalid.", hint))
+    return regex, body != glob, not pattern.startswith("!")
+
+
+def _translated(token: re.Match[str]) -> str:
+    if token["set"]:
+        return f"(?!/)[{'^' * bool(token['negated'])}{_IN_SET.sub(_set_item, token['set'])}]"
+    if token[0] in ("[", "\\"):
+        raise re.error("unfinished")
+    return _WILDCARDS.get(token.lastgroup or "") or re.escape(token["escaped"] or token[0])
+
+
+def _set_item(item: re.Match[str]) -> str:
+    return _CLASSES[item[1]] if item[1] else "-".join(re.escape(end) for end in item.group(2, 3) if end)
+
+
+def matcher(patterns: list[str], field: str) -> Callable[[str], bool]:
+    """Whether a path, with a final slash if it is a folder, matches. Raises a Refusal for a bad pattern."""
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(patterns).match_file
+    except (ValueError, re.error) as error:
+        raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"A pattern in `{field}` is invalid: {error}")) from None
