@@ -17,7 +17,7 @@ from bundlekit._report.sections import ApartMatch, CorpusRepo, DocumentRef, Matc
 SECRET_ROLES = ("instruction", "solution", "tests")
 
 # Documents that name no repo may be of many, and so is the whole corpus. More of each is needed than of one repo.
-_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.4, 3
+_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.6, 3
 _SOURCES_LISTED = 20
 
 

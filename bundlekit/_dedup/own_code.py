@@ -140,7 +140,7 @@ def _is_one_passage(pieces: list[Piece]) -> bool:
 def source_files(files: Iterable[Sequence[Piece]], *, of_one_repo: bool) -> float:
     """How many source files' worth of distinct code the pieces of some files are.
 
-    Short passages add up only within one repo. Over a whole corpus they are idioms, and grow with its size.
+    Short files and passages add up only within one repo. Over a whole corpus they are idioms, and grow with its size.
     """
     counted: set[int] = set()
     total = 0.0
@@ -179,5 +179,12 @@ def _weight(pieces: list[Piece], counted: set[int], of_one_repo: bool) -> float:
         else:
             words.append(new)
     is_copy = coverage_of([piece for piece in pieces if piece.channel == "words"]) >= 0.5
-    plain = sum(words) / _FILE_HITS if is_copy else max(words, default=0) / _PART_HITS * of_one_repo
-    return max(min(1.0, max(plain, renamed)), sum(new >= _PART_HITS for new in words))
+    parts = sum(new >= _PART_HITS for new in words)
+    if is_copy:
+        share = sum(words) / _FILE_HITS
+        plain = share if share >= 1 or of_one_repo else min(share, _SMALL_FILE)
+    elif of_one_repo:
+        plain = max(words, default=0) / _PART_HITS
+    else:
+        plain = parts = min(1, parts)
+    return max(min(1.0, max(plain, renamed)), parts)
