@@ -25,7 +25,7 @@ from bundlekit._task.run_record import LOG, RUN_RECORD, Repeat, RunRecord, file_
 from bundlekit._task.task import GOLD, TRAJECTORIES
 from bundlekit._task.traces import Chat, messages_of, write_traces
 from bundlekit._task.trial_files import STATS, encode_stats
-from bundlekit._util.json_files import encode_struct
+from bundlekit._util.files import encode_struct
 from bundlekit._util.limits import Limits
 
 SCRIPTED = "scripted"

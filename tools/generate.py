@@ -14,8 +14,7 @@ import msgspec
 from bundlekit._cli.main import COMMANDS, cli
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import Code
-from bundlekit._integrity.dsse import DsseFields
-from bundlekit._integrity.statement import Statement
+from bundlekit._integrity.envelope import DsseFields, Statement
 from bundlekit._policy.schema import PolicyFields
 from bundlekit._report.report import Report
 from bundlekit._task.harbor_job import TrialRecord

@@ -18,7 +18,7 @@ from typing import get_args
 
 from blake3 import blake3
 
-from bundlekit._bundle.nested import packed_as, packed_members
+from bundlekit._bundle.searching import packed_as, packed_members
 from bundlekit._dedup.sketching.sets import union
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.scoring import all_shingles

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_LOOKS_LIKE_TASK
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._report.report import Check, judged
 from bundlekit._report.sections import Derived

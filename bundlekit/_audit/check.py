@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from bundlekit._findings.content_codes import GATE_NOT_EVIDENCED, LAYOUT_MISSING, LEAK_SOLUTION, PATCH_DOES_NOT_APPLY
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO, link_targets
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._integrity.snapshot import link_targets
 from bundlekit._report.report import Check, judged
 from bundlekit._report.sections import Derived
 from bundlekit._task.solution import CANONICAL, solution_patch

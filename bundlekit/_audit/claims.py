@@ -7,8 +7,7 @@ from bundlekit._audit.traces import trace_rows
 from bundlekit._audit.trials import gold_turns
 from bundlekit._findings.content_codes import CLAIM_MISMATCH
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.listing import CONTENT_KINDS
-from bundlekit._integrity.names import MANIFEST, REPO
+from bundlekit._integrity.listing import CONTENT_KINDS, MANIFEST, REPO
 from bundlekit._report.sections import Derived
 from bundlekit._task.solution import solution
 from bundlekit._task.task import GOLD, Task

@@ -18,7 +18,7 @@ from bundlekit._findings.content_codes import (
     PACK_TASK_SIMILAR,
 )
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._report.report import Check, judged
 from bundlekit._task.manifest import PackManifest
 from bundlekit._util.units import counted

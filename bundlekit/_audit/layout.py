@@ -26,7 +26,7 @@ from bundlekit._findings.content_codes import (
 )
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import MANIFEST, REPO
+from bundlekit._integrity.listing import MANIFEST, REPO
 from bundlekit._task.dockerfile import is_pinned
 from bundlekit._task.globs import matcher
 from bundlekit._task.grading import REWARD_TEXT, grade

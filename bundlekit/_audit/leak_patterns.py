@@ -17,13 +17,11 @@ from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._findings.findings import Code, Finding, Severity
 from bundlekit._fingerprint.backend import backend_name
 from bundlekit._fingerprint.text import as_utf8, is_binary
-from bundlekit._integrity.links import Escape
-from bundlekit._integrity.listing import FILE_KINDS, Entry
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry, Escape
 from bundlekit._task.patch_parser import FilePatch, Hunk, PatchError, parse_patch
 from bundlekit._task.solution import solution_patch, solved_files
 from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, SOLUTION, TESTS, TRAJECTORIES, Task
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 FEWEST_SHINGLES = 12
 _FEWEST_IN_A_SCRIPT = 30

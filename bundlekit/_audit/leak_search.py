@@ -22,7 +22,7 @@ from bundlekit._audit.leak_patterns import (
     words,
 )
 from bundlekit._integrity.batch import Sieve
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 _COPY = 0.85
 _NAMELESS_COPY = 0.95

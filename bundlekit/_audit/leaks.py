@@ -18,6 +18,7 @@ from bundlekit._audit.check import Outcome
 from bundlekit._audit.documents import Unpacker
 from bundlekit._audit.leak_patterns import Change, Needle, Needles, View, code_runs, spelt_out, squeezed, within, words
 from bundlekit._audit.leak_search import Match, Search
+from bundlekit._bundle.searching import windows
 from bundlekit._findings.content_codes import (
     LEAK_GIT_HISTORY,
     LEAK_REFERENCE,
@@ -27,13 +28,11 @@ from bundlekit._findings.content_codes import (
 )
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._fingerprint.text import as_utf8
-from bundlekit._integrity.listing import FILE_KINDS, Entry
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry
 from bundlekit._task.solution import is_already_solved, solution_patch
 from bundlekit._task.task import ENV, ENVIRONMENT, Task
 from bundlekit._util.limits import MIB
 from bundlekit._util.secrets import redacted
-from bundlekit._util.windows import windows
 
 _WINDOW = 4 * MIB
 _BASE64_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,}+\r?\n){2}|[A-Za-z0-9+/]{120}")

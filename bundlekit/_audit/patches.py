@@ -6,7 +6,7 @@ from bundlekit._audit.check import Outcome
 from bundlekit._findings.content_codes import GATE_NOT_EVIDENCED, PATCH_DOES_NOT_APPLY, PATCH_NOT_CHECKED
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO
 from bundlekit._report.sections import Derived
 from bundlekit._task.patch_parser import PatchTooCostly
 from bundlekit._task.run_record import CHANGE

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from bundlekit._audit.check import Outcome
 from bundlekit._audit.documents import Unpacker
+from bundlekit._bundle.searching import Window, windows
 from bundlekit._findings.content_codes import SECRET_ACKNOWLEDGED, SECRET_FOUND, SECRET_UNSCANNED
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.listing import Entry
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST, Entry
 from bundlekit._task.task import Task
 from bundlekit._util.limits import MIB
 from bundlekit._util.secrets import LONGEST, may_hold_secret, redacted, secrets_in
 from bundlekit._util.units import first_few
-from bundlekit._util.windows import Window, windows
 
 _WINDOW = MIB // 4
 _GROUP = 64 << 10

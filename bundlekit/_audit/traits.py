@@ -21,11 +21,9 @@ from bundlekit._bundle.load import Loaded
 from bundlekit._findings.findings import Severity
 from bundlekit._fingerprint.backend import SHINGLES, WIDEST, WORDS, backend_name
 from bundlekit._fingerprint.text import as_utf8, is_binary
-from bundlekit._integrity.links import Escape, LinkResolver
-from bundlekit._integrity.listing import CONTENT_KINDS, Entry
-from bundlekit._integrity.names import MANIFEST, REPO
+from bundlekit._integrity.listing import CONTENT_KINDS, MANIFEST, REPO, Entry, Escape, LinkResolver, link_targets
 from bundlekit._integrity.parts import part_holding
-from bundlekit._integrity.snapshot import Snapshot, link_targets
+from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._task.solution import CANONICAL, PATCH_SUFFIXES
 from bundlekit._task.task import ENV, ENVIRONMENT
 

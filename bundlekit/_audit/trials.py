@@ -27,7 +27,7 @@ from bundlekit._findings.content_codes import (
 )
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._report.sections import CalibrationResult, Derived, RunResult
 from bundlekit._task.grading import Grade, agrees, grade, number, trial_folders
 from bundlekit._task.manifest import Calibration

@@ -10,20 +10,18 @@ from msgspec.structs import asdict
 from bundlekit._audit.documents import Unpacker
 from bundlekit._audit.leak_patterns import Needle, Needles, View, plain, spelt_out, within, words
 from bundlekit._audit.leak_search import Search
+from bundlekit._bundle.searching import windows
 from bundlekit._findings.content_codes import LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.links import Escape, LinkResolver
-from bundlekit._integrity.listing import FILE_KINDS, Entry
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import FILE_KINDS, MANIFEST, Entry, Escape, LinkResolver, link_targets
 from bundlekit._integrity.parts import part_holding, parts_touching
-from bundlekit._integrity.snapshot import Snapshot, link_targets
+from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._task.manifest import TASK_FORMAT, Manifest, TaskManifest
 from bundlekit._task.task import ENVIRONMENT, Task, is_beyond_view
 from bundlekit._util.limits import MIB, Limits
 from bundlekit._util.secrets import redacted
 from bundlekit._util.units import counted
-from bundlekit._util.windows import windows
 
 _WINDOW = 4 * MIB
 # Shorter files, such as rewards, are equal by chance.

@@ -4,16 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bundlekit._bundle.predicate import misplaced_tasks, statement_mismatches
-from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import Received, Request, Source
+from bundlekit._bundle.opening import Request, Source, receive
+from bundlekit._bundle.seal import misplaced_tasks, statement_mismatches
 from bundlekit._bundle.withholding import expanded
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, encodable, has_error
-from bundlekit._integrity.compare import Comparison
-from bundlekit._integrity.envelope import Envelope, Signed, Trust, open_envelope
-from bundlekit._integrity.listing import Listing, totals
-from bundlekit._integrity.names import MANIFEST, is_envelope
+from bundlekit._integrity.listing import MANIFEST, Listing, is_envelope, totals
+from bundlekit._integrity.received import Received
+from bundlekit._integrity.verify import Comparison, Envelope, Signed, Trust, open_envelope
 from bundlekit._report.report import BundleInfo, Check, Signer, judged
 from bundlekit._task.manifest import Manifest, manifest_fields, parse_manifest
 from bundlekit._util.units import counted, size_text

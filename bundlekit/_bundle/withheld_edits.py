@@ -8,19 +8,19 @@ from pathlib import Path
 from posixpath import dirname
 
 from bundlekit._bundle.load import signable
-from bundlekit._bundle.received import Received, Request, manifest_if_any
+from bundlekit._bundle.opening import Request, manifest_if_any
 from bundlekit._bundle.withholding import salts_for, signed_before
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import has_error
-from bundlekit._integrity.member import digest
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.envelope import parse_strictly
+from bundlekit._integrity.listing import MANIFEST
+from bundlekit._integrity.members import digest
 from bundlekit._integrity.parts import part_holding, salts_in
-from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._integrity.store import Store
-from bundlekit._integrity.strict_json import parse_strictly
+from bundlekit._integrity.received import Received
+from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, manifest_fields, plain_folder
 from bundlekit._util.arguments import as_path
-from bundlekit._util.json_files import encode_fields
+from bundlekit._util.files import encode_fields
 from bundlekit._util.limits import Limits
 
 

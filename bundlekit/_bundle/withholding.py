@@ -8,16 +8,26 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from bundlekit._bundle.received import Received
 from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.delivery_codes import ARCHIVE_DUPLICATE_ENTRY, TREE_FILE_MODIFIED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, Severity, encodable
 from bundlekit._integrity.causes import text_change
-from bundlekit._integrity.compare import Comparison
-from bundlekit._integrity.listing import Entry, Listing, in_listing_order, parse_listing
-from bundlekit._integrity.names import LISTING, MANIFEST, TASKS, WITHHELD_FOLDER, is_envelope, path_fault
+from bundlekit._integrity.listing import (
+    LISTING,
+    MANIFEST,
+    TASKS,
+    WITHHELD_FOLDER,
+    Entry,
+    Listing,
+    in_listing_order,
+    is_envelope,
+    parse_listing,
+    path_fault,
+)
 from bundlekit._integrity.parts import SALT_SIZE, encode_part, parse_part, part_holding, part_listing_path, salt_of
+from bundlekit._integrity.received import Received
+from bundlekit._integrity.verify import Comparison
 from bundlekit._task.manifest import manifest_fields, plain_folder
 from bundlekit._util.limits import Limits
 

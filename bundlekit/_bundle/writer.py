@@ -1,15 +1,155 @@
-"""Writing members as the canonical .tar.zst or as a zip. The same members always give the same bytes."""
+"""A checked folder on its way to disk and into an archive.
 
+Writing members as the canonical .tar.zst or as a zip. The same members always give the same bytes.
+
+The folder that `unpack` or `export` writes, whole or not at all.
+
+Writing a snapshot out as a folder.
+"""
+
+import errno
+import hashlib
+import os
+import shutil
 import stat
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO, TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
 
+from bundlekit._findings.delivery_codes import TREE_FILE_MODIFIED
+from bundlekit._findings.errors import BundlekitError, Refusal, UsageError
 from bundlekit._integrity import batch
-from bundlekit._integrity.decompress import CHUNK
-from bundlekit._integrity.member import Member, chunks_of
+from bundlekit._integrity.archive import CHUNK
+from bundlekit._integrity.folder import metered, with_contents
+from bundlekit._integrity.listing import (
+    ENVELOPE,
+    FILE_KINDS,
+    MANIFEST,
+    TASKS,
+    WITHHELD_FOLDER,
+    Entry,
+    Listing,
+    folders_of,
+    link_targets,
+    totals,
+)
+from bundlekit._integrity.members import Content, Member, MemberKind, chunks_of
+from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._integrity.tar_reader import BLOCK, header_checksum
+from bundlekit._util.files import Staging, remove_leftovers
+from bundlekit._util.progress import Meter, Progress
+
+_LISTINGS = f"{WITHHELD_FOLDER}/"
+
+
+@dataclass
+class Cargo:
+    """`documents` are the envelope, the parts' listings and any file that signing rewrote. All else is in `root`."""
+
+    root: Path
+    public: list[Entry]
+    withheld: list[Entry]
+    documents: dict[str, bytes]
+    changed: list[str] = field(default_factory=list)
+    """The documents that are not yet on disk as they should be."""
+    obsolete: list[str] = field(default_factory=list)
+    arrived_as: dict[str, str] = field(default_factory=dict)
+
+    def size(self) -> int:
+        return sum(entry.size for entry in (*self.public, *self.withheld))
+
+    def take_aboard(self) -> None:
+        """Move every file into `documents`, so that `members` reads no more. One that has changed is left to that."""
+        meter = Meter(None, "", None)
+        with suppress(Refusal):
+            self.documents = self.documents | {
+                member.name.removeprefix("/"): b"".join(chunks_of(member.content))
+                for withheld in (False, True)
+                for member in self.members("", meter, withheld=withheld)
+            }
+
+    def stage(self, staging: Staging) -> list[Path]:
+        """Stage the changed documents, and name them."""
+        for name in self.changed:
+            staging.create(self.root / name, new_folder=name.startswith(_LISTINGS)).write(self.documents[name])
+        return [self.root / name for name in self.changed]
+
+    def drop_obsolete(self) -> None:
+        """Also what a killed run left, with which the folder would not verify."""
+        remove_leftovers(self.root)
+        if not os.path.islink(self.root / WITHHELD_FOLDER):
+            remove_leftovers(self.root / WITHHELD_FOLDER)
+        for name in self.obsolete:
+            (self.root / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                (self.root / WITHHELD_FOLDER).rmdir()
+
+    def members(self, top: str, meter: Meter, jobs: int = 1, *, withheld: bool = False) -> Iterator[Member]:
+        """The public or the withheld half, under the folder `top`. Raises a Refusal for a file that has changed."""
+        first = sorted(name for name in self.documents if name.startswith(_LISTINGS)) if withheld else ENVELOPE
+        for name in first:
+            yield Member("f", f"{top}/{name}", len(self.documents[name]), self.documents[name])
+        entries = sorted(self.withheld if withheld else self.public, key=lambda entry: entry.path != MANIFEST)
+        for entry, content in zip(entries, self._contents(entries, jobs), strict=True):
+            yield Member(cast(MemberKind, entry.kind), f"{top}/{entry.path}", entry.size, metered(content, meter))
+
+    def _contents(self, entries: list[Entry], jobs: int) -> Iterator[Content]:
+        if all(entry.path in self.documents for entry in entries):
+            yield from (self.documents[entry.path] for entry in entries)
+            return
+        on_disk = (
+            Member("d", "")
+            if each.path in self.documents
+            else Member(cast(MemberKind, each.kind), self.arrived_as.get(each.path, each.path), each.size)
+            for each in entries
+        )
+        with _noticing_removal(self.root):
+            for entry, member in zip(entries, with_contents(self.root, on_disk, jobs), strict=True):
+                if entry.path in self.documents:
+                    member.content = self.documents[entry.path]
+                elif not isinstance(member.content, bytes):
+                    member.content = _unchanged(member.content, entry, self.root)
+                elif entry.kind != "d" and member.sha256 != entry.sha256:
+                    raise _changed(entry.path)
+                yield member.content
+
+
+def cargo_of(root: Path, listing: Listing, public: Listing, documents: dict[str, bytes]) -> Cargo:
+    """`listing` has all that is at hand, and `public` what the signed listing names."""
+    hidden = [entry for path, entry in listing.items() if path not in public]
+    open_ = [entry for path, entry in listing.items() if path in public] if hidden else list(listing.values())
+    return Cargo(root, open_, hidden, documents)
+
+
+def _unchanged(chunks: Iterator[bytes], entry: Entry, root: Path) -> Iterator[bytes]:
+    sha256 = hashlib.sha256()
+    with _noticing_removal(root):
+        for chunk in chunks:
+            sha256.update(chunk)
+            yield chunk
+    if sha256.hexdigest() != entry.sha256:
+        raise _changed(entry.path)
+
+
+@contextmanager
+def _noticing_removal(root: Path) -> Iterator[None]:
+    """A file that has gone, or become something else, has changed too."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINVAL):
+            raise
+        raise _changed(os.path.relpath(error.filename, root) if isinstance(error.filename, str) else "") from None
+
+
+def _changed(path: str) -> Refusal:
+    hint = "Stop whatever is writing to the folder, and pack again."
+    return Refusal(TREE_FILE_MODIFIED.at(path, "It changed while it was being packed.", hint))
+
 
 if batch.COMPILED:
     from bundlekit._integrity import _batch
@@ -136,3 +276,41 @@ def _pax_record(key: bytes, value: bytes) -> bytes:
     body = b" %b=%b\n" % (key, value)
     digits = len(str(len(body) + len(str(len(body)))))
     return b"%d%b" % (len(body) + digits, body)
+
+
+class NothingToKeep(Exception):
+    """Raised inside `staged_folder`, to have what was staged thrown away."""
+
+
+def check_destination(source: Path, target: Path, shown: str) -> Path:
+    """Returns the nearest folder above it that exists."""
+    if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
+        raise UsageError(f"{shown} already exists and is not an empty folder. Choose a new name.")
+    if target == Path.cwd() or os.path.ismount(target):
+        raise UsageError(f"{target}: the current folder or a mount point cannot be replaced. Name a new folder in it.")
+    if target.is_relative_to(source.resolve()):
+        raise UsageError(f"{shown} is inside the bundle. Choose a place outside it.")
+    scratch = next(parent for parent in target.parents if parent.exists())
+    if not scratch.is_dir():
+        raise UsageError(f"{scratch} is not a folder, so nothing can be written below it. Choose another place.")
+    return scratch
+
+
+def write_tree(snapshot: Snapshot, root: Path, progress: Progress | None, only: Listing | None = None) -> None:
+    """Write the entries into the fresh folder `root`. Links come last, so that nothing is written through one."""
+    entries = snapshot.entries if only is None else only
+    meter = Meter(progress, "Writing", totals(entries)[1])
+    try:
+        for folder in sorted(folders_of(entries).union(path for path, entry in entries.items() if entry.kind == "d")):
+            (root / folder).mkdir(exist_ok=folder == TASKS)
+        for entry in (entry for entry in entries.values() if entry.kind in FILE_KINDS):
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+            descriptor = os.open(f"{root}/{entry.path}", flags, 0o777 if entry.kind == "x" else 0o666)
+            with open(descriptor, "wb") as file, snapshot.open(entry.path) as content:
+                shutil.copyfileobj(content, file)
+            meter.advance(entry.size)
+        for link, target in link_targets(entries).items():
+            os.symlink(target, root / link)
+    except FileExistsError as error:
+        name = os.path.relpath(error.filename2 or error.filename, root)
+        raise BundlekitError(f"{name}: this file system merges it with another name. Unpack on Linux.") from error

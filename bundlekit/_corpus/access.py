@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from bundlekit._corpus.copies import copy_of, keep_copy
 from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
-from bundlekit._integrity.decompress import plain_chunks
+from bundlekit._integrity.archive import plain_chunks
 from bundlekit._util.limits import MIB
 from bundlekit._util.workers import parallel_map
 

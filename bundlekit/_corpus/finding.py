@@ -17,7 +17,7 @@ from bundlekit._corpus.packed import File, Listing
 from bundlekit._corpus.places import is_address, local_path
 from bundlekit._corpus.setting import setting_of
 from bundlekit._corpus.source import stamp_of
-from bundlekit._integrity.litter import is_litter
+from bundlekit._integrity.members import is_litter
 from bundlekit._util.arguments import existing
 from bundlekit._util.limits import MIB
 from bundlekit._util.workers import parallel_map

@@ -5,7 +5,7 @@ from typing import Literal
 
 from bundlekit._corpus.model import Unreadable
 from bundlekit._fingerprint.text import HEAD_SIZE
-from bundlekit._integrity.decompress import GZIP_MAGIC, ZSTD_MAGIC, is_zstd
+from bundlekit._integrity.archive import GZIP_MAGIC, ZSTD_MAGIC, is_zstd
 from bundlekit._integrity.tar_reader import looks_like_tar
 
 Compression = Literal["gzip", "zstd", "xz", "bzip2"]

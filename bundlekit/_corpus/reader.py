@@ -36,9 +36,8 @@ from bundlekit._corpus.runs import Runs
 from bundlekit._corpus.streams import ChunkFile, decompressed, peek
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.text import from_utf16, is_binary, is_utf16
-from bundlekit._integrity.decompress import plain_chunks
-from bundlekit._integrity.litter import is_litter
-from bundlekit._integrity.member import Member, chunks_of
+from bundlekit._integrity.archive import plain_chunks
+from bundlekit._integrity.members import Member, chunks_of, is_litter
 from bundlekit._integrity.tar_reader import tar_members
 from bundlekit._integrity.zip_reader import zip_members
 from bundlekit._util.limits import GIB, MIB

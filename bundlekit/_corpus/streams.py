@@ -8,7 +8,7 @@ import msgspec
 
 from bundlekit._corpus.formats import Compression
 from bundlekit._corpus.model import Unreadable
-from bundlekit._integrity.decompress import CHUNK, Readable, gzip_chunks, zstd_chunks
+from bundlekit._integrity.archive import CHUNK, Readable, gzip_chunks, zstd_chunks
 from bundlekit._util.limits import GIB, Limits, enforce
 
 _WINDOW_SIZE = 2 * GIB  # Public corpora are made with `zstd --long=31`.

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import get_args
 
-from bundlekit._bundle import received
+from bundlekit._bundle import opening
 from bundlekit._corpus.document import Document
 from bundlekit._corpus.places import is_address, shown
 from bundlekit._findings.errors import UsageError, explaining_os_errors
@@ -101,7 +101,7 @@ def dedup(
         limits=limits,
         progress=progress,
     )
-    reading = received.Request(limits=limits, jobs=spread.jobs, progress=progress)
+    reading = opening.Request(limits=limits, jobs=spread.jobs, progress=progress)
     wanted = Wanted(has_corpus, kinds.has_history, renamed, limits, public=bool(signer and not parts))
     with ExitStack() as stack:
         subjects = gather(given, wanted, replace(reading, parts=parts), stack)

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.received import Request
+from bundlekit._bundle.opening import Request
 from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED
 from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, has_error
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts, one_or_many
-from bundlekit._util.atomic import write_files
+from bundlekit._util.files import write_files
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted, size_text
@@ -55,7 +55,7 @@ def fingerprint(
 
 
 def _written(sources: list[Path], target: Path, request: Request, renamed: bool) -> Report:
-    from bundlekit._bundle.reading import read_one
+    from bundlekit._bundle.load import read_one
     from bundlekit._dedup.fingerprint_file import encode_fingerprints
     from bundlekit._dedup.wording import shown
 

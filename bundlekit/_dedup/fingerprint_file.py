@@ -16,7 +16,7 @@ from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.scheme import SCHEME
-from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.listing import TASKS
 from bundlekit._report.report import BundleInfo
 from bundlekit._report.sections import MatchRole
 from bundlekit._task.manifest import PACK_FORMAT

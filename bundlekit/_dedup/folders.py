@@ -11,7 +11,7 @@ from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.judging import Seen
 from bundlekit._dedup.sketch import Folder
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.treehash import tree_hashes
+from bundlekit._integrity.snapshot import tree_hashes
 from bundlekit._report.sections import FolderMatch
 
 Place = tuple[str, str | None]

@@ -3,7 +3,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from bundlekit._bundle.received import Request
+from bundlekit._bundle.opening import Request
 from bundlekit._corpus.places import is_address, shown
 from bundlekit._findings.content_codes import CORPUS_UNREADABLE
 from bundlekit._findings.errors import UsageError, explaining_os_errors

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bundlekit._dedup.sketch import Probe, Sketch
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.snapshot import Store
 
 T = TypeVar("T")
 

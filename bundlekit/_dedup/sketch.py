@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
-from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.listing import TASKS
 from bundlekit._report.report import BundleInfo
 from bundlekit._report.sections import MatchRole
 

@@ -8,7 +8,7 @@ import msgspec
 from bundlekit._dedup.judging import Seen, failing_roles, found_shares
 from bundlekit._findings.content_codes import DEDUP_OVERLAP
 from bundlekit._findings.findings import Finding, Severity
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO
 from bundlekit._report.sections import DocumentRef, FolderMatch, Match, MatchRole, Share, percent
 from bundlekit._util.units import counted
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, run_starts
 from bundlekit._fingerprint.reference import stirred
 from bundlekit._fingerprint.scheme import WORD_MULTIPLIERS
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 
 @dataclass(frozen=True, eq=False)

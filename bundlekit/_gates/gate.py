@@ -14,16 +14,14 @@ from itertools import islice
 
 from blake3 import blake3
 
-from bundlekit._bundle.extract import write_tree
+from bundlekit._bundle.writer import write_tree
 from bundlekit._findings.content_codes import REPLAY_NOT_RUN
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._gates.host_runner import Runner
 from bundlekit._gates.runner import CappedLog
 from bundlekit._gates.scratch import CannotRun, Scratch, fresh_scratch, patch_repo, remove_tree
-from bundlekit._integrity.listing import Entry, Listing, in_listing_order
-from bundlekit._integrity.names import REPO
-from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.listing import REPO, Entry, Listing, in_listing_order
+from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._report.report import Check, judged
 from bundlekit._task.grading import REWARD_JSON, REWARD_TEXT, Grade, grade, parse_log
 from bundlekit._task.harbor_env import file_at, harbor_config

@@ -13,7 +13,7 @@ from bundlekit._findings.errors import BundlekitError, UsageError
 from bundlekit._gates.bubblewrap import Bubblewrap, Toolchain, host_toolchain, working_bubblewrap
 from bundlekit._gates.runner import CappedLog, kill_family, run_limited
 from bundlekit._gates.scratch import CannotRun, Scratch
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO
 from bundlekit._task.harbor_env import harbor_config
 from bundlekit._task.task import ENVIRONMENT, SOLUTION, TESTS, Task
 

@@ -20,7 +20,7 @@ from bundlekit._audit.gates import check_gates
 from bundlekit._audit.rewards import check_rewards
 from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.received import IsPack, Source
+from bundlekit._bundle.opening import IsPack, Source
 from bundlekit._findings.content_codes import LAYOUT_MISSING, REPLAY_SETUP_FAILED
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
@@ -37,7 +37,7 @@ from bundlekit._gates.gate import (
 )
 from bundlekit._gates.host_runner import Runner, check_timeout, host_runner
 from bundlekit._gates.scratch import CannotRun
-from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Derived, RunResult
@@ -46,8 +46,7 @@ from bundlekit._task.manifest import FIXED_GATES, PACK_FORMAT, TASK_FORMAT, mani
 from bundlekit._task.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
 from bundlekit._task.task import EVIDENCE, Task
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
-from bundlekit._util.atomic import Staging, remove_leftovers
-from bundlekit._util.json_files import encode_fields, encode_struct
+from bundlekit._util.files import Staging, encode_fields, encode_struct, remove_leftovers
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
@@ -209,7 +208,7 @@ def record(
 
 
 def _record_pack(pack: IsPack, job: Job) -> Report:
-    from bundlekit._bundle.pack_source import PackSource
+    from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.pack_report import for_each_task, labelled, pack_outcome
 
     given = [part for part in job.parts if isinstance(part, Path)]

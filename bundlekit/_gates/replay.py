@@ -14,9 +14,8 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from bundlekit._bundle.pack_source import PackSource, TaskSource
-from bundlekit._bundle.received import IsPack, Request
-from bundlekit._bundle.tasks import codes_of, in_task, listed_tasks
+from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.packs import PackSource, TaskSource, codes_of, in_task, listed_tasks
 from bundlekit._findings.content_codes import REPLAY_MISMATCH, REPLAY_NOT_RUN
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
@@ -25,8 +24,8 @@ from bundlekit._gates.gate import execute, not_run, obstacle, out_of_time, requi
 from bundlekit._gates.host_runner import Runner, check_timeout, host_runner
 from bundlekit._gates.runner import LOG_LIMIT
 from bundlekit._gates.scratch import CannotRun
-from bundlekit._integrity.envelope import Trust
-from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.listing import TASKS
+from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase, TrustFiles
 from bundlekit._policy.severities import WAIVED, waivers

@@ -17,8 +17,8 @@ from blake3 import blake3
 from bundlekit._findings.content_codes import PATCH_DOES_NOT_APPLY
 from bundlekit._findings.errors import Refusal, writing_in
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.names import REPO
-from bundlekit._integrity.treehash import tree_hashes
+from bundlekit._integrity.listing import REPO
+from bundlekit._integrity.snapshot import tree_hashes
 from bundlekit._task.patch_apply import Blob, Tree
 from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, PatchError
 from bundlekit._task.solution import apply_file

@@ -5,20 +5,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from bundlekit._bundle.destination import NothingToKeep, check_destination
-from bundlekit._bundle.received import IsPack, Request
-from bundlekit._bundle.tasks import listed_tasks
+from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.packs import listed_tasks
+from bundlekit._bundle.writer import NothingToKeep, check_destination
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import EXPORT_EMPTY, PACK_VOLUME_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
 from bundlekit._harbor.export_staging import Delivery, Stager, Target, require_split, signed_splits
-from bundlekit._integrity.names import MANIFEST, STATEMENT
+from bundlekit._integrity.listing import MANIFEST, STATEMENT
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Check, Report, revised
 from bundlekit._task.manifest import FILES_FORMAT, Manifest, parse_pack_manifest, typed
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts, one_or_many
-from bundlekit._util.atomic import staged_folder
+from bundlekit._util.files import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count

@@ -17,17 +17,15 @@ import msgspec
 import tomli_w
 
 from bundlekit._audit.layout import harbor_would_load
-from bundlekit._bundle.extract import write_tree
+from bundlekit._bundle.writer import write_tree
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS, EXPORT_UNLOADABLE
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._harbor.export_staging import Delivery, Receipt, Result
 from bundlekit._harbor.init_files import TEST_SHIM, as_id
-from bundlekit._integrity.links import Escape, LinkResolver
-from bundlekit._integrity.listing import Entry, Listing
-from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.listing import TASKS, Entry, Escape, LinkResolver, Listing, link_targets
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._integrity.snapshot import Snapshot, link_targets
+from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._task.harbor_env import DOCKERFILE, TASK_TOML, file_at, followed, harbor_config, harbor_digest
 from bundlekit._task.task import ENV, ENVIRONMENT, TESTS, Task
 from bundlekit._util.progress import Progress

@@ -16,12 +16,12 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._bundle.received import IsPack
-from bundlekit._bundle.tasks import in_task
+from bundlekit._bundle.opening import IsPack
+from bundlekit._bundle.packs import in_task
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._policy.severities import waivers
 from bundlekit._report.report import Report
 from bundlekit._task.manifest import (
@@ -33,10 +33,10 @@ from bundlekit._task.manifest import (
     parse_task_manifest,
 )
 from bundlekit._task.task import Task
-from bundlekit._util.caching import cached_property
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
+from bundlekit._util.workers import cached_property
 from bundlekit._verify.verified import Verified
 
 UNASSIGNED = "unassigned"

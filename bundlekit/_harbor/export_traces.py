@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS
 from bundlekit._findings.findings import Finding, printable
 from bundlekit._harbor.export_staging import UNASSIGNED, Delivery, Receipt, Result
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._task.task import TRAJECTORIES, Task
 from bundlekit._task.trace_table import SCHEMA, batches, is_kept, trace_rows, untraced_folders

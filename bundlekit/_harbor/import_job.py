@@ -12,7 +12,7 @@ from bundlekit._audit.gates import check_gates
 from bundlekit._audit.rewards import check_rewards
 from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.received import IsPack, Source
+from bundlekit._bundle.opening import IsPack, Source
 from bundlekit._findings.content_codes import EVIDENCE_STALE, EVIDENCE_UNBOUND, TRIALS_MISSING
 from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
@@ -23,7 +23,7 @@ from bundlekit._harbor.import_runs import import_runs
 from bundlekit._harbor.import_staging import finish_killed_import, staging
 from bundlekit._harbor.import_trial import Remark, some
 from bundlekit._harbor.importer import Importer, import_gate
-from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Derived
 from bundlekit._task import qc_report
@@ -31,8 +31,7 @@ from bundlekit._task.harbor_job import UNNAMED_TASK, JobTrial, find_trials
 from bundlekit._task.manifest import FIXED_GATES, PACK_FORMAT, manifest_fields, parse_task_manifest
 from bundlekit._task.task import EVIDENCE, TRAJECTORIES, Task
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_folder, existing_parts
-from bundlekit._util.atomic import write_files
-from bundlekit._util.json_files import encode_fields
+from bundlekit._util.files import encode_fields, write_files
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import COUNTING_TASKS, Progress
 from bundlekit._util.units import counted
@@ -242,7 +241,7 @@ def _into_task(target: Target, trials: list[JobTrial], golden: list[JobTrial], p
 def _into_pack(
     pack: IsPack, target: Target, trials: list[JobTrial], golden: list[JobTrial], progress: Progress | None
 ) -> Report:
-    from bundlekit._bundle.pack_source import PackSource
+    from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.pack_report import for_each_task, pack_outcome
 
     for folder in (pack.path / TASKS).glob("*/"):

@@ -23,14 +23,14 @@ from bundlekit._harbor.import_staging import carry_over, write_folder
 from bundlekit._harbor.import_trial import NEXT, Draft, Remark, add_recordings, add_trajectories
 from bundlekit._harbor.importer import Importer, imported_from, with_records
 from bundlekit._harbor.init_files import as_id
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._task.atif import Json, Mender, file_name, parse_leniently
 from bundlekit._task.grading import REWARD_TEXT, number
 from bundlekit._task.harbor_job import TRIAL_RECORD, UNKNOWN_MODEL, UNNAMED_TASK, JobTrial, TrialRecord
 from bundlekit._task.task import GOLD, TRAJECTORIES, Task, json_lines
 from bundlekit._task.traces import JSONL, LABELS, PARQUET, Chat, messages_of, write_traces
 from bundlekit._task.trial_files import STATS, TRAJECTORY, encode_stats
-from bundlekit._util.json_files import encode_struct
+from bundlekit._util.files import encode_struct
 
 _SUMMARIES = (JSONL, PARQUET, STATS)
 

@@ -12,9 +12,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bundlekit._findings.errors import UsageError
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._task.task import EVIDENCE, TRAJECTORIES
-from bundlekit._util.atomic import IMPORT_DUE, IMPORT_STAGE, blaming, uninterrupted, write_files
+from bundlekit._util.files import IMPORT_DUE, IMPORT_STAGE, blaming, uninterrupted, write_files
 
 _PARENTS = (EVIDENCE, TRAJECTORIES)
 

@@ -41,9 +41,9 @@ from bundlekit._task.run_record import (
     require_version,
 )
 from bundlekit._task.task import ENV, EVIDENCE, Task
-from bundlekit._util.caching import cached_property
-from bundlekit._util.json_files import encode_struct
+from bundlekit._util.files import encode_struct
 from bundlekit._util.progress import Progress
+from bundlekit._util.workers import cached_property
 
 _RUN_AGAIN = "To bind it, run it again with a Harbor that writes lock.json, on env/ as it is."
 

@@ -20,15 +20,15 @@ from typing import Any
 import msgspec
 
 from bundlekit._audit.layout import check_layout
-from bundlekit._bundle.extract import write_tree
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.received import manifest_if_any
+from bundlekit._bundle.opening import manifest_if_any
+from bundlekit._bundle.writer import write_tree
 from bundlekit._findings.content_codes import LAYOUT_INFERRED, LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._harbor.init_files import as_id, logged_reward, reward_fields, spdx, stubs, survey
-from bundlekit._integrity.litter import MAC_FOLDER
-from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.listing import MANIFEST, TASKS
+from bundlekit._integrity.members import MAC_FOLDER
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._task.manifest import (
@@ -45,8 +45,7 @@ from bundlekit._task.manifest import (
 )
 from bundlekit._task.task import ENV, Task
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
-from bundlekit._util.atomic import Staging, staged_folder, write_files
-from bundlekit._util.json_files import encode_fields
+from bundlekit._util.files import Staging, encode_fields, staged_folder, write_files
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 

@@ -25,7 +25,7 @@ from bundlekit._audit.traces import trace_rows
 from bundlekit._audit.trials import gold_turns
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._task.grading import UNNAMED, Log, agrees, derive, grade, layer_counts, number, trial_folders
 from bundlekit._task.harbor_env import TASK_TOML, harbor_config, read_document

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from bundlekit._bundle.withholding import parts_for_task, parts_named_in
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.names import MANIFEST, SIGNATURE
+from bundlekit._integrity.listing import MANIFEST, SIGNATURE
 from bundlekit._policy.keyfiles import signing_time
 from bundlekit._report.public_form import public_form
 from bundlekit._report.report import BundleInfo, Report
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.arguments import StrPath, as_path, path_text
-from bundlekit._util.atomic import Staging, write_files
+from bundlekit._util.files import Staging, write_files
 
 if TYPE_CHECKING:
     from bundlekit._dedup.scans.subjects import Subjects

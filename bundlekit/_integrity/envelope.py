@@ -1,148 +1,228 @@
-"""Every decision about trust, with no I/O and no clock.
+"""JSON that every parser reads in the same way, as a signed document must be.
 
-Invariants:
-- Nothing is parsed as a statement until its signatures have been judged, and nothing as a listing until its
-  hash has matched the statement.
-- A key counts only if the caller supplied it. Nothing in a bundle, the signing time included, adds to trust.
-- A revoked key never counts, whoever else supplied it.
-- An `Envelope` has `signed` only if no finding is an error.
+PROVENANCE.json: an in-toto Statement about one content root.
+
+DSSE: a payload and its signatures, in one JSON document.
 """
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import base64
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from bundlekit._findings import delivery_codes as codes
+import msgspec
+from msgspec import Meta
+
+from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
-from bundlekit._findings.findings import Finding, has_error
-from bundlekit._integrity.causes import text_change
-from bundlekit._integrity.dsse import Dsse, parse_dsse
-from bundlekit._integrity.listing import Listing, content_root, parse_listing
-from bundlekit._integrity.names import LISTING, SIGNATURE, STATEMENT, WITHHELD_FOLDER
-from bundlekit._integrity.statement import Statement, parse_statement
-from bundlekit._integrity.trust import TrustedKey
-from bundlekit._report.report import Signer
-from bundlekit._util.limits import Limits
-
-NOT_SIGNED = codes.PROVENANCE_MISSING.at("", f"It is not signed: there is no {LISTING}, {STATEMENT} or {SIGNATURE}.")
-ONLY_A_PART = codes.PROVENANCE_MISSING.at(
-    "", "It is the withheld part of a bundle, not a bundle.", "Give the bundle itself as PATH, and this with --with."
-)
+from bundlekit._integrity.listing import STATEMENT
+from bundlekit._util.files import encode_struct
+from bundlekit._util.limits import Limits, enforce, past
 
 
-@dataclass(frozen=True)
-class Trust:
-    """With no keys, an envelope is checked for consistency alone, and says so."""
-
-    keys: Sequence[TrustedKey]
-    now: datetime
-    revoked: frozenset[str] = frozenset()
-    """Fingerprints, in lower case."""
-
-
-@dataclass(frozen=True)
-class Signed:
-    statement: Statement
-    listing: Listing
-
-
-@dataclass
-class Envelope:
-    findings: list[Finding] = field(default_factory=list)
-    signers: list[Signer] = field(default_factory=list)
-    signed: Signed | None = None
-
-
-def open_envelope(documents: Mapping[str, bytes], trust: Trust, limits: Limits) -> Envelope:
-    envelope = Envelope(_absences(documents))
-    if envelope.findings:
-        return envelope
+def parse_strictly(document: bytes | str, limits: Limits, path: str) -> Any:
+    """Raises ValueError, with a reason for people, or a Refusal for a limit. Bytes may start with a BOM."""
     try:
-        dsse = read_signatures(documents[SIGNATURE], limits, SIGNATURE)
-        envelope.signers, envelope.findings = judge_signers(dsse, trust, SIGNATURE)
-        if dsse.payload != documents[STATEMENT]:
-            change = text_change(documents[STATEMENT], hashlib.sha256(dsse.payload).hexdigest())
-            raise Refusal(codes.SIGNATURE_INVALID.at(STATEMENT, change or "It is not the statement that was signed."))
-        if not has_error(envelope.findings):
-            statement = parse_statement(dsse.payload, limits)
-            envelope.signed = Signed(statement, _listing_of(statement, documents[LISTING], limits))
-    except Refusal as refusal:
-        envelope.findings.append(refusal.finding)
-    return envelope
+        value = json.loads(
+            document, object_pairs_hook=_without_duplicates, parse_constant=_no_constant, parse_int=_integer
+        )
+        enforce(limits, "max_json_depth", _depth(value), path)
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except RecursionError:
+        raise past(limits, "max_json_depth", path) from None
+    except json.JSONDecodeError as error:
+        raise ValueError(_syntax_fault(error)) from None
+    except UnicodeError:
+        raise ValueError("It is not valid Unicode text; save it as UTF-8") from None
+    return value
 
 
-def read_signatures(document: bytes, limits: Limits, path: str) -> Dsse:
+def _syntax_fault(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return "It is empty"
+    if error.doc.startswith("\ufeff"):
+        return "It starts with a byte-order mark (BOM), as after saving in Notepad"
+    near = " ".join(error.doc[max(0, error.pos - 20) : error.pos + 20].split())
+    place = f"line {error.lineno}, column {error.colno}, near {near!r}"
+    return f"It is not JSON, which has no comments or trailing commas: {error.msg.removesuffix(' at')} at {place}"
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"The key {key!r} is there twice, and parsers disagree on which one counts")
+    return value
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def _integer(digits: str) -> int:
+    if math.isinf(float(digits)):
+        raise ValueError(f"The number {digits[:20]}... is too large for most parsers; write it as a string")
+    return int(digits)
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return depth
+
+
+PREDICATE_FAMILY = "urn:bundlekit:provenance:"
+PREDICATE_TYPE = "urn:bundlekit:provenance:1"
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
+Count = Annotated[int, Meta(ge=0)]
+Timestamp = Annotated[str, Meta(pattern=r"^[0-9]{4}(-[0-9]{2}){2}T[0-9]{2}(:[0-9]{2}){2}Z$(?!\n)")]
+
+
+class Digest(msgspec.Struct, frozen=True):
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
+
+
+class Subject(msgspec.Struct, frozen=True):
+    name: str
+    digest: Digest
+
+
+class _Closed(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A field that no verifier knows would be a signed claim that none compares with the manifest."""
+
+
+class SignedSource(_Closed, frozen=True, kw_only=True):
+    name: str | None = None
+    commit: str | None = None
+    license: str
+
+
+class SignedRights(_Closed, frozen=True, kw_only=True):
+    uses: list[str] | None = None
+    exclusive: bool | None = None
+
+
+class Predicate(_Closed, frozen=True, kw_only=True):
+    format: str
+    version: str
+    producer: str
+    source: SignedSource
+    review_policy: str | None = None
+    contamination: str | None = None
+    rights: SignedRights | None = None
+    signed_at: Timestamp
+    files: Count
+    bytes: Count
+    repo_tree_hash: str | None = None
+    volumes: list[list[str]] | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            datetime.fromisoformat(self.signed_at)
+        except ValueError:
+            raise ValueError(f"`signed_at` is {self.signed_at}, which is on no calendar") from None
+
+
+class Statement(msgspec.Struct, frozen=True, rename={"type": "_type", "predicate_type": "predicateType"}):
+    """The statement that PROVENANCE.sig signs."""
+
+    type: Literal["https://in-toto.io/Statement/v1"]
+    subject: tuple[Subject]
+    predicate_type: Literal["urn:bundlekit:provenance:1"]
+    predicate: Predicate
+
+
+def statement_about(name: str, content_root: str, predicate: Predicate) -> Statement:
+    subject = Subject(name, Digest(content_root))
+    return Statement("https://in-toto.io/Statement/v1", (subject,), "urn:bundlekit:provenance:1", predicate)
+
+
+def parse_statement(document: bytes, limits: Limits) -> Statement:
+    """Raises a Refusal."""
     try:
-        dsse = parse_dsse(document, limits, path)
+        fields = parse_strictly(document.decode(), limits, STATEMENT)
+        _require_known_version(fields)
+        return msgspec.convert(fields, Statement)
     except ValueError as error:
-        raise Refusal(codes.SIGNATURE_INVALID.at(path, f"It is not a DSSE envelope. {error}.")) from None
-    if not dsse.signatures:
-        raise Refusal(codes.SIGNATURE_MISSING.at(path, "It holds no signature."))
-    return dsse
+        raise Refusal(PROVENANCE_MALFORMED.at(STATEMENT, f"{error}.")) from None
 
 
-def judge_signers(
-    dsse: Dsse, trust: Trust, path: str, *, attesting: bool = False
-) -> tuple[list[Signer], list[Finding]]:
-    """The trusted keys that signed a bundle or, if `attesting`, an attestation. There is an error if there are none."""
-    signers: dict[str, Signer] = {}
-    problems = {
-        keyid: (codes.SIGNATURE_REVOKED, f"It bears the key {keyid}, which is revoked.")
-        for keyid in dsse.keyids()
-        if keyid.lower() in trust.revoked
-    }
-    for trusted in trust.keys:
-        keyid = trusted.key.keyid
-        who = f"{trusted.name} ({keyid})"
-        if not dsse.is_signed_by(trusted.key):
-            if keyid in dsse.keyids():
-                invalid = f"The signature in the name of {who} does not verify."
-                problems.setdefault(keyid, (codes.SIGNATURE_INVALID, invalid))
-        elif keyid.lower() in trust.revoked:
-            problems[keyid] = codes.SIGNATURE_REVOKED, f"The key of {who} is revoked, whenever it signed."
-        elif not (attesting or trusted.signs_bundles):
-            outsider = f"It is signed by {who}, who may sign attestations but is not among the policy's `signers`."
-            problems[keyid] = codes.SIGNATURE_UNTRUSTED, outsider
-        elif lapse := trusted.lapse(trust.now):
-            problems[keyid] = codes.SIGNATURE_EXPIRED, f"The key of {who} {lapse}."
-        else:
-            signers.setdefault(keyid, Signer(keyid, trusted.name))
-    if not signers and not problems:
-        return [], [_unknown_signer(dsse, any(attesting or each.signs_bundles for each in trust.keys), path)]
-    findings = [
-        code.at(path, message, severity="warning" if signers else "error")
-        for keyid, (code, message) in problems.items()
-        if keyid not in signers
-    ]
-    return list(signers.values()), findings
+def _require_known_version(fields: Any) -> None:
+    declared = fields.get("predicateType") if isinstance(fields, dict) else None
+    if isinstance(declared, str) and declared.startswith(PREDICATE_FAMILY) and declared != PREDICATE_TYPE:
+        message = f"The statement is a {declared}; this bundlekit reads {PREDICATE_TYPE}."
+        raise Refusal(PROVENANCE_UNSUPPORTED_VERSION.at(STATEMENT, message))
 
 
-def _unknown_signer(dsse: Dsse, any_trusted: bool, path: str) -> Finding:
-    claimed = ", ".join(keyid[:80] or "a key with no id" for keyid in dsse.keyids())
-    if any_trusted:
-        return codes.SIGNATURE_UNTRUSTED.at(path, f"It is signed by {claimed}, which you do not trust.")
-    return codes.SIGNATURE_UNCHECKED.at(path, f"No trusted key was given. It claims to be from {claimed}.")
+if TYPE_CHECKING:
+    from bundlekit._integrity.keys import PrivateKey, PublicKey
+
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+MAX_SIGNATURES = 64
 
 
-def _absences(documents: Mapping[str, bytes]) -> list[Finding]:
-    if not {LISTING, STATEMENT, SIGNATURE} & documents.keys():
-        if any(name.startswith(WITHHELD_FOLDER) for name in documents):
-            return [ONLY_A_PART]
-        return [NOT_SIGNED]
-    needed = {
-        LISTING: codes.PROVENANCE_MISSING,
-        STATEMENT: codes.PROVENANCE_MISSING,
-        SIGNATURE: codes.SIGNATURE_MISSING,
-    }
-    return [
-        code.at(name, "It is absent, or is not a plain file.") for name, code in needed.items() if name not in documents
-    ]
+class SignatureFields(msgspec.Struct, kw_only=True):
+    keyid: str | None = ""
+    sig: str
 
 
-def _listing_of(statement: Statement, document: bytes, limits: Limits) -> Listing:
-    signed_root = statement.subject[0].digest.sha256
-    if content_root(document) != signed_root:
-        change = text_change(document, signed_root)
-        raise Refusal(codes.PROVENANCE_MISMATCH.at(LISTING, change or "It is not the listing that was signed."))
-    return parse_listing(document, limits)
+class DsseFields(msgspec.Struct, rename="camel"):
+    """A DSSE envelope around an in-toto Statement. `payload` and `sig` are standard, padded base64."""
+
+    payload_type: Literal["application/vnd.in-toto+json"]
+    payload: str
+    signatures: Annotated[list[SignatureFields], msgspec.Meta(max_length=MAX_SIGNATURES)]
+
+
+@dataclass(frozen=True)
+class Dsse:
+    """`signatures` pairs a key id, which is only a hint, with a signature."""
+
+    payload: bytes
+    signatures: tuple[tuple[str, bytes], ...] = ()
+
+    def is_signed_by(self, key: "PublicKey") -> bool:
+        message = self._message()
+        # A signature that names another key by its fingerprint is not tried, which keeps large trust files quick.
+        candidates = (sig for keyid, sig in self.signatures if keyid == key.keyid or not keyid.startswith("SHA256:"))
+        return any(key.verifies(signature, message) for signature in candidates)
+
+    def signed_with(self, key: "PrivateKey") -> "Dsse":
+        if self.is_signed_by(key.public):
+            return self
+        others = tuple(signature for signature in self.signatures if signature[0] != key.public.keyid)
+        return Dsse(self.payload, (*others, (key.public.keyid, key.sign(self._message()))))
+
+    def keyids(self) -> list[str]:
+        return list(dict.fromkeys(keyid for keyid, _ in self.signatures))
+
+    def encode(self) -> bytes:
+        signatures = [SignatureFields(keyid=keyid, sig=_base64(sig)) for keyid, sig in self.signatures]
+        return encode_struct(DsseFields("application/vnd.in-toto+json", _base64(self.payload), signatures))
+
+    def _message(self) -> bytes:
+        return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(self.payload), self.payload)
+
+
+def parse_dsse(document: bytes, limits: Limits, path: str) -> Dsse:
+    """Raises ValueError, or a Refusal for a limit."""
+    fields = msgspec.convert(parse_strictly(document.decode(), limits, path), DsseFields)
+    return Dsse(_bytes(fields.payload), tuple((each.keyid or "", _bytes(each.sig)) for each in fields.signatures))
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _bytes(text: str) -> bytes:
+    if "-" in text or "_" in text:
+        raise ValueError("A value is in URL-safe base64, where the standard alphabet (`+` and `/`) is needed")
+    if _base64(data := base64.b64decode(text)) != text:
+        raise ValueError("A value is not standard, padded base64")
+    return data

@@ -8,11 +8,11 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from bundlekit._integrity.archive import CHUNK
 from bundlekit._integrity.batch import BATCH_BYTES, COMPILED, FILE_COST, read_each
-from bundlekit._integrity.decompress import CHUNK
 from bundlekit._integrity.listing import Entry
-from bundlekit._integrity.member import SMALL, Content, Member, MemberKind, digest, hash_together
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.members import SMALL, Content, Member, MemberKind, digest, hash_together
+from bundlekit._integrity.snapshot import Store
 from bundlekit._util.progress import Meter
 from bundlekit._util.workers import meanwhile, parallel_map
 

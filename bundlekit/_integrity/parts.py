@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.listing import HEADER, Listing, encode_listing, parse_listing
-from bundlekit._integrity.names import WITHHELD_FOLDER
+from bundlekit._integrity.listing import HEADER, WITHHELD_FOLDER, Listing, encode_listing, parse_listing
 from bundlekit._util.limits import Limits
 
 SALT_SIZE = 32

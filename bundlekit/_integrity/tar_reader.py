@@ -19,7 +19,7 @@ from bundlekit._findings.delivery_codes import (
 )
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity import batch
-from bundlekit._integrity.member import SMALL, Member, MemberKind, member_name
+from bundlekit._integrity.members import SMALL, Member, MemberKind, member_name
 
 BLOCK = 512
 

@@ -15,18 +15,15 @@ from msgspec.structs import replace
 from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable, has_error
-from bundlekit._integrity.dsse import Dsse
-from bundlekit._integrity.envelope import Trust, judge_signers, read_signatures
+from bundlekit._integrity.envelope import Digest, Dsse, Subject, parse_strictly
 from bundlekit._integrity.keys import PrivateKey
-from bundlekit._integrity.statement import Digest, Subject
-from bundlekit._integrity.strict_json import parse_strictly
+from bundlekit._integrity.verify import Trust, judge_signers, read_signatures
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, signing_time
 from bundlekit._report.public_form import public_form
 from bundlekit._report.report import BundleInfo, Check, Report, Signer, Verdict
 from bundlekit._report.sections import TaskVerdict
 from bundlekit._util.arguments import StrPath, as_path
-from bundlekit._util.atomic import Staging, write_files
-from bundlekit._util.json_files import encode_struct
+from bundlekit._util.files import Staging, encode_struct, write_files
 from bundlekit._util.limits import Limits
 
 FAMILY = "urn:bundlekit:attestation:"
@@ -164,7 +161,7 @@ def attester(
 
 def _require_replaceable(path: Path, key: PrivateKey, command: str) -> None:
     """Neither a forgotten name, as in `--attest a.tar.zst b.tar.zst`, nor a slip for --attestation may cost a file."""
-    from bundlekit._integrity.dsse import parse_dsse
+    from bundlekit._integrity.envelope import parse_dsse
 
     limits, earlier = Limits(), None
     with suppress(ValueError, Refusal), path.open("rb") as file:

@@ -7,10 +7,16 @@ from pathlib import Path
 
 from bundlekit._findings.errors import BundlekitError, UsageError
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.envelope import Trust
-from bundlekit._integrity.keys import PassphraseNeeded, PrivateKey, WrongPassphrase, load_private_key
-from bundlekit._integrity.statement import TIME_FORMAT
-from bundlekit._integrity.trust import MAX_FILE_SIZE, parse_trust
+from bundlekit._integrity.envelope import TIME_FORMAT
+from bundlekit._integrity.keys import (
+    MAX_FILE_SIZE,
+    PassphraseNeeded,
+    PrivateKey,
+    WrongPassphrase,
+    load_private_key,
+    parse_trust,
+)
+from bundlekit._integrity.verify import Trust
 from bundlekit._util.arguments import StrPath, existing, one_or_many
 
 Passphrase = str | Callable[[], str] | None

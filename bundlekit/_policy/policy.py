@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
+from bundlekit._integrity.keys import MAX_FILE_SIZE, Keyring, is_key_text, parse_revocations, parse_trust
 from bundlekit._integrity.parts import part_holding
-from bundlekit._integrity.trust import MAX_FILE_SIZE, Keyring, is_key_text, parse_revocations, parse_trust
 from bundlekit._policy.schema import (
     Accept,
     KeyHolder,

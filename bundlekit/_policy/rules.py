@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._policy.policy import Policy
 from bundlekit._policy.schema import Evidence, is_acceptable

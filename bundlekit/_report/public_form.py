@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._report.report import Check, Report
 from bundlekit._report.sections import Derived, Match, OverlapSummary

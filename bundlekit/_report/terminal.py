@@ -19,7 +19,7 @@ from typing import Any, get_args
 from click import style
 
 from bundlekit._findings.findings import Code, Finding, has_error, printable
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._report.report import AttestationInfo, Check, Report
 from bundlekit._report.sections import (
     ApartMatch,

@@ -6,22 +6,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from bundlekit._bundle.from_folder import receive_folder
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.pack_source import PackSource, TaskSource
-from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import IsPack, Received, Request
+from bundlekit._bundle.opening import IsPack, Request, receive, receive_folder
+from bundlekit._bundle.packs import PackSource, TaskSource, in_task
 from bundlekit._bundle.seal import with_tasks
-from bundlekit._bundle.tasks import in_task
 from bundlekit._bundle.withholding import declared_parts, parts_for_task
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import explaining_os_errors
 from bundlekit._findings.findings import Finding, has_error
-from bundlekit._integrity.listing import Entry, bundle_id, encode_listing, in_listing_order, totals
-from bundlekit._integrity.names import MANIFEST, TASKS
-from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.listing import MANIFEST, TASKS, Entry, bundle_id, encode_listing, in_listing_order, totals
+from bundlekit._integrity.received import Received
+from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._report.report import BundleInfo, Report, conclude, judged
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
 from bundlekit._util.limits import Limits

@@ -7,7 +7,7 @@ from bundlekit._integrity.keys import generate_key
 from bundlekit._policy.keyfiles import Passphrase
 from bundlekit._report.report import Report, Signer, conclude
 from bundlekit._util.arguments import StrPath, as_path
-from bundlekit._util.atomic import Staging
+from bundlekit._util.files import Staging
 
 
 @explaining_os_errors()

@@ -13,22 +13,20 @@ from typing import IO, TYPE_CHECKING
 
 import msgspec
 
-from bundlekit._bundle.cargo import Cargo
-from bundlekit._bundle.from_folder import unwrapped
-from bundlekit._bundle.received import IsPack, Request, manifest_if_any
-from bundlekit._bundle.writer import FRAME_CUT, TarGauge, ZipGauge, tar_zst_chunks, write_zip
+from bundlekit._bundle.opening import IsPack, Request, manifest_if_any, unwrapped
+from bundlekit._bundle.writer import FRAME_CUT, Cargo, TarGauge, ZipGauge, tar_zst_chunks, write_zip
 from bundlekit._findings.delivery_codes import PACK_VOLUME_OVERSIZE, PACK_VOLUME_STALE
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.decompress import plain_chunks
-from bundlekit._integrity.member import Member, digest
-from bundlekit._integrity.names import SIGNATURE, STATEMENT, TASKS, character_fault
-from bundlekit._integrity.statement import parse_statement
+from bundlekit._integrity.archive import plain_chunks
+from bundlekit._integrity.envelope import parse_statement
+from bundlekit._integrity.listing import SIGNATURE, STATEMENT, TASKS, character_fault
+from bundlekit._integrity.members import Member, digest
 from bundlekit._policy.keyfiles import Passphrase
 from bundlekit._report.report import Check, Report, conclude, revised
 from bundlekit._sign.sign import Signing, prepare_signed, prepare_signing, signing_with
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
-from bundlekit._util.atomic import Staging, remove_leftovers
+from bundlekit._util.files import Staging, remove_leftovers
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Meter, Progress
 from bundlekit._util.units import counted, first_few, size_text

@@ -9,22 +9,21 @@ from functools import lru_cache, partial
 from typing import Any, Self
 
 from bundlekit._audit.traits import Traits
-from bundlekit._bundle.cargo import Cargo
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.pack_source import PackSource, TaskSource
-from bundlekit._bundle.received import IsPack, Request, manifest_if_any
-from bundlekit._bundle.tasks import listed_tasks
+from bundlekit._bundle.opening import IsPack, Request, manifest_if_any
+from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
 from bundlekit._bundle.withholding import parts_for_task
+from bundlekit._bundle.writer import Cargo
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.folder import prefetching
-from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import Report, revised
 from bundlekit._sign.sign import Prepared, Signing, prepare_signed, prepare_signing
 from bundlekit._task.globs import excluder
-from bundlekit._util.atomic import Staging
+from bundlekit._util.files import Staging
 from bundlekit._util.progress import COUNTING_TASKS, Progress
 from bundlekit._util.workers import parallel_map
 from bundlekit._verify.pack_report import Holding, Interner, TaskResult, pack_report

@@ -8,25 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from bundlekit._audit import audit, not_audited
-from bundlekit._bundle.cargo import Cargo, cargo_of
-from bundlekit._bundle.from_folder import read_documents, receive_folder
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.received import IsPack, Request, manifest_if_any
+from bundlekit._bundle.opening import IsPack, Request, manifest_if_any, read_documents, receive_folder
 from bundlekit._bundle.seal import seal, signing_findings, with_tasks
 from bundlekit._bundle.withheld_edits import withhold
+from bundlekit._bundle.writer import Cargo, cargo_of
 from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, has_error
 from bundlekit._integrity.keys import PrivateKey
-from bundlekit._integrity.listing import Listing, bundle_id, encode_listing, totals
-from bundlekit._integrity.litter import litter_left_out
-from bundlekit._integrity.names import TASKS, WITHHELD_FOLDER, is_envelope
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.listing import TASKS, WITHHELD_FOLDER, Listing, bundle_id, encode_listing, is_envelope, totals
+from bundlekit._integrity.members import litter_left_out
+from bundlekit._integrity.snapshot import Store
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, read_trust, signing_time
 from bundlekit._report.report import BundleInfo, Check, Report, Signer, conclude, judged, revised
 from bundlekit._task.manifest import plain_folder
 from bundlekit._util.arguments import StrPath, existing_folder, one_or_many, path_text
-from bundlekit._util.atomic import Staging
+from bundlekit._util.files import Staging
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted, size_text

@@ -8,18 +8,16 @@ from msgspec.structs import replace
 from bundlekit._audit.families import EVAL, TRAIN, Splits, chosen, duplicates, leaks, not_compared
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import load
-from bundlekit._bundle.pack_source import PackSource, TaskSource
-from bundlekit._bundle.received import IsPack
-from bundlekit._bundle.tasks import NO_TASKS, in_task
+from bundlekit._bundle.opening import IsPack
+from bundlekit._bundle.packs import NO_TASKS, PackSource, TaskSource, in_task
 from bundlekit._findings.content_codes import PACK_SPLIT_UNEVEN
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
-from bundlekit._integrity.names import LISTING, MANIFEST
+from bundlekit._integrity.listing import LISTING, MANIFEST
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._task.manifest import PACK_FORMAT, manifest_fields, parse_pack_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
-from bundlekit._util.atomic import write_files
-from bundlekit._util.json_files import encode_fields
+from bundlekit._util.files import encode_fields, write_files
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted

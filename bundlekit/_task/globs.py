@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 
 _TOKEN = re.compile(
     r"(?P<folders>(?<![^/])\*{2,}/)|(?P<rest>(?<![^/])\*{2,}\Z)|(?P<star>\*+)|(?P<one>\?)"

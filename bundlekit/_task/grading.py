@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import IO
 
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.strict_json import parse_strictly
+from bundlekit._integrity.envelope import parse_strictly
 from bundlekit._task.manifest import Layer, Reward
 from bundlekit._task.run_record import LOG
 from bundlekit._task.task import GOLD, Task, once_per_task

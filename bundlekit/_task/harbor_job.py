@@ -19,7 +19,7 @@ import msgspec
 
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.causes import LFS_CAUSE, LFS_POINTER
-from bundlekit._integrity.litter import MAC_FOLDER
+from bundlekit._integrity.members import MAC_FOLDER
 from bundlekit._task.trial_files import as_fields, as_items
 from bundlekit._util.limits import Limits, enforce
 

@@ -17,8 +17,8 @@ from msgspec import Meta
 from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.delivery_codes import PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.names import MANIFEST
-from bundlekit._integrity.strict_json import parse_strictly
+from bundlekit._integrity.envelope import parse_strictly
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._util.limits import Limits
 
 FILES_FORMAT = "files/1"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from bundlekit._integrity.names import folded, folders_of
+from bundlekit._integrity.listing import folded, folders_of
 from bundlekit._task.patch_parser import (
     CONVERTED_TO_CRLF,
     DAMAGED,

@@ -13,7 +13,7 @@ import stat
 import string
 from dataclasses import dataclass, field, replace
 
-from bundlekit._integrity.names import folded, path_fault
+from bundlekit._integrity.listing import folded, path_fault
 
 FILE, EXECUTABLE, LINK, SUBMODULE = 0o100644, 0o100755, 0o120000, 0o160000
 DAMAGED = "Its binary data is damaged."

@@ -16,7 +16,7 @@ from bundlekit._integrity.parts import part_holding, parts_touching
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._task.manifest import Reward
 from bundlekit._task.task import ENV
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 RUN_RECORD = "run.json"
 RUN_FORMAT = "bundlekit.run/1"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO
 from bundlekit._task.patch_apply import Applied, Tree, apply_to_tree, refuse_unsafe_paths
 from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, FilePatch, PatchError, PatchTooCostly, parse_patch
 from bundlekit._task.run_record import CHANGE

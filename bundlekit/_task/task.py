@@ -21,15 +21,13 @@ from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Code
-from bundlekit._integrity.links import Escape, LinkResolver
-from bundlekit._integrity.listing import Listing
-from bundlekit._integrity.names import REPO
+from bundlekit._integrity.listing import REPO, Escape, LinkResolver, Listing, link_targets
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._integrity.snapshot import Snapshot, link_targets
+from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._report.sections import MatchRole
 from bundlekit._task.manifest import TaskManifest
-from bundlekit._util.caching import cached_property
 from bundlekit._util.limits import Limits
+from bundlekit._util.workers import cached_property
 
 ENV = "env"
 ENVIRONMENT = "env/environment"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import IO, Literal
 from xml.parsers import expat
 
-from bundlekit._integrity.strict_json import parse_strictly
+from bundlekit._integrity.envelope import parse_strictly
 from bundlekit._util.limits import Limits
 
 CTRF = "ctrf.json"

@@ -20,10 +20,10 @@ from blake3 import blake3
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.causes import LFS_CAUSE, LFS_POINTER
-from bundlekit._integrity.strict_json import parse_strictly
+from bundlekit._integrity.envelope import parse_strictly
 from bundlekit._task.manifest import typed
 from bundlekit._task.task import Task, enforce_record_size
-from bundlekit._util.json_files import encode_fields
+from bundlekit._util.files import encode_fields
 from bundlekit._util.limits import enforce
 
 TRAJECTORY = "trajectory.json"

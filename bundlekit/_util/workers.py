@@ -1,5 +1,9 @@
-"""Spreading work over the cores, from any caller."""
+"""Spreading work over the cores, from any caller.
 
+`functools.cached_property` as it is from Python 3.12 on.
+"""
+
+import functools
 import gc
 import os
 import sys
@@ -8,7 +12,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from importlib import import_module
 from itertools import chain, islice
 from typing import TYPE_CHECKING, NoReturn, TypeVar
@@ -251,3 +255,15 @@ def read_ahead(items: Iterator[T], depth: int = 4) -> Generator[T, None, None]:
             ready.get_nowait()
         # Not for ever: the producer may be waiting on a pipe.
         producer.join(1)
+
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without 3.11's one lock for all instances, which hangs a process that was forked while a thread held it."""
+
+        def __init__(self, func):
+            super().__init__(func)
+            self.lock = nullcontext()

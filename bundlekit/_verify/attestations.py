@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bundlekit._findings.delivery_codes import ATTESTED_FAILURE, ATTESTED_INCOMPLETE, PROVENANCE_MISMATCH
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.envelope import Trust
+from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import Attestation, OpenedAttestation, open_attestation
 from bundlekit._report.report import AttestationInfo, BundleInfo, Check, Report, judged, revised
 from bundlekit._report.sections import recounted

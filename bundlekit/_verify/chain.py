@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bundlekit._findings.delivery_codes import PACK_CHAIN_BROKEN, PACK_CHAIN_UNCHECKED
 from bundlekit._findings.findings import Finding, has_error
-from bundlekit._integrity.names import MANIFEST
+from bundlekit._integrity.listing import MANIFEST
 from bundlekit._report.report import BundleInfo, Check, Report, judged, revised
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._util.units import counted

@@ -13,10 +13,8 @@ from typing import IO
 import msgspec
 from msgspec import structs
 
-from bundlekit._bundle.pack_source import PackSource, TaskSource
-from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import IsPack, Request, Source
-from bundlekit._bundle.tasks import in_task
+from bundlekit._bundle.opening import IsPack, Request, Source, receive
+from bundlekit._bundle.packs import PackSource, TaskSource, in_task
 from bundlekit._findings.delivery_codes import (
     PACK_CHAIN_BROKEN,
     PACK_SPLIT_MOVED,
@@ -26,8 +24,17 @@ from bundlekit._findings.delivery_codes import (
 )
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.listing import Entry, bundle_id, encode_listing, in_listing_order, parse_listing
-from bundlekit._integrity.names import LISTING, MANIFEST, STATEMENT, TASKS
+from bundlekit._integrity.listing import (
+    LISTING,
+    MANIFEST,
+    STATEMENT,
+    TASKS,
+    Entry,
+    bundle_id,
+    encode_listing,
+    in_listing_order,
+    parse_listing,
+)
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Changes, TaskChange
 from bundlekit._task.manifest import PACK_FORMAT, parse_pack_manifest

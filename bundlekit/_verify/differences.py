@@ -16,8 +16,7 @@ from typing import Any, Literal, get_args
 
 from bundlekit._audit.binding import check_binding
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import Received, Request, Source
+from bundlekit._bundle.opening import Request, Source, receive
 from bundlekit._findings.content_codes import CLAIM_MISMATCH, EVIDENCE_STALE
 from bundlekit._findings.delivery_codes import (
     CLAIM_SUPERSEDES_MISSING,
@@ -28,10 +27,10 @@ from bundlekit._findings.delivery_codes import (
 )
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.listing import EMPTY_DIGEST, FILE_KINDS, bundle_id
-from bundlekit._integrity.names import LISTING, MANIFEST, folders_of
+from bundlekit._integrity.listing import EMPTY_DIGEST, FILE_KINDS, LISTING, MANIFEST, bundle_id, folders_of
 from bundlekit._integrity.parts import PART_LISTING, part_holding, part_listing_path
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.received import Received
+from bundlekit._integrity.snapshot import Store
 from bundlekit._report.report import BundleInfo
 from bundlekit._report.sections import ChangeRole, Changes, FieldChange, FileChange, PartChange, RewardChange
 from bundlekit._task.grading import grade, trial_folders

@@ -6,14 +6,14 @@ from typing import Any
 
 from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.load import Loaded, load, loaded_from
-from bundlekit._bundle.received import IsPack, Received, Request
+from bundlekit._bundle.opening import IsPack, Request
 from bundlekit._bundle.seal import signing_findings
 from bundlekit._findings.errors import Refusal, explaining_os_errors
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._html.page import page_at
-from bundlekit._integrity.listing import totals
-from bundlekit._integrity.names import MANIFEST
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.listing import MANIFEST, totals
+from bundlekit._integrity.received import Received
+from bundlekit._integrity.snapshot import Store
 from bundlekit._report.report import Check, Report, conclude, judged
 from bundlekit._task.manifest import Manifest, manifest_fields
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts
@@ -47,7 +47,7 @@ def lint(
             return page.written(lint_report(loaded, limits, strict, job_count(jobs)), loaded.fields)
     except IsPack as found:
         volumes = [found.with_traceback(None)]
-    from bundlekit._bundle.pack_source import PackSource
+    from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.packs import lint_pack
 
     with PackSource(volumes, limits, parts=parts, jobs=job_count(jobs), progress=progress, excluding=True) as pack:

@@ -23,16 +23,23 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from bundlekit._bundle.received import IsPack, Request
+from bundlekit._bundle.opening import IsPack, Request
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, VerificationError, explaining_os_errors
 from bundlekit._findings.findings import printable
-from bundlekit._integrity.links import Escape, LinkResolver
-from bundlekit._integrity.listing import FILE_KINDS, Entry
-from bundlekit._integrity.names import MANIFEST, STATEMENT, TASKS, is_envelope
+from bundlekit._integrity.listing import (
+    FILE_KINDS,
+    MANIFEST,
+    STATEMENT,
+    TASKS,
+    Entry,
+    Escape,
+    LinkResolver,
+    is_envelope,
+    link_targets,
+)
 from bundlekit._integrity.parts import part_holding, parts_touching
-from bundlekit._integrity.snapshot import Snapshot, link_targets
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Report
 from bundlekit._task.manifest import TASK_FORMAT, manifest_fields, parse_task_manifest

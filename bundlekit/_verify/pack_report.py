@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from bundlekit._audit.families import kinship_check, kinship_findings
 from bundlekit._audit.traits import Traits
-from bundlekit._bundle.tasks import NO_TASKS, codes_of, in_task
+from bundlekit._bundle.packs import NO_TASKS, codes_of, in_task
 from bundlekit._findings.content_codes import LAYOUT_INVALID, PACK_SPLIT_UNASSIGNED, PACK_TASK_SIMILAR
 from bundlekit._findings.delivery_codes import (
     PACK_TASK_MISSING,
@@ -29,7 +29,7 @@ from bundlekit._findings.delivery_codes import (
 )
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable, has_error
-from bundlekit._integrity.names import MANIFEST, TASKS
+from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._policy.policy import Policy
 from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._report.report import Check, Report, Status, conclude, judged, verdict_of

@@ -8,18 +8,16 @@ from typing import Any
 
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import Loaded, load, loaded_from
-from bundlekit._bundle.pack_source import PackSource, TaskSource
-from bundlekit._bundle.receive import receive
-from bundlekit._bundle.received import IsPack, Request, Source
-from bundlekit._bundle.tasks import listed_tasks
+from bundlekit._bundle.opening import IsPack, Request, Source, receive
+from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.delivery_codes import PACK_TASK_MISSING, PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.envelope import Trust
-from bundlekit._integrity.names import MANIFEST, STATEMENT, TASKS
-from bundlekit._integrity.statement import parse_statement
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.envelope import parse_statement
+from bundlekit._integrity.listing import MANIFEST, STATEMENT, TASKS
+from bundlekit._integrity.snapshot import Store
+from bundlekit._integrity.verify import Trust
 from bundlekit._report.report import BundleInfo, Report, conclude, judged, revised
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.limits import Limits

@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from bundlekit._bundle.destination import NothingToKeep, check_destination
-from bundlekit._bundle.extract import write_tree
-from bundlekit._bundle.received import IsPack, Request
+from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.writer import NothingToKeep, check_destination, write_tree
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.names import MANIFEST, TASKS, is_envelope, path_fault
+from bundlekit._integrity.listing import MANIFEST, TASKS, is_envelope, path_fault
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Report, revised
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._task.task import agent_view, is_beyond_view
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts
-from bundlekit._util.atomic import staged_folder
+from bundlekit._util.files import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count

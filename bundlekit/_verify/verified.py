@@ -16,14 +16,13 @@ from msgspec import structs
 from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.received import Request, Source
+from bundlekit._bundle.opening import Request, Source
 from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED, POLICY_WITHHELD
 from bundlekit._findings.findings import Finding, has_error
-from bundlekit._integrity.envelope import NOT_SIGNED, ONLY_A_PART, Trust
-from bundlekit._integrity.names import SIGNATURE
+from bundlekit._integrity.listing import SIGNATURE
 from bundlekit._integrity.parts import salts_in
-from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.snapshot import Snapshot, Store
+from bundlekit._integrity.verify import NOT_SIGNED, ONLY_A_PART, Trust
 from bundlekit._policy.attestation import OpenedAttestation
 from bundlekit._policy.keyfiles import TrustFiles, read_trust
 from bundlekit._policy.policy import Policy

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.received import IsPack, Request, Source
+from bundlekit._bundle.opening import IsPack, Request, Source
 from bundlekit._findings.content_codes import DEDUP_UNCONFIRMED
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._html.page import page_at
-from bundlekit._integrity.envelope import Trust
-from bundlekit._integrity.names import STATEMENT
+from bundlekit._integrity.listing import STATEMENT
+from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase, TrustFiles
 from bundlekit._report.report import BundleInfo, Check, Report, combined, judged, revised
@@ -133,7 +133,7 @@ def _intact(report: Report) -> list[BundleInfo]:
 
 
 if TYPE_CHECKING:
-    from bundlekit._bundle.pack_source import PackSource, TaskSource
+    from bundlekit._bundle.packs import PackSource, TaskSource
     from bundlekit._dedup.sketch import Sketch
 
 Forms = dict[tuple[int, ...], str]

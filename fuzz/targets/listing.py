@@ -4,8 +4,15 @@ import unicodedata
 from collections.abc import Iterator
 
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.listing import EMPTY_DIGEST, Entry, encode_listing, in_listing_order, parse_listing
-from bundlekit._integrity.names import path_fault, portability_warnings
+from bundlekit._integrity.listing import (
+    EMPTY_DIGEST,
+    Entry,
+    encode_listing,
+    in_listing_order,
+    parse_listing,
+    path_fault,
+    portability_warnings,
+)
 from bundlekit._util.limits import Limits
 
 WORDS = [f"\n{kind} 0 {EMPTY_DIGEST} ".encode() for kind in "fdlw"] + [

@@ -11,7 +11,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 
-from bundlekit._integrity.names import folders_of, path_fault
+from bundlekit._integrity.listing import folders_of, path_fault
 from bundlekit._task.patch_apply import Applied, Blob, Tree, apply_to_tree
 from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, FilePatch, PatchError, parse_patch
 from fuzz.inputs import EXAMPLE, joined, parts, small_files

@@ -8,7 +8,7 @@ from unittest.mock import patch
 from bundlekit._bundle.writer import _tar_pieces
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity import batch
-from bundlekit._integrity.member import Member, chunks_of, member_name
+from bundlekit._integrity.members import Member, chunks_of, member_name
 from bundlekit._integrity.tar_reader import BLOCK, header_checksum, tar_members
 
 WORDS = [b"ustar\x0000", b"ustar  \0", b"9 size=1\n", b"9 path=a\n", b"14 linkpath=a\n", b"GNU.sparse.", b"./", b"\x80"]

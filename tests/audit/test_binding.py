@@ -4,7 +4,7 @@ import shutil
 import pytest
 from blake3 import blake3
 
-from bundlekit._integrity.treehash import tree_hashes
+from bundlekit._integrity.snapshot import tree_hashes
 from tests.support.tasks import GATES, REPO, RUN
 
 ORACLE, NOP, TRIAL = "qa-evidence/oracle", "qa-evidence/nop", f"{RUN}/trial-1"

@@ -11,8 +11,7 @@ from bundlekit._audit.duplicates import copies
 from bundlekit._audit.families import chosen, families_of, kinship_check, redeliveries
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._integrity.listing import Entry
-from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.snapshot import Snapshot, Store
 
 PATCH, SCRIPT, ASK = "env/solution/canonical.patch", "env/solution/solve.sh", "env/instruction.md"
 TESTS, MAIN = "env/tests/test_it.py", "env/environment/repo/main.py"

@@ -64,7 +64,7 @@ def test_bomb_is_refused_at_its_header(bundle, name, code):
 @pytest.mark.parametrize("container", [tar_bytes, zip_bytes])
 @pytest.mark.parametrize("flood", ["empty files", "folders", "repeats"])
 def test_flood_of_members_stops_near_the_signed_sizes(bundle, monkeypatch, container, flood):
-    monkeypatch.setattr("bundlekit._integrity.tally.SLACK", 0)
+    monkeypatch.setattr("bundlekit._integrity.members.SLACK", 0)
     repeat = Item("example/README.md", bundle.read("README.md"))
     kind = "d" if flood == "folders" else "f"
     extras = [repeat if flood == "repeats" else Item(f"example/{number}", kind=kind) for number in range(200)]

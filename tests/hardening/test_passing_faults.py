@@ -9,7 +9,7 @@ import pytest
 import bundlekit
 from bundlekit._corpus import access
 from bundlekit._dedup import search
-from bundlekit._util.atomic import IMPORT_DUE, IMPORT_STAGE, staged_folder, write_files
+from bundlekit._util.files import IMPORT_DUE, IMPORT_STAGE, staged_folder, write_files
 from tests.corpus.remote_samples import serving
 from tests.dedup.samples import SECRET, code, gaps, jsonl, rows_of, write
 from tests.gates.graded import Graded

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import bundlekit
-from bundlekit._util.atomic import STAGING_NAME
+from bundlekit._util.files import STAGING_NAME
 from tests.dedup.samples import code, jsonl, rows_of, write
 from tests.gates.graded import Graded
 from tests.support import Bundle, tree_of

@@ -11,7 +11,7 @@ from bundlekit._findings.delivery_codes import ARCHIVE_TRUNCATED
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity import batch, folder
 from bundlekit._integrity.folder import walk, with_contents
-from bundlekit._integrity.member import SMALL, Member, chunks_of, prehashed
+from bundlekit._integrity.members import SMALL, Member, chunks_of, prehashed
 from bundlekit._integrity.tar_reader import header_checksum, tar_members
 from tests.support import Item, items_of, tar_bytes
 

@@ -6,7 +6,7 @@ import zstandard
 
 from bundlekit import Limits
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.decompress import CHUNK, gzip_chunks, zstd_chunks
+from bundlekit._integrity.archive import CHUNK, gzip_chunks, zstd_chunks
 from tests.support import tar_bytes
 
 SKIPPABLE = b"\x50\x2a\x4d\x18\4\0\0\0skip"

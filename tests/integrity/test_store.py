@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from bundlekit._integrity import store as module
+from bundlekit._integrity import snapshot as module
 
 
 def test_contents_come_back_from_memory_and_from_disk(monkeypatch, tmp_path):

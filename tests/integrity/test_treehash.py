@@ -1,6 +1,6 @@
 from blake3 import blake3
 
-from bundlekit._integrity.treehash import tree_hashes
+from bundlekit._integrity.snapshot import tree_hashes
 
 ONE, TWO = blake3(b"1").digest(), blake3(b"2").digest()
 

@@ -9,7 +9,7 @@ import zstandard
 
 from bundlekit._bundle.writer import _tar_pieces
 from bundlekit._integrity import batch
-from bundlekit._integrity.member import SMALL, Member
+from bundlekit._integrity.members import SMALL, Member
 from bundlekit._integrity.tar_reader import tar_members
 from tests.support import ACCENTED, ENVELOPE, tree_of
 

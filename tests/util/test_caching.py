@@ -1,7 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 
 def test_no_lock_is_held_while_a_value_is_computed():

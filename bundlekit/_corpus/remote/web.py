@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from bundlekit._corpus.places import parse
 from bundlekit._corpus.remote.requesting import Response, asked_wait, get
 from bundlekit._corpus.remote.store import Busy, Entry, Final, Handle, Store, changed, stamp_of
-from bundlekit._integrity.decompress import CHUNK, plain_chunks
+from bundlekit._integrity.archive import CHUNK, plain_chunks
 
 _TITLED_LISTING = re.compile(rb"<(title|h1)>\s*(index of|directory listing for) /", re.IGNORECASE)
 # Go's has no title, so it is known only by having nothing else. An empty one needs the head that Go writes.

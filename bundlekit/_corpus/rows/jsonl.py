@@ -13,7 +13,7 @@ from bundlekit._corpus.rows import json_rows
 from bundlekit._corpus.streams import whole_lines
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.arrays import Indexes
-from bundlekit._integrity.decompress import CHUNK
+from bundlekit._integrity.archive import CHUNK
 
 _MAX_NAME = 1024
 _LONG_KEY = 200

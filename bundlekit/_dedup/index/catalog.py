@@ -13,7 +13,7 @@ from bundlekit._findings.content_codes import CORPUS_EMPTY, CORPUS_NO_TEXT, CORP
 from bundlekit._findings.findings import Finding
 from bundlekit._fingerprint.arrays import Indexes
 from bundlekit._report.sections import CorpusSummary
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 _GAP_CODES = {each.code for each in (CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE)}
 

@@ -14,7 +14,7 @@ from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT, FEWEST, Channel
 from bundlekit._fingerprint import minhash
 from bundlekit._fingerprint.arrays import NO_HASHES, Indexes, Numbers, expanded, run_starts, runs_in
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 CHANNELS: tuple[Channel, ...] = ("words", "blind")
 """Those that an index can answer."""

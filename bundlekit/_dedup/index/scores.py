@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bundlekit._fingerprint.arrays import Hashes, Indexes, Numbers, expanded, portions, runs_in
 from bundlekit._fingerprint.postings import Postings
-from bundlekit._util.caching import cached_property
+from bundlekit._util.workers import cached_property
 
 _PORTION = 1 << 20
 _LAST_RANK = 0xFFFFFFFF

@@ -29,8 +29,8 @@ from bundlekit._dedup.index.manifest import (
 )
 from bundlekit._dedup.index.segment import SOURCE, Draft, sealed
 from bundlekit._findings.errors import BundlekitError, UsageError
-from bundlekit._integrity.litter import is_litter
-from bundlekit._util.atomic import STAGING_NAME, remove_leftovers, write_files
+from bundlekit._integrity.members import is_litter
+from bundlekit._util.files import STAGING_NAME, remove_leftovers, write_files
 
 T = TypeVar("T")
 

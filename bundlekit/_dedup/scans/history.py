@@ -4,9 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bundlekit._audit.traits import traits_of
-from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.reading import PackRead, Read, grouped, read_bundle, read_pack
-from bundlekit._bundle.received import IsPack, Request
+from bundlekit._bundle.load import Loaded, PackRead, Read, grouped, read_bundle, read_pack
+from bundlekit._bundle.opening import IsPack, Request
 from bundlekit._corpus.places import is_address, local_path
 from bundlekit._dedup.earlier import Delivery, EarlierTask, gaps, merged
 from bundlekit._dedup.index.deliveries import holds_deliveries, read_deliveries

@@ -12,7 +12,7 @@ from bundlekit._dedup.sketch import Probe
 from bundlekit._dedup.wording import shown
 from bundlekit._findings.findings import encodable
 from bundlekit._html.model import Found, FoundFile, folder_rows
-from bundlekit._integrity.names import TASKS, WITHHELD_FOLDER
+from bundlekit._integrity.listing import TASKS, WITHHELD_FOLDER
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import Report
 from bundlekit._report.sections import DocumentRef, Match

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from bundlekit._html.model import Line, Passage
 from bundlekit._report.sections import Match
-from bundlekit._util.caching import cached_property
 from bundlekit._util.secrets import secrets_in
+from bundlekit._util.workers import cached_property
 
 ELISION = "…"
 

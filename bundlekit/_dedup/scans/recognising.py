@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from bundlekit._bundle.from_folder import read_documents
-from bundlekit._bundle.nested import packed_as
-from bundlekit._bundle.received import MAX_ROOT_DEPTH
+from bundlekit._bundle.opening import read_documents
+from bundlekit._bundle.searching import packed_as
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.archive import archive_members
-from bundlekit._integrity.litter import MAC_FOLDER, is_litter
-from bundlekit._integrity.member import Member, chunks_of
-from bundlekit._integrity.names import ENVELOPE, MANIFEST, STATEMENT
+from bundlekit._integrity.listing import ENVELOPE, MANIFEST, STATEMENT
+from bundlekit._integrity.members import MAC_FOLDER, Member, chunks_of, is_litter
+from bundlekit._integrity.received import MAX_ROOT_DEPTH
 from bundlekit._util.limits import Limits
 
 _DECLARATION = re.compile(rb'"format"\s*:\s*"predev-(?:task|pack)/')

@@ -7,8 +7,8 @@ from typing import TypeVar
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._bundle.since_signing import EDITED
-from bundlekit._bundle.tasks import codes_of
+from bundlekit._bundle.load import EDITED
+from bundlekit._bundle.packs import codes_of
 from bundlekit._dedup.earlier import compared
 from bundlekit._dedup.judging import Seen, Tolerance
 from bundlekit._dedup.outcome import Outcome, outcome_of, parameters_of
@@ -27,7 +27,7 @@ from bundlekit._findings.content_codes import (
 from bundlekit._findings.delivery_codes import POLICY_WITHHELD, TREE_WITHHELD
 from bundlekit._findings.findings import Finding, Severity, has_error
 from bundlekit._fingerprint import backend
-from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._policy.policy import Policy
 from bundlekit._policy.severities import WAIVED, waivers

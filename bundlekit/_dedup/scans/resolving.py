@@ -9,13 +9,12 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.reading import read_one
-from bundlekit._bundle.received import Request
+from bundlekit._bundle.load import Loaded, read_one
+from bundlekit._bundle.opening import Request
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.names import TASKS
+from bundlekit._integrity.listing import TASKS
 from bundlekit._report.report import Report, conclude
 from bundlekit._report.sections import ApartMatch, Match
 

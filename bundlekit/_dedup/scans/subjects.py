@@ -9,10 +9,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bundlekit._audit.traits import traits_of
-from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.reading import Read, grouped, read_pack
-from bundlekit._bundle.received import IsPack, Request
-from bundlekit._bundle.since_signing import changes_since_signing, with_changes
+from bundlekit._bundle.load import Loaded, Read, changes_since_signing, grouped, load, read_pack, with_changes
+from bundlekit._bundle.opening import IsPack, Request
 from bundlekit._dedup.earlier import NewTask
 from bundlekit._dedup.fingerprint_file import is_fingerprint_file, read_fingerprint_file
 from bundlekit._dedup.pathless import sketch_of_any
@@ -22,8 +20,8 @@ from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED
 from bundlekit._findings.delivery_codes import PACK_TASK_MISSING
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.names import TASKS
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.listing import TASKS
+from bundlekit._integrity.snapshot import Store
 from bundlekit._report.report import BundleInfo
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.limits import Limits

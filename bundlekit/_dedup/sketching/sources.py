@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO
 
-from bundlekit._bundle.nested import MAX_DEPTH, MAX_UNPACKED, Allowance, UsedUp, packed_as, packed_members
+from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, Allowance, UsedUp, packed_as, packed_members
 from bundlekit._dedup.sketch import Digests
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.text import HEAD_SIZE, as_utf8, is_binary
-from bundlekit._integrity.decompress import CHUNK, plain_chunks
+from bundlekit._integrity.archive import CHUNK, plain_chunks
 from bundlekit._integrity.listing import Entry
-from bundlekit._integrity.member import digest, member_name
-from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.members import digest, member_name
+from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._report.sections import MatchRole
 from bundlekit._util.limits import MIB, Limits
 

@@ -17,7 +17,7 @@ from bundlekit._dedup.sketching.sets import union
 from bundlekit._dedup.sketching.sources import Opener, Source
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.text import as_utf8
-from bundlekit._integrity.names import MANIFEST, REPO
+from bundlekit._integrity.listing import MANIFEST, REPO
 from bundlekit._report.sections import MatchRole
 from bundlekit._task import manifest
 from bundlekit._task.globs import matcher

@@ -5,8 +5,8 @@ import pickle
 from concurrent.futures import Executor, Future
 
 from bundlekit._dedup.spread.worker import Job, Order, Parcel, Reply, Work, carry_out
-from bundlekit._util.caching import cached_property
 from bundlekit._util.version import VERSION
+from bundlekit._util.workers import cached_property
 
 _MOST_THREADS = 1024
 

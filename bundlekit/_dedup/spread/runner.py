@@ -16,9 +16,8 @@ from bundlekit._dedup.spread.codec import decoded, encoded
 from bundlekit._dedup.spread.keys import ShardKeys, listing_key, run_key
 from bundlekit._dedup.spread.model import Absent, Spread, Stage
 from bundlekit._dedup.spread.workdir import Array, Results
-from bundlekit._util.caching import cached_property
 from bundlekit._util.progress import Meter
-from bundlekit._util.workers import parallel_map
+from bundlekit._util.workers import cached_property, parallel_map
 
 R = TypeVar("R")
 

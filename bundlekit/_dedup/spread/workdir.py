@@ -12,7 +12,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from bundlekit._dedup.spread.model import Absent, Share
-from bundlekit._util.atomic import Staging
+from bundlekit._util.files import Staging
 
 FORMAT = "bundlekit-work/1"
 

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from bundlekit._bundle import writer
 from bundlekit._integrity import _batch, batch
-from bundlekit._integrity.member import Member
+from bundlekit._integrity.members import Member
 from fuzz.inputs import joined, parts
 from fuzz.targets import tar
 from fuzz.targets.kernel.buffers import Checks

@@ -14,7 +14,7 @@ from typing import get_args
 import pytest
 
 import bundlekit
-from bundlekit._bundle import nested
+from bundlekit._bundle import searching
 from bundlekit._dedup import sketching
 from bundlekit._fingerprint import stoplists, text
 from bundlekit._fingerprint.stoplists import Stock, inflated, list_path
@@ -53,7 +53,7 @@ def _thresholds_and_patterns():
         own = set(re.findall(r"(?m)^_?[A-Z][A-Z_]+(?= =)", Path(module.__file__).read_text(encoding="utf-8")))
         for value in map(vars(module).get, own):
             yield repr(sorted(value) if isinstance(value, frozenset) else getattr(value, "pattern", value))
-    yield from map(repr, (nested.MAX_UNPACKED, nested.MAX_DEPTH))
+    yield from map(repr, (searching.MAX_UNPACKED, searching.MAX_DEPTH))
 
 
 def test_no_threshold_or_pattern_has_changed():

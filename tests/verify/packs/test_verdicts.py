@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 import bundlekit
-from bundlekit._bundle import routing
+from bundlekit._bundle import packs
 from bundlekit._report.terminal import render
 from tests.support import Item, items_of, tar_bytes, zip_bytes
 from tests.support.packs import Pack
@@ -169,8 +169,8 @@ def test_limits_count_for_each_task_apart(pack, form):
 
 @pytest.mark.parametrize("task", ["task-002", "unlisted"])
 def test_a_bomb_is_passed_over_or_stops_the_reading(pack, monkeypatch, task):
-    monkeypatch.setattr(routing, "SLACK", 1 << 16)
-    monkeypatch.setattr("bundlekit._integrity.tally.SLACK", 1 << 16)
+    monkeypatch.setattr(packs, "SLACK", 1 << 16)
+    monkeypatch.setattr("bundlekit._integrity.members.SLACK", 1 << 16)
     bomb = f"pack-1/tasks/{task}/zeros"
     links = [Item(f"{bomb}-{number:03}", bomb.encode(), "hard") for number in range(100)]
     archive = pack.archive(tar_bytes(sorted([*pack.items(), Item(bomb, bytes(20_000)), *links])))
@@ -178,7 +178,7 @@ def test_a_bomb_is_passed_over_or_stops_the_reading(pack, monkeypatch, task):
     assert rejected(outcome) == {task: {"tree.file-unexpected"}}
     assert "far more" in outcome.said("tree.file-unexpected")
     assert len(accepted(outcome)) == 3 + (task == "unlisted")
-    monkeypatch.setattr(routing, "_MOST_SKIPPED", 1000)
+    monkeypatch.setattr(packs, "_MOST_SKIPPED", 1000)
     stopped = archive.verify(jobs=1)
     assert list(rejected(stopped)) == [task]
     assert accepted(stopped) == NAMES[: 1 if task == "task-002" else 4]

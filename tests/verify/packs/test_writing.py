@@ -3,7 +3,7 @@
 import pytest
 
 import bundlekit
-from bundlekit._bundle.cargo import Cargo
+from bundlekit._bundle.writer import Cargo
 from tests.support import Bundle, tar_bytes, tree_of
 from tests.support.packs import Pack
 

@@ -1,19 +1,14 @@
-"""Archives that lie inside other things. They are only searched, so the readers are lenient."""
+"""Archives that lie inside other things. They are only searched, so the readers are lenient.
+
+A long document as overlapping pieces, so that a search holds little and misses nothing at a seam.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
-from bundlekit._integrity.decompress import (
-    CHUNK,
-    GZIP_MAGIC,
-    ZSTD_MAGIC,
-    gzip_chunks,
-    is_zstd,
-    plain_chunks,
-    zstd_chunks,
-)
+from bundlekit._integrity.archive import CHUNK, GZIP_MAGIC, ZSTD_MAGIC, gzip_chunks, is_zstd, plain_chunks, zstd_chunks
 from bundlekit._util.limits import GIB, Limits
 
 MAX_UNPACKED = 2 * GIB
@@ -96,3 +91,26 @@ def _tar_members(file: IO[bytes]) -> Members:
         for info in archive:
             member = archive.extractfile(info) if info.isreg() else None
             yield info.name, iter(partial(member.read, CHUNK), b"") if member else ()
+
+
+class Window(NamedTuple):
+    """What starts in `data[start:stop]` belongs to this window; the rest is context that its neighbours own."""
+
+    data: bytes
+    start: int
+    stop: int
+    lines_before: int = 0
+
+
+def windows(chunks: Iterable[bytes], size: int, margin: int) -> Iterator[Window]:
+    held, start, lines = b"", 0, 0
+    for chunk in chunks:
+        held += chunk
+        first = 0
+        while len(held) > start + size + margin:
+            stop = start + size
+            yield Window(held[first : stop + margin], start - first, stop - first, lines)
+            lines += held.count(b"\n", first, stop - margin)
+            first, start = stop - margin, stop
+        held, start = held[first:], start - first
+    yield Window(held, start, len(held), lines)

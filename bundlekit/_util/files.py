@@ -1,6 +1,10 @@
-"""Output that appears whole or not at all: written beside its target, then renamed."""
+"""Output that appears whole or not at all: written beside its target, then renamed.
+
+JSON files as bundlekit writes them: indented by two, in UTF-8, with a final newline.
+"""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -9,7 +13,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import msgspec
 
 from bundlekit._findings.errors import UsageError
 
@@ -221,3 +227,11 @@ def uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def encode_struct(struct: msgspec.Struct) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(struct), indent=2) + b"\n"
+
+
+def encode_fields(fields: dict[str, Any]) -> bytes:
+    return (json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode()

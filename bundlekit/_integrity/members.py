@@ -1,4 +1,9 @@
-"""What an archive holds, and how it becomes a listing entry."""
+"""Files that an operating system leaves behind. A name alone never makes a file litter.
+
+What an archive holds, and how it becomes a listing entry.
+
+How much of a bundle is read: no more than the limits allow, and little more than was signed.
+"""
 
 from collections.abc import Generator, Iterable, Iterator
 from hashlib import sha256
@@ -7,13 +12,42 @@ from typing import Literal
 import msgspec
 from blake3 import blake3
 
+from bundlekit._findings.delivery_codes import TREE_LITTER
 from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import Finding
 from bundlekit._integrity.batch import BATCH_BYTES, FILE_COST, sha256_each
 from bundlekit._integrity.causes import LFS_POINTER
 from bundlekit._integrity.listing import Entry
-from bundlekit._integrity.litter import LITTER_HEADS, is_litter
-from bundlekit._integrity.store import Store
+from bundlekit._integrity.snapshot import Store
+from bundlekit._util.limits import Limits, enforce, past
 from bundlekit._util.workers import parallel_map
+
+MAC_FOLDER = "__MACOSX"
+
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"
+_MAGIC = {".DS_Store": b"\x00\x00\x00\x01Bud1", "Thumbs.db": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"}
+_FOLDER_ICON = "Icon\r"
+
+LITTER_HEADS = (_APPLE_DOUBLE, *_MAGIC.values())
+
+
+def is_litter(path: str, head: bytes) -> bool:
+    """Whether the file at `path`, whose bytes start with `head`, is what a litter name claims."""
+    name = path.rpartition("/")[2]
+    if name.startswith("._"):
+        return head.startswith(_APPLE_DOUBLE)
+    if name in _MAGIC:
+        return head.startswith(_MAGIC[name])
+    return name == _FOLDER_ICON and not head
+
+
+def litter_received(path: str) -> Finding:
+    return TREE_LITTER.at(path, "Operating-system litter, which was not signed.")
+
+
+def litter_left_out(path: str) -> Finding:
+    return TREE_LITTER.at(path, "Operating-system litter, left out.", severity="note")
+
 
 SMALL = 4 << 20
 """Content up to this size travels as one `bytes`; beyond it, as chunks."""
@@ -119,3 +153,39 @@ def _digest_chunks(kind: str, path: str, chunks: Iterator[bytes], tree_hashing: 
         store.name_last(sha.hexdigest(), size)
     blake_digest = blake.digest() if tree_hashing else None
     return Entry(kind, size, sha.hexdigest(), path, blake_digest, litter=is_litter(path, head))
+
+
+SLACK = 64 << 20
+"""Past the signed size, this much more is read, so that the changed and extra files can be named."""
+MEMBER_COST = 512
+"""Without it a flood of empty members would be free."""
+
+_DEFAULTS = Limits()
+
+
+class Tally:
+    """Holds a stream of members to the limits."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._files = self._folders = self._size = 0
+
+    def count_folder(self) -> None:
+        # A listing has no line for a folder with something in it, so a low limit does not count them.
+        self._folders += 1
+        if self._folders > max(self._limits.max_entries, _DEFAULTS.max_entries):
+            raise past(self._limits, "max_entries")
+
+    def count_file(self, path: str, size: int) -> None:
+        limits = self._limits
+        self._files += 1
+        self._size += size
+        if size > limits.max_file_size or self._size > limits.max_total_size or self._files > limits.max_entries:
+            enforce(limits, "max_file_size", size, path)
+            enforce(limits, "max_total_size", self._size)
+            enforce(limits, "max_entries", self._files)
+
+
+def with_slack(size: int, entries: int) -> int:
+    # Each entry may come with folders, and from a Mac with a `._` file of a few kilobytes.
+    return size + size // 8 + 16 * MEMBER_COST * entries + SLACK
