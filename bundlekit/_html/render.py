@@ -24,6 +24,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import Finding, Severity, printable
 from bundlekit._html import charts
 from bundlekit._html.model import NOUNS, Content, named, ranges, where
@@ -122,7 +123,6 @@ def _digest(text: str) -> str:
 Rows = list[tuple[str, str]]
 
 _DELIVERIES_IN_FULL = 50
-_MAY_QUOTE = ("leak.", "patch.")
 _UNSIGNED = Check("signature", "skipped", "who made these bytes: `bundlekit verify --trust` checks it")
 
 
@@ -171,7 +171,7 @@ def notice_of(content: Content) -> str:
         return "This page quotes source text that may be private. Send it only to those who may read that source."
     manifests = [_typed(fields) for _, fields in content.deliveries.values()] or [_typed(content.manifest)]
     visibility = {(manifest.source.visibility or "").lower() if manifest else "" for manifest in manifests}
-    may_quote = any(finding.code.startswith(_MAY_QUOTE) for finding in content.report.findings)
+    may_quote = any(CODES[finding.code].quotes == "source" for finding in content.report.findings)
     if may_quote and not content.withheld and visibility != {"public"}:
         return "The findings may quote private source. Send this page only to those who may read that source."
     return ""

@@ -16,16 +16,22 @@ from bundlekit._task.manifest import PACK_FORMAT, Manifest
 def manifest_is_acceptable(policy: Policy, manifest: Manifest) -> Iterator[Finding]:
     accept, needed, rights = policy.fields.accept, policy.fields.rights, manifest.rights
     if accept.formats and manifest.format not in accept.formats:
-        yield POLICY_VIOLATED.at(MANIFEST, f"`accept.formats` leaves out {manifest.format}.")
+        yield POLICY_VIOLATED.at(MANIFEST, f"`accept.formats` leaves out {manifest.format}.", rule="accept.formats")
     if accept.licenses and not is_acceptable(manifest.source.license, policy.licences):
-        yield POLICY_VIOLATED.at(MANIFEST, f"`accept.licenses` does not cover {manifest.source.license[:200]!r}.")
+        yield POLICY_VIOLATED.at(
+            MANIFEST, f"`accept.licenses` does not cover {manifest.source.license[:200]!r}.", rule="accept.licenses"
+        )
     if manifest.format == PACK_FORMAT and rights is None:
         return  # Each of its tasks must grant them.
     granted = {use.casefold() for use in (rights and rights.uses) or ()}
     if lacking := [use for use in needed.uses if use.casefold() not in granted]:
-        yield POLICY_VIOLATED.at(MANIFEST, f"`rights.uses` needs {', '.join(lacking)}, which is not granted.")
+        yield POLICY_VIOLATED.at(
+            MANIFEST, f"`rights.uses` needs {', '.join(lacking)}, which is not granted.", rule="rights.uses"
+        )
     if needed.exclusive and not (rights and rights.exclusive):
-        yield POLICY_VIOLATED.at(MANIFEST, "`rights.exclusive` needs exclusive rights, which are not granted.")
+        yield POLICY_VIOLATED.at(
+            MANIFEST, "`rights.exclusive` needs exclusive rights, which are not granted.", rule="rights.exclusive"
+        )
 
 
 def evidence_suffices(
@@ -41,7 +47,9 @@ def evidence_suffices(
             continue
         hidden = parts_touching("trajectories" if name == "band" else "qa-evidence", absent)
         faults = [None] if hidden else list(_faults(name, rules, derived, absent, findings))
-        yield from (POLICY_VIOLATED.at("", f"`evidence.{name}`: {fault}.") for fault in faults if fault)
+        yield from (
+            POLICY_VIOLATED.at("", f"`evidence.{name}`: {fault}.", rule=f"evidence.{name}") for fault in faults if fault
+        )
         if None in faults:
             yield POLICY_NOT_JUDGED.at("", f"`evidence.{name}` needs a withheld part.")
 

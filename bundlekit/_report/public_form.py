@@ -12,8 +12,6 @@ from bundlekit._integrity.parts import parts_touching
 from bundlekit._report.report import Check, Report
 from bundlekit._report.sections import Derived, Match, OverlapSummary
 
-# These findings can quote one file while they point at another.
-_QUOTING = ("leak.", "patch.", "replay.", "claim.", "trials.", "traces.", "gate.", "evidence.")
 _PLACES = {
     "repo": (REPO,),
     "instruction": ("env/instruction.md", "env/steps"),
@@ -57,22 +55,26 @@ class _Parts:
         match = self._mention.search(f"{path}/") if path else None
         return match.string[: match.end()] if match else None
 
+    def _names_a_part(self, *texts: str) -> bool:
+        """A safety net: whatever its code declares, no text that names a file inside a part is published."""
+        return any(map(self._mention.search, texts))
+
     def finding(self, finding: Finding) -> Finding:
         part, code = self.holding(finding.path), CODES[finding.code]
-        is_inside = part not in (None, finding.path) or (part and not finding.code.startswith(("tree.", "policy.")))
-        if finding.message.startswith("`evidence.band`: ") and "trajectory" in self._roles:
+        if finding.rule == "evidence.band" and "trajectory" in self._roles:
             return replace(finding, message="`evidence.band` is not met.")
+        is_inside = part is not None and (part != finding.path or code.quotes != "nothing")
         # What is said of a whole folder counts the part's files too, and may name the copy of one.
         is_around = finding.code == "dedup.overlap" and self._covers(finding.path)
-        may_quote = finding.code.startswith(_QUOTING) or self._mention.search(f"{finding.message} {finding.hint}")
+        may_quote = code.quotes in ("other-files", "source") or self._names_a_part(finding.message, finding.hint)
         if is_inside or is_around or may_quote:
-            return code.at(part or finding.path, code.meaning, severity=finding.severity)
+            return replace(finding, path=part or finding.path, message=code.meaning, hint=code.hint)
         return finding
 
     def check(self, check: Check) -> Check:
         """What a pass counted includes the part's files and bytes."""
         has_counts = check.status == "pass" and check.name not in _ABOUT_THE_ENVELOPE
-        return replace(check, detail="") if has_counts or self._mention.search(check.detail) else check
+        return replace(check, detail="") if has_counts or self._names_a_part(check.detail) else check
 
     def matches(self, matches: list[Match]) -> list[Match]:
         """One stands for those of a part. The name of a corpus document is often that of its copy, so it goes too."""

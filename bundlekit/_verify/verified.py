@@ -17,6 +17,7 @@ from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.opening import Request, Source
+from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED, POLICY_WITHHELD
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._integrity.listing import SIGNATURE
@@ -28,7 +29,7 @@ from bundlekit._policy.keyfiles import TrustFiles, read_trust
 from bundlekit._policy.policy import Policy
 from bundlekit._policy.rules import evidence_suffices, manifest_is_acceptable
 from bundlekit._policy.schema import RequiredAttestation
-from bundlekit._policy.severities import WAIVED, needs_audit, waivers
+from bundlekit._policy.severities import WAIVED, waivers
 from bundlekit._report.report import Check, Report, conclude, judged
 from bundlekit._report.sections import Depth
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
@@ -225,13 +226,17 @@ def _breaches(policy: Policy, delivery: Delivery, contents: Contents, content: A
     fields, signed = policy.fields, len(delivery.signers)
     if signed < fields.min_signers and (signed or fields.min_signers > 1):
         code = POLICY_VIOLATED if signed else POLICY_NOT_JUDGED
-        yield code.at(SIGNATURE, f"`min_signers` is {fields.min_signers}, and {signed} of the trusted keys signed.")
+        yield code.at(
+            SIGNATURE,
+            f"`min_signers` is {fields.min_signers}, and {signed} of the trusted keys signed.",
+            rule="min_signers",
+        )
     yield from manifest_is_acceptable(policy, contents.manifest)
     if contents.manifest.format == PACK_FORMAT:
         return
     yield from evidence_suffices(fields.evidence, content.derived, contents.absent, content.findings)
     for name, severity in fields.severity.items() if content.derived is None else ():
-        if severity == "error" and needs_audit(name):
+        if severity == "error" and CODES[name].needs_audit:
             yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {name}, but a task's content checks did not run.")
 
 
@@ -242,7 +247,7 @@ def _unattested(policy: Policy, report: Report, attestations: Attestations) -> I
             wanted = f"a passing {rule.kind} attestation by {' or '.join(rule.signed_by)}"
             depth = f", at depth {rule.depth}" if rule.depth else ""
             hint = "Give it with --attestation. It must cover all these bytes, and be made under this policy or none."
-            yield POLICY_VIOLATED.at("", f"`attestations` needs {wanted}{depth}.", hint)
+            yield POLICY_VIOLATED.at("", f"`attestations` needs {wanted}{depth}.", hint, rule="attestations")
 
 
 def _meets(opened: OpenedAttestation, rule: RequiredAttestation, policy: Policy, identity: str | None) -> bool:
