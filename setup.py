@@ -25,8 +25,8 @@ setup(
             "bundlekit/_fingerprint/kernel/kernel.c",
             sorted(glob("bundlekit/_fingerprint/kernel/*.h")),
         ),
-        extension("bundlekit._corpus.rows._columns", "bundlekit/_corpus/rows/columns.c", []),
-        extension("bundlekit._corpus.columnar._pages", "bundlekit/_corpus/columnar/pages.c", []),
+        extension("bundlekit._corpus._columns", "bundlekit/_corpus/columns.c", []),
+        extension("bundlekit._corpus._pages", "bundlekit/_corpus/pages.c", []),
         extension(
             "bundlekit._integrity._batch", "bundlekit/_integrity/batch.c", sorted(glob("bundlekit/_integrity/*.h"))
         ),

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from bundlekit._util.version import VERSION
 
 if TYPE_CHECKING:
-    from bundlekit._corpus.document import Document
+    from bundlekit._corpus.model import Document
     from bundlekit._dedup.dedup import dedup
     from bundlekit._dedup.fingerprint import fingerprint
-    from bundlekit._dedup.index_corpus import index
+    from bundlekit._dedup.index import index
     from bundlekit._findings.errors import BundlekitError, UsageError, VerificationError
     from bundlekit._findings.findings import Finding
     from bundlekit._gates.record import record

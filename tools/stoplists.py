@@ -19,11 +19,11 @@ from typing import get_args
 from blake3 import blake3
 
 from bundlekit._bundle.searching import packed_as, packed_members
-from bundlekit._dedup.sketching.sets import union
+from bundlekit._dedup.sketch_text import union
 from bundlekit._fingerprint.arrays import Hashes
+from bundlekit._fingerprint.scheme import is_binary
 from bundlekit._fingerprint.scoring import all_shingles
 from bundlekit._fingerprint.stoplists import Stock, digest_key, encode_list, inflated, list_path
-from bundlekit._fingerprint.text import is_binary
 from bundlekit._harbor import init_files
 from bundlekit._util.limits import Limits
 

@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, Allowance, UsedUp, packed_as, packed_members
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
-from bundlekit._fingerprint.text import from_utf16, is_utf16
+from bundlekit._fingerprint.scheme import from_utf16, is_utf16
 from bundlekit._integrity.archive import CHUNK, plain_chunks
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.snapshot import Snapshot

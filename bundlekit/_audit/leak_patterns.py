@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._findings.findings import Code, Finding, Severity
 from bundlekit._fingerprint.backend import backend_name
-from bundlekit._fingerprint.text import as_utf8, is_binary
+from bundlekit._fingerprint.scheme import as_utf8, is_binary
 from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry, Escape
 from bundlekit._task.patch_parser import FilePatch, Hunk, PatchError, parse_patch
 from bundlekit._task.solution import solution_patch, solved_files

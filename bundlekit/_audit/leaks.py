@@ -27,7 +27,7 @@ from bundlekit._findings.content_codes import (
     LEAK_UNSCANNED,
 )
 from bundlekit._findings.findings import Finding, Severity
-from bundlekit._fingerprint.text import as_utf8
+from bundlekit._fingerprint.scheme import as_utf8
 from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry
 from bundlekit._task.solution import is_already_solved, solution_patch
 from bundlekit._task.task import ENV, ENVIRONMENT, Task

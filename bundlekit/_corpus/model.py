@@ -1,17 +1,140 @@
-"""What the readers of every format share: shards going in, batches and a ledger coming out."""
+"""A file of a corpus.
 
-from collections.abc import Callable, Container, Sequence
-from itertools import accumulate
+Lists of files at a few bytes a file, since a corpus may have millions.
+
+What the readers of every format share: shards going in, batches and a ledger coming out.
+
+A text of a corpus that is not in files.
+
+A corpus that arrives as an iterable of documents. It is read once, a shard at a time.
+"""
+
+import marshal
+import os
+from array import array
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, chain, islice
+from typing import Literal, overload
 
 import msgspec
 import numpy as np
+import zstandard
+from blake3 import blake3
 
-from bundlekit._corpus.packed import Listing
-from bundlekit._corpus.source import INSIDE as INSIDE
-from bundlekit._corpus.source import Setting as Setting
-from bundlekit._corpus.source import Source as Source
+from bundlekit._findings.errors import UsageError
 from bundlekit._fingerprint.arrays import Indexes
 from bundlekit._util.limits import Limits
+
+Setting = Literal["data", "mixed", "tree"]
+"""What a file lies among: shards alone, shards and a script or two, or a source tree."""
+
+INSIDE = "!/"
+
+
+def stamp_of(status: os.stat_result) -> int:
+    return (status.st_mtime_ns * 0x9E3779B97F4A7C15 + status.st_ctime_ns) % (1 << 63)
+
+
+def _state(path: str) -> tuple[int, int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return -1, 0
+    return status.st_size, stamp_of(status)
+
+
+class Source(msgspec.Struct, frozen=True, gc=False):
+    """A file of the corpus that was given as `corpus`. `name` is relative to that.
+
+    A member of an archive is named `a.tar!/src/b.py`, and its `path` is made likewise. For a remote file, `corpus`
+    and `path` are addresses without their secrets: open it with `access.opened`.
+
+    `stamp` changes when the file does. It is made of the modification and change times, or of a remote file's ETag or
+    modification time. It is 0 where that cannot be known, and then no earlier result for the file may be reused.
+    """
+
+    corpus: str
+    name: str
+    path: str
+    size: int
+    setting: Setting = "data"
+    stamp: int = 0
+
+    def has_changed(self) -> bool:
+        """Whether a file on a disk is no longer the one that was listed."""
+        size, stamp = _state(self.path)
+        return size != self.size or self.stamp not in (0, stamp)
+
+    def stamped(self) -> "Source":
+        """With the stamp that the file has here and now, if it had none."""
+        return self if self.stamp else msgspec.structs.replace(self, stamp=_state(self.path)[1])
+
+    def member(self, name: str, size: int, setting: Setting) -> "Source":
+        return Source(self.corpus, self.name + INSIDE + name, self.path + INSIDE + name, size, setting)
+
+
+File = tuple[str, int, int]
+"""A name, a size and a stamp."""
+
+_RUN_FILES = 4096
+_MARSHAL_VERSION = 2  # Later ones write equal values in more than one way.
+
+
+class Listing(msgspec.Struct, frozen=True):
+    """Reads like a tuple of sources, whose paths are `base` and their names."""
+
+    corpus: str
+    base: str
+    setting: Setting
+    count: int
+    runs: tuple[bytes, ...]
+
+    @classmethod
+    def of(cls, corpus: str, base: str, files: Iterable[File], setting: Setting = "data") -> "Listing":
+        rest, runs, count = iter(files), [], 0
+        while run := list(islice(rest, _RUN_FILES)):
+            names, sizes, stamps = zip(*run, strict=True)
+            columns = names, array("q", sizes).tobytes(), array("q", stamps).tobytes()
+            # zstandard's result keeps all the room that it might have needed.
+            runs.append(bytes(memoryview(zstandard.compress(marshal.dumps(columns, _MARSHAL_VERSION), 1))))
+            count += len(run)
+        return cls(corpus, base, setting, count, tuple(runs))
+
+    def files(self) -> Iterator[File]:
+        return chain.from_iterable(zip(*_unpacked_run(run), strict=True) for run in self.runs)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Source]:
+        corpus, base, setting = self.corpus, self.base, self.setting
+        return (Source(corpus, name, base + name, size, setting, stamp) for name, size, stamp in self.files())
+
+    @overload
+    def __getitem__(self, place: int) -> Source: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Source]: ...
+    def __getitem__(self, place: int | slice) -> Source | list[Source]:
+        if isinstance(place, slice):
+            return [self[each] for each in range(self.count)[place]]
+        run, place = divmod(range(self.count)[place], _RUN_FILES)
+        names, sizes, stamps = _unpacked_run(self.runs[run])
+        return Source(self.corpus, names[place], self.base + names[place], sizes[place], self.setting, stamps[place])
+
+
+def compact(sources: list[Source]) -> "tuple[Source, ...] | Listing":
+    """For files of one folder or prefix."""
+    if len(sources) < 16:
+        return tuple(sources)
+    first, files = sources[0], ((source.name, source.size, source.stamp) for source in sources)
+    return Listing.of(first.corpus, first.path.removesuffix(first.name), files, first.setting)
+
+
+@lru_cache(2)
+def _unpacked_run(run: bytes) -> tuple[Sequence[str], Sequence[int], Sequence[int]]:
+    names, sizes, stamps = marshal.loads(zstandard.decompress(run))
+    return names, array("q", sizes), array("q", stamps)
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -173,3 +296,64 @@ Advance = Callable[[int], None]
 
 BAD_ROWS_NAMED = 5
 CHANGED = "It changed during the scan.", "Scan again once nothing writes to the corpus."
+
+
+class Absent(msgspec.Struct, frozen=True):
+    """Why a shard has no result."""
+
+    reason: str
+    remedy: str
+
+
+class Document(msgspec.Struct, frozen=True):
+    """One text to check against. `id` names it in the report."""
+
+    id: str | int
+    text: str | bytes
+
+
+_SHARD_SIZE = 4 << 20
+_ROW_COST = 128
+
+
+class DocumentStream:
+    """`hasher` has seen the id and text of every document taken so far."""
+
+    def __init__(self, documents: Iterable[object], source: Source) -> None:
+        self._documents, self._source = documents, source
+        self.hasher = blake3()
+
+    def shards(self) -> Iterator[Shard]:
+        group: list[tuple[str, bytes]] = []
+        first = size = 0
+        for row, document in enumerate(self._documents):
+            identity, text = _checked(document, row)
+            name = identity.encode()
+            self.hasher.update(b"%d %d %b" % (len(name), len(text), name)).update(text)
+            group.append((identity, text))
+            size += len(text)
+            if size + len(group) * _ROW_COST >= _SHARD_SIZE:
+                yield Shard((self._source,), size, range(first, row + 1), first, tuple(group))
+                group, first, size = [], row + 1, 0
+        if group:
+            yield Shard((self._source,), size, range(first, first + len(group)), first, tuple(group))
+
+
+def document_batch(shard: Shard, table: Table) -> Batch:
+    ids, texts = zip(*shard.documents, strict=True)
+    table.rows, table.names = len(ids), {"id", "text"}
+
+    def origin(row: int) -> Origin:
+        return Origin(table.source, (shard.first_row or 0) + row, "text", ids[row])
+
+    return Batch.of(texts, origin, table, "text")
+
+
+def _checked(document: object, row: int) -> tuple[str, bytes]:
+    if not isinstance(document, Document):
+        raise UsageError(f"Item {row} of the corpus is a {type(document).__name__}. Give bundlekit.Document(id, text).")
+    text = document.text
+    if not isinstance(text, str | bytes):
+        raise UsageError(f"The text of document {row} ({document.id!r}) is a {type(text).__name__}, not a string.")
+    identity = str(document.id).encode(errors="backslashreplace").decode()
+    return identity, text if isinstance(text, bytes) else text.encode(errors="replace")

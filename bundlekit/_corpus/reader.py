@@ -1,41 +1,49 @@
-"""Turning a shard into batches, whatever the formats of its files and however they are nested."""
+"""Turning a shard into batches, whatever the formats of its files and however they are nested.
 
+Cells that hold a file rather than its text: compressed, archived or in base64.
+
+Tables whose rows are pieces of a text: a message each, or a line each. Such rows are also read joined.
+"""
+
+import binascii
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
+import numpy as np
 from blake3 import blake3
 
-from bundlekit._corpus import fields, formats, setting, tokens
-from bundlekit._corpus.access import expect, opened, small_contents
-from bundlekit._corpus.cells import files_in
-from bundlekit._corpus.documents import document_batch
-from bundlekit._corpus.hashes import with_digests
-from bundlekit._corpus.label_values import as_field
+from bundlekit._corpus import fields, formats
+from bundlekit._corpus import fields as tokens
+from bundlekit._corpus import formats as setting
+from bundlekit._corpus.fields import with_digests
+from bundlekit._corpus.jsonl import jsonl_batches, lines_starting_in
+from bundlekit._corpus.labels import as_field
 from bundlekit._corpus.model import (
     CHANGED,
     INSIDE,
     Advance,
     Batch,
     Ledger,
+    Origin,
     Reading,
     Shard,
     Source,
     Table,
     Unread,
     Unreadable,
+    document_batch,
 )
-from bundlekit._corpus.plain import PlainFiles
-from bundlekit._corpus.rows.batches import is_mere_file, row_batches
-from bundlekit._corpus.rows.jsonl import jsonl_batches, lines_starting_in
-from bundlekit._corpus.runs import Runs
-from bundlekit._corpus.streams import ChunkFile, decompressed, peek
+from bundlekit._corpus.streams import ChunkFile, decompressed, expect, opened, peek, small_contents
+from bundlekit._corpus.text_formats import PlainFiles, is_mere_file, row_batches
 from bundlekit._findings.errors import Refusal
-from bundlekit._fingerprint.text import from_utf16, is_binary, is_utf16
+from bundlekit._fingerprint.scheme import from_utf16, is_binary, is_utf16
 from bundlekit._integrity.archive import plain_chunks
 from bundlekit._integrity.members import Member, chunks_of, is_litter
 from bundlekit._integrity.tar_reader import tar_members
@@ -251,13 +259,13 @@ class ShardReader:
             elif packing == "parquet":
                 yield from self._read_parquet(source, whole, is_copy=True)
             else:
-                from bundlekit._corpus.columnar.ipc import ipc_batches
+                from bundlekit._corpus.arrow import ipc_batches
 
                 table = self._new_table(source)
                 yield from with_digests(ipc_batches(whole, table, self._reading), table)
 
     def _read_parquet(self, source: Source, file: IO[bytes], *, is_copy: bool) -> Iterator[Batch]:
-        from bundlekit._corpus.columnar.parquet import parquet_batches
+        from bundlekit._corpus.parquet import parquet_batches
 
         size = 0 if is_copy else source.size if self._shard.part is None else self._shard.size
         table = self._new_table(source)
@@ -342,3 +350,99 @@ class ShardReader:
 def _is_ordinary(source: Source, content: bytes) -> bool:
     """Whether `_read` would take the file for one text. A folder of millions of such files is read without it."""
     return source.path != source.corpus and not setting.is_shard(source.name) and formats.is_ordinary_text(content)
+
+
+# Longer than a raw digest, which can start with any bytes.
+_MIN_SIZE = 65
+_PACKED = re.compile(
+    rb"\x1f\x8b\x08[\0-\x1f]|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY|PK\x03\x04|7z\xbc\xaf|Rar!\x1a"
+)
+_STARTS = np.zeros(1 << 16, np.bool_)
+_STARTS.put(np.frombuffer(b"\x1f\x8b\x28\xb5\xfd7BZPK7zRa", ">u2"), True)
+_BASE64 = re.compile(rb"(?![0-9a-fA-F]{40})[A-Za-z0-9+/]{60}[A-Za-z0-9+/\r\n]*+={0,2}\s*+")
+_CELL_HEAD_SIZE = 256
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
+
+
+def files_in(batch: Batch) -> Iterator[tuple[int, bytes]]:
+    """Each such document's number, and the file. A column is taken for base64 by its longest cell."""
+    offsets = batch.offsets
+    lengths = offsets[1:] - offsets[:-1]
+    if not len(lengths) or lengths[longest := int(lengths.argmax())] < _MIN_SIZE:
+        return
+    # Every pair of bytes, so that one step looks up how each cell starts.
+    pairs = np.ndarray(len(batch.data) - 1, ">u2", batch.data, strides=(1,))
+    is_long = lengths >= _MIN_SIZE
+    for document in (_STARTS[pairs[offsets[:-1] * is_long]] & is_long).nonzero()[0].tolist():
+        if _PACKED.match(cell := batch.text(document)):
+            yield document, bytes(cell)
+    if _BASE64.fullmatch(batch.text(longest)[:_CELL_HEAD_SIZE]):
+        for document in is_long.nonzero()[0].tolist():
+            if content := _decoded(batch.text(document)):
+                yield document, content
+
+
+def _decoded(cell: memoryview) -> bytes | None:
+    """Pictures, keys and the like are left as they are."""
+    with suppress(binascii.Error):
+        if _BASE64.fullmatch(cell):
+            content = binascii.a2b_base64(cell)
+            if _PACKED.match(content) or not _CONTROL.search(content, 0, _CELL_HEAD_SIZE):
+                return content
+    return None
+
+
+RUN_SIZE = 4 * MIB
+"""Runs need no overlap: of a copy that is cut in two, one side has half."""
+
+_SPEAKERS = frozenset(
+    spelling(outer + name)
+    for outer in ("", "message.", "payload.")
+    for name in ("role", "speaker", "sender", "author.role")
+    for spelling in (str.lower, str.title, str.upper)
+)
+_TURN_FIELDS = ({"from", "value"}, {"step_id", "source"})
+_MEAN_LINE = 120
+
+
+class Runs:
+    def __init__(self) -> None:
+        self._table: Table | None = None
+        self._runs: dict[str, tuple[Origin, list[bytes]]] = {}
+        self._rows: Counter[str] = Counter()
+        self._size = 0
+
+    def add(self, batch: Batch) -> Iterator[Batch]:
+        """Yields the runs that this batch ends."""
+        if not batch.table or batch.digest_size or not _holds_pieces(batch, batch.table):
+            return
+        if batch.table is not self._table or self._size >= RUN_SIZE:
+            yield from self.flush()
+        if batch.field not in self._runs:
+            first = batch.origin(0)
+            self._runs[batch.field] = Origin(first.source, first.row, first.field), []
+        data = np.frombuffer(batch.data, np.uint8)[batch.offsets[0] : batch.offsets[-1]]
+        self._runs[batch.field][1].append(np.insert(data, batch.offsets[1:] - batch.offsets[0], ord("\n")).tobytes())
+        self._table, self._size = batch.table, self._size + len(data) + len(batch.offsets)
+        self._rows[batch.field] += len(batch.offsets) - 1
+
+    def flush(self) -> Iterator[Batch]:
+        if not self._runs:
+            return
+        runs = [run for field, run in self._runs.items() if self._rows[field] > 1]
+        self._runs, self._rows, self._size = {}, Counter(), 0
+        if runs:
+            yield Batch.of([b"".join(pieces) for _, pieces in runs], lambda run: runs[run][0])
+
+
+def _holds_pieces(batch: Batch, table: Table) -> bool:
+    start, end, rows = int(batch.offsets[0]), int(batch.offsets[-1]), len(batch.offsets) - 1
+    if start == end:
+        return False
+    if not _SPEAKERS.isdisjoint(table.names) or any(names <= table.names for names in _TURN_FIELDS):
+        return not fields.is_label(batch.field, table.names)
+    # A row that has an id or anything else beside its text is a document of its own.
+    if len(table.names) > 1 or end - start > _MEAN_LINE * rows or not fields.is_text_name(batch.field):
+        return False
+    line_ends = np.flatnonzero(np.frombuffer(batch.data, np.uint8)[start:end] == ord("\n")) + start + 1
+    return bool(np.isin(line_ends, batch.offsets).all())

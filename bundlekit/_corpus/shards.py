@@ -1,22 +1,232 @@
-"""Cutting a corpus into shards. The cuts never depend on the number of jobs, nor on where the corpus lies."""
+"""Finding a corpus's files, on a disk or at an address, in the order of their names.
 
+Cutting a corpus into shards. The cuts never depend on the number of jobs, nor on where the corpus lies.
+"""
+
+import heapq
 import os
+import stat
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import IO
 
+import msgspec
 from blake3 import blake3
 
 from bundlekit._corpus import formats
-from bundlekit._corpus.access import SMALL_FILE, digest_or_gap, expect, for_each, has_ranges, opened
-from bundlekit._corpus.documents import DocumentStream
-from bundlekit._corpus.finding import Corpus, find_corpus
-from bundlekit._corpus.model import CHANGED, Shard, Source, Unread, Unreadable
-from bundlekit._corpus.packed import compact
+from bundlekit._corpus.addresses import is_address, local_path
+from bundlekit._corpus.formats import setting_of
+from bundlekit._corpus.model import (
+    CHANGED,
+    DocumentStream,
+    File,
+    Listing,
+    Shard,
+    Source,
+    Unread,
+    Unreadable,
+    compact,
+    stamp_of,
+)
+from bundlekit._corpus.streams import SMALL_FILE, digest_or_gap, expect, for_each, has_ranges, opened
+from bundlekit._integrity.members import is_litter
+from bundlekit._util.arguments import existing
+from bundlekit._util.limits import MIB
+from bundlekit._util.workers import parallel_map
 
-__all__ = ["SHARD_SIZE", "Corpus", "corpus_digest", "corpus_of_documents", "find_corpus", "shards_of"]
+_LITTER_STARTS = ("._", ".DS_Store", "Thumbs.db", "Icon\r")
+_STATE = "state.json"
+_LARGEST_STATE = 16 * MIB
+
+
+class Corpus(msgspec.Struct):
+    """One file or folder that was given. `links` has the target of each symbolic link, by name.
+
+    With a `stream` it is an iterable instead. Its shards then carry their text: take them one at a time, only once,
+    and in the calling thread.
+
+    A remote corpus has its `address` as it was given, which must never be shown or stored. `path` is fit for that.
+    """
+
+    path: str
+    is_folder: bool
+    sources: list[Source] | Listing = []
+    links: dict[str, str] = {}
+    unread: list[Unread] = []
+    stream: DocumentStream | None = None
+    address: str = ""
+
+
+def find_corpus(path: str, indexes: Iterable[os.PathLike[str]] = ()) -> Corpus:
+    """`path` may be an address, which raises `UsageError` if nothing is there. A `file://` one becomes its path.
+
+    `indexes` are searched in their own right, so they are no gap if they lie inside.
+    """
+    if is_address(path):
+        if (local := local_path(path)) is None:
+            from bundlekit._corpus.remote import aside
+
+            return aside(path, partial(_find_remote, path))
+        path = str(existing(local))
+    corpus = Corpus(path, os.path.isdir(path))
+    if not corpus.is_folder:
+        name = os.path.basename(path)
+        if file := _Walk(corpus).file(name, path):
+            corpus.sources = [Source(path, name, path, file[1], "data", file[2])]
+        return corpus
+    _fill(corpus, _Walk(corpus).listing())
+    searched = set(map(os.path.realpath, indexes))
+    corpus.unread = [gap for gap in corpus.unread if os.path.realpath(gap.source.path) not in searched]
+    _require_saved_shards(corpus, lambda source: os.path.lexists(source.path))
+    return corpus
+
+
+def changed_since_listing(corpus: Corpus) -> list[Unread]:
+    """To be asked after reading. Most kinds of storage are checked with each read instead."""
+    if not (corpus.address and len(corpus.sources)):
+        return []
+    from bundlekit._corpus.remote import Client, aside, changed_among
+
+    if Client(corpus.address).store.checks_reads:
+        return []
+    return aside(corpus.address, partial(changed_among, corpus.address, corpus.sources))
+
+
+def _fill(corpus: Corpus, listing: Listing) -> None:
+    corpus.sources = msgspec.structs.replace(listing, setting=setting_of(listing.files()))
+
+
+def _find_remote(address: str) -> Corpus:
+    from bundlekit._corpus.remote import REQUESTS, list_address
+
+    found = list_address(address)
+    corpus = Corpus(found.path, found.is_folder, unread=found.unread, address=address)
+    suspects = [found.source(file) for file in found.files if file.name.rpartition("/")[2].startswith(_LITTER_STARTS)]
+    verdicts = parallel_map(partial(_is_litter, address), suspects, REQUESTS)
+    litter = {source.name for source, verdict in zip(suspects, verdicts, strict=True) if verdict}
+    files = [file for file in found.files if file.name not in litter]
+    if not found.is_folder:
+        corpus.sources = list(map(found.source, files))
+        return corpus
+    _fill(corpus, Listing.of(found.path, found.base, ((file.name, file.size or 0, file.stamp) for file in files)))
+    names = {*(file.name for file in files), *(gap.source.name for gap in found.unread)}
+    _require_saved_shards(corpus, lambda source: source.name in names)
+    return corpus
+
+
+class _Walk:
+    """Links are followed, since download caches are made of them, but no folder is read twice."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus, self._base = corpus, os.path.join(corpus.path, "")
+        self._visited: set[int] = set()
+        self._linked: list[str] = []
+
+    def listing(self) -> Listing:
+        """A folder that is linked to waits until the others are done, so that it goes by its own name if it has one."""
+        packed = partial(Listing.of, self._corpus.path, self._base)
+        trees = [packed(self._tree(""))]
+        while self._linked:
+            trees.append(packed(self._tree(self._linked.pop())))
+        return trees[0] if len(trees) == 1 else packed(heapq.merge(*(tree.files() for tree in trees)))
+
+    def file(self, name: str, path: str) -> File | None:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            what = "The link leads nowhere" if name in self._corpus.links else "It cannot be opened"
+            self._skip(name, path, f"{what}: {error.strerror}.")
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            self._skip(name, path, "It is a pipe, a socket or a device, and only regular files are read.")
+            return None
+        if name.startswith(_LITTER_STARTS, name.rfind("/") + 1) and _is_litter("", Source("", name, path, 0)):
+            return None
+        return name, status.st_size, stamp_of(status)
+
+    def _tree(self, top: str) -> Iterator[File]:
+        waiting = [top]
+        while waiting:
+            name = waiting.pop()
+            if not name or name[-1] == "/":
+                waiting += self._names_in(name)
+            elif file := self.file(name, self._base + name):
+                yield file
+
+    def _names_in(self, folder: str) -> list[str]:
+        """The last first. A folder's name ends with a slash, which puts it where its files belong."""
+        path = self._base + folder[:-1] if folder else self._corpus.path
+        try:
+            status = os.stat(path)
+            if (identity := status.st_dev << 128 | status.st_ino) in self._visited:
+                return []
+            self._visited.add(identity)
+            with os.scandir(path) as listing:
+                names = list(self._named(folder, path, listing))
+        except OSError as error:
+            self._skip(folder[:-1] or ".", path, f"The folder cannot be listed: {error.strerror}.")
+            return []
+        names.sort(reverse=True)
+        return names
+
+    def _named(self, folder: str, path: str, entries: Iterable[os.DirEntry[str]]) -> Iterator[str]:
+        is_index, linked = False, []
+        for entry in entries:
+            name = folder + entry.name
+            if entry.name in formats.INDEX_NAMES:
+                is_index = True
+                continue
+            if is_link := entry.is_symlink():
+                self._corpus.links[name] = os.readlink(entry.path)
+            if not (os.path.isdir(entry.path) if is_link else entry.is_dir()):
+                yield name
+            elif entry.name != ".git" and is_link:
+                linked.append(name + "/")
+            elif entry.name != ".git":
+                yield name + "/"
+        self._linked += sorted(linked)
+        if is_index:
+            self._skip(folder[:-1] or ".", path, "It is an index, which was not searched.", formats.NAME_THE_INDEX)
+
+    def _skip(self, name: str, path: str, reason: str, remedy: str | None = None) -> None:
+        self._corpus.unread.append(Unread(Source(self._corpus.path, name, path, 0), reason, remedy))
+
+
+class _SavedFile(msgspec.Struct):
+    filename: str
+
+
+class _SavedState(msgspec.Struct):
+    files: list[_SavedFile] = msgspec.field(name="_data_files")
+
+
+def _require_saved_shards(corpus: Corpus, is_there: Callable[[Source], bool]) -> None:
+    """`save_to_disk` lists a data set's shards, so one that never arrived can be missed."""
+    for state in corpus.sources:
+        if not state.name.endswith(_STATE) or state.name.rpartition("/")[2] != _STATE or state.size > _LARGEST_STATE:
+            continue
+        try:
+            with opened(state, corpus.address) as file:
+                listed = msgspec.json.decode(file.read(), type=_SavedState).files
+        except Unreadable as error:
+            corpus.unread.append(Unread(state, *error.args))
+            continue
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            continue
+        for saved in listed:
+            name, path = (each.removesuffix(_STATE) + saved.filename for each in (state.name, state.path))
+            if not is_there(shard := Source(corpus.path, name, path, 0)):
+                corpus.unread.append(Unread(shard, "It is listed in state.json, and is not there."))
+
+
+def _is_litter(address: str, source: Source) -> bool:
+    # A file that cannot be read stays, and the scan reports it.
+    with suppress(OSError, Unreadable), opened(source, address) as file:
+        return is_litter(source.name, file.read(16))
+    return False
+
 
 SHARD_SIZE = 16 << 20
 _SHARD_FILES = 2000
@@ -89,7 +299,7 @@ def _parts(address: str, source: Source) -> list[Shard]:
         if not has_ranges(file):
             return []
         if head.startswith(formats.PARQUET_MAGIC):
-            from bundlekit._corpus.columnar.parquet import parquet_parts
+            from bundlekit._corpus.parquet import parquet_parts
 
             return parquet_parts(source, file, address, SHARD_SIZE, _MAX_PARTS)
         if _is_jsonl(source, head, file):

@@ -1,15 +1,171 @@
-"""Streams of chunks: looking ahead in them, and decompressing them so that a cut is noticed."""
+"""Opening a corpus's file, wherever it lies. `address` is that of its `Corpus` or `Shard`, and empty on a disk.
+
+Keeping remote files on the disk once they are hashed, so that `index` need not fetch them again.
+
+Streams of chunks: looking ahead in them, and decompressing them so that a cut is noticed.
+"""
 
 import bz2
 import lzma
-from collections.abc import Callable, Iterator
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import IO, TYPE_CHECKING, TypeVar, cast
 
 import msgspec
+from blake3 import blake3
 
 from bundlekit._corpus.formats import Compression
-from bundlekit._corpus.model import Unreadable
-from bundlekit._integrity.archive import CHUNK, Readable, gzip_chunks, zstd_chunks
-from bundlekit._util.limits import GIB, Limits, enforce
+from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
+from bundlekit._integrity.archive import CHUNK, Readable, gzip_chunks, plain_chunks, zstd_chunks
+from bundlekit._util.limits import GIB, MIB, Limits, enforce
+from bundlekit._util.workers import parallel_map
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SMALL_FILE = MIB
+
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+
+def opened(source: Source, address: str) -> AbstractContextManager[IO[bytes]]:
+    """Raises `OSError` or `Unreadable`, as reading and leaving the context may."""
+    path = copy_of(source, address) if address else source.path
+    return _fetched(source, address) if path is None else open(path, "rb")
+
+
+def _fetched(source: Source, address: str) -> AbstractContextManager[IO[bytes]]:
+    from bundlekit._corpus.remote import Client, remote_file
+
+    return cast(AbstractContextManager[IO[bytes]], remote_file(source, Client(address)))
+
+
+def expect(file: IO[bytes], spans: Iterable[range]) -> None:
+    """Tell a remote file which of its bytes will be read."""
+    if announce := getattr(file, "expect", None):
+        announce(spans)
+
+
+def has_ranges(file: IO[bytes]) -> bool:
+    """Whether a file that has been read from can be read in parts, each at no more than its own cost."""
+    return bool(getattr(file, "has_ranges", True))
+
+
+def small_contents(shard: Shard) -> Iterator[tuple[Source, bytes | Unreadable | None]]:
+    """Each file with all its bytes, if it is small, or with why not. With None it is still to be opened."""
+    if shard.part is not None:
+        return ((source, None) for source in shard.sources)
+    if not shard.address:
+        return map(_with_content, shard.sources)
+    from bundlekit._corpus.remote import REQUESTS
+
+    return parallel_map(partial(_with_download, shard.address), shard.sources, REQUESTS)
+
+
+def for_each(work: Callable[[T], R], items: Iterable[T], address: str) -> Iterable[R]:
+    """`map`, for work that opens files before the scan. Remote ones are opened several at a time."""
+    if not address:
+        return map(work, items)
+    from bundlekit._corpus.remote import REQUESTS, aside
+
+    listed = list(items)
+    return aside(address, partial(_in_threads, work, listed, REQUESTS)) if listed else ()
+
+
+def content_digest(source: Source, address: str) -> bytes | None:
+    """The file's BLAKE3, or None if it cannot be read."""
+    digest = digest_or_gap(source, address)
+    return digest if isinstance(digest, bytes) else None
+
+
+def digest_or_gap(source: Source, address: str) -> bytes | Unread:
+    hasher = blake3()
+    try:
+        if address:
+            keep_copy(source, address, _fetched(source, address))
+        with opened(source, address) as file:
+            for chunk in plain_chunks(file):
+                hasher.update(chunk)
+    except Unreadable as error:
+        return Unread(source, *error.args)
+    except OSError as error:
+        return Unread(source, f"It cannot be read: {error.strerror or error}.")
+    return hasher.digest()
+
+
+def _in_threads(work: Callable[[T], R], items: list[T], threads: int) -> list[R]:
+    return list(parallel_map(work, items, threads))
+
+
+def _with_content(source: Source) -> tuple[Source, bytes | None]:
+    """Three system calls, where `open` and `read` make six."""
+    if source.size >= SMALL_FILE:
+        return source, None
+    try:
+        descriptor = os.open(source.path, _READING)
+        try:
+            content = os.read(descriptor, source.size + 1)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return source, None
+    return source, content if len(content) == source.size else None
+
+
+def _with_download(address: str, source: Source) -> tuple[Source, bytes | Unreadable | None]:
+    if source.size >= SMALL_FILE:
+        return source, None
+    try:
+        with opened(source, address) as file:
+            return source, file.read()
+    except Unreadable as error:
+        return source, error
+
+
+if TYPE_CHECKING:
+    from bundlekit._corpus.shards import Corpus
+
+_PLACES: dict[tuple[str, Source], str] = {}
+"""Where each file's copy belongs, by its corpus's address. A fork inherits it, and a cluster's worker has none."""
+
+
+@contextmanager
+def keeping_copies(corpora: "Iterable[Corpus]") -> Iterator[None]:
+    """Of as many files as fit in half of the temporary folder's free space."""
+    files = [(corpus.address, source) for corpus in corpora if corpus.address for source in corpus.sources]
+    if not files:
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="bundlekit-") as folder:
+        room, places = shutil.disk_usage(folder).free // 2, {}
+        for number, file in enumerate(files):
+            if file[1].size <= room and file not in _PLACES:
+                places[file], room = os.path.join(folder, str(number)), room - file[1].size
+        _PLACES.update(places)
+        try:
+            yield
+        finally:
+            for file in places:
+                _PLACES.pop(file, None)
+
+
+def copy_of(source: Source, address: str) -> str | None:
+    path = _PLACES.get((address, source))
+    return path if path and os.path.exists(path) else None
+
+
+def keep_copy(source: Source, address: str, remote: AbstractContextManager[IO[bytes]]) -> None:
+    """Raises `Unreadable`. A full disk only costs the copy."""
+    if (path := _PLACES.get((address, source))) and not os.path.exists(path):
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as stage:
+            with remote as file, open(partial := os.path.join(stage, "copy"), "wb") as copy:
+                shutil.copyfileobj(file, copy, MIB)
+            os.replace(partial, path)
+
 
 _WINDOW_SIZE = 2 * GIB  # Public corpora are made with `zstd --long=31`.
 

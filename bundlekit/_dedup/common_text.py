@@ -2,7 +2,7 @@
 
 import re
 
-from bundlekit._fingerprint.text import is_binary
+from bundlekit._fingerprint.scheme import is_binary
 from bundlekit._report.sections import Common
 
 HEAD_SIZE = 4096

@@ -5,13 +5,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from bundlekit._corpus import tokens
+from bundlekit._corpus import fields
 from bundlekit._corpus.fields import is_well_known, unread_tokens, within
-from bundlekit._corpus.label_values import as_field
-from bundlekit._corpus.model import Ledger, Reading, Source, Table
-from bundlekit._corpus.setting import describes_others
+from bundlekit._corpus.formats import describes_others
+from bundlekit._corpus.labels import as_field
+from bundlekit._corpus.model import Absent, Ledger, Reading, Source, Table
 from bundlekit._corpus.shards import Corpus
-from bundlekit._dedup.spread.model import Absent
 from bundlekit._findings.content_codes import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
@@ -19,7 +18,7 @@ from bundlekit._report.sections import CorpusSummary
 from bundlekit._util.units import counted
 
 _NAMES_LISTED = 20
-_TOKENS_REMEDY = f"{tokens.REMEDY} If a field has that text already, name it with --text-field."
+_TOKENS_REMEDY = f"{fields.REMEDY} If a field has that text already, name it with --text-field."
 _SPARK_PART = re.compile(r"(^|/)part-[^/]*\.(jsonl?|[ct]sv)$")
 _ROW_FAULTS = {
     "JSON": "Not valid JSON, so not scanned",

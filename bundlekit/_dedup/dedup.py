@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import get_args
 
 from bundlekit._bundle import opening
-from bundlekit._corpus.document import Document
-from bundlekit._corpus.places import is_address, shown
+from bundlekit._corpus.addresses import is_address, shown
+from bundlekit._corpus.model import Document
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._html.page import page_at
 from bundlekit._policy.attestation import attester
@@ -61,11 +61,11 @@ def dedup(
     `work_dir` keeps each finished shard's result for a rerun. With `shard="I/N"` only that share is scanned, and
     the same call without it merges the shares.
     """
-    from bundlekit._dedup.scans.history import history_of, sort_out
-    from bundlekit._dedup.scans.reporting import Reporter
-    from bundlekit._dedup.scans.subjects import Wanted, gather
-    from bundlekit._dedup.search import Request
-    from bundlekit._dedup.spread.model import spread_of
+    from bundlekit._dedup.deliveries import history_of, sort_out
+    from bundlekit._dedup.reporting import Reporter
+    from bundlekit._dedup.runner import spread_of
+    from bundlekit._dedup.search import ScanRequest
+    from bundlekit._dedup.subjects import Wanted, gather
     from bundlekit._policy.policy import read_policy
 
     if depth not in get_args(Depth):
@@ -87,7 +87,7 @@ def dedup(
     has_corpus = bool(kinds.corpora) or documents is not None
     if not has_corpus and named:
         raise UsageError(f"Earlier deliveries have no fields. Leave out {named}.")
-    request = Request(
+    request = ScanRequest(
         paths=kinds.corpora,
         documents=documents,
         depth=depth,
@@ -101,7 +101,7 @@ def dedup(
         limits=limits,
         progress=progress,
     )
-    reading = opening.Request(limits=limits, jobs=spread.jobs, progress=progress)
+    reading = opening.ScanRequest(limits=limits, jobs=spread.jobs, progress=progress)
     wanted = Wanted(has_corpus, kinds.has_history, renamed, limits, public=bool(signer and not parts))
     with ExitStack() as stack:
         subjects = gather(given, wanted, replace(reading, parts=parts), stack)
@@ -131,7 +131,7 @@ def _corpora(against: StrPath | Iterable[object]) -> tuple[list[Path | str], Ite
 
 
 def _distinct_places(given: list[StrPath]) -> list[Path | str]:
-    from bundlekit._dedup.scans.history import corpus_place
+    from bundlekit._dedup.deliveries import corpus_place
 
     distinct: dict[str, Path | str] = {}
     for place in map(corpus_place, given):
@@ -151,8 +151,8 @@ def _distinct(paths: Iterable[StrPath]) -> list[Path]:
 
 def _require_right_sides(given: list[Path], corpora: list[Path | str], field_options: str) -> None:
     """Read as plain files, an index or a fingerprint file would match nothing, and pass."""
-    from bundlekit._dedup.fingerprint_file import is_fingerprint_file
-    from bundlekit._dedup.index import is_index
+    from bundlekit._corpus.formats import is_index
+    from bundlekit._dedup.fingerprint import is_fingerprint_file
 
     if not given:
         raise UsageError("Give at least one bundle or folder to check.")

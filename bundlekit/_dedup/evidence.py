@@ -12,10 +12,9 @@ import numpy as np
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.common_paths import common_by_path, is_source_path
 from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
-from bundlekit._dedup.query import Target
+from bundlekit._dedup.query import Probe, Target
 from bundlekit._dedup.rules import Channel, hits_needed, kind_of
-from bundlekit._dedup.sightings import Sighting, Sightings
-from bundlekit._dedup.sketch import Probe
+from bundlekit._dedup.scan import Sighting, Sightings
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
 from bundlekit._report.sections import Common, CommonCode, Kind, MatchRole
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bundlekit._dedup.evidence import Evidence, Piece
 from bundlekit._dedup.own_code import Doubt, Holder, is_text
-from bundlekit._dedup.sketch import Probe, Sketch
+from bundlekit._dedup.query import Probe, Sketch
 from bundlekit._findings.findings import Severity
 from bundlekit._report.sections import ApartMatch, CorpusRepo, DocumentRef, Match, MatchRole, Share
 

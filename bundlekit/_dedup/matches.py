@@ -11,10 +11,9 @@ from bundlekit._corpus.model import Origin
 from bundlekit._dedup import own_code
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, evidence_of
 from bundlekit._dedup.judging import Seen, severity_of
-from bundlekit._dedup.query import Query, Target
+from bundlekit._dedup.query import Probe, Query, Sketch, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
-from bundlekit._dedup.sightings import Sightings
-from bundlekit._dedup.sketch import Probe, Sketch
+from bundlekit._dedup.scan import Sightings
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.reference import Located

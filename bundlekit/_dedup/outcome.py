@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from bundlekit._dedup import rules
-from bundlekit._dedup.folders import whole_folders
+from bundlekit._dedup.corpus_folders import whole_folders
 from bundlekit._dedup.judging import Seen, Tolerance, failing_roles, found_shares, judged, regraded, third_party_share
 from bundlekit._dedup.own_code import Doubt
-from bundlekit._dedup.search import Answer, Request
-from bundlekit._dedup.sketch import Probe, Sketch
+from bundlekit._dedup.query import Probe, Sketch
+from bundlekit._dedup.search import Answer, ScanRequest
 from bundlekit._dedup.wording import overlap_findings, roles_found, shown
 from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED, DEDUP_NOTHING_TO_JUDGE, DEDUP_TOO_MUCH_EXEMPT
 from bundlekit._findings.delivery_codes import TREE_WITHHELD
@@ -48,7 +48,9 @@ class Outcome(msgspec.Struct, frozen=True):
     """Whether a policy took the place of an error."""
 
 
-def outcome_of(answer: Answer, request: Request, tolerance: Tolerance, grades: Mapping[Severity, Severity]) -> Outcome:
+def outcome_of(
+    answer: Answer, request: ScanRequest, tolerance: Tolerance, grades: Mapping[Severity, Severity]
+) -> Outcome:
     seen = [judged(each, tolerance) for each in answer.seen]
     waived = grades["error"] != "error" and bool(failing_roles(seen))
     if any(before != after for before, after in grades.items()):
@@ -63,7 +65,7 @@ def outcome_of(answer: Answer, request: Request, tolerance: Tolerance, grades: M
     return Outcome(checks, findings, caveat, corpus, overlap, matches, seen, answer.gaps, by_label, waived)
 
 
-def parameters_of(request: Request, tolerance: Tolerance, fingerprint_files: list[str]) -> ScanParameters:
+def parameters_of(request: ScanRequest, tolerance: Tolerance, fingerprint_files: list[str]) -> ScanParameters:
     thresholds = {
         "near_containment": rules.NEAR_PERCENT / 100,
         "near_hits": rules.MIN_FINGERPRINTS,
@@ -90,7 +92,7 @@ def parameters_of(request: Request, tolerance: Tolerance, fingerprint_files: lis
     )
 
 
-def _summary(seen: list[Seen], answer: Answer, request: Request) -> OverlapSummary:
+def _summary(seen: list[Seen], answer: Answer, request: ScanRequest) -> OverlapSummary:
     sketches = [each.sketch for each in seen]
     probes = [(sketch, probe) for sketch in sketches for probe in sketch.probes]
     files, sought = _files(probes), _files(pair for pair in probes if pair[1].apart != "tiny")
@@ -113,7 +115,7 @@ def _files(probes: Iterable[tuple[Sketch, Probe]]) -> set[tuple[str | None, int]
     return {(sketch.label, probe.entry) for sketch, probe in probes}
 
 
-def _blind_spots(probes: list[tuple[Sketch, Probe]], request: Request) -> Iterator[str]:
+def _blind_spots(probes: list[tuple[Sketch, Probe]], request: ScanRequest) -> Iterator[str]:
     if request.depth == "exact":
         yield "At depth exact, a copy that differs in any byte is not looked for."
     elif not request.renamed:
@@ -127,7 +129,7 @@ def _blind_spots(probes: list[tuple[Sketch, Probe]], request: Request) -> Iterat
         yield "It speaks for the bundle only once `bundlekit verify --fingerprint` has confirmed it."
 
 
-def _unjudged(seen: Seen, request: Request, tolerance: Tolerance) -> Iterator[Finding]:
+def _unjudged(seen: Seen, request: ScanRequest, tolerance: Tolerance) -> Iterator[Finding]:
     sketch, name = seen.sketch, shown(seen.sketch.label, "")
     if seen.doubt:
         yield DEDUP_NOT_SCANNED.at(name, *_DOUBTS[seen.doubt])
@@ -182,7 +184,7 @@ def _checks(
 
 
 def _caveats(
-    overlap: OverlapSummary, seen: list[Seen], gaps: list[Finding], unjudged: list[Finding], request: Request
+    overlap: OverlapSummary, seen: list[Seen], gaps: list[Finding], unjudged: list[Finding], request: ScanRequest
 ) -> Iterator[str]:
     if found := roles_found(seen):
         yield found

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bundlekit._corpus.model import Origin
 from bundlekit._dedup.common_paths import common_by_path, is_source_path, may_hold_libraries
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, coverage_of
-from bundlekit._dedup.sketch import Probe
+from bundlekit._dedup.query import Probe
 from bundlekit._report.sections import Common
 
 Found = Sequence[tuple[Probe, Evidence]]

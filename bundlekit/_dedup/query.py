@@ -1,19 +1,122 @@
-"""The side that is held in memory: everything that is being looked for."""
+"""What is looked for in a corpus. A bundle, a folder and a fingerprint file all become this.
 
+The side that is held in memory: everything that is being looked for.
+
+Finding a text with some words changed. A few shared phrases nominate a document, and pairs of words decide.
+"""
+
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Literal
 
 import msgspec
 import numpy as np
 from blake3 import blake3
+from numpy.typing import NDArray
 
-from bundlekit._dedup.reworded import own_shingles
-from bundlekit._dedup.rules import FEWEST, Channel, hits_needed, phrases_needed
-from bundlekit._dedup.sketch import Probe, Sketch, Wording
+from bundlekit._dedup.rules import (
+    CLOSE_PAIRS,
+    FEWEST,
+    SPREAD_PERCENT,
+    Channel,
+    hits_needed,
+    pairs_needed,
+    phrases_needed,
+)
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, among
-from bundlekit._fingerprint.postings import Postings, build_postings
-from bundlekit._fingerprint.scheme import PHRASE
+from bundlekit._fingerprint.reference import rolled
+from bundlekit._fingerprint.scheme import PHRASE, SHINGLE
+from bundlekit._fingerprint.scoring import Postings, build_postings, word_hashes
+from bundlekit._integrity.listing import TASKS
+from bundlekit._report.report import BundleInfo
+from bundlekit._report.sections import MatchRole
+
+SKETCH = "bundlekit-sketch/1"
+"""Names the rules and the stop-lists. A stored sketch is confirmed by making it again, so neither may change."""
+
+Apart = Literal["tiny", "licence", "scaffolding", "third-party"]
+
+
+class Digests(msgspec.Struct, frozen=True):
+    """Of one content. Tables that hold only hashes use the last three."""
+
+    blake3: bytes
+    sha256: bytes
+    sha1: bytes
+    git_blob: bytes
+
+
+class Wording(msgspec.Struct, frozen=True):
+    """A text that is sought reworded too: the hash of each word, in order, and how many pairs of them make a match."""
+
+    words: Hashes
+    needed: int
+
+
+class Probe(msgspec.Struct, frozen=True, kw_only=True):
+    """One text to look for: a file, a member of an archive, or what a patch or a trajectory adds to the repo.
+
+    Hash arrays are sorted and distinct. No field after `blind` but `apart` ever leaves the machine.
+    """
+
+    entry: int
+    """The line, in the bundle's listing, of the file that this comes from. The header is line 1."""
+    role: MatchRole
+    size: int
+    digests: Digests | None
+    """None where no exact copy is looked for."""
+    fingerprints: Hashes = NO_HASHES
+    blind: Hashes = NO_HASHES
+    """The identifier-blind fingerprints, if asked for."""
+    shingles: Hashes = NO_HASHES
+    """Every shingle of a text with too few fingerprints."""
+    in_views: Hashes = NO_HASHES
+    """Its values that a view of the repo has, as when a patch only removes tags. They show nothing."""
+    wording: Wording | None = None
+    numbers: Hashes = NO_HASHES
+    """The fingerprints of a table of numbers."""
+    apart: Apart | None = None
+    """Why a match is listed apart, and never fails the scan."""
+    path: str | None = None
+    text: Callable[[], bytes] | None = None
+
+
+class Folder(msgspec.Struct, frozen=True, kw_only=True):
+    """A folder worth recognising whole. Its files are the entries from `first_entry` to `last_entry`."""
+
+    tree_hash: str
+    first_entry: int
+    last_entry: int
+    files: int
+    path: str | None = None
+
+
+class Sketch(msgspec.Struct, frozen=True, kw_only=True):
+    """One bundle or folder. `label` tells it from others, and is None if it is alone."""
+
+    label: str | None
+    info: BundleInfo
+    probes: list[Probe]
+    folders: list[Folder]
+    unscanned: list[tuple[int, str | None, str]] = []
+    """The entry, the path and the reason of each file that could not be looked into."""
+    renamed: bool = False
+    withheld: list[int] = []
+    """The entry of each withheld part that a fingerprint file leaves out."""
+    task: str | None = None
+    """Its name in its pack. The label is then its folder, after the pack's own label."""
+    is_pack: bool = False
+    """Whether these are a pack's own files, outside its tasks."""
+
+    def of_task(self, name: str, pack_label: str | None = None) -> "Sketch":
+        return msgspec.structs.replace(self, task=name, label=task_label(name, pack_label))
+
+
+def task_label(name: str, pack_label: str | None) -> str:
+    return "/".join(filter(None, (pack_label, TASKS, name)))
+
 
 _MOST_HOLDERS = 8
 
@@ -123,3 +226,63 @@ def _postings(targets: list[Target], *channels: Channel) -> Postings:
     values = [target.values if target.channel in channels else NO_HASHES for target in targets]
     needed = cache(hits_needed)
     return build_postings(values, [needed(len(target.values), target.channel) for target in targets])
+
+
+_FEWEST_PAIRS, _FEWEST_UNSPACED = 40, 12
+_SHORT_TEXT = 1024
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+
+_LEFT_OUT = 0
+"""Stands for the hash of a word that is not the text's own."""
+
+
+def may_be_reworded(text: bytes, role: MatchRole) -> bool:
+    return role == "instruction" or _is_short_and_unspaced(text)
+
+
+def wording_of(text: bytes, is_borrowed: Callable[[Hashes], NDArray[np.bool_]]) -> Wording | None:
+    """The words of each shingle that `is_borrowed` are left out."""
+    is_unspaced = _is_short_and_unspaced(text)
+    words = word_hashes(text).copy()
+    words[np.flatnonzero(is_borrowed(rolled(words)))[:, None] + np.arange(SHINGLE)] = _LEFT_OUT
+    pairs = len(np.unique(own_shingles(words, 2)))
+    if pairs < (_FEWEST_UNSPACED if is_unspaced else _FEWEST_PAIRS):
+        return None
+    return Wording(words, pairs_needed(pairs, is_unspaced=is_unspaced))
+
+
+def _is_short_and_unspaced(content: bytes) -> bool:
+    text = content.decode(errors="replace") if len(content) <= _SHORT_TEXT and not content.isascii() else ""
+    return 2 * len(_UNSPACED.findall(text)) >= sum(map(str.isalpha, text)) > 0
+
+
+def own_shingles(words: Hashes, length: int) -> Hashes:
+    """The hash of every `length` words with none left out, in order."""
+    gaps = np.append(0, np.cumsum(words == _LEFT_OUT))
+    shingles: Hashes = rolled(words, length)[gaps[length:] == gaps[:-length]]
+    return shingles
+
+
+def shared_pairs(wording: Wording, document: Hashes) -> int:
+    """The text's distinct pairs in the stretch of the document that has the most. It is 0 if they are too few, or are
+    not spread over the whole text: another text from the same template has long passages of its own.
+    """
+    words, needed = wording.words, wording.needed
+    ours, theirs = own_shingles(words, 2), rolled(document, 2)
+    places = np.flatnonzero(among(theirs, np.sort(ours)))
+    if len(places) < needed:
+        return 0
+    found = np.unique(theirs[_richest(places, theirs[places], len(words) * 3 // 2)])
+    is_close = np.convolve(among(ours, found), np.ones(2 * CLOSE_PAIRS + 1))[CLOSE_PAIRS:-CLOSE_PAIRS] > 0
+    return len(found) if len(found) >= needed and 100 * is_close.sum() >= SPREAD_PERCENT * len(ours) else 0
+
+
+def _richest(places: NDArray[np.intp], values: Hashes, width: int) -> NDArray[np.intp]:
+    """The places in the window that has the most distinct values."""
+    order = values.argsort(kind="stable")
+    before = np.full(len(places), -1)
+    before[order[1:]] = np.where(values[order[1:]] == values[order[:-1]], places[order[:-1]], -1)
+    # A value counts for the windows that reach it, and start after its last occurrence.
+    opens = np.sort(np.maximum(before, places - width))
+    start = places[(opens.searchsorted(places) - np.arange(len(places))).argmax()]
+    return places[places.searchsorted(start) : places.searchsorted(start + width)]

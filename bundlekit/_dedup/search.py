@@ -1,36 +1,48 @@
-"""The whole search: build the query, put it to every corpus and index, and gather one answer."""
+"""The whole search: build the query, put it to every corpus and index, and gather one answer.
 
+Scanning every shard, and merging the results in the shards' order, so that jobs never change the outcome.
+"""
+
+import mmap
+from collections import defaultdict
 from collections.abc import Container, Iterable
-from functools import reduce
-from itertools import chain
+from functools import partial, reduce
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from blake3 import blake3
+from msgspec.structs import replace
 
-from bundlekit._corpus.finding import changed_since_listing
-from bundlekit._corpus.model import Reading
-from bundlekit._corpus.shards import Corpus, corpus_digest, corpus_of_documents, find_corpus
-from bundlekit._dedup.corpus_repos import folder_name, with_repos
+from bundlekit._corpus.formats import is_index
+from bundlekit._corpus.model import Absent, Advance, Ledger, Origin, Reading, Shard, Source
+from bundlekit._corpus.shards import (
+    Corpus,
+    changed_since_listing,
+    corpus_digest,
+    corpus_of_documents,
+    find_corpus,
+    shards_of,
+)
+from bundlekit._dedup.corpus_folders import Place, corpus_folders, folder_name, with_repos
 from bundlekit._dedup.coverage import coverage, require_fields
-from bundlekit._dedup.folders import Place, corpus_folders
-from bundlekit._dedup.index import is_index, search_index
+from bundlekit._dedup.index_search import search_index
 from bundlekit._dedup.judging import Seen
 from bundlekit._dedup.matches import seen_in
-from bundlekit._dedup.query import Query, Target, build_query
-from bundlekit._dedup.sightings import Sightings
-from bundlekit._dedup.sketch import Sketch
-from bundlekit._dedup.spread.model import Spread
-from bundlekit._dedup.sweep import sweep
+from bundlekit._dedup.query import Query, Sketch, Target, build_query
+from bundlekit._dedup.runner import Runner, Spread, Stage
+from bundlekit._dedup.scan import ShardResult, Sightings, scan
 from bundlekit._findings.findings import Finding, encodable
+from bundlekit._fingerprint.arrays import Numbers
 from bundlekit._report.sections import CorpusSummary, Depth
 from bundlekit._util.limits import Limits
-from bundlekit._util.progress import Progress
+from bundlekit._util.progress import Meter, Progress
 
 _ONLY_HASHES = "A table of hashes finds only copies that are the same in every byte."
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True):
+class ScanRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Where to look, and how. `paths` are corpora and indexes. A `str` is an address, which may hold secrets."""
 
     paths: list[Path | str]
@@ -80,7 +92,7 @@ class Answer(msgspec.Struct, kw_only=True):
         )
 
 
-def search(sketches: list[Sketch], request: Request) -> Answer:
+def search(sketches: list[Sketch], request: ScanRequest) -> Answer:
     query, targets = build_query(sketches, renamed=request.renamed, exact_only=request.depth == "exact")
     answer = Answer(targets=targets)
     indexes = [path for path in request.paths if isinstance(path, Path) and is_index(path)]
@@ -94,7 +106,9 @@ def search(sketches: list[Sketch], request: Request) -> Answer:
     return answer
 
 
-def _scan(answer: Answer, query: Query, sketches: list[Sketch], corpora: list[Corpus], request: Request) -> Sightings:
+def _scan(
+    answer: Answer, query: Query, sketches: list[Sketch], corpora: list[Corpus], request: ScanRequest
+) -> Sightings:
     sizes = frozenset(probe.size for sketch in sketches for probe in sketch.probes if probe.digests)
     reading = request.reading(sizes)
     swept = sweep(query, corpora, reading, request.spread, request.progress)
@@ -120,7 +134,7 @@ def _with_repos(found: Sightings, corpus: Corpus) -> Sightings:
     return with_repos(found, lambda source: source.corpus == corpus.path, names, folder_name(corpus))
 
 
-def _look_up(answer: Answer, query: Query, sketches: list[Sketch], path: Path, request: Request) -> Sightings:
+def _look_up(answer: Answer, query: Query, sketches: list[Sketch], path: Path, request: ScanRequest) -> Sightings:
     said = search_index(
         path, query, answer.targets, sketches, depth=request.depth, renamed=request.renamed, progress=request.progress
     )
@@ -133,6 +147,88 @@ def _look_up(answer: Answer, query: Query, sketches: list[Sketch], path: Path, r
     return said.sightings
 
 
-def _add_folders(answer: Answer, folders: dict[str, str], corpus: str, request: Request) -> None:
+def _add_folders(answer: Answer, folders: dict[str, str], corpus: str, request: ScanRequest) -> None:
     for tree_hash, name in folders.items():
         answer.folders.setdefault(tree_hash, (name, encodable(corpus) if request.names_corpus else None))
+
+
+_FEW_THREADS = 2
+_STREAM_THREADS = 4
+_MANY_FILES = 2000
+_SMALL_FILE = 1 << 17
+_WORTH_FORKING = 1 << 28
+_UNBEATABLE = 0xFFFFFFFF
+
+
+class Sweep(msgspec.Struct):
+    """The merged results. `ledgers` has one for each corpus, by its path. `absent` files lack some shard's result.
+
+    `floors` tells the shards still at work how many hits can no longer rank, for each target.
+    """
+
+    ledgers: defaultdict[str, Ledger]
+    sightings: Sightings
+    absent: dict[Source, Absent] = {}
+    floors: Numbers | None = None
+
+    def merge(self, shard: Shard, result: ShardResult | Absent) -> None:
+        if isinstance(result, Absent):
+            for source in shard.sources:
+                self.absent.setdefault(source, result)
+            return
+        shift = self.ledgers[shard.sources[0].corpus].merge(shard, result.ledger)
+        is_adrift = shard.first_row is None and shard.sources[0] in self.absent
+        found = _shifted(result.sightings, None if is_adrift else shift) if is_adrift or shift else result.sightings
+        self.sightings.merge(found)
+        if self.floors is not None:
+            for target in found.best:
+                self.floors[target] = min(self.sightings.floor(target), _UNBEATABLE)
+
+
+def sweep(query: Query, corpora: list[Corpus], reading: Reading, spread: Spread, progress: Progress | None) -> Sweep:
+    size = sum(source.size for corpus in corpora for source in corpus.sources)
+    files, jobs = sum(len(corpus.sources) for corpus in corpora), spread.jobs
+    # The plan is made as it is needed, so that it is never held whole.
+    shards = chain.from_iterable(shards_of(corpus, finely=not spread.is_plain) for corpus in corpora)
+    if not any(corpus.stream for corpus in corpora):
+        first = list(islice(shards, jobs))
+        jobs, shards = max(1, len(first)), chain(first, shards)
+    elif not files:
+        jobs = min(jobs, _STREAM_THREADS)
+    # Threads start sooner and report progress more finely. But they queue for the GIL, above all to open small
+    # files, and the decoders of many would add up in one process's memory.
+    has_many_files = files > _MANY_FILES and size < files * _SMALL_FILE
+    processes = bool(files) and (jobs > _FEW_THREADS or has_many_files or size > _WORTH_FORKING)
+    # A result that is sent or kept must depend on its shard alone.
+    floors = _shared_zeros(len(query.postings.needed)) if spread.is_plain else None
+    stage = Stage("scan", partial(_scan_shard, query, reading, floors), _is_done)
+    merged = Sweep(defaultdict(Ledger), Sightings(), floors=floors)
+    with Runner(spread, corpora, (query, reading)) as runner:
+        for shard, result in runner.results(
+            stage, shards, Meter(progress, "Scanning", size), jobs, processes=processes
+        ):
+            merged.merge(shard, result)
+        runner.end()
+    return merged
+
+
+def _shared_zeros(count: int) -> Numbers:
+    """Forked workers see what is written to them later."""
+    return np.frombuffer(mmap.mmap(-1, 4 * count + 4), np.uint32, count)
+
+
+def _scan_shard(query: Query, reading: Reading, floors: Numbers | None, shard: Shard, advance: Advance) -> ShardResult:
+    return scan(query, shard, reading, advance, floors)
+
+
+def _is_done(result: ShardResult) -> bool:
+    return all(gap.lacks_text for gap in result.ledger.unread)
+
+
+def _shifted(found: Sightings, shift: int | None) -> Sightings:
+    """After a part that was not read, rows cannot be counted, and no number is better than a wrong one."""
+
+    def moved(origin: Origin) -> Origin:
+        return replace(origin, row=None if shift is None or origin.row is None else origin.row + shift)
+
+    return found.with_origins(moved)

@@ -1,95 +1,273 @@
-"""What is looked for in a corpus. A bundle, a folder and a fingerprint file all become this."""
+"""A bundle or a folder becomes a Sketch, as formats/sketch-1.md defines.
 
-from collections.abc import Callable
-from typing import Literal
+A bundle's sketch as a fingerprint file holds it: with no path or text, and by the lines of the public listing.
+
+Drafts become probes, less what they quote, so that a match names the part of the task that really is in a corpus.
+
+The probes of a task, whose parts quote one another.
+"""
+
+import dataclasses
+import posixpath
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
+from blake3 import blake3
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
-from bundlekit._integrity.listing import TASKS
+from bundlekit._bundle.load import Loaded
+from bundlekit._dedup.query import Folder, Probe, Sketch, wording_of
+from bundlekit._dedup.rules import MIN_SHINGLES
+from bundlekit._dedup.sketch_files import TASK_ROLES, Draft, Drafter, Form, Opener, Source, is_gits, plain_draft
+from bundlekit._dedup.sketch_text import Prints, held_by, union, without
+from bundlekit._findings.errors import Refusal
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
+from bundlekit._fingerprint.scheme import as_utf8
+from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, view_shingles
+from bundlekit._fingerprint.stoplists import is_stock
+from bundlekit._integrity.listing import FILE_KINDS, MANIFEST, REPO, Entry
+from bundlekit._integrity.parts import part_holding
+from bundlekit._integrity.snapshot import folder_hashes
 from bundlekit._report.report import BundleInfo
 from bundlekit._report.sections import MatchRole
+from bundlekit._task import manifest
+from bundlekit._task.globs import matcher
+from bundlekit._task.manifest import PACK_FORMAT, TaskManifest
+from bundlekit._task.solution import PATCH_SUFFIXES, repo_tree, solution_patch, solved_tree
+from bundlekit._task.task import GOLD, Task, role_of
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Meter, Progress
 
-SKETCH = "bundlekit-sketch/1"
-"""Names the rules and the stop-lists. A stored sketch is confirmed by making it again, so neither may change."""
-
-Apart = Literal["tiny", "licence", "scaffolding", "third-party"]
-
-
-class Digests(msgspec.Struct, frozen=True):
-    """Of one content. Tables that hold only hashes use the last three."""
-
-    blake3: bytes
-    sha256: bytes
-    sha1: bytes
-    git_blob: bytes
+_MIN_FOLDER_FILES = 2
 
 
-class Wording(msgspec.Struct, frozen=True):
-    """A text that is sought reworded too: the hash of each word, in order, and how many pairs of them make a match."""
+def sketch_of(loaded: Loaded, label: str | None, *, renamed: bool, limits: Limits, progress: Progress | None) -> Sketch:
+    """The same bytes always give the same sketch. A probe's `text` lasts as long as `loaded`."""
+    listed = {line: entry for line, entry in enumerate(loaded.snapshot.entries.values(), 2) if not is_gits(entry.path)}
+    files = {line: entry for line, entry in listed.items() if entry.kind in FILE_KINDS}
+    meter = Meter(progress, "Fingerprinting", sum(entry.size for entry in files.values()))
+    opener, task = Opener(limits), task_in(loaded, limits)
+    task_files = TaskFiles(task, opener, renamed=renamed) if task else None
+    probes: list[Probe] = []
+    for line, entry in files.items():
+        for source in opener.with_members(Source(line, role_in(task, entry.path), entry, loaded.snapshot)):
+            if source.role == "repo":
+                probes += probes_of(plain_draft(source, source.text(), opener, renamed=renamed), Quoted())
+            if task_files:
+                task_files.add(source)
+        meter.advance(entry.size)
+    if task_files:
+        is_exempt = task_files.third_party()
+        probes = [
+            replace(probe, apart="third-party") if not probe.apart and is_exempt(files[probe.entry].path) else probe
+            for probe in probes
+        ]
+        probes = sorted([*probes, *task_files.probes()], key=attrgetter("entry"))
+    folders = list(_folders(list(listed.values()), files, probes))
+    return Sketch(
+        label=label, info=loaded.info, probes=probes, folders=folders, unscanned=opener.unscanned, renamed=renamed
+    )
 
-    words: Hashes
-    needed: int
+
+def _folders(listed: list[Entry], files: dict[int, Entry], probes: list[Probe]) -> Iterator[Folder]:
+    lines, paths = list(files), [entry.path for entry in files.values()]
+    judged = sorted({probe.entry for probe in probes if probe.apart != "tiny"})
+    for path, tree_hash in sorted(folder_hashes(listed).items()):
+        # "0" is the character after "/".
+        start, stop = (bisect_left(paths, f"{path}/"), bisect_left(paths, f"{path}0")) if path else (0, len(paths))
+        if start < stop:
+            first, last = lines[start], lines[stop - 1]
+            if bisect_right(judged, last) - bisect_left(judged, first) >= _MIN_FOLDER_FILES:
+                yield Folder(tree_hash=tree_hash, first_entry=first, last_entry=last, files=stop - start, path=path)
 
 
-class Probe(msgspec.Struct, frozen=True, kw_only=True):
-    """One text to look for: a file, a member of an archive, or what a patch or a trajectory adds to the repo.
+def sketch_of_any(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Progress | None = None) -> Sketch:
+    """A pack's own files are no repo, and its manifest is in the format's words."""
+    sketch = sketch_of(loaded, None, renamed=renamed, limits=limits, progress=progress)
+    if loaded.info.format != PACK_FORMAT or not any(entry.kind == "b" for entry in loaded.public.values()):
+        return sketch
+    probes = [
+        replace(probe, role="other", apart=probe.apart or ("scaffolding" if probe.path == "manifest.json" else None))
+        for probe in sketch.probes
+    ]
+    return replace(sketch, probes=probes, folders=[], is_pack=True)
 
-    Hash arrays are sorted and distinct. No field after `blind` but `apart` ever leaves the machine.
-    """
 
-    entry: int
-    """The line, in the bundle's listing, of the file that this comes from. The header is line 1."""
-    role: MatchRole
-    size: int
-    digests: Digests | None
-    """None where no exact copy is looked for."""
-    fingerprints: Hashes = NO_HASHES
-    blind: Hashes = NO_HASHES
-    """The identifier-blind fingerprints, if asked for."""
+def pathless_sketch(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Progress | None = None) -> Sketch:
+    """A withheld part's own line stands for whatever is in it. Only `unscanned` still has paths."""
+    sketch = sketch_of_any(loaded, renamed=renamed, limits=limits, progress=progress)
+    public = {path: line for line, path in enumerate(loaded.public, 2)}
+    parts = [path for path, entry in loaded.public.items() if entry.kind == "w"]
+    lines = {
+        line: public.get(part_holding(path, parts) or path, line)
+        for line, path in enumerate(loaded.snapshot.entries, 2)
+    }
+    folders = []
+    for folder in sketch.folders:
+        first, last = sorted((lines[folder.first_entry], lines[folder.last_entry]))
+        if first < last:
+            folders.append(replace(folder, first_entry=first, last_entry=last, path=None))
+    return replace(
+        sketch,
+        info=BundleInfo(loaded.info.name, loaded.info.format, loaded.info.id),
+        probes=[_stored(probe, lines[probe.entry]) for probe in sketch.probes],
+        folders=folders,
+        unscanned=[(lines[entry], path, reason) for entry, path, reason in sketch.unscanned],
+        withheld=sorted(public[folder] for folder in loaded.snapshot.absent),
+    )
+
+
+def _stored(probe: Probe, entry: int) -> Probe:
+    local = dict.fromkeys(("shingles", "in_views", "numbers"), NO_HASHES)
+    return replace(probe, entry=entry, path=None, text=None, wording=None, **local)
+
+
+# The forms of one change or one trial stand close together.
+_COMPARED = 64
+
+
+class Quoted(NamedTuple):
+    """What belongs to another part of the task. `contents` are BLAKE3 digests, and `in_views` shingles of its views."""
+
     shingles: Hashes = NO_HASHES
-    """Every shingle of a text with too few fingerprints."""
+    blind: Hashes = NO_HASHES
+    contents: frozenset[bytes] = frozenset()
     in_views: Hashes = NO_HASHES
-    """Its values that a view of the repo has, as when a patch only removes tags. They show nothing."""
-    wording: Wording | None = None
-    numbers: Hashes = NO_HASHES
-    """The fingerprints of a table of numbers."""
-    apart: Apart | None = None
-    """Why a match is listed apart, and never fails the scan."""
-    path: str | None = None
-    text: Callable[[], bytes] | None = None
+
+    def holds_or_is_stock(self, shingles: Hashes) -> NDArray[np.bool_]:
+        return among(shingles, self.shingles) | is_stock(shingles)
+
+    def plus(self, other: "Quoted") -> "Quoted":
+        shingles, blind = union([self.shingles, other.shingles]), union([self.blind, other.blind])
+        return Quoted(shingles, blind, self.contents | other.contents, union([self.in_views, other.in_views]))
 
 
-class Folder(msgspec.Struct, frozen=True, kw_only=True):
-    """A folder worth recognising whole. Its files are the entries from `first_entry` to `last_entry`."""
-
-    tree_hash: str
-    first_entry: int
-    last_entry: int
-    files: int
-    path: str | None = None
-
-
-class Sketch(msgspec.Struct, frozen=True, kw_only=True):
-    """One bundle or folder. `label` tells it from others, and is None if it is alone."""
-
-    label: str | None
-    info: BundleInfo
-    probes: list[Probe]
-    folders: list[Folder]
-    unscanned: list[tuple[int, str | None, str]] = []
-    """The entry, the path and the reason of each file that could not be looked into."""
-    renamed: bool = False
-    withheld: list[int] = []
-    """The entry of each withheld part that a fingerprint file leaves out."""
-    task: str | None = None
-    """Its name in its pack. The label is then its folder, after the pack's own label."""
-    is_pack: bool = False
-    """Whether these are a pack's own files, outside its tasks."""
-
-    def of_task(self, name: str, pack_label: str | None = None) -> "Sketch":
-        return msgspec.structs.replace(self, task=name, label=task_label(name, pack_label))
+def quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes], drafts: list[Draft]) -> Quoted:
+    """What `drafts` share with `texts`. Memory grows with the drafts, however large the repo."""
+    prints = [each for draft in drafts for each in (draft.prints, *(form.prints for form in draft.others))]
+    wanted = union(each.shingles for each in prints)
+    shingles, in_views = (held_by(map(values_of, texts()), wanted) for values_of in (all_shingles, view_shingles))
+    blind = held_by(map(blind_fingerprint, texts()), union(each.blind for each in prints))
+    return Quoted(shingles, blind, frozenset(contents), in_views)
 
 
-def task_label(name: str, pack_label: str | None) -> str:
-    return "/".join(filter(None, (pack_label, TASKS, name)))
+def probes_of(draft: Draft, quoted: Quoted) -> Iterator[Probe]:
+    """The file's own probe, then one for each other form that those before it would not find."""
+    source = draft.source
+    if draft.apart:
+        quoted = Quoted()
+    if source.role == "instruction" and 2 * len(draft.prints.minus(quoted.shingles).values) < len(draft.prints.values):
+        quoted = Quoted()  # One that was taken from the repo's own pages is the instruction all the same.
+    kept: list[Prints] = []
+    for form in (Form(draft.prints, (source.entry.size, source.digests())), *draft.others):
+        prints = form.prints.minus(draft.known.shingles, draft.known.blind).minus(quoted.shingles, quoted.blind)
+        prints = _padded(prints.usable(draft.min_shingles), form.prints)
+        exact = form.exact if form.exact and form.exact[1].blake3 not in quoted.contents else None
+        is_empty = not (exact or len(prints.values))
+        if kept and (is_empty or (not exact and any(earlier.stands_for(prints) for earlier in kept[-_COMPARED:]))):
+            continue
+        is_whole = not kept and exact is not None
+        kept.append(prints)
+        yield Probe(
+            entry=source.line,
+            role=source.role,
+            size=exact[0] if exact else source.entry.size,
+            digests=exact[1] if exact else None,
+            fingerprints=prints.fingerprints,
+            blind=prints.blind,
+            shingles=prints.shingles,
+            in_views=held_by([quoted.in_views], prints.values) if len(quoted.in_views) else NO_HASHES,
+            wording=wording_of(draft.text, quoted.holds_or_is_stock) if is_whole and draft.text else None,
+            numbers=draft.numbers if is_whole else NO_HASHES,
+            apart=draft.apart or ("tiny" if is_empty else None),
+            path=source.entry.path,
+            text=source.text,
+        )
+
+
+def _padded(own: Prints, whole: Prints) -> Prints:
+    """Make up a tiny change's shingles with old ones. A match then needs every one, so the original is none."""
+    if not 0 < len(own.shingles) < MIN_SHINGLES:
+        return own
+    old = without(whole.shingles, own.shingles)[: MIN_SHINGLES - len(own.shingles)]
+    padded = union([own.shingles, old])
+    # Too few can match nothing, and must not be taken to stand for a later form that can.
+    return own._replace(shingles=padded if len(padded) == MIN_SHINGLES else NO_HASHES)
+
+
+def task_in(loaded: Loaded, limits: Limits) -> Task | None:
+    """Its manifest holds only `third_party`: a fault in another field must not make a solution a mere repo file."""
+    snapshot = loaded.snapshot
+    if loaded.manifest:
+        is_task = loaded.manifest.format == manifest.TASK_FORMAT
+    else:
+        is_task = snapshot.is_file(MANIFEST) and (snapshot.is_file("env/instruction.md") or snapshot.exists(REPO))
+    globs: list[str] = []
+    with suppress(msgspec.ValidationError):
+        globs = msgspec.convert(loaded.fields.get("third_party", []), list[str])
+    source = manifest.Source(license="")
+    bare = TaskManifest(format=manifest.TASK_FORMAT, id="", version="", producer="", source=source, third_party=globs)
+    return Task(snapshot, bare, limits) if is_task else None
+
+
+def role_in(task: Task | None, path: str) -> MatchRole:
+    if task is None:
+        return "repo"
+    role = role_of(path)
+    is_gold = posixpath.dirname(path) == GOLD and path.lower().endswith(PATCH_SUFFIXES)
+    return "solution" if is_gold or (role != "repo" and path == solution_patch(task)) else role
+
+
+class TaskFiles:
+    """Takes a task's files one by one, and gives the probes of those outside the repo once it has seen them all."""
+
+    def __init__(self, task: Task, opener: Opener, *, renamed: bool) -> None:
+        self._task = task
+        self._drafter = Drafter(task, opener, renamed, repo_tree(task), solved_tree(task))
+        self._repo: list[Source] = []
+        self._drafts: list[Draft] = []
+
+    def add(self, source: Source) -> None:
+        if source.role == "repo":
+            self._repo.append(source)
+        else:
+            self._drafts.append(self._drafter.draft(source))
+
+    def probes(self) -> Iterator[Probe]:
+        parts = [draft.source for draft in self._drafts if draft.source.role in TASK_ROLES]
+        runs = [draft for draft in self._drafts if draft.source.role not in TASK_ROLES]
+        names = "\n".join(source.entry.path.removeprefix(f"{REPO}/") for source in self._repo)
+        repo = _quoted(self._repo, [names.encode(errors="replace")], self._drafts)
+        task = repo.plus(_quoted(parts, self._drafter.written, runs))
+        for draft in self._drafts:
+            if draft.is_recording:
+                heard = union(self._drafter.heard[posixpath.dirname(draft.source.entry.path)])
+                draft = dataclasses.replace(draft, known=Prints(shingles=heard))
+            yield from probes_of(draft, repo if draft.source.role in TASK_ROLES else task)
+
+    def third_party(self) -> Callable[[str], bool]:
+        """Whether the repo file at a bundle's path is exempt. None is while the solution's reach is unknown."""
+        globs, touched = self._task.manifest.third_party, self._drafter.touched
+        if globs and touched is not None:
+            with suppress(Refusal):
+                matches = matcher(globs, "third_party")
+                return lambda path: (
+                    (inner := path.removeprefix(f"{REPO}/")) not in touched
+                    and (matches(inner) or (matches(path) and not matches(f"{REPO}/")))
+                )
+        return lambda _: False
+
+
+def _quoted(sources: list[Source], more: list[bytes], drafts: list[Draft]) -> Quoted:
+    def texts() -> Iterator[bytes]:
+        yield from (source.text() for source in sources)
+        yield from map(as_utf8, more)
+
+    contents = [*(source.entry.blake3 or b"" for source in sources), *(blake3(text).digest() for text in more)]
+    return quoted_from(texts, contents, [draft for draft in drafts if not draft.apart])

@@ -18,8 +18,8 @@ def backend_name() -> str:
     """Either "c", or "numpy" where the extensions were not built."""
     try:
         import_module("bundlekit._fingerprint._kernel")
-        import_module("bundlekit._corpus.rows._columns")
-        import_module("bundlekit._corpus.columnar._pages")
+        import_module("bundlekit._corpus._columns")
+        import_module("bundlekit._corpus._pages")
     except ImportError:
         return "numpy"
     return "c"

@@ -1,16 +1,23 @@
-"""Fingerprinting texts and scoring them against postings, in C where it was built and else in NumPy."""
+"""Which targets hold each fingerprint. A target is a text that is being looked for.
+
+Fingerprinting texts and scoring them against postings, in C where it was built and else in NumPy.
+
+BLAKE3 of the documents of a batch.
+"""
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from blake3 import blake3
+from numpy.typing import NDArray
 
 from bundlekit._fingerprint import backend, reference
-from bundlekit._fingerprint import blind as blind_reference
-from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, expanded, run_starts
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, Numbers, among, expanded, run_starts
 from bundlekit._fingerprint.backend import (
     BLIND,
     FEW_WORDS,
@@ -21,10 +28,85 @@ from bundlekit._fingerprint.backend import (
     WORD_HASHES,
     WORDS,
 )
-from bundlekit._fingerprint.postings import Postings, build_postings
-from bundlekit._fingerprint.reference import Located
-from bundlekit._fingerprint.scheme import PHRASE
-from bundlekit._fingerprint.views import numbers_view, views_of
+from bundlekit._fingerprint.reference import Located, numbers_view, stirred, views_of
+from bundlekit._fingerprint.scheme import PHRASE, WORD_MULTIPLIERS
+from bundlekit._util.workers import cached_property
+
+
+@dataclass(frozen=True, eq=False)
+class Postings:
+    """Fingerprints held by the very same targets form a group, so a header on 5,000 files is one list, not 40.
+
+    `values` are sorted. The targets of group `g` are `members[group_starts[g]:group_starts[g + 1]]`, sorted.
+    A document counts for target `t` once it shares `needed[t]` fingerprints with it.
+    """
+
+    values: Hashes
+    group_of: Numbers
+    group_starts: Numbers
+    members: Numbers
+    needed: Numbers
+
+    @cached_property
+    def table(self) -> object:
+        from bundlekit._fingerprint import _kernel
+
+        return _kernel.new_table(
+            *(np.require(getattr(self, field.name), requirements=("C", "A")) for field in fields(self))
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Postings, tuple(getattr(self, field.name) for field in fields(self))
+
+    def find(self, values: Hashes) -> Numbers:
+        """The places in `self.values` of those `values` that are there."""
+        if not len(self.values):
+            return np.empty(0, np.uint32)
+        places = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
+        found: Numbers = places[self.values[places] == values].astype(np.uint32)
+        return found
+
+
+def build_postings(targets: Sequence[Hashes], needed: Sequence[int]) -> Postings:
+    """`targets` holds the distinct fingerprints of each one."""
+    values = np.concatenate([NO_HASHES, *targets])
+    order = np.argsort(values)
+    owners = np.repeat(np.arange(len(targets), dtype=np.uint32), [len(target) for target in targets])[order]
+    del order
+    values.sort()
+    is_first = run_starts(values)
+    is_alone = is_first.copy()
+    is_alone[:-1] &= is_first[1:]
+    # Most values have one holder, and a target's own are a group. Only the others need comparing.
+    has_own = np.zeros(len(targets), np.bool_)
+    has_own[owners[is_alone]] = True
+    loners = np.flatnonzero(has_own)
+    shared_groups, sizes, sharers = _groups(owners[~is_alone], is_first[~is_alone], len(targets))
+    group_of = (np.cumsum(has_own) - 1).astype(np.uint32)[owners[is_first]]
+    del owners
+    group_of[~is_alone[is_first]] = len(loners) + shared_groups
+    group_starts = np.concatenate([np.arange(len(loners) + 1), len(loners) + np.cumsum(sizes)])
+    members = np.concatenate([loners, sharers]).astype(np.uint32)
+    return Postings(values[is_first], group_of, group_starts.astype(np.uint32), members, np.array(needed, np.uint32))
+
+
+def _groups(owners: Numbers, is_first: NDArray[np.bool_], targets: int) -> tuple[Indexes, Indexes, Indexes]:
+    """Each run of `owners` gets a group. Returns those, the size of each group, and each one's sorted members."""
+    starts = np.flatnonzero(is_first)
+    signatures = np.add.reduceat(_scattered(targets)[owners], starts)
+    _, examples, group_of = np.unique(signatures, return_index=True, return_inverse=True)
+    sizes = np.diff(starts, append=len(owners))[examples]
+    members = owners[np.repeat(starts[examples] - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())]
+    bases = np.repeat(np.arange(len(sizes)) * targets, sizes)
+    return group_of, sizes, np.sort(bases + members) - bases
+
+
+def _scattered(count: int) -> Hashes:
+    """Numbers so unrelated that a sum of some of them tells which they were."""
+    numbers = np.arange(1, count + 1, dtype=np.uint64)
+    for multiplier in WORD_MULTIPLIERS:
+        numbers = stirred(numbers, multiplier)
+    return numbers
 
 
 class Sought(NamedTuple):
@@ -96,7 +178,7 @@ def view_shingles(text: bytes) -> Hashes:
 
 def blind_fingerprint(text: bytes | memoryview) -> Hashes:
     """The sorted, distinct fingerprints of the shape of code, whatever its names, strings and comments."""
-    return _from_kernel(text, BLIND)[0] if backend.backend_name() == "c" else blind_reference.fingerprint(bytes(text))
+    return _from_kernel(text, BLIND)[0] if backend.backend_name() == "c" else reference.blind_fingerprint(bytes(text))
 
 
 def numbers_fingerprint(text: bytes) -> Hashes:
@@ -226,7 +308,7 @@ class NumpyScorer:
             words = list(map(reference.word_hashes, texts))
             shingles = list(map(reference.rolled, words))
             most_words = max(most_words, len(words[0]))
-            blind = map(blind_reference.fingerprint, texts if sought.blind else ())
+            blind = map(reference.blind_fingerprint, texts if sought.blind else ())
             numbers = (reference.fingerprint(numbers_view(text))[0] for text in texts if sought.numbers)
             found = sought.postings.find(_union([*map(reference.window_minima, shingles), *blind]))
             for target, places in self._matched(sought.postings, found):
@@ -268,3 +350,32 @@ class NumpyScorer:
         self._best[target, 0] = hits
         self._best[target].sort()
         return True
+
+
+DIGESTED = np.dtype([("document", np.int64), ("digest", "V32")])
+
+
+def digest_batch(
+    data: memoryview, offsets: Indexes, wanted: tuple[Indexes, Hashes] | None = None, widest: int = backend.WIDEST
+) -> NDArray[np.void]:
+    """A `DIGESTED` row for each document that is not empty, in order.
+
+    With `wanted`, only for those that have one of its sorted sizes, and one of its sorted first 8 bytes of a digest.
+    """
+    if backend.backend_name() == "c":
+        from bundlekit._fingerprint import _kernel
+
+        sieves = (each.data for each in wanted or ())
+        if (rows := _kernel.digest_batch(widest, data, offsets.data, *sieves)) is not None:
+            return np.frombuffer(rows, DIGESTED)
+    sizes, text = offsets[1:] - offsets[:-1], data.cast("B") if len(data) else data
+    documents = np.flatnonzero(among(sizes, wanted[0]) & (sizes > 0) if wanted else sizes)
+    spans = map(slice, offsets[documents].tolist(), offsets[documents + 1].tolist())
+    digests = b"".join([blake3(text[span]).digest() for span in spans])
+    found = np.empty(len(documents), DIGESTED)
+    found["document"], found["digest"] = documents, np.frombuffer(digests, "V32")
+    return found[among(prefixes_of(found), wanted[1])] if wanted else found
+
+
+def prefixes_of(rows: NDArray[np.void]) -> Hashes:
+    return np.ascontiguousarray(rows["digest"]).view("<u8")[::4]

@@ -18,8 +18,8 @@ from bundlekit._util.arguments import StrPath, as_path, path_text
 from bundlekit._util.files import Staging, write_files
 
 if TYPE_CHECKING:
-    from bundlekit._dedup.scans.subjects import Subjects
-    from bundlekit._dedup.search import Request
+    from bundlekit._dedup.search import ScanRequest
+    from bundlekit._dedup.subjects import Subjects
     from bundlekit._html.model import Found
 
 Fields = dict[str, Any]
@@ -33,10 +33,10 @@ class Page:
     _found: "Found | None" = None
     _scanned: tuple[BundleInfo | None, ...] = ()
 
-    def quote(self, report: Report, subjects: "Subjects", request: "Request") -> None:
+    def quote(self, report: Report, subjects: "Subjects", request: "ScanRequest") -> None:
         """Take the matching passages, while the bundles are still open."""
         if self.target is not None:
-            from bundlekit._dedup.scans.locating import located
+            from bundlekit._dedup.passages import located
 
             self._scanned = tuple(subjects.infos)
             withheld = _withheld(self._scanned)

@@ -134,7 +134,7 @@ def _intact(report: Report) -> list[BundleInfo]:
 
 if TYPE_CHECKING:
     from bundlekit._bundle.packs import PackSource, TaskSource
-    from bundlekit._dedup.sketch import Sketch
+    from bundlekit._dedup.query import Sketch
 
 Forms = dict[tuple[int, ...], str]
 """The digest of each sketch that a bundle can give, by the withheld parts that it leaves out."""
@@ -144,7 +144,7 @@ class Confirmation:
     """A fingerprint file, to be held against each bundle that verifies. `confirmed` gets its digest if one fits."""
 
     def __init__(self, file: Path, limits: Limits) -> None:
-        from bundlekit._dedup.fingerprint_file import FingerprintFile, read_fingerprint_file
+        from bundlekit._dedup.fingerprint import FingerprintFile, read_fingerprint_file
 
         if file.is_dir():
             raise UsageError(f"{file}: this is a folder. Give the file that `bundlekit fingerprint` wrote.")
@@ -236,7 +236,7 @@ class _Sketcher:
 def _forms(
     loaded: Loaded, task: str | None, renamed: bool, limits: Limits, progress: Progress | None
 ) -> Iterator[tuple[tuple[int, ...], str]]:
-    from bundlekit._dedup.pathless import pathless_sketch
+    from bundlekit._dedup.sketch import pathless_sketch
 
     public = loaded.without_withheld()
     for form in (loaded,) if public is loaded else (loaded, public):
@@ -245,6 +245,6 @@ def _forms(
 
 
 def _digest(sketch: "Sketch") -> str:
-    from bundlekit._dedup.fingerprint_file import digest_of, encode_fingerprints
+    from bundlekit._dedup.fingerprint import digest_of, encode_fingerprints
 
     return digest_of(encode_fingerprints([sketch]))

@@ -16,10 +16,10 @@ import numpy as np
 import zstandard
 from blake3 import blake3
 
+from bundlekit._dedup import index_segment, index_store
 from bundlekit._dedup.dedup import dedup
-from bundlekit._dedup.fingerprint_file import FIRST_LINE, encode_fingerprints, read_fingerprint_file
-from bundlekit._dedup.index import manifest, segment
-from bundlekit._dedup.index_corpus import index
+from bundlekit._dedup.fingerprint import FIRST_LINE, encode_fingerprints, read_fingerprint_file
+from bundlekit._dedup.index import index
 from bundlekit._findings.errors import BundlekitError, Refusal
 from bundlekit._report.report import Report
 from bundlekit._util.limits import Limits
@@ -47,9 +47,9 @@ _PRINTS = "fingerprint-files/near-copy"
 def seeds() -> Iterator[bytes]:
     for name in _INDEXES:
         folder = _case(f"indexes/{name}") / "index"
-        described = json.loads((folder / manifest.MANIFEST).read_bytes())
+        described = json.loads((folder / index_store.MANIFEST).read_bytes())
         files = [described.pop("catalog"), *(part.pop("file") for part in described["segments"])]
-        contents = [(folder / manifest.DATA / file).read_bytes().partition(b"\n")[2] for file in files]
+        contents = [(folder / index_store.DATA / file).read_bytes().partition(b"\n")[2] for file in files]
         parts = [_opened(msgspec.msgpack.decode(content)) for content in contents]
         yield msgspec.json.encode([name, described["segments"], parts])
     yield (_case(_PRINTS) / "prints").read_bytes()[len(FIRST_LINE) : -32]
@@ -77,7 +77,7 @@ def _check_fingerprints(body: bytes) -> str:
 def _check_index(data: bytes) -> str:
     try:
         name, segments, parts = msgspec.json.decode(data, type=tuple[str, list[dict[str, Any]], list[Any]])
-        contents = [f"{manifest.FORMATS[-1]}\n".encode() + msgspec.msgpack.encode(_closed(part)) for part in parts]
+        contents = [f"{index_store.FORMATS[-1]}\n".encode() + msgspec.msgpack.encode(_closed(part)) for part in parts]
     except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError):
         return "no index"
     if name not in _INDEXES or not contents:
@@ -98,11 +98,11 @@ def _check_index(data: bytes) -> str:
 
 def _check_update(folder: Path) -> None:
     """Adding to an index merges what it holds. If that is refused, nothing changes."""
-    before = (folder / manifest.MANIFEST).read_bytes()
+    before = (folder / index_store.MANIFEST).read_bytes()
     try:
         index(_case(_PRINTS) / "corpus", folder, jobs=1)
     except BundlekitError:
-        assert (folder / manifest.MANIFEST).read_bytes() == before
+        assert (folder / index_store.MANIFEST).read_bytes() == before
 
 
 def _verdict(report: Report) -> str:
@@ -117,13 +117,13 @@ def _verdict(report: Report) -> str:
 def _written(original: Path, segments: list[dict[str, Any]], contents: list[bytes]) -> Path:
     folder = _scratch() / "index"
     shutil.rmtree(folder, ignore_errors=True)
-    (folder / manifest.DATA).mkdir(parents=True)
+    (folder / index_store.DATA).mkdir(parents=True)
     names = [blake3(content).hexdigest() for content in contents]
     for name, content in zip(names, contents, strict=True):
-        (folder / manifest.DATA / name).write_bytes(content)
+        (folder / index_store.DATA / name).write_bytes(content)
     listed: list[Any] = [{**part, "file": name} for part, name in zip(segments, names[1:], strict=False)]
-    described = msgspec.structs.replace(manifest.read_manifest(original), catalog=names[0], segments=listed)
-    (folder / manifest.MANIFEST).write_bytes(described.encoded())
+    described = msgspec.structs.replace(index_store.read_manifest(original), catalog=names[0], segments=listed)
+    (folder / index_store.MANIFEST).write_bytes(described.encoded())
     return folder
 
 
@@ -134,7 +134,7 @@ def _opened(value: Any, key: str = "") -> Any:
         case list():
             return [_opened(each) for each in value]
         case bytes() if key in _COLUMNS:
-            return {"#": segment._unshuffled(memoryview(value)).tolist()}
+            return {"#": index_segment._unshuffled(memoryview(value)).tolist()}
         case bytes() if key in ("labels", "body"):
             return {"z": msgspec.msgpack.decode(zstandard.decompress(value))}
         case bytes():
@@ -145,7 +145,7 @@ def _opened(value: Any, key: str = "") -> Any:
 def _closed(value: Any) -> Any:
     match value:
         case {"#": numbers}:
-            return segment._shuffled(np.array(numbers, np.int64))
+            return index_segment._shuffled(np.array(numbers, np.int64))
         case {"z": inner}:
             return zstandard.compress(msgspec.msgpack.encode(inner))
         case {"x": digits}:

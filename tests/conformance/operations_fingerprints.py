@@ -1,7 +1,7 @@
 from pathlib import Path
 
+from bundlekit._fingerprint.scheme import as_utf8
 from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, fingerprint
-from bundlekit._fingerprint.text import as_utf8
 
 
 def text_fingerprints(path):

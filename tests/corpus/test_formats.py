@@ -16,8 +16,8 @@ import zstandard
 import bundlekit
 from bundlekit._corpus import reader
 from bundlekit._corpus.fields import record_scan
+from bundlekit._corpus.jsonl import as_lines
 from bundlekit._corpus.model import Reading
-from bundlekit._corpus.rows.json_values import as_lines
 from bundlekit._corpus.shards import corpus_digest, corpus_of_documents, find_corpus, shards_of
 from bundlekit._dedup.coverage import coverage
 from bundlekit._util.limits import Limits

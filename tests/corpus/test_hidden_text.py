@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 import bundlekit
-from bundlekit._corpus import runs
+from bundlekit._corpus import reader
 from tests.corpus.test_formats import sheet, tarred, zipped
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 
@@ -56,7 +56,7 @@ def test_a_chat_with_a_message_in_each_row(task, tmp_path, name):
 
 
 def test_a_text_with_a_line_in_each_row(scan, monkeypatch):
-    monkeypatch.setattr(runs, "RUN_SIZE", 5000)
+    monkeypatch.setattr(reader, "RUN_SIZE", 5000)
     lines = (code(1, 600) + SECRET + code(2, 600)).splitlines()
     report = scan({"a.parquet": parquet({"text": lines})})
     assert (found(report), report.corpus.documents) == ([("a.py", "near", "a.parquet", 512)], len(lines))

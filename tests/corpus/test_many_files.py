@@ -10,10 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bundlekit._corpus import formats, packed, reader, shards
-from bundlekit._corpus.columnar import parquet
-from bundlekit._corpus.model import Reading, Shard, Source
-from bundlekit._corpus.packed import Listing
+from bundlekit._corpus import formats, model, parquet, reader, shards
+from bundlekit._corpus.model import Listing, Reading, Shard, Source
 from bundlekit._util.limits import Limits
 from tests.dedup import samples
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, rows_of, write
@@ -66,7 +64,7 @@ def test_the_listing_and_the_plan_take_a_few_bytes_a_file():
     try:
         corpus = shards.Corpus("/data", True, Listing.of("/data", "/data/", files))
         plan = list(shards.shards_of(corpus))
-        packed._columns.cache_clear()
+        model._columns.cache_clear()
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

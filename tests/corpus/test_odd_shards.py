@@ -15,7 +15,7 @@ import pytest
 import bundlekit
 from bundlekit._corpus import reader
 from bundlekit._corpus.shards import find_corpus, shards_of
-from bundlekit._dedup.spread import codec, worker
+from bundlekit._dedup import executors, work_dir
 from tests.corpus.test_labels import FORMATS
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 
@@ -154,10 +154,10 @@ def test_a_file_that_changes_while_it_is_read(tmp_path, monkeypatch, change, nam
 
 def test_a_workers_copy_of_a_file_has_not_changed(tmp_path):
     path = write(tmp_path / "a.jsonl", jsonl(rows_of(code(1))))
-    job = worker.job_of(*shards_of(find_corpus(str(path))))
+    job = executors.job_of(*shards_of(find_corpus(str(path))))
     shutil.copy2(path, tmp_path / "copy").replace(path)
-    with worker.offered("run", lambda shard, _: shard.sources[0].has_changed()):
-        assert codec.decoded(worker.carry_out(worker.Order("run", 0, job)).result, job.shard) is False
+    with executors.offered("run", lambda shard, _: shard.sources[0].has_changed()):
+        assert work_dir.decoded(executors.carry_out(executors.Order("run", 0, job)).result, job.shard) is False
 
 
 EMPTY_PARTS = {

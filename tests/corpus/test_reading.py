@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 import bundlekit
-from bundlekit._corpus import plain, shards
+from bundlekit._corpus import shards, text_formats
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 
 ROWS = jsonl(rows_of(code(1), SECRET, code(2)))
@@ -124,7 +124,7 @@ def test_one_file_is_cut_into_parts_that_lose_no_row(scan, monkeypatch, tmp_path
 
 
 def test_a_copy_across_two_slices_of_a_huge_file(scan, monkeypatch):
-    monkeypatch.setattr(plain, "SLICE_SIZE", 1 << 20)
+    monkeypatch.setattr(text_formats, "SLICE_SIZE", 1 << 20)
     report = scan({"dump.txt.gz": gzip.compress(b"x " * ((1 << 19) - 500) + SECRET.encode())})
     assert [match.containment for match in report.matches] == [1.0]
 

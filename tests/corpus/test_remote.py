@@ -19,10 +19,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import bundlekit
-from bundlekit._corpus import access, shards
-from bundlekit._corpus.places import is_address, shown, without_secrets
-from bundlekit._corpus.remote import file as remote_file
-from bundlekit._corpus.remote import requesting, retries, store
+from bundlekit._corpus import remote as remote_file
+from bundlekit._corpus import remote as retries
+from bundlekit._corpus import remote as store
+from bundlekit._corpus import remote_http, shards, streams
+from bundlekit._corpus.addresses import is_address, shown, without_secrets
 from tests.corpus.remote_samples import every_format, outcome, serving
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 
@@ -64,7 +65,7 @@ def test_an_address_gives_the_result_of_the_local_copy(scan, server, tmp_path, m
     corpus, repo = every_format()
     if not small:
         monkeypatch.setattr(shards, "SHARD_SIZE", 4000)
-        monkeypatch.setattr(access, "SMALL_FILE", 0)
+        monkeypatch.setattr(streams, "SMALL_FILE", 0)
         monkeypatch.setattr(remote_file, "BLOCK_SIZE", 3000)
         monkeypatch.setattr(remote_file, "_SMALLEST_READ", 500)
     local = scan(corpus, repo)
@@ -135,7 +136,7 @@ def test_a_passing_fault_costs_only_the_range_that_it_hit(server, fault, has_ran
     [*(("a.jsonl", fault) for fault in (500, 404, "cut", "stall")), ("a.parquet", 403), ("a.parquet", "cut")],
 )
 def test_a_shard_that_keeps_failing_is_unread_and_the_others_are_read(server, monkeypatch, name, fault):
-    monkeypatch.setattr(access, "SMALL_FILE", 0)
+    monkeypatch.setattr(streams, "SMALL_FILE", 0)
     monkeypatch.setattr(store, "TIMEOUT", 1.5 if fault == "stall" else 20)
     monkeypatch.setattr(retries, "WAITS", ())
     server.put(name, CLEAN if name == "a.jsonl" else parquet({"text": list(map(code, range(100)))}))
@@ -304,7 +305,7 @@ def test_a_certificate_must_be_trusted_and_name_the_server(server, tmp_path, mon
     (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
     if trusted:
         monkeypatch.setenv("SSL_CERT_FILE", str(pem))
-    requesting._pools.cache_clear()
+    remote_http._pools.cache_clear()
     server.put("a.jsonl", ROWS)
     with serving(tmp_path, tls) as secure:
         report = bundlekit.dedup(tmp_path / "repo", against=f"{secure.address}/corpus/a.jsonl")

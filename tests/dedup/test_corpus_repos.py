@@ -1,6 +1,6 @@
 import pytest
 
-from bundlekit._dedup.corpus_repos import repo_paths
+from bundlekit._dedup.corpus_folders import repo_paths
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from bundlekit._corpus.shards import find_corpus
-from bundlekit._dedup.spread.model import Spread
-from bundlekit._dedup.sweep import sweep
+from bundlekit._dedup.runner import Spread
+from bundlekit._dedup.search import sweep
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.scoring import fingerprint
 from tests.dedup.samples import code, jsonl, rows_of, write

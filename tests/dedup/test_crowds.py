@@ -9,12 +9,12 @@ from collections import Counter
 
 import pytest
 
-from bundlekit._corpus.document import Document
+from bundlekit._corpus.model import Document
 from bundlekit._corpus.shards import corpus_of_documents, find_corpus
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
-from bundlekit._dedup.sightings import Sightings
-from bundlekit._dedup.spread.model import Spread
-from bundlekit._dedup.sweep import sweep
+from bundlekit._dedup.runner import Spread
+from bundlekit._dedup.scan import Sightings
+from bundlekit._dedup.search import sweep
 from tests.dedup.test_sweep import LONG, READING, query_of
 
 

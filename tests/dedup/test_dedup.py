@@ -11,8 +11,7 @@ import bundlekit
 from bundlekit._corpus.model import Reading
 from bundlekit._corpus.shards import find_corpus, shards_of
 from bundlekit._dedup import scan as scan_module
-from bundlekit._dedup.query import build_query
-from bundlekit._dedup.sketch import Probe, Sketch
+from bundlekit._dedup.query import Probe, Sketch, build_query
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.scoring import fingerprint
 from bundlekit._report.report import BundleInfo

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import bundlekit
-from bundlekit._dedup.fingerprint_file import encode_fingerprints, read_fingerprint_file
+from bundlekit._dedup.fingerprint import encode_fingerprints, read_fingerprint_file
 from tests.support.bundles import Outcome
 from tests.support.packs import Pack, small_task
 

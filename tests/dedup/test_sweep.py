@@ -6,15 +6,13 @@ import random
 import pytest
 from blake3 import blake3
 
-from bundlekit._corpus.document import Document
-from bundlekit._corpus.model import Reading
+from bundlekit._corpus.model import Document, Reading
 from bundlekit._corpus.shards import corpus_of_documents, find_corpus, shards_of
-from bundlekit._dedup.query import build_query
+from bundlekit._dedup.query import Digests, Probe, Sketch, build_query
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, hits_needed, is_tiny, kind_of
+from bundlekit._dedup.runner import Spread
 from bundlekit._dedup.scan import scan
-from bundlekit._dedup.sketch import Digests, Probe, Sketch
-from bundlekit._dedup.spread.model import Spread
-from bundlekit._dedup.sweep import sweep
+from bundlekit._dedup.search import sweep
 from bundlekit._fingerprint.arrays import NO_HASHES
 from bundlekit._fingerprint.scoring import all_shingles, fingerprint
 from bundlekit._util.limits import Limits

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bundlekit._fingerprint import backend, blind, reference, scheme
-from bundlekit._fingerprint.postings import build_postings
+from bundlekit._fingerprint import backend, reference, scheme
+from bundlekit._fingerprint import reference as blind
 from bundlekit._fingerprint.scoring import (
     KernelScorer,
     NumpyScorer,
     Sought,
     all_shingles,
     blind_fingerprint,
+    build_postings,
     fingerprint,
     fingerprint_batch,
 )
@@ -72,7 +73,7 @@ def test_kernel_equals_reference_on_the_blind_and_small_channels():
 
     telling = 0
     for text in awkward_texts():
-        expected = blind.fingerprint(text).tolist()
+        expected = blind.blind_fingerprint(text).tolist()
         assert blind_fingerprint(text).tolist() == expected
         telling += bool(expected)
         shingles = set(reference.all_shingles(text).tolist())

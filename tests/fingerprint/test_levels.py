@@ -9,8 +9,6 @@ from blake3 import blake3
 
 from bundlekit._fingerprint import minhash
 from bundlekit._fingerprint.backend import BLIND, SHINGLES, WORDS, backend_name
-from bundlekit._fingerprint.digests import digest_batch, prefixes_of
-from bundlekit._fingerprint.postings import build_postings
 from bundlekit._fingerprint.reference import rolled, word_hashes
 from bundlekit._fingerprint.scheme import PHRASE, SURE_RUN
 from bundlekit._fingerprint.scoring import (
@@ -18,9 +16,12 @@ from bundlekit._fingerprint.scoring import (
     NumpyScorer,
     Sought,
     all_shingles,
+    build_postings,
+    digest_batch,
     few_words,
     fingerprint,
     fingerprint_batch,
+    prefixes_of,
 )
 
 pytestmark = pytest.mark.skipif(backend_name() != "c", reason="the C kernel is not built")

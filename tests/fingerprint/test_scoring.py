@@ -6,8 +6,14 @@ import numpy as np
 import pytest
 
 from bundlekit._fingerprint.backend import backend_name
-from bundlekit._fingerprint.postings import build_postings
-from bundlekit._fingerprint.scoring import KernelScorer, NumpyScorer, Sought, fingerprint, fingerprint_batch
+from bundlekit._fingerprint.scoring import (
+    KernelScorer,
+    NumpyScorer,
+    Sought,
+    build_postings,
+    fingerprint,
+    fingerprint_batch,
+)
 
 SCORERS = [NumpyScorer, *[KernelScorer] * (backend_name() == "c")]
 KEEP = 3

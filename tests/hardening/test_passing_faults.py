@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 import bundlekit
-from bundlekit._corpus import access
+from bundlekit._corpus import streams
 from bundlekit._dedup import search
 from bundlekit._util.files import IMPORT_DUE, IMPORT_STAGE, staged_folder, write_files
 from tests.corpus.remote_samples import serving
@@ -41,7 +41,7 @@ def test_index_leaves_out_a_file_that_it_could_read_but_not_hash(tmp_path, monke
 
     corpus = write(tmp_path / "corpus/a.jsonl", jsonl(rows_of(code(1)))).parent
     with monkeypatch.context() as patch:
-        patch.setattr(access, "plain_chunks", failing)
+        patch.setattr(streams, "plain_chunks", failing)
         assert gaps(bundlekit.index(corpus, tmp_path / "index", jobs=1)) == {("corpus.unreadable", "a.jsonl")}
     assert bundlekit.index(corpus, tmp_path / "index", jobs=1).corpus.documents == 1
 

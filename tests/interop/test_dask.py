@@ -14,7 +14,7 @@ import pytest
 
 import bundlekit
 from bundlekit._corpus import shards
-from bundlekit._dedup.spread import cluster as dask_cluster
+from bundlekit._dedup import dask_cluster
 from tests.dedup.samples import code, write
 from tests.interop.support import run
 from tests.support.spread import SHARD_SIZE, Inline, Site
@@ -170,14 +170,14 @@ main()
     [
         ("sys.modules['bundlekit._util.version'].VERSION = '0.0.0'", "has bundlekit 0.0.0, not"),
         ("sys.modules['bundlekit._util.version'] = None", "lacks bundlekit"),
-        ("sys.modules['bundlekit._dedup.spread.worker']._date = lambda *_: None", "cannot see the corpus"),
+        ("sys.modules['bundlekit._dedup.executors']._date = lambda *_: None", "cannot see the corpus"),
     ],
 )
 def test_an_unfit_worker_is_named(site, client, bend, words):
     def set_up():
         import sys
 
-        from bundlekit._dedup.spread import worker
+        from bundlekit._dedup import executors as worker
         from bundlekit._util import version
 
         sys.unbent = version, version.VERSION, worker, worker._date
@@ -286,7 +286,7 @@ def test_a_run_that_is_killed_and_resumed_gives_the_local_result(site, client, c
 
 
 def test_a_remote_corpus_is_shared_out_resumed_and_indexed(site, tmp_path, monkeypatch):
-    monkeypatch.setattr("bundlekit._dedup.spread.keys.REMOTE_TICK", 0)
+    monkeypatch.setattr("bundlekit._dedup.work_dir.REMOTE_TICK", 0)
     files, address = pytest.importorskip("fsspec").filesystem("memory"), f"memory://{tmp_path.name}"
     files.put(f"{site.corpus}/", f"/{tmp_path.name}", recursive=True)
     local, orders = site.scan(), []

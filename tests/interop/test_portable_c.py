@@ -17,7 +17,7 @@ from tests.fingerprint.test_scheme import PIECES
 
 PACKAGE = Path(__file__).parents[2] / "bundlekit"
 kernel = pytest.importorskip("bundlekit._fingerprint._kernel")
-columns = pytest.importorskip("bundlekit._corpus.rows._columns")
+columns = pytest.importorskip("bundlekit._corpus._columns")
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="There is no C compiler.")
 
 
@@ -47,4 +47,4 @@ def test_the_kernel(tmp_path):
 
 def test_the_json_parser(tmp_path):
     lines = "\n".join(json.dumps({"text": text.decode(errors="surrogateescape")}) for text in texts()).encode()
-    assert portable(PACKAGE / "_corpus/rows/columns.c", tmp_path).split(lines) == columns.split(lines)
+    assert portable(PACKAGE / "_corpus/columns.c", tmp_path).split(lines) == columns.split(lines)

@@ -11,8 +11,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import pytest
 
 import bundlekit
+from bundlekit._corpus import remote as retries
+from bundlekit._corpus import remote as store
 from bundlekit._corpus import shards
-from bundlekit._corpus.remote import retries, store
 from tests.corpus.remote_samples import every_format, outcome
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
 from tests.interop import support

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 import bundlekit
-from bundlekit._dedup.scans import rereading
+from bundlekit._dedup import passages
 from tests.support.packs import Pack
 from tests.support.pages import MARKUP, TOKEN, Parsed, program
 from tests.support.tasks import HIDDEN_TESTS, REPO, SOLVED_CART
@@ -157,7 +157,7 @@ def test_a_text_that_is_not_at_hand_is_said_to_be_so(repo, tmp_path, out, monkey
     (hashes := tmp_path / "SHA256SUMS").write_text(f"{hashlib.sha256(program('a').encode()).hexdigest()}  a.py\n")
     bundlekit.dedup(repo, against=hashes, depth="exact", html=out)
     assert "holds only hashes" in Parsed(out).text
-    monkeypatch.setattr(rereading, "MOST_READ", 0)
+    monkeypatch.setattr(passages, "MOST_READ", 0)
     for subject, against, reason in (
         (repo, tmp_path / "index", "an index holds only"),
         (repo, iter([bundlekit.Document("d", program("a"))]), "an iterable"),

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bundlekit
-from bundlekit._dedup.scans.passages import ELISION, Text, side_by_side
+from bundlekit._dedup.passages import ELISION, Text, side_by_side
 from bundlekit._report.sections import DocumentRef, Match
 from tests.dedup.samples import jsonl, rows_of, write
 from tests.support.pages import Parsed, program

@@ -7,9 +7,9 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from bundlekit._corpus.rows import _columns
 
-from bundlekit._corpus.columnar import _pages
-from bundlekit._corpus.rows import _columns, json_rows
+from bundlekit._corpus import _pages, jsonl
 from fuzz.targets.kernel.buffers import Checks, exact
 
 WORDS = [b'{"a":', b"-Infinity", b"1.5e+3", b"\\udc80", b"\xef\xbb\xbf", b"[" * 100, b"]" * 100]
@@ -18,7 +18,7 @@ _TEXT = b"".join(b"line %d, then line %d\n" % (number, number * number) for numb
 
 
 def json_lines(data: bytes) -> None:
-    assert _by_name(_columns.split(exact(data))) == _by_name(json_rows.split(data))
+    assert _by_name(_columns.split(exact(data))) == _by_name(jsonl.split(data))
 
 
 def snappy(data: bytes) -> None:
@@ -75,7 +75,7 @@ def _unpacked(stream: io.BytesIO, width: int, count: int) -> list[int]:
     return numbers
 
 
-def _by_name(split: json_rows.Split) -> object:
+def _by_name(split: jsonl.Split) -> object:
     """Only the C parser numbers the keys of a bad row."""
     columns, starts, bad_rows = split
     names: dict[int, tuple[bytes, ...]] = {}

@@ -5,12 +5,13 @@ from itertools import pairwise
 import numpy as np
 from blake3 import blake3
 
-from bundlekit._fingerprint import _kernel, blind, minhash, reference, scoring, views
+from bundlekit._fingerprint import _kernel, minhash, reference, scoring
+from bundlekit._fingerprint import reference as blind
+from bundlekit._fingerprint import reference as views
 from bundlekit._fingerprint.arrays import Hashes, Indexes
 from bundlekit._fingerprint.backend import NUMBERS, UNWRAPPED, WORD_HASHES
-from bundlekit._fingerprint.digests import digest_batch
-from bundlekit._fingerprint.postings import build_postings
 from bundlekit._fingerprint.scheme import PHRASE
+from bundlekit._fingerprint.scoring import build_postings, digest_batch
 from fuzz.inputs import EXAMPLE, small_files
 from fuzz.targets.kernel.buffers import Checks, exact
 
@@ -30,7 +31,7 @@ def words(data: bytes) -> None:
 
 def blinded(data: bytes) -> None:
     text = _across_blocks(data)
-    _agree(text, 2, blind.fingerprint(text))
+    _agree(text, 2, blind.blind_fingerprint(text))
 
 
 def unwrapped(data: bytes) -> None:

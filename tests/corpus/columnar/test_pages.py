@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bundlekit._corpus.columnar import parquet as reading
+from bundlekit._corpus import parquet as reading
 from bundlekit._corpus.model import Reading, Shard, Source, Table, Unreadable
 from bundlekit._util.limits import Limits
 from tests.dedup.samples import code, parquet
 
-_pages = pytest.importorskip("bundlekit._corpus.columnar._pages")
-pages = pytest.importorskip("bundlekit._corpus.columnar.pages")
+_pages = pytest.importorskip("bundlekit._corpus._pages")
+pages = pytest.importorskip("bundlekit._corpus.pages")
 
 seeded = settings(max_examples=50, derandomize=True, deadline=None, database=None)
 TEXTS = [

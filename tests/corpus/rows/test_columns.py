@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bundlekit._corpus.rows import json_rows
+from bundlekit._corpus import jsonl
 
-_columns = pytest.importorskip("bundlekit._corpus.rows._columns")
+_columns = pytest.importorskip("bundlekit._corpus._columns")
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(st.characters(), max_size=20),
@@ -26,7 +26,7 @@ def meaning(split):
 
 
 def assert_agree(lines):
-    assert meaning(_columns.split(lines)) == meaning(json_rows.split(lines))
+    assert meaning(_columns.split(lines)) == meaning(jsonl.split(lines))
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -2,21 +2,21 @@ import numpy as np
 import pytest
 from datasketch import MinHash
 
-from bundlekit._dedup.index import inverted
+from bundlekit._dedup import index_segment
 from bundlekit._fingerprint import minhash
 
 
-@pytest.mark.parametrize("bits", [bits for _, bits in inverted.KEY_BITS])
+@pytest.mark.parametrize("bits", [bits for _, bits in index_segment.KEY_BITS])
 @pytest.mark.parametrize(("pairs", "documents"), [(1, 1), (7, 3), (9, 1), (5000, 700), (3000, 70000)])
 def test_every_pair_comes_back_and_no_other(bits, pairs, documents):
     chance = np.random.default_rng(pairs)
     pool = np.append(chance.integers(0, 1 << bits, pairs // 2), [0, (1 << bits) - 1])
     keys, owners = chance.choice(pool, pairs), chance.integers(0, documents, pairs)
     expected = set(zip(keys.tolist(), owners.tolist(), strict=True))
-    code = inverted.invert(keys, owners, bits, documents)
-    assert set(zip(*inverted.every_pair(code, documents), strict=True)) == expected
+    code = index_segment.invert(keys, owners, bits, documents)
+    assert set(zip(*index_segment.every_pair(code, documents), strict=True)) == expected
     asked = np.unique(np.concatenate([pool, pool ^ 1]))
-    places, found = inverted.look_up(code, documents, asked)
+    places, found = index_segment.look_up(code, documents, asked)
     assert sorted(zip(asked[places], found, strict=True)) == sorted(expected)
 
 

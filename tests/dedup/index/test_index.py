@@ -11,7 +11,8 @@ import pytest
 
 import bundlekit
 from bundlekit._corpus import shards
-from bundlekit._dedup.index import build, collect, manifest, store
+from bundlekit._dedup import index as build
+from bundlekit._dedup import index_collect, index_store
 from bundlekit._dedup.rules import MIN_BLIND_FINGERPRINTS
 from bundlekit._fingerprint.scoring import blind_fingerprint
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, parquet, rows_of, write
@@ -54,7 +55,7 @@ def codes(report):
 def test_full_index_gives_the_matches_of_a_direct_scan(lab, monkeypatch, small_segments):
     if small_segments:
         monkeypatch.setattr(shards, "SHARD_SIZE", 30_000)
-        for module in (build, collect):
+        for module in (build, index_collect):
             monkeypatch.setattr(module, "MAX_WEIGHT", 4000)
     header, chance = code("header", 20), random.Random(0)
     texts = [header * (n % 3 == 0) + code(n, chance.choice([12, 40, 400])) for n in range(20)]
@@ -102,7 +103,7 @@ def test_texts_without_fingerprints_are_never_similar(lab):
 
 
 def test_renamed_copy_needs_an_index_built_for_it(lab):
-    source = open(store.__file__).read()  # noqa: SIM115
+    source = open(index_store.__file__).read()  # noqa: SIM115
     write(lab.repo / "a.py", source)
     renamed = source
     for letter, other in zip("dmpCM", "QZXJK", strict=True):
@@ -281,22 +282,22 @@ def test_unlike_options_and_unknown_fields_are_named(lab):
 @pytest.mark.parametrize("shares", [0, 2])
 def test_update_keeps_the_settings(lab, tmp_path, chosen, shares):
     lab.index({"a.jsonl": jsonl(rows_of(OTHER))}, **chosen)
-    before, spread = manifest.read_manifest(lab.folder), {"work_dir": tmp_path / "work"} if shares else {}
+    before, spread = index_store.read_manifest(lab.folder), {"work_dir": tmp_path / "work"} if shares else {}
     write(lab.corpus / "b.jsonl", jsonl(rows_of(OTHER + "more")))
     for share in range(shares):
         lab.index(shard=f"{share}/{shares}", **spread)
     assert lab.index(**spread).corpus.documents == 2
-    assert manifest.read_manifest(lab.folder).options == before.options
+    assert index_store.read_manifest(lab.folder).options == before.options
     with pytest.raises(bundlekit.UsageError, match="renamed false, not true"):
         lab.index(renamed=True)
 
 
 def test_unlike_method_and_newer_format_are_named(lab):
     lab.index({"a.py": OTHER})
-    stored, replace = manifest.read_manifest(lab.folder), msgspec.structs.replace
-    store.commit(lab.folder, replace(stored, method=replace(stored.method, minhash_seed=7)))
+    stored, replace = index_store.read_manifest(lab.folder), msgspec.structs.replace
+    index_store.commit(lab.folder, replace(stored, method=replace(stored.method, minhash_seed=7)))
     with pytest.raises(bundlekit.UsageError, match="minhash_seed 7, not 1"):
         lab.scan()
-    store.commit(lab.folder, replace(stored, format="bundlekit-index/3"))
+    index_store.commit(lab.folder, replace(stored, format="bundlekit-index/3"))
     report = lab.scan()
     assert report.verdict == "incomplete" and "bundlekit-index/3" in report.findings[0].message

@@ -11,8 +11,7 @@ import pytest
 
 import bundlekit
 from bundlekit._corpus import shards
-from bundlekit._dedup import search
-from bundlekit._dedup.index import build, collect, manifest, scores
+from bundlekit._dedup import index, index_collect, index_lookup, index_store, search
 from tests.dedup import samples
 from tests.dedup.samples import jsonl, parquet, rows_of, write
 
@@ -109,8 +108,8 @@ def test_index_and_direct_scan_agree(scan, monkeypatch, kind, small_parts):
     files, repo = CORPORA[kind]
     if small_parts:
         monkeypatch.setattr(shards, "SHARD_SIZE", 30_000)
-        monkeypatch.setattr(scores, "_PORTION", 50)
-        for module in (build, collect):
+        monkeypatch.setattr(index_lookup, "_PORTION", 50)
+        for module in (index, index_collect):
             monkeypatch.setattr(module, "MAX_WEIGHT", 4000)
         if kind == "scraps":
             indexed({name: text for name, text in files.items() if name > "c"})
@@ -160,7 +159,7 @@ def test_version_1_data_is_named_until_its_files_are_indexed_again(scan):
     shutil.copytree(RELEASED / "index-full", "index")
     assert is_named()
     indexed(CORPORA["chunks"][0])
-    assert is_named() and manifest.read_manifest(Path("index")).format == "bundlekit-index/2"
+    assert is_named() and index_store.read_manifest(Path("index")).format == "bundlekit-index/2"
     documents = scan("index")[0].corpus.documents
     assert bundlekit.index(RELEASED / "corpus", "index", jobs=1).corpus.documents == documents
     assert not is_named()

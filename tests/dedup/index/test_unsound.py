@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import zstandard
 
-from bundlekit._dedup.index import inverted
-from bundlekit._dedup.index.segment import compressed, decompressed
+from bundlekit._dedup import index_segment
+from bundlekit._dedup.index_segment import compressed, decompressed
 from fuzz.targets import index as target
 
 CATALOG, SEGMENT = (2, 0, "body", "z", 1), (2, 1)
@@ -70,11 +70,11 @@ def test_what_is_written_is_read_however_well_it_compresses(unit, count):
 
 
 def test_one_bucket_for_every_pair_is_searched_in_bounded_memory(monkeypatch):
-    monkeypatch.setattr(inverted, "_WIDTHS", [32])
-    tier = inverted.invert(np.arange(3000) * 2, np.zeros(3000, np.int64), 32, 1)
+    monkeypatch.setattr(index_segment, "_WIDTHS", [32])
+    tier = index_segment.invert(np.arange(3000) * 2, np.zeros(3000, np.int64), 32, 1)
     tracemalloc.start()
     try:
-        asked, _ = inverted.look_up(tier, 1, np.arange(4000))
+        asked, _ = index_segment.look_up(tier, 1, np.arange(4000))
         assert tracemalloc.get_traced_memory()[1] < 100 << 20
     finally:
         tracemalloc.stop()

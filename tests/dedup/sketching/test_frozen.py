@@ -15,8 +15,8 @@ import pytest
 
 import bundlekit
 from bundlekit._bundle import searching
-from bundlekit._dedup import sketching
-from bundlekit._fingerprint import stoplists, text
+from bundlekit._dedup import sketch
+from bundlekit._fingerprint import scheme, stoplists
 from bundlekit._fingerprint.stoplists import Stock, inflated, list_path
 from conformance.generator.prose import code, prose
 from conformance.generator.sample_sources import DISCLAIMER, STOCK, diff
@@ -47,8 +47,8 @@ def test_stop_list_is_the_one_that_the_spec_pins(kind):
 
 
 def _thresholds_and_patterns():
-    names = [each.name for each in pkgutil.iter_modules(sketching.__path__, f"{sketching.__name__}.")]
-    for module in (sketching, text, stoplists, *map(import_module, names)):
+    names = [each.name for each in pkgutil.iter_modules(sketch.__path__, f"{sketch.__name__}.")]
+    for module in (sketch, scheme, stoplists, *map(import_module, names)):
         # What a module imports from elsewhere may be a path or a format's name, and is pinned there.
         own = set(re.findall(r"(?m)^_?[A-Z][A-Z_]+(?= =)", Path(module.__file__).read_text(encoding="utf-8")))
         for value in map(vars(module).get, own):

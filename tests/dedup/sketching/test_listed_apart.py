@@ -3,7 +3,7 @@
 import pytest
 
 import bundlekit
-from bundlekit._dedup.sketching import drafts, sources
+from bundlekit._dedup import sketch_files
 from bundlekit._harbor.init_files import TEST_SHIM
 from tests.dedup.samples import SECRET, code, write
 from tests.dedup.sketching.test_sketching import ZERO_BSD
@@ -46,7 +46,7 @@ def test_a_name_or_a_stock_opening_exempts_nothing(routed):
     ("theirs", "verdict"), [(SECRET + "end", "incomplete"), (SECRET, "fail")], ids=["near", "exact"]
 )
 def test_a_text_too_large_to_fingerprint_never_passes(routed, monkeypatch, theirs, verdict):
-    for module in (drafts, sources):
+    for module in (sketch_files, sketch_files):
         monkeypatch.setattr(module, "MAX_TEXT_SIZE", len(SECRET) - 1)
     report = routed({"large.txt": SECRET, "small.py": code(1, 9)}, {"a.txt": theirs})
     assert report.verdict == verdict

@@ -1,7 +1,7 @@
 import pytest
 
 from bundlekit._corpus import shards
-from bundlekit._dedup import sweep
+from bundlekit._dedup import search
 from tests.support.spread import SHARD_SIZE, Site
 
 
@@ -18,11 +18,11 @@ def site(tmp_path):
 @pytest.fixture
 def scanned(monkeypatch):
     """The first file of each shard that this process has scanned."""
-    seen, scan = [], sweep.scan
+    seen, scan = [], search.scan
 
     def noting(query, shard, *rest):
         seen.append(shard.sources[0].name)
         return scan(query, shard, *rest)
 
-    monkeypatch.setattr(sweep, "scan", noting)
+    monkeypatch.setattr(search, "scan", noting)
     return seen

@@ -9,8 +9,8 @@ import pytest
 
 import bundlekit
 from bundlekit._corpus.model import Shard, Source
-from bundlekit._dedup.spread import dispatch, worker
-from bundlekit._dedup.spread.crew import Crew
+from bundlekit._dedup import executors
+from bundlekit._dedup.executors import Crew
 from bundlekit._findings.errors import UsageError
 from tests.dedup.samples import code, write
 from tests.support.spread import TEXTS, Inline, names
@@ -53,15 +53,15 @@ def test_relative_paths_are_found_from_a_workers_other_folder(site, monkeypatch)
 @pytest.fixture
 def machines(monkeypatch):
     """Three workers that share no memory with the client or each other, and take orders in turn."""
-    monkeypatch.setattr(worker, "offered", lambda *_: nullcontext())
+    monkeypatch.setattr(executors, "offered", lambda *_: nullcontext())
 
     class Machines(Executor):
         held, orders, parcels = ({}, {}, {}), 0, Counter()
 
         def submit(self, function, order):
             turn, self.orders = self.orders // 2 % 3, self.orders + 1
-            monkeypatch.setattr(worker, "_HELD", self.held[turn])
-            monkeypatch.setattr(worker, "_PROCESS", str(turn))
+            monkeypatch.setattr(executors, "_HELD", self.held[turn])
+            monkeypatch.setattr(executors, "_PROCESS", str(turn))
             self.parcels.update([turn] * bool(order.parcel))
             return Inline().submit(function, pickle.loads(pickle.dumps(order)))
 
@@ -78,7 +78,7 @@ def test_the_query_is_sent_by_the_worker_and_not_by_the_shard(site, machines, sc
 
 
 def test_a_worker_of_another_version_gives_no_pass(site, machines, monkeypatch):
-    monkeypatch.setattr(worker, "VERSION", "0.0.0")
+    monkeypatch.setattr(executors, "VERSION", "0.0.0")
     report = site.make_clean().scan(executor=machines)
     assert report.verdict == "incomplete" and "A worker has bundlekit 0.0.0" in report.findings[0].message
 
@@ -96,7 +96,7 @@ def test_a_passing_fault_is_retried(site):
 
     def flaky(order):
         tries[order.job.shard] += 1
-        if tries[order.job.shard] < dispatch.ATTEMPTS:
+        if tries[order.job.shard] < executors.ATTEMPTS:
             raise OSError("not now")
 
     assert site.scan(executor=Inline(flaky)).to_json() == site.scan().to_json()
@@ -157,12 +157,12 @@ def test_an_answer_that_is_not_the_shards_own_gives_no_pass(site, answer):
 
 def test_an_order_that_is_lost_is_sent_again(site, monkeypatch):
     for name, value in {"SILENCE_SECONDS": 0, "_PAUSE": 0.001}.items():
-        monkeypatch.setattr(dispatch, name, value)
+        monkeypatch.setattr(executors, name, value)
     lost = []
 
     class Forgetful(Inline):
         def submit(self, function, order):
-            if "c.tar" in names(order) and len(lost) < dispatch.ATTEMPTS - 1:
+            if "c.tar" in names(order) and len(lost) < executors.ATTEMPTS - 1:
                 lost.append(Future())
                 return lost[-1]
             return super().submit(function, order)
@@ -179,14 +179,14 @@ def test_few_shards_are_begun_while_the_first_is_out():
             return first if order.number == 1 else Inline().submit(self.reply, order.number)
 
         def reply(self, number):
-            return worker.Reply((self.run, number), "p", 0, b"x")
+            return executors.Reply((self.run, number), "p", 0, b"x")
 
         def breakdown(self):
-            assert len(taken) == dispatch.AHEAD * 2
+            assert len(taken) == executors.AHEAD * 2
             first.set_result(self.reply(1))
 
-    tickets = (taken.append(size) or dispatch.Ticket(Shard((source,), size)) for size in range(1000))
-    results = dispatch.Dispatcher(Straggler(None, None, 2), lambda _, content: content).results(tickets)
+    tickets = (taken.append(size) or executors.Ticket(Shard((source,), size)) for size in range(1000))
+    results = executors.Dispatcher(Straggler(None, None, 2), lambda _, content: content).results(tickets)
     assert [shard.size for shard, _ in results] == list(range(1000))
 
 

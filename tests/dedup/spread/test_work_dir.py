@@ -10,7 +10,7 @@ import bundlekit
 from bundlekit._cli.main import run
 from bundlekit._corpus import shards
 from bundlekit._corpus.model import Shard, Source
-from bundlekit._dedup.spread import keys
+from bundlekit._dedup import work_dir
 from tests.dedup.samples import code, found, write
 from tests.support.spread import TEXTS, Inline, Site
 
@@ -27,7 +27,7 @@ def test_a_rerun_scans_nothing_and_reports_the_same(site, scanned, monkeypatch):
 
 @pytest.mark.parametrize("has_change_time", [True, False])
 def test_a_change_that_keeps_size_and_date_is_scanned(site, scanned, monkeypatch, has_change_time):
-    monkeypatch.setattr(keys, "HAS_CHANGE_TIME", has_change_time)
+    monkeypatch.setattr(work_dir, "HAS_CHANGE_TIME", has_change_time)
     copy = site.make_clean().repo.joinpath("f0.py").read_text()
     before = write(path := site.corpus / "z.txt", code("other", 20)[: len(copy)]).stat()
     assert site.scan(work_dir=site.work)
@@ -38,9 +38,9 @@ def test_a_change_that_keeps_size_and_date_is_scanned(site, scanned, monkeypatch
 
 
 def test_a_remote_file_is_known_by_its_stamp_and_never_without_one(monkeypatch):
-    monkeypatch.setattr(keys, "REMOTE_TICK", 0)
+    monkeypatch.setattr(work_dir, "REMOTE_TICK", 0)
     first, second, none = (
-        keys.ShardKeys().of("scan", Shard((Source("s3://b", "a", "s3://b/a", 9, "data", stamp),), 9))
+        work_dir.ShardKeys().of("scan", Shard((Source("s3://b", "a", "s3://b/a", 9, "data", stamp),), 9))
         for stamp in (1, 2, 0)
     )
     assert first and second and first != second and none is None
@@ -49,8 +49,8 @@ def test_a_remote_file_is_known_by_its_stamp_and_never_without_one(monkeypatch):
 def test_a_remote_file_is_not_read_within_the_second_of_its_listing(monkeypatch):
     """It could still be rewritten with the date that was listed."""
     clock = [50.0]
-    monkeypatch.setattr(keys, "time", SimpleNamespace(monotonic=lambda: sum(clock), sleep=clock.append))
-    namer = keys.ShardKeys()
+    monkeypatch.setattr(work_dir, "time", SimpleNamespace(monotonic=lambda: sum(clock), sleep=clock.append))
+    namer = work_dir.ShardKeys()
     for name in "ab":
         namer.of("scan", Shard((Source("s3://b", name, f"s3://b/{name}", 9, "data", 1),), 9))
         assert sum(clock) == 51

@@ -1,1 +1,0 @@
-"""Tables that are written as text: JSON lines, JSON and CSV. `batches.row_batches` is the way in."""

@@ -1,0 +1,161 @@
+"""An existing Dask cluster. Its workers can be addressed, so each is checked and handed the query directly."""
+
+import asyncio
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from bundlekit._corpus.addresses import without_secrets
+from bundlekit._corpus.model import Shard
+from bundlekit._corpus.streams import opened
+from bundlekit._dedup import executors
+from bundlekit._dedup.executors import Crew, Job, Order, Parcel, Reply, Work
+from bundlekit._findings.errors import BundlekitError
+from bundlekit._util.version import VERSION
+
+ANSWER_SECONDS = 10.0
+"""For the scheduler to answer, and then to have a worker."""
+RETURN_SECONDS = 60.0
+"""For a worker to come, once all have gone."""
+
+_LOOK_SECONDS = 2.0
+_INSTALL = f"Install bundlekit[dask]=={VERSION} on every worker."
+_SHARE = "Every worker must see the same files under the same path or address."
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    from distributed import Client
+
+    try:
+        # Over TCP or TLS a client opens no socket but to the scheduler. It is not made the process's default.
+        client = Client(address, timeout=ANSWER_SECONDS, set_as_default=False, direct_to_workers=False)
+    except OSError as error:
+        remedy = "Check that it is running, and that this is its own port and not the dashboard's."
+        raise BundlekitError(f"{address}: no Dask scheduler answers there. {remedy}") from error
+    except Exception as error:
+        raise BundlekitError(f"{address}: Dask cannot connect to it: {error}") from error
+    try:
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while not client.nthreads():
+            if time.monotonic() > deadline:
+                raise BundlekitError(f"{address}: the scheduler has no workers. Start some: dask worker {address}")
+            time.sleep(0.1)
+        yield client
+    finally:
+        with suppress(OSError):
+            client.close()
+
+
+class ClusterCrew(Crew):
+    def __init__(self, client: Any, work: Work) -> None:
+        super().__init__(client.get_executor(pure=False), work, 1)
+        self._client = client
+        self._last_look = self._last_staffed = time.monotonic()
+
+    def submit(self, order: Order) -> Future[Reply]:
+        # The scheduler unpickles each task, and would need bundlekit for any other function.
+        return self._executor.submit(pickle.loads, pickle.dumps(_Call(order)))
+
+    def heard(self, reply: Reply) -> None:
+        """The scheduler knows the width."""
+
+    def supply(self, sample: Job) -> bool:
+        try:
+            workers = self._client.nthreads()
+            self.width = max(1, sum(workers.values()))
+            self._require_version(list(workers))
+            lacking = [name for name, has in self._on(list(workers), executors.holds, self.run) if has is not True]
+            for name, fault in self._on(lacking, prepare, self.parcel, sample):
+                # What nobody can read is the scan's to report.
+                if fault and not _remote_fault(sample.shard):
+                    raise BundlekitError(f"The worker {name} {fault}")
+        except BundlekitError:
+            raise
+        except Exception:
+            # A lost connection takes many forms. Orders then carry the parcel, and a worker still checks each.
+            return False
+        return True
+
+    def _require_version(self, workers: list[str]) -> None:
+        def version() -> str | None:
+            """Being local, this is sent as code, so a worker without bundlekit can run it."""
+            try:
+                from bundlekit._util.version import VERSION
+            except ImportError:
+                return None
+            return VERSION
+
+        for name, theirs in self._on(workers, version):
+            if theirs != VERSION:
+                has = f"has bundlekit {theirs}, not {VERSION}" if isinstance(theirs, str) else "lacks bundlekit"
+                raise BundlekitError(f"The worker {name} {has}. {_INSTALL}")
+
+    def killed_workers(self, error: BaseException) -> bool:
+        from distributed import KilledWorker
+
+        return isinstance(error, KilledWorker)
+
+    def breakdown(self) -> str | None:
+        """Without workers, Dask waits for ever."""
+        if self._client.status not in ("running", "connecting"):
+            return "The scheduler no longer answers."
+        if (now := time.monotonic()) - self._last_look > _LOOK_SECONDS:
+            self._last_look = now
+            with suppress(Exception):
+                if self._client.nthreads():
+                    self._last_staffed = now
+            if now - self._last_staffed > RETURN_SECONDS:
+                return f"The cluster has had no worker for {RETURN_SECONDS:.0f} seconds."
+        return None
+
+    def release(self) -> None:
+        if self._client.status == "running":
+            with suppress(Exception):
+                self._client.run(executors.let_go, self.run, on_error="ignore")
+
+    def _on(self, workers: list[str], function: Callable[..., object], *arguments: object) -> list[tuple[str, object]]:
+        """Each worker's answer or exception. One that has gone meanwhile is left out."""
+        said = self._client.run(function, *arguments, workers=workers, on_error="return") if workers else {}
+        return [(name, answer) for name, answer in sorted(said.items()) if not isinstance(answer, OSError)]
+
+
+class _Call:
+    """Unpickling this carries out the order."""
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return executors.carry_out, (self._order,)
+
+
+async def prepare(parcel: Parcel, sample: Job) -> str | None:
+    """Runs on a worker, off its event loop. Returns what is wrong: `Client.run` can garble an exception."""
+    return await asyncio.to_thread(_prepare, parcel, sample)
+
+
+def _prepare(parcel: Parcel, sample: Job) -> str | None:
+    try:
+        executors.hold(parcel)
+    except Exception as error:
+        return f"cannot load the query: {error!r}. {_INSTALL}"
+    try:
+        executors.require_same_files(sample)
+        fault = _remote_fault(sample.shard)
+    except BundlekitError as error:
+        fault = str(error)
+    return fault and f"cannot see the corpus. {fault} {_SHARE}"
+
+
+def _remote_fault(shard: Shard) -> str | None:
+    if shard.address:
+        try:
+            with opened(shard.sources[0], shard.address) as file:
+                file.read(1)
+        except Exception as error:
+            return without_secrets(f"{shard.sources[0].path}: {error}".rstrip(".") + ".", shard.address)
+    return None

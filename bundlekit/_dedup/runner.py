@@ -1,0 +1,243 @@
+"""Where a run's shards are worked on, what is done to each, and what stands in for a result that never came.
+
+One result for each shard, in the shards' order, wherever and whenever it was worked out.
+"""
+
+import os
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+
+from bundlekit._corpus.model import Absent, Advance, Shard
+from bundlekit._corpus.shards import Corpus
+from bundlekit._dedup.work_dir import Array, Results, ShardKeys, Share, decoded, encoded, listing_key, run_key
+from bundlekit._findings.errors import UsageError
+from bundlekit._util.arguments import StrPath, as_path
+from bundlekit._util.progress import Meter
+from bundlekit._util.workers import cached_property, job_count, parallel_map
+
+R = TypeVar("R")
+
+_SHARE = re.compile(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*")
+_MOST_SHARES = 100_000
+_SCHEDULER = re.compile(r"(?!inproc:)(?:[a-z]+://)?(?:[\w.-]+|\[[0-9a-f:.]+\]):\d{1,5}(?:/\S*)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Spread:
+    jobs: int = 1
+    executor: Executor | None = None
+    scheduler: str | None = None
+    work_dir: Path | None = None
+    share: Share | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.executor is None and self.scheduler is None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether everything happens here and now."""
+        return self.is_local and self.work_dir is None
+
+
+@dataclass(frozen=True)
+class Stage(Generic[R]):
+    """`work` depends on its shard alone, and can be pickled. A result that is not `is_done` is never kept."""
+
+    name: str
+    work: Callable[[Shard, Advance], R]
+    is_done: Callable[[R], bool]
+
+
+def spread_of(
+    jobs: int | None,
+    executor: Executor | None,
+    scheduler: str | None,
+    work_dir: StrPath | None,
+    shard: str | None,
+    others: Iterable[object],
+) -> Spread:
+    """Checks a caller's arguments. The work folder may not lie in any of the paths among `others`."""
+    if executor is not None and scheduler is not None:
+        raise UsageError("Give an executor or a scheduler, not both.")
+    if executor is not None and not isinstance(executor, Executor):
+        kind = type(executor).__name__
+        raise UsageError(f"A {kind} is no concurrent.futures.Executor. For a Dask client, give client.get_executor().")
+    if scheduler is not None:
+        _require_dask(scheduler)
+    if shard is not None and work_dir is None:
+        raise UsageError("--shard needs --work-dir: a folder that every task of the array can write to.")
+    share = None if shard is None else _share(shard)
+    return Spread(
+        job_count(jobs), executor, scheduler, None if work_dir is None else _work_folder(work_dir, others), share
+    )
+
+
+def _require_dask(scheduler: object) -> None:
+    # Without an address Dask would start a cluster, and for `inproc` it looks up a route to an outside host.
+    if not (isinstance(scheduler, str) and _SCHEDULER.fullmatch(scheduler)):
+        raise UsageError(f"--scheduler: {scheduler!r} is no address of a Dask scheduler. Give tcp://HOST:PORT.")
+    if find_spec("distributed") is None:
+        raise UsageError("--scheduler needs Dask, which is not installed. Run: pip install 'bundlekit[dask]'")
+
+
+def _share(given: object) -> Share:
+    if found := _SHARE.fullmatch(text := str(given)):
+        number, of = map(int, found.groups())
+        if number <= of and 0 < of <= _MOST_SHARES:
+            # N/N is 0/N, so that an array covers every share whether it counts from 0 or from 1.
+            return Share(number % of, of)
+    raise UsageError(
+        f"--shard: {text!r} is not I/N. N is the number of tasks, at most {_MOST_SHARES:,}, "
+        "and I runs from 0 to N-1 or from 1 to N."
+    )
+
+
+def _work_folder(given: StrPath, others: Iterable[object]) -> Path:
+    folder = as_path(given)
+    if not os.fspath(given) or "://" in os.fspath(given):
+        raise UsageError("--work-dir must name a folder on a file system. For an array, use one that all tasks share.")
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise UsageError(f"{folder}: this is not a folder. Give --work-dir a folder, new or used before.")
+    for other in others:
+        if isinstance(other, str | os.PathLike) and folder.resolve().is_relative_to(Path(other).resolve()):
+            raise UsageError(f"{folder}: the work folder would change {other}. Put it somewhere else.")
+    return folder
+
+
+class Runner(ExitStack):
+    """`parameters` are all that a result depends on, besides its shard."""
+
+    def __init__(self, spread: Spread, corpora: list[Corpus], parameters: Iterable[msgspec.Struct]) -> None:
+        super().__init__()
+        self.spread, self.keys = spread, ShardKeys()
+        self.kept = Results(spread.work_dir, run_key(parameters)) if spread.work_dir else None
+        self.array = Array(self.kept, listing_key(corpora), spread.share) if self.kept else None
+
+    def results(
+        self, stage: Stage[R], shards: Iterable[Shard], meter: Meter, jobs: int, *, processes: bool
+    ) -> Iterator[tuple[Shard, R | Absent]]:
+        """Every shard of the plan must be given, in order. `jobs` and `processes` are for work on this machine."""
+        tour = _Tour(self, stage, meter)
+        results = tour.here(shards, jobs, processes) if self.spread.is_local else tour.elsewhere(shards)
+        return self.enter_context(closing(results))  # type: ignore[type-var]
+
+    def end(self) -> None:
+        """This task has been through its whole share."""
+        if self.array:
+            self.array.end()
+
+    @cached_property
+    def client(self) -> Any:
+        from bundlekit._dedup.dask_cluster import connected
+
+        return self.enter_context(connected(self.spread.scheduler or ""))
+
+
+class _Abandoned(Exception):
+    """Nobody waits for the work any more, as after Ctrl-C."""
+
+
+class _Tour(Generic[R]):
+    """One stage, over all shards. A forked worker finds it in `_TOURS`, so the query is never pickled."""
+
+    def __init__(self, runner: Runner, stage: Stage[R], meter: Meter) -> None:
+        self._runner, self._stage, self._meter = runner, stage, meter
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._absence = runner.array.absence() if runner.array else None
+
+    def here(self, shards: Iterable[Shard], jobs: int, processes: bool) -> Iterator[tuple[Shard, R | Absent]]:
+        started: deque[Shard] = deque()
+
+        def noted() -> Iterator[tuple[int, Shard]]:
+            """Only the shards in flight are held, since those of an iterable carry their text."""
+            for place, shard in enumerate(shards):
+                started.append(shard)
+                yield place, shard
+
+        _TOURS[id(self)] = self
+        try:
+            for result, unmetered in parallel_map(partial(_visit, id(self)), noted(), jobs, processes=processes):
+                yield started.popleft(), result
+                self._advance(unmetered)
+        finally:
+            del _TOURS[id(self)]
+
+    def visit(self, place: int, shard: Shard) -> tuple[R | Absent, int]:
+        """The result, and the bytes that the meter has not been told of."""
+        key, result = self._known(place, shard)
+        if result is not None:
+            return result, _metered_size(shard)
+        tells = not shard.documents and os.getpid() == self._process
+        fresh = self._stage.work(shard, self._advance if tells else lambda _: None)
+        if key and self._runner.kept and self._stage.is_done(fresh):
+            self._runner.kept.put(key, encoded(fresh, shard))
+        return fresh, 0 if tells else _metered_size(shard)
+
+    def elsewhere(self, shards: Iterable[Shard]) -> Iterator[tuple[Shard, R | Absent]]:
+        from bundlekit._dedup.dask_cluster import ClusterCrew
+        from bundlekit._dedup.executors import Crew, Dispatcher, Ticket, offered
+
+        def tickets() -> Iterator[Ticket[R]]:
+            for place, shard in enumerate(shards):
+                key, result = self._known(place, shard)
+                yield Ticket(shard, result, key)
+
+        def receive(ticket: Ticket[R], content: bytes) -> R:
+            result = cast(R, decoded(content, ticket.shard))
+            if ticket.key and self._runner.kept and self._stage.is_done(result):
+                self._runner.kept.put(ticket.key, content)
+            return result
+
+        spread, work = self._runner.spread, self._stage.work
+        with ExitStack() as stack:
+            if spread.executor is not None:
+                crew = Crew(spread.executor, work, spread.jobs)
+                stack.enter_context(offered(crew.run, work))
+            else:
+                stack.callback((crew := ClusterCrew(self._runner.client, work)).release)
+            for shard, result in Dispatcher(crew, receive).results(tickets()):
+                yield shard, result
+                self._meter.advance(_metered_size(shard))
+
+    def _known(self, place: int, shard: Shard) -> tuple[str | None, R | Absent | None]:
+        """The shard's key, and its result unless that is to be worked out now."""
+        kept, array = self._runner.kept, self._runner.array
+        if not (kept and array):
+            return None, None
+        if not array.is_wanted(place):
+            return None, self._absence
+        key = self._runner.keys.of(self._stage.name, shard)
+        if key and (content := kept.get(key)):
+            with suppress(ValueError):
+                return key, decoded(content, shard)
+        return key, None if array.is_mine(place) else self._absence
+
+    def _advance(self, amount: int) -> None:
+        with self._lock:
+            if id(self) not in _TOURS:
+                raise _Abandoned
+            self._meter.advance(amount)
+
+
+_TOURS: dict[int, _Tour[Any]] = {}
+
+
+def _visit(tour: int, stop: tuple[int, Shard]) -> tuple[Any, int]:
+    return _TOURS[tour].visit(*stop)
+
+
+def _metered_size(shard: Shard) -> int:
+    """How much an iterable holds is not known, so it is no part of the meter's total."""
+    return 0 if shard.documents else shard.size

@@ -1,0 +1,263 @@
+"""Sketches that outlive their bundle and can cross between processes. What tasks share is held once.
+
+What `dedup` looks for: bundles, folders, the tasks of packs, and fingerprint files of any of those.
+"""
+
+import tempfile
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from blake3 import blake3
+from msgspec.structs import replace
+
+from bundlekit._audit.traits import traits_of
+from bundlekit._bundle.load import Loaded, Read, changes_since_signing, grouped, load, read_pack, with_changes
+from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._dedup.deliveries import NewTask
+from bundlekit._dedup.fingerprint import is_fingerprint_file, read_fingerprint_file
+from bundlekit._dedup.query import Probe, Sketch, task_label
+from bundlekit._dedup.sketch import sketch_of_any
+from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED
+from bundlekit._findings.delivery_codes import PACK_TASK_MISSING
+from bundlekit._findings.errors import Refusal, UsageError
+from bundlekit._findings.findings import Finding, encodable
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
+from bundlekit._integrity.listing import TASKS
+from bundlekit._integrity.snapshot import Store
+from bundlekit._report.report import BundleInfo
+from bundlekit._task.manifest import PACK_FORMAT
+from bundlekit._util.limits import Limits
+
+T = TypeVar("T")
+
+
+# A file for each text of each small task would cost more than sketching it.
+_MOST_CARRIED = 256 << 10
+
+
+class _Text(msgspec.Struct, frozen=True, gc=False):
+    """`place` is the folder in which it waits, the store that has it, or the text itself."""
+
+    place: str | Store | bytes
+    digest: str
+
+    def __call__(self) -> bytes:
+        if isinstance(self.place, str):
+            return Path(self.place, self.digest).read_bytes()
+        return self.place.read(self.digest) if isinstance(self.place, Store) else self.place
+
+
+def shelved(sketch: Sketch, folder: str) -> Sketch:
+    """A match needs its file's text for the lines. The first few go along, and the others wait in `folder`."""
+    texts: dict[str | None, _Text] = {}
+    room = _MOST_CARRIED
+
+    def text_of(probe: Probe) -> _Text | None:
+        nonlocal room
+        if probe.apart or not probe.text:
+            return None
+        if probe.path not in texts:
+            content = probe.text()
+            digest, room = blake3(content).hexdigest(16), room - len(content)
+            texts[probe.path] = _Text(content if room >= 0 else folder, digest)
+            if room < 0:
+                with suppress(FileExistsError), Path(folder, digest).open("xb") as file:
+                    file.write(content)
+        return texts[probe.path]
+
+    return replace(sketch, probes=[replace(probe, text=text_of(probe)) for probe in sketch.probes])
+
+
+class Pool:
+    """Gives back a sketch made of the objects that earlier ones brought, wherever they are equal."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[object, Any] = {}
+        self._hashes: dict[bytes, Hashes] = {}
+
+    def __call__(self, sketch: Sketch) -> Sketch:
+        probes, folders = list(map(self._probe, sketch.probes)), list(map(self._one, sketch.folders))
+        return replace(sketch, probes=probes, folders=folders)
+
+    def _probe(self, probe: Probe) -> Probe:
+        text = probe.text
+        if isinstance(text, _Text) and isinstance(text.place, bytes):
+            self._store.put(text.digest, text.place)
+            text = _Text(self._store, text.digest)
+        return replace(
+            probe,
+            role=self._one(probe.role),
+            apart=self._one(probe.apart),
+            digests=self._one(probe.digests),
+            path=self._one(probe.path),
+            text=self._one(text),
+            fingerprints=self._values(probe.fingerprints),
+            blind=self._values(probe.blind),
+            shingles=self._values(probe.shingles),
+            in_views=self._values(probe.in_views),
+            numbers=self._values(probe.numbers),
+        )
+
+    def _one(self, value: T) -> T:
+        first: T = self._known.setdefault(value, value)
+        return first
+
+    def _values(self, values: Hashes) -> Hashes:
+        return self._hashes.setdefault(blake3(values.tobytes()).digest(16), values) if len(values) else NO_HASHES
+
+
+class Wanted(NamedTuple):
+    """A corpus needs `sketches`, and an earlier delivery `traits`. `public` leaves out withheld parts at hand."""
+
+    sketches: bool
+    traits: bool
+    renamed: bool
+    limits: Limits
+    public: bool = False
+
+
+@dataclass(slots=True)
+class Subject:
+    """One thing that gets a verdict. `label` leads to it from what was given, and `faults` are relative to it."""
+
+    label: str | None
+    info: BundleInfo | None
+    faults: list[Finding]
+    sketch: Sketch | None = None
+    new: NewTask | None = None
+    task: str | None = None
+    pack_label: str | None = None
+    excludes: bool = False
+
+
+@dataclass
+class Subjects:
+    """`infos` has one for each bundle or pack that was given, and None for a file that could not be read."""
+
+    each: list[Subject] = field(default_factory=list)
+    infos: list[BundleInfo | None] = field(default_factory=list)
+    fingerprint_files: list[str] = field(default_factory=list)
+
+
+def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack) -> Subjects:
+    """The texts of the sketches last as long as `stack`."""
+    singles: list[tuple[Path, Loaded | None]] = []
+    found = []
+    for path in paths:
+        try:
+            reading = load(path, request.limits, request.progress, parts=request.parts)
+            singles.append((path, None if is_fingerprint_file(path) else stack.enter_context(reading)))
+        except IsPack as volume:
+            found.append(volume.with_traceback(None))
+    packs, subjects = grouped(found), Subjects()
+    is_alone = len(singles) + len(packs) == 1
+    if request.parts and not (is_alone and all(loaded for _, loaded in singles)):
+        raise UsageError("--with goes with one bundle, or with the volumes of one pack. Check each by itself.")
+    for path, loaded in singles:
+        label = None if is_alone else encodable(str(path))
+        if loaded:
+            _add_bundle(subjects, path, label, loaded, wanted, request)
+        else:
+            _add_fingerprints(subjects, path, label, wanted)
+    for volumes in packs:
+        label = None if is_alone else encodable(str(volumes[0].path))
+        work = _Work(wanted, stack.enter_context(tempfile.TemporaryDirectory(prefix="bundlekit-")))
+        _add_pack(subjects, volumes, label, work, request, Pool(stack.enter_context(closing(Store()))))
+    return subjects
+
+
+def _add_bundle(
+    subjects: Subjects, path: Path, label: str | None, loaded: Loaded, wanted: Wanted, request: Request
+) -> None:
+    loaded = loaded.without_withheld() if wanted.public else loaded
+    # A plain folder is not on trial as a bundle: a link that leads out of it is no reason to fail.
+    lenient = loaded.whole and loaded.manifest is None and path.is_dir()
+    faults = [replace(f, severity="warning") if lenient and f.severity == "error" else f for f in loaded.findings]
+    subject = _examined(loaded, wanted, request) if loaded.whole else Subject(None, loaded.info, [])
+    changes = changes_since_signing(loaded.received, request.limits, request.parts)
+    subject.label, subject.faults = label, with_changes(faults, changes)
+    subject.sketch = subject.sketch and replace(subject.sketch, label=label)
+    subjects.each.append(subject)
+    subjects.infos.append(loaded.info)
+
+
+def _examined(loaded: Loaded, wanted: Wanted, request: Request | None = None) -> Subject:
+    manifest, progress = loaded.manifest, request.progress if request else None
+    subject = Subject(None, loaded.info, [], excludes=bool(manifest and manifest.exclude))
+    if wanted.sketches:
+        subject.sketch = sketch_of_any(loaded, renamed=wanted.renamed, limits=wanted.limits, progress=progress)
+    if wanted.traits and loaded.info.format != PACK_FORMAT:
+        subject.new = NewTask(loaded.info.id, manifest.supersedes if manifest else None, traits_of(loaded))
+    return subject
+
+
+@dataclass(frozen=True)
+class _Work:
+    wanted: Wanted
+    shelf: str
+
+    def __call__(self, loaded: Loaded) -> Subject:
+        seen = loaded.without_withheld() if self.wanted.public else loaded
+        subject = _examined(seen, self.wanted)
+        subject.faults = [] if seen is loaded else seen.findings
+        subject.sketch = subject.sketch and shelved(subject.sketch, self.shelf)
+        return subject
+
+
+def _add_pack(
+    subjects: Subjects, volumes: list[IsPack], label: str | None, work: _Work, request: Request, pool: Pool
+) -> None:
+    def keep(read: Read[Subject]) -> Read[Subject]:
+        if read.made and read.made.sketch:
+            read.made.sketch = pool(read.made.sketch.of_task(read.name, label))
+        return read
+
+    pack = read_pack(volumes, request, work, keep)
+    own = pack.own.made or Subject(None, pack.own.info, [])
+    own.label, own.sketch = label, own.sketch and replace(own.sketch, label=label, is_pack=True)
+    subjects.each.append(own)
+    for fault in with_changes(pack.own.findings, pack.own.changes):
+        if (fault.code, fault.severity) == (PACK_TASK_MISSING.code, "error") and fault.path != TASKS:
+            name = fault.path.removeprefix(f"{TASKS}/")
+            missing = [replace(fault, path="")]
+            subjects.each.append(Subject(task_label(name, label), None, missing, task=name, pack_label=label))
+        else:
+            own.faults.append(fault)
+    for task in pack.tasks:
+        subject = task.made or Subject(None, task.info, [])
+        subject.label, subject.task, subject.pack_label = task_label(task.name, label), task.name, label
+        subject.faults = with_changes(subject.faults or task.findings, task.changes)
+        if task.info.format == PACK_FORMAT:
+            subject.faults.append(DEDUP_NOT_SCANNED.at("", "It is a pack inside a pack.", "Move its tasks up."))
+        subjects.each.append(subject)
+    withheld = sorted({folder for task in pack.tasks for folder in task.info.withheld})
+    subjects.infos.append(replace(pack.own.info, withheld=tuple(withheld)))
+
+
+def _add_fingerprints(subjects: Subjects, path: Path, label: str | None, wanted: Wanted) -> None:
+    try:
+        file = read_fingerprint_file(path, wanted.limits)
+    except Refusal as refusal:
+        subjects.infos.append(None)
+        subjects.each.append(Subject(None, None, [refusal.finding]))
+        return
+    subjects.fingerprint_files.append(file.digest)
+    has_several = len(file.sketches) > 1 and not file.sketches[0].is_pack
+    for number, sketch in enumerate(file.sketches, 1):
+        # The labels come from someone else, so the number is what keeps them apart.
+        inner = f"{number}:{sketch.label or sketch.info.name}" if has_several else sketch.task and sketch.label
+        name = "/".join(filter(None, (label, inner))) or None
+        subject = Subject(name, sketch.info, [], task=sketch.task, pack_label=label)
+        subject.sketch = replace(sketch, label=name) if wanted.sketches else None
+        subject.new = NewTask(sketch.info.id) if wanted.traits and not sketch.is_pack else None
+        subjects.each.append(subject)
+        subjects.infos += [] if sketch.task else [sketch.info]
+    if wanted.traits:
+        message = "A fingerprint file shows only an unchanged redelivery, by its id. An edited one was not looked for."
+        fault = DEDUP_NOT_SCANNED.at("", message, "Check the bundle itself against the earlier deliveries.")
+        for subject in subjects.each[-len(file.sketches) :]:
+            subject.faults.append(fault)
