@@ -1,6 +1,6 @@
-"""Which of the host's files the programs on PATH need, so that a sandbox shows those and no more.
+"""The bubblewrap sandbox: an empty root, with the host's toolchain read-only and the scratch folder writable.
 
-The sandbox: an empty root, the toolchain read-only, the scratch folder writable, and nothing else.
+The toolchain is the set of files that the programs on PATH need. The sandbox shows no others.
 """
 
 import os
@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bundlekit._findings.errors import BundlekitError
-from bundlekit._gates.runner import CappedLog, kill_family, run_limited
+from bundlekit._gates.runner import CappedLog, kill_process_tree, run_limited
 from bundlekit._gates.scratch import Scratch, fresh_scratch
 
-SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")))
+_SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")))
 
 # A folder is an installation if it holds one of these. Only its program parts are shown: credentials sit beside them.
 _MARKS = (
@@ -34,6 +34,20 @@ _PARTS_BY_MARK = {
 _MANAGER_PARTS = ("bin", "libexec", "versions", "version", "installs", "plugins", "*env.d")
 _SELECTORS = ("PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN")
 _MAX_HOPS = 16
+_WRITABLE = ("task", "logs", "tmp", "var/tmp", "home/grader", "dev/shm")
+# The rest of /etc can hold keys and passwords, which a run as root could read.
+_FROM_ETC = (
+    *("alternatives", "ld.so.*", "ld-musl-*", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs"),
+    *("pki/ca-trust", "crypto-policies", "os-release", "debian_version", "mime.types", "protocols", "services"),
+    *("fonts", "terminfo", "python3*", "java*", "perl", "php", "R"),
+)
+# With --as-pid-1, bubblewrap returns only once every process of the sandbox is gone.
+_ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--hostname", "sandbox"),
+    *("--die-with-parent", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"),
+)
+_NO_SANDBOX_HINT = "Or, for a bundle whose code you would run as yourself, give --no-sandbox."
+_PROBE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -44,9 +58,9 @@ class Toolchain:
     homes: frozenset[Path]
 
     def host_names(self) -> dict[str, str]:
-        """What to call each of the host's own folders in text that ships."""
+        """The neutral name that replaces each of the host's folders in a log."""
         places = {path.parent for path in self.paths if len(path.parts) > 2}
-        names = {str(place): "/toolchain" for place in places if not _too_wide(place, self.homes)}
+        names = {str(place): "/toolchain" for place in places if not _is_too_wide(place, self.homes)}
         return (
             {str(path): f"/toolchain/{path.name}" for path in self.paths}
             | names
@@ -57,13 +71,15 @@ class Toolchain:
 def host_toolchain() -> Toolchain:
     homes = _homes()
     entries = (Path(os.path.normpath(entry)) for entry in os.get_exec_path() if os.path.isabs(entry))
-    folders = [folder for folder in dict.fromkeys(entries) if os.path.isdir(folder) and not _too_wide(folder, homes)]
+    folders = [folder for folder in dict.fromkeys(entries) if os.path.isdir(folder) and not _is_too_wide(folder, homes)]
     variables = {name: os.environ[name] for name in _SELECTORS if name in os.environ}
     variables["PATH"] = os.pathsep.join(map(str, folders)) or os.defpath
-    programs = {hop for folder in folders for link in _links_in(folder) for hop in _hops(link) if not _of_system(hop)}
+    programs = {
+        hop for folder in folders for link in _links_in(folder) for hop in _link_chain(link) if not _is_system_path(hop)
+    }
     paths = {*folders, *filter(os.path.isfile, programs)}
     for folder in {*folders, *map(_real, folders), *(program.parent for program in programs)}:
-        if not _of_system(folder):
+        if not _is_system_path(folder):
             paths.update(_needed_by(folder, homes))
     rustup = Path(os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup"))
     if os.path.isdir(rustup) and any(os.path.exists(folder / "rustup") for folder in folders):
@@ -72,7 +88,7 @@ def host_toolchain() -> Toolchain:
     if (user_base := Path(os.path.expanduser("~/.local"))) / "lib" in paths:
         variables["PYTHONUSERBASE"] = str(user_base)
     paths.update([_real(path) for path in paths])
-    needed = (path for path in paths if not _of_system(path) and not _too_wide(path, homes))
+    needed = (path for path in paths if not _is_system_path(path) and not _is_too_wide(path, homes))
     return Toolchain(frozenset(needed), variables, homes)
 
 
@@ -81,7 +97,7 @@ def _needed_by(folder: Path, homes: frozenset[Path]) -> Iterator[Path]:
     prefix = folder.parent
     if "node_modules" in folder.parts:
         yield Path(*folder.parts[: folder.parts.index("node_modules") + 1])
-    elif _too_wide(prefix, homes):
+    elif _is_too_wide(prefix, homes):
         return
     elif folder.name == "shims":
         yield from _parts(prefix, _MANAGER_PARTS)
@@ -90,8 +106,8 @@ def _needed_by(folder: Path, homes: frozenset[Path]) -> Iterator[Path]:
         yield from (prefix / "lib" for _ in _parts(prefix, ("lib/python3*", "lib/node_modules")))
     elif folder.name == "bin" and (marks := [mark for mark in _MARKS if _parts(prefix, (mark,))]):
         yield from _parts(prefix, _PARTS + tuple(part for mark in marks for part in _PARTS_BY_MARK.get(mark, ())))
-        for python in _hops(folder / "python") if "pyvenv.cfg" in marks else ():
-            if not _of_system(python) and not os.path.exists(python.parent.parent / "pyvenv.cfg"):
+        for python in _link_chain(folder / "python") if "pyvenv.cfg" in marks else ():
+            if not _is_system_path(python) and not os.path.exists(python.parent.parent / "pyvenv.cfg"):
                 yield from _needed_by(python.parent, homes)
         if (base := _base_of_venv(prefix)) and not os.path.exists(base.parent / "pyvenv.cfg"):
             yield from _needed_by(base, homes)
@@ -116,7 +132,7 @@ def _links_in(folder: Path) -> list[Path]:
     return []
 
 
-def _hops(link: Path) -> Iterator[Path]:
+def _link_chain(link: Path) -> Iterator[Path]:
     """Each path that following `link` passes through."""
     with suppress(OSError):
         for _ in range(_MAX_HOPS):
@@ -132,37 +148,21 @@ def _homes() -> frozenset[Path]:
     with suppress(KeyError):
         names.add(pwd.getpwuid(os.getuid()).pw_dir)
     homes = {Path(name) for name in names if os.path.isabs(name)}
-    return frozenset(homes.union(map(_real, homes)) - {Path("/"), *SYSTEM})
+    return frozenset(homes.union(map(_real, homes)) - {Path("/"), *_SYSTEM})
 
 
-def _too_wide(path: Path, homes: frozenset[Path]) -> bool:
+def _is_too_wide(path: Path, homes: frozenset[Path]) -> bool:
     """Whether showing `path` would show a whole home or temporary folder."""
     wide = (*homes, Path("/tmp"), Path("/var/tmp"), Path("/etc"), Path("/run"), Path(tempfile.gettempdir()))
     return any(each.is_relative_to(form) for form in (path, _real(path)) for each in wide)
 
 
-def _of_system(path: Path) -> bool:
-    return f"{path}/".startswith((*(f"{root}/" for root in SYSTEM), "/etc/", "/proc/", "/dev/", "/sys/", "/run/user/"))
+def _is_system_path(path: Path) -> bool:
+    return f"{path}/".startswith((*(f"{root}/" for root in _SYSTEM), "/etc/", "/proc/", "/dev/", "/sys/", "/run/user/"))
 
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
-
-
-_WRITABLE = ("task", "logs", "tmp", "var/tmp", "home/grader", "dev/shm")
-# The rest of /etc can hold keys and passwords, which a run as root could read.
-_FROM_ETC = (
-    *("alternatives", "ld.so.*", "ld-musl-*", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs"),
-    *("pki/ca-trust", "crypto-policies", "os-release", "debian_version", "mime.types", "protocols", "services"),
-    *("fonts", "terminfo", "python3*", "java*", "perl", "php", "R"),
-)
-# With --as-pid-1, bubblewrap returns only once every process of the sandbox is gone.
-_ISOLATION = (
-    *("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--hostname", "sandbox"),
-    *("--die-with-parent", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"),
-)
-_OTHERWISE = "Or, for a bundle whose code you would run as yourself, give --no-sandbox."
-_PROBE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,9 @@ class Bubblewrap:
         """Run `command` as `run_limited` does. `aliases` are further places at which scratch folders appear."""
         mounts = {Path("/", name): scratch.root / name for name in _WRITABLE}
         mounts |= {Path(place): folder for place, folder in aliases.items()}
-        options = [*_ISOLATION, *["--share-net"] * self.network, *self._mounts(scratch, mounts), "--chdir", cwd]
+        options = [*_ISOLATION, *self._mounts(scratch, mounts), "--chdir", cwd]
+        if self.network:
+            options.append("--share-net")
         # The variables may be the bundle's, so they must not reach bubblewrap itself, as LD_PRELOAD would.
         options += [word for name, value in env.items() for word in ("--setenv", name, value)]
         with tempfile.TemporaryFile() as info:
@@ -202,22 +204,22 @@ class Bubblewrap:
     def is_free(self, place: str) -> bool:
         """Whether a folder of the bundle's can appear at `place` without covering, or holding, another mount."""
         own = [Path("/", name) for name in ("task", "logs", "tests", "solution", "environment", "proc", "dev", "etc")]
-        others = (*own, *SYSTEM, *self.toolchain.paths, *(Path("/", name) for name in _WRITABLE))
+        others = (*own, *_SYSTEM, *self.toolchain.paths, *(Path("/", name) for name in _WRITABLE))
         path = Path(place)
         through_link = path.parts[1:2] != ("tmp",) and any(
-            os.path.islink(each) for each in SYSTEM if each in path.parents
+            os.path.islink(each) for each in _SYSTEM if each in path.parents
         )
         return not (through_link or any(map(path.is_relative_to, own)) or any(o.is_relative_to(path) for o in others))
 
     def _mounts(self, scratch: Scratch, writable: Mapping[Path, Path]) -> Iterator[str]:
-        holes = {*self.hidden, *self.toolchain.homes, scratch.root, *writable}
-        shown = [*SYSTEM, *self.toolchain.paths, *(path for name in _FROM_ETC for path in Path("/etc").glob(name))]
-        steps = [step for path in _outermost(shown, holes) for step in _read_only(path, holes)]
-        steps += [("--bind", scratch.direct(folder), place) for place, folder in writable.items()]
+        hidden = {*self.hidden, *self.toolchain.homes, scratch.root, *writable}
+        shown = [*_SYSTEM, *self.toolchain.paths, *(path for name in _FROM_ETC for path in Path("/etc").glob(name))]
+        steps = [step for path in _outermost(shown, hidden) for step in _read_only(path, hidden)]
+        steps += [("--bind", scratch.link_free(folder), place) for place, folder in writable.items()]
         steps += [("--ro-bind", file, Path("/etc", file.name)) for file in self._identity(scratch)]
         for option, source, place in sorted(steps, key=lambda step: step[2].parts):
             # A link left on the way to a mount point would have bubblewrap make that folder on the host.
-            scratch.direct(scratch.root / place.relative_to("/"))
+            scratch.link_free(scratch.root / place.relative_to("/"))
             yield from (option, str(source), str(place))
         yield from ("--remount-ro", "/dev", "--remount-ro", "/")
 
@@ -238,17 +240,19 @@ class Bubblewrap:
 
 
 def working_bubblewrap(toolchain: Toolchain, hidden: Iterable[Path], *, network: bool) -> Bubblewrap:
-    """A sandbox that has been seen to start. Raises a BundlekitError if there is none."""
+    """Return a sandbox, after testing that it starts. Raises a BundlekitError if it does not."""
     if not (program := shutil.which("bwrap", path=toolchain.variables["PATH"])):
         remedy = "Install it (on Debian or Ubuntu: apt-get install bubblewrap)."
-        raise BundlekitError(f"The sandbox needs bubblewrap, and there is no bwrap on PATH. {remedy} {_OTHERWISE}")
+        raise BundlekitError(
+            f"The sandbox needs bubblewrap, and there is no bwrap on PATH. {remedy} {_NO_SANDBOX_HINT}"
+        )
     sandbox, log = Bubblewrap(program, toolchain, frozenset(hidden), network), CappedLog()
     with fresh_scratch() as scratch:
         status = sandbox.run(["/bin/sh", "-c", ":"], scratch, log, _PROBE_SECONDS, env={}, cwd="/", aliases={})
     if status != 0:
         said = log.content().decode(errors="replace").strip()[-300:] or "it gave no reason"
         remedy = "It needs user namespaces, which containers and some systems switch off: allow them."
-        raise BundlekitError(f"bubblewrap cannot start a sandbox here ({said}). {remedy} {_OTHERWISE}")
+        raise BundlekitError(f"bubblewrap cannot start a sandbox here ({said}). {remedy} {_NO_SANDBOX_HINT}")
     return sandbox
 
 
@@ -258,28 +262,28 @@ def _end_namespace(process: "subprocess.Popen[bytes]", info: bytes) -> None:
             os.kill(int(first[1]), signal.SIGKILL)
             process.wait(_PROBE_SECONDS)
     if process.poll() is None:
-        kill_family(process)
+        kill_process_tree(process)
 
 
-def _outermost(paths: Iterable[Path], holes: set[Path]) -> list[Path]:
-    """The paths that exist and that no other one shows."""
+def _outermost(paths: Iterable[Path], hidden: set[Path]) -> list[Path]:
+    """The paths that exist, without those that a mounted parent already shows."""
     present = {path for path in paths if os.path.exists(path)}
 
     def shown_by_another(path: Path) -> bool:
-        nearest = next((parent for parent in path.parents if parent in present or parent in holes), None)
-        return nearest is not None and nearest not in holes
+        nearest = next((parent for parent in path.parents if parent in present or parent in hidden), None)
+        return nearest is not None and nearest not in hidden
 
     return [path for path in present if not shown_by_another(path)]
 
 
-def _read_only(path: Path, holes: set[Path], *, nested: bool = False) -> Iterator[tuple[str, Path, Path]]:
-    """Show `path` without the `holes`. A folder that holds one is shown child by child."""
-    if path in holes:
+def _read_only(path: Path, hidden: set[Path], *, nested: bool = False) -> Iterator[tuple[str, Path, Path]]:
+    """Mounts that show `path` without the `hidden` folders. A folder that holds one is mounted child by child."""
+    if path in hidden:
         return
-    if os.path.islink(path) and (nested or path in SYSTEM):
+    if os.path.islink(path) and (nested or path in _SYSTEM):
         yield "--symlink", Path(os.readlink(path)), path
-    elif os.path.isdir(path) and any(hole.is_relative_to(path) for hole in holes):
+    elif os.path.isdir(path) and any(each.is_relative_to(path) for each in hidden):
         for child in path.iterdir():
-            yield from _read_only(child, holes, nested=True)
+            yield from _read_only(child, hidden, nested=True)
     else:
         yield "--ro-bind", path, path

@@ -1,17 +1,10 @@
-"""The steps of `record` on one task: choosing its gates, running each, and writing their evidence.
-
-Judging the evidence that `record` has written, and bringing the generated documents up to date.
-
-Is this a task that `record` or `import` can write into? `written_to` are the folders that they fill.
-"""
+"""`record`: run a task's gates, write their evidence into its folder, and check what was written."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -24,19 +17,9 @@ from bundlekit._bundle.opening import IsPack, Source
 from bundlekit._findings.content_codes import LAYOUT_MISSING, REPLAY_SETUP_FAILED
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._gates.gate import (
-    OUTPUTS,
-    Execution,
-    execute,
-    missing_program,
-    not_run,
-    obstacle,
-    out_of_time,
-    require_runnable,
-    run_check,
-)
-from bundlekit._gates.host_runner import Runner, check_timeout, host_runner
-from bundlekit._gates.scratch import CannotRun
+from bundlekit._gates.gate import OUTPUTS, GateRun, not_run, out_of_time, run_check, run_gate
+from bundlekit._gates.host_runner import HostRunner
+from bundlekit._gates.runner import CannotRun, Platform, PreparedTask, Runner, check_timeout
 from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
@@ -51,14 +34,22 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 
+_EVIDENCE_CHECKS = {"rewards": check_rewards, "gates": check_gates, "binding": check_binding}
+_PASS_DETAILS = {
+    "rewards": "the logs and reward files of {} agree",
+    "gates": "{} scored as declared",
+    "binding": "{} bound to these bytes",
+}
+UNPACK_FIRST = "Put the task and its parts in one folder first: `bundlekit unpack --with`."
+
 
 @dataclass(frozen=True)
-class Job:
+class _RecordJob:
     root: Path
     parts: Sequence[Source]
     gates: list[str]
     repeat: int
-    new_runner: Callable[[], Runner]
+    runner: Runner
     limits: Limits
     progress: Progress | None
     in_pack: bool = False
@@ -68,110 +59,11 @@ class Job:
 
 
 @dataclass
-class Recording:
+class _Recording:
     gates: dict[str, str] = field(default_factory=dict)
     files: dict[str, bytes | None] = field(default_factory=dict)
     """By path. None is a file of an earlier run that this one did not make."""
     findings: list[Finding] = field(default_factory=list)
-
-
-def task_of(loaded: Loaded, limits: Limits) -> Task:
-    require_task(loaded, [EVIDENCE], "gates")
-    return Task(loaded.snapshot, parse_task_manifest(loaded.fields), limits)
-
-
-def require_parts(loaded: Loaded, root: Path) -> None:
-    if absent := loaded.snapshot.absent:
-        raise CannotRun(f"The withheld part {absent[0]} is not at hand.", "Give it with --with.")
-    if folder := part_outside(loaded, root, [EVIDENCE]):
-        raise CannotRun(f"Evidence goes into {folder}, which is in a withheld part outside this folder.", UNPACK_FIRST)
-
-
-def chosen_gates(task: Task, job: Job) -> dict[str, str]:
-    declared, names, root = task.manifest.gates, job.gates, job.root
-    gates: dict[str, str] = {kind: kind for kind in ("oracle", "nop") if kind not in declared.values()}
-    gates.update(declared)
-    if job.in_pack and names and not (names := [name for name in names if name in gates]):
-        raise CannotRun(f"It has no gate {job.gates[0]!r}.", "Leave out --gate, or declare the gate in this task too.")
-    for name in names or gates:
-        if name not in gates:
-            remedy = f"Choose from {', '.join(gates)}, or declare it under `gates` in {MANIFEST}."
-            raise UsageError(f"There is no gate {name!r}. {remedy}")
-        for place in (root / EVIDENCE, root / EVIDENCE / name):
-            if place.is_symlink() or (place.exists() and not place.is_dir()):
-                raise UsageError(f"{place}: evidence goes here, but it is a link or a file. Move it away.")
-    return {name: gates[name] for name in names or gates}
-
-
-def record_gate(
-    recording: Recording, task: Task, name: str, kind: str, runner: Runner, repeat: int, progress: Progress | None
-) -> None:
-    folder, first, repeats = f"{EVIDENCE}/{name}", None, []
-    try:
-        for number in range(repeat):
-            if progress:
-                progress(f"Running {name}" + f" ({number + 1} of {repeat})" * (repeat > 1), 0, None)
-            run = execute(task, name, kind, runner)
-            first = first or run
-            repeats.append(Repeat(None if run.timed_out else run.grade.printed, run.start))
-            recording.findings += _troubles(task, run, kind, runner)
-    except CannotRun as reason:
-        recording.findings.append(not_run(folder, reason))
-    except Refusal as refusal:
-        recording.findings.append(refusal.finding)
-    else:
-        assert first
-        recording.gates[name] = kind
-        recording.files |= {f"{folder}/{output}": first.files.get(output) for output in OUTPUTS}
-        recording.files[f"{folder}/{RUN_RECORD}"] = _run_record(task, first, kind, runner, repeats)
-
-
-def _troubles(task: Task, run: Execution, kind: str, runner: Runner) -> Iterable[Finding]:
-    for script in run.failed_scripts:
-        yield REPLAY_SETUP_FAILED.at(run.folder, f"{script} ended with an error.")
-    reward = run.grade.reward
-    if run.timed_out:
-        yield out_of_time(task, run, runner)
-    elif kind in ("nop", "faulty"):
-        # A wrong solution may well lack a module, but one that scores 0 for want of a program has shown nothing.
-        if not reward and (lack := missing_program(run)):
-            yield lack
-    elif kind != "zero-tests" and reward != 1 and (lack := obstacle(run, runner)):
-        yield lack
-
-
-def _run_record(task: Task, run: Execution, kind: str, runner: Runner, repeats: list[Repeat]) -> bytes:
-    kept = {name: digest for name, digest in file_digests(task.snapshot, run.folder).items() if name not in OUTPUTS}
-    document = RunRecord(
-        format="bundlekit.run/1",
-        ran_on="host",
-        sandbox="bubblewrap" if runner.sandbox else None,
-        network=runner.network,
-        cold_cache=kind == "cold-cache",
-        inputs=input_digests(task.snapshot),
-        files=kept | file_digests(run.as_task.snapshot, run.folder),
-        reward=task.manifest.reward,
-        repeats=repeats,
-    )
-    return encode_struct(document)
-
-
-def manifest_with_gates(fields: dict[str, Any], gates: Mapping[str, str]) -> bytes:
-    declared = {**fields, "gates": {**fields.get("gates", {}), **gates}}
-    return encode_fields(declared)
-
-
-def write_into(root: Path, files: Mapping[str, bytes | None]) -> None:
-    with Staging() as staging:
-        for path, content in files.items():
-            if content is not None:
-                (target := root / path).parent.mkdir(parents=True, exist_ok=True)
-                staging.create(target, target.stat().st_mode & 0o777 if target.is_file() else 0o666).write(content)
-        staging.commit()
-    for path in (path for path, content in files.items() if content is None):
-        (root / path).unlink(missing_ok=True)
-    for folder in {root, *((root / path).parent for path in files)}:
-        remove_leftovers(folder)
 
 
 @explaining_os_errors()
@@ -198,8 +90,7 @@ def record(
     if repeat < 1:
         raise UsageError(f"A gate cannot be run {repeat} times. Give 1 or more.")
     names, parts = [gate] if isinstance(gate, str) else list(gate or ()), existing_parts(with_parts)
-    new_runner = cache(partial(host_runner, root, sandbox=sandbox, network=network, timeout=timeout))
-    job = Job(root, parts, names, repeat, new_runner, limits, progress)
+    job = _RecordJob(root, parts, names, repeat, HostRunner(root, sandbox, network, timeout), limits, progress)
     try:
         return _record_task(job)
     except IsPack as found:
@@ -207,7 +98,7 @@ def record(
     return _record_pack(pack, job)
 
 
-def _record_pack(pack: IsPack, job: Job) -> Report:
+def _record_pack(pack: IsPack, job: _RecordJob) -> Report:
     from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.pack_report import for_each_task, labelled, pack_outcome
 
@@ -236,66 +127,155 @@ def _require_known(gates: list[str], folders: Iterable[Path], limits: Limits) ->
         raise UsageError(f"No task of the pack has a gate {min(unknown)!r}. Check its spelling.")
 
 
-def _record_task(job: Job) -> Report:
-    with job.loading() as loaded:
+def _record_task(job: _RecordJob) -> Report:
+    with job.loading() as loaded, ExitStack() as stack:
         try:
-            task = task_of(loaded, job.limits)
-            gates = chosen_gates(task, job)
-            require_parts(loaded, job.root)
-            require_runnable(task)
+            task = _task_of(loaded, job.limits)
+            gates = _chosen_gates(task, job)
+            _require_parts(loaded, job.root)
+            prepared = stack.enter_context(job.runner.prepare(task, job.root))
         except Refusal as refusal:
             findings = [refusal.finding, *loaded.findings]
             return conclude("record", loaded.info, [judged("manifest", findings)], findings)
         except CannotRun as reason:
             checks = [Check("record", "skipped", reason.args[0])]
             return conclude("record", loaded.info, checks, [not_run("", reason)], caveat="nothing was run")
-        runner, recording = replace(job.new_runner(), source=job.root.resolve()), Recording()
+        platform, recording = prepared.platform, _Recording()
         for name, kind in gates.items():
-            record_gate(recording, task, name, kind, runner, job.repeat, job.progress)
+            _record_gate(job, recording, prepared, task, name, kind)
         if not recording.gates.keys() <= task.manifest.gates.keys():
-            recording.files[MANIFEST] = manifest_with_gates(loaded.fields, recording.gates)
-    write_into(job.root, recording.files)
-    return read_back(job, recording, runner)
+            declared = loaded.fields.get("gates", {}) | recording.gates
+            recording.files[MANIFEST] = encode_fields(loaded.fields | {"gates": declared})
+    _write_into(job.root, recording.files)
+    return _check_written(job, recording, platform)
 
 
-_JUDGES = {"rewards": check_rewards, "gates": check_gates, "binding": check_binding}
-_JUDGED = {
-    "rewards": "the logs and reward files of {} agree",
-    "gates": "{} scored as declared",
-    "binding": "{} bound to these bytes",
-}
+def _task_of(loaded: Loaded, limits: Limits) -> Task:
+    require_task(loaded, [EVIDENCE], "gates")
+    return Task(loaded.snapshot, parse_task_manifest(loaded.fields), limits)
 
 
-def read_back(job: Job, recording: Recording, runner: Runner) -> Report:
-    """Read back what was written, as a buyer will."""
+def _require_parts(loaded: Loaded, root: Path) -> None:
+    if absent := loaded.snapshot.absent:
+        raise CannotRun(f"The withheld part {absent[0]} is not at hand.", "Give it with --with.")
+    if folder := part_outside(loaded, root, [EVIDENCE]):
+        raise CannotRun(f"Evidence goes into {folder}, which is in a withheld part outside this folder.", UNPACK_FIRST)
+
+
+def _chosen_gates(task: Task, job: _RecordJob) -> dict[str, str]:
+    declared, names, root = task.manifest.gates, job.gates, job.root
+    gates: dict[str, str] = {kind: kind for kind in ("oracle", "nop") if kind not in declared.values()}
+    gates.update(declared)
+    if job.in_pack and names and not (names := [name for name in names if name in gates]):
+        raise CannotRun(f"It has no gate {job.gates[0]!r}.", "Leave out --gate, or declare the gate in this task too.")
+    for name in names or gates:
+        if name not in gates:
+            remedy = f"Choose from {', '.join(gates)}, or declare it under `gates` in {MANIFEST}."
+            raise UsageError(f"There is no gate {name!r}. {remedy}")
+        for place in (root / EVIDENCE, root / EVIDENCE / name):
+            if place.is_symlink() or (place.exists() and not place.is_dir()):
+                raise UsageError(f"{place}: evidence goes here, but it is a link or a file. Move it away.")
+    return {name: gates[name] for name in names or gates}
+
+
+def _record_gate(
+    job: _RecordJob, recording: _Recording, prepared: PreparedTask, task: Task, name: str, kind: str
+) -> None:
+    folder, first, repeats = f"{EVIDENCE}/{name}", None, []
+    try:
+        for number in range(1, job.repeat + 1):
+            if job.progress:
+                job.progress(
+                    f"Running {name} ({number} of {job.repeat})" if job.repeat > 1 else f"Running {name}", 0, None
+                )
+            run = run_gate(prepared, task, name, kind)
+            first = first or run
+            repeats.append(Repeat(None if run.output.timed_out else run.grade.printed, run.output.start_hash))
+            recording.findings += _run_findings(prepared, run, kind)
+    except CannotRun as reason:
+        recording.findings.append(not_run(folder, reason))
+    except Refusal as refusal:
+        recording.findings.append(refusal.finding)
+    else:
+        assert first
+        recording.gates[name] = kind
+        recording.files |= {f"{folder}/{output}": first.files.get(output) for output in OUTPUTS}
+        recording.files[f"{folder}/{RUN_RECORD}"] = _run_record(task, first, kind, repeats)
+
+
+def _run_findings(prepared: PreparedTask, run: GateRun, kind: str) -> Iterable[Finding]:
+    for script in run.output.failed_scripts:
+        yield REPLAY_SETUP_FAILED.at(run.folder, f"{script} ended with an error.")
+    reward = run.grade.reward
+    if run.output.timed_out:
+        yield out_of_time(run)
+    elif kind in ("nop", "faulty"):
+        # A wrong solution may well lack a module, but a 0 that is due to a missing program shows nothing.
+        if not reward and (lack := prepared.diagnose(run.output.log, programs_only=True)):
+            yield not_run(run.folder, lack)
+    elif kind != "zero-tests" and reward != 1 and (lack := prepared.diagnose(run.output.log)):
+        yield not_run(run.folder, lack)
+
+
+def _run_record(task: Task, run: GateRun, kind: str, repeats: list[Repeat]) -> bytes:
+    kept = {name: digest for name, digest in file_digests(task.snapshot, run.folder).items() if name not in OUTPUTS}
+    document = RunRecord(
+        format="bundlekit.run/1",
+        ran_on=run.output.platform.ran_on,
+        sandbox=run.output.platform.sandbox,
+        network=run.output.platform.network,
+        cold_cache=kind == "cold-cache",
+        inputs=input_digests(task.snapshot),
+        files=kept | file_digests(run.as_task.snapshot, run.folder),
+        reward=task.manifest.reward,
+        repeats=repeats,
+    )
+    return encode_struct(document)
+
+
+def _write_into(root: Path, files: Mapping[str, bytes | None]) -> None:
+    with Staging() as staging:
+        for path, content in files.items():
+            if content is not None:
+                (target := root / path).parent.mkdir(parents=True, exist_ok=True)
+                staging.create(target, target.stat().st_mode & 0o777 if target.is_file() else 0o666).write(content)
+        staging.commit()
+    for path in (path for path, content in files.items() if content is None):
+        (root / path).unlink(missing_ok=True)
+    for folder in {root, *((root / path).parent for path in files)}:
+        remove_leftovers(folder)
+
+
+def _check_written(job: _RecordJob, recording: _Recording, platform: Platform) -> Report:
+    """Check the new evidence as a buyer's `verify` will, and update the generated documents."""
     root, repeat = job.root, job.repeat
     folders = tuple(f"{EVIDENCE}/{name}/" for name in recording.gates)
     findings = list(recording.findings)
-    times = f", {repeat} times each," * (repeat > 1)
-    detail = f"{counted(len(folders), 'gate')} run{times} {runner.setting}"
+    times = f", {repeat} times each," if repeat > 1 else ""
+    detail = f"{counted(len(folders), 'gate')} run{times} {platform.description}"
     checks = [run_check("record", findings, detail)]
     with job.loading() as loaded:
-        task = task_of(loaded, job.limits)
-        outcomes = {name: judge(task) for name, judge in _JUDGES.items()}
+        task = _task_of(loaded, job.limits)
+        outcomes = {name: judge(task) for name, judge in _EVIDENCE_CHECKS.items()}
         for name, outcome in outcomes.items() if folders else ():
             own = [each for each in outcome.findings if _concerns(each, folders)]
-            check = judged(name, own, _JUDGED[name].format(counted(len(folders), "gate")))
+            check = judged(name, own, _PASS_DETAILS[name].format(counted(len(folders), "gate")))
             idle = outcome.skipped and check.status == "pass"
             checks.append(Check(name, "skipped", outcome.detail) if idle else check)
             findings += own
-        findings += _left_out(task, recording)
+        findings += _excluded_files(task, recording)
         derived = outcomes["gates"].derived
-        documents = _documents(task, derived, runner, findings) if folders else {}
-    write_into(root, documents)
+        documents = _documents(task, root, derived, platform, findings) if folders else {}
+    _write_into(root, documents)
     paths = [path for path, content in (recording.files | documents).items() if content is not None]
     written = dict.fromkeys(encodable(os.path.join(root, *path.split("/")[:2])) for path in paths)
-    caveat = "on the host's toolchain" if folders else "nothing was run"
+    caveat = job.runner.summary if folders else "nothing was run"
     # Writing the documents has changed the bundle's id.
     info = msgspec.structs.replace(loaded.info, id=None)
     return conclude("record", info, checks, findings, caveat=caveat, derived=derived, written=list(written))
 
 
-def _left_out(task: Task, recording: Recording) -> Iterable[Finding]:
+def _excluded_files(task: Task, recording: _Recording) -> Iterable[Finding]:
     for path, content in recording.files.items():
         if content is not None and not task.snapshot.is_file(path):
             message = "It was written, but the manifest's `exclude` leaves it out of the bundle."
@@ -317,17 +297,19 @@ def _runs(task: Task) -> list[RunResult] | None:
         return None
 
 
-def _documents(task: Task, derived: Derived, runner: Runner, findings: list[Finding]) -> dict[str, bytes]:
+def _documents(
+    task: Task, root: Path, derived: Derived, platform: Platform, findings: list[Finding]
+) -> dict[str, bytes]:
     sections = {
         qc_report.QC_REPORT: qc_report.tables(task, msgspec.structs.replace(derived, runs=_runs(task))),
-        qc_report.REPRODUCTION_KIT: qc_report.commands(task, network=bool(runner.sandbox and runner.network)),
+        qc_report.REPRODUCTION_KIT: qc_report.commands(task, network=platform.network_requested),
     }
     documents = {}
     for name, section in sections.items():
         old = task.snapshot.read(name) if task.snapshot.is_file(name) else None
         try:
             # A link, or a file that the manifest excludes, is not ours to replace.
-            if (old is not None or not os.path.lexists(runner.source / name)) and (
+            if (old is not None or not os.path.lexists(root / name)) and (
                 new := qc_report.with_section(name, old, section)
             ) != old:
                 documents[name] = new
@@ -336,11 +318,8 @@ def _documents(task: Task, derived: Derived, runner: Runner, findings: list[Find
     return documents
 
 
-UNPACK_FIRST = "Put the task and its parts in one folder first: `bundlekit unpack --with`."
-
-
 def require_task(loaded: Loaded, written_to: Sequence[str], needed: str) -> None:
-    """Raises a Refusal. `needed` is what only a task has."""
+    """Raise unless this is a task whose `written_to` folders can be filled. `needed` names what only a task has."""
     for finding in loaded.findings:
         # A withheld folder is not there until it has been written.
         is_awaited = finding.code == LAYOUT_MISSING.code and part_holding(finding.path, written_to)

@@ -1,15 +1,10 @@
-"""Running one verified task's gates again, and comparing the results with its evidence.
-
-How a rerun differs from the evidence. Times, and the rest of a log's text, are free to.
-
-Replaying a pack: all of it is verified first, and then the tasks that passed are rerun, one at a time.
-"""
+"""`replay`: verify a task or a pack, run its gates again, and compare the results with its evidence."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import structs
@@ -20,10 +15,9 @@ from bundlekit._findings.content_codes import REPLAY_MISMATCH, REPLAY_NOT_RUN
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding
-from bundlekit._gates.gate import execute, not_run, obstacle, out_of_time, require_runnable, run_check
-from bundlekit._gates.host_runner import Runner, check_timeout, host_runner
-from bundlekit._gates.runner import LOG_LIMIT
-from bundlekit._gates.scratch import CannotRun
+from bundlekit._gates.gate import not_run, out_of_time, run_check, run_gate
+from bundlekit._gates.host_runner import HostRunner
+from bundlekit._gates.runner import LOG_LIMIT, CannotRun, PreparedTask, Runner, check_timeout
 from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import attester
@@ -41,9 +35,11 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 from bundlekit._util.workers import job_count
-from bundlekit._verify.pack_report import labelled
-from bundlekit._verify.packs import PackCheck, verify_pack
 from bundlekit._verify.verified import Verified, policy_of, read_terms, verified
+
+if TYPE_CHECKING:
+    from bundlekit._verify.packs import PackCheck
+_UNVERIFIED = Check("replay", "skipped", "nothing runs until it verifies, whole, with a trusted key")
 
 
 @explaining_os_errors()
@@ -77,40 +73,38 @@ def replay(
     check_timeout(timeout)
     terms = read_terms(trust, policy, attestation, request.limits)
     signer = attester("replay", attest, key, passphrase, [source, *parts, *trust, *terms.inputs])
-    new_runner = partial(host_runner, source, sandbox=sandbox, network=network, timeout=timeout)
-    report = _replay(source, terms, request, task, new_runner)
+    report = _replay(source, terms, request, task, HostRunner(source, sandbox, network, timeout))
     return signer.signed(report, [report.bundle])
 
 
-def _replay(source: Path, trust: Trust, request: Request, only: str | None, new_runner: Callable[[], Runner]) -> Report:
+def _replay(source: Path, trust: Trust, request: Request, only: str | None, runner: Runner) -> Report:
     try:
         with verified("replay", source, trust, request) as result:
             report = result.report
             if only is not None and report.bundle and report.bundle.format and only != report.bundle.name:
                 raise UsageError(f"{source} is no pack, and is not the task {only!r}. Leave out --task.")
             if not (report and report.signers):
-                return with_replay(report, Rerun(UNVERIFIED, []))
-            return with_replay(report, regraded(rerun(result, request.limits, new_runner, request.progress), trust))
+                return _with_replay(report, _Rerun(_UNVERIFIED, []))
+            return _with_replay(
+                report, _apply_policy(_rerun_task(result, request.limits, runner, request.progress), trust)
+            )
     except IsPack as found:
         volumes = [found.with_traceback(None)]
     from bundlekit._verify.packs import PackCheck, open_pack
 
     with open_pack(volumes, replace(request, jobs=job_count(None))) as pack:
-        return replay_pack(pack, PackCheck("replay", trust, request, None, False), only, new_runner)
-
-
-UNVERIFIED = Check("replay", "skipped", "nothing runs until it verifies, whole, with a trusted key")
+        return _replay_pack(pack, PackCheck("replay", trust, request, None, False), only, runner)
 
 
 @dataclass(frozen=True)
-class Rerun:
+class _Rerun:
     check: Check
     findings: list[Finding]
     caveat: str = "nothing was run"
 
 
-def rerun(result: Verified, limits: Limits, new_runner: Callable[[], Runner], progress: Progress | None) -> Rerun:
-    """`result` has passed."""
+def _rerun_task(result: Verified, limits: Limits, runner: Runner, progress: Progress | None) -> _Rerun:
+    """Rerun the gates of a task that has verified."""
     contents, snapshot = result.contents, result.snapshot
     assert contents and snapshot
     try:
@@ -121,64 +115,64 @@ def rerun(result: Verified, limits: Limits, new_runner: Callable[[], Runner], pr
         task = Task(snapshot, parse_task_manifest(contents.fields), limits)
         if not task.manifest.gates:
             raise CannotRun("The task declares no gates.", "Ask the vendor to run `bundlekit record`.")
-        require_runnable(task)
+        with runner.prepare(task) as prepared:
+            platform, findings = prepared.platform, list(_rerun_gates(task, prepared, progress))
     except CannotRun as reason:
-        return Rerun(Check("replay", "skipped", reason.args[0]), [not_run("", reason)])
-    runner = new_runner()
-    findings, total = list(_rerun(task, runner, progress)), len(task.manifest.gates)
-    detail = f"{total - len(findings)} of {counted(total, 'gate')} gave the same results again, {runner.setting}"
-    return Rerun(run_check("replay", findings, detail), findings, "on the host's toolchain")
+        return _Rerun(Check("replay", "skipped", reason.args[0]), [not_run("", reason)])
+    total = len(task.manifest.gates)
+    detail = f"{total - len(findings)} of {counted(total, 'gate')} gave the same results again, {platform.description}"
+    return _Rerun(run_check("replay", findings, detail), findings, runner.summary)
 
 
-def regraded(outcome: Rerun, trust: Trust) -> Rerun:
-    """With the severities of the buyer's policy."""
+def _apply_policy(outcome: _Rerun, trust: Trust) -> _Rerun:
+    """Give the findings the severities that the buyer's policy sets."""
     if not (policy := policy_of(trust)):
         return outcome
     findings = policy.regraded(outcome.findings)
     if waived := waivers(findings):
         detail = f"{counted(waived, 'gate')} gave other results, which the policy waives"
-        return Rerun(run_check("replay", findings, detail), findings, f"{outcome.caveat}, {WAIVED}")
-    return Rerun(outcome.check, findings, outcome.caveat)
+        return _Rerun(run_check("replay", findings, detail), findings, f"{outcome.caveat}, {WAIVED}")
+    return _Rerun(outcome.check, findings, outcome.caveat)
 
 
-def with_replay(report: Report, outcome: Rerun) -> Report:
+def _with_replay(report: Report, outcome: _Rerun) -> Report:
     checks = [*(each for each in report.checks if each.name != outcome.check.name), outcome.check]
-    # The evidence's figures would read as the rerun's.
+    # Unless the rerun agreed, the evidence's figures are left out: a reader would take them for the rerun's.
     derived = report.derived if outcome.check.status == "pass" else None
     qualified = msgspec.structs.replace(report, headline=f"{report.headline}, {outcome.caveat}", derived=derived)
     return revised(qualified, checks, [*report.findings, *outcome.findings])
 
 
-def _rerun(task: Task, runner: Runner, progress: Progress | None) -> Iterator[Finding]:
+def _rerun_gates(task: Task, prepared: PreparedTask, progress: Progress | None) -> Iterator[Finding]:
     """At most one finding for each gate."""
-    host_suffices = False
+    oracle_passed = False
     for name, kind in sorted(task.manifest.gates.items(), key=lambda gate: gate[1] != "oracle"):
         if progress:
             progress(f"Running {name}", 0, None)
-        if finding := _rerun_gate(task, name, kind, runner, host_suffices=host_suffices):
+        if finding := _rerun_gate(task, name, kind, prepared, oracle_passed=oracle_passed):
             yield finding
-        # Once the oracle has scored in full here, a log's complaints about the host excuse no difference.
-        host_suffices |= kind == "oracle" and not finding
+        # Once the oracle has passed here, a log that reports a missing tool no longer excuses a difference.
+        oracle_passed |= kind == "oracle" and not finding
 
 
-def _rerun_gate(task: Task, name: str, kind: str, runner: Runner, *, host_suffices: bool) -> Finding | None:
+def _rerun_gate(task: Task, name: str, kind: str, prepared: PreparedTask, *, oracle_passed: bool) -> Finding | None:
     folder = f"{EVIDENCE}/{name}"
     try:
-        run = execute(task, name, kind, runner)
+        run = run_gate(prepared, task, name, kind)
     except CannotRun as reason:
         return not_run(folder, reason)
     except Refusal as refusal:
         return refusal.finding
-    if run.timed_out:
-        return out_of_time(task, run, runner)
-    found = list(differences(task, run.as_task, folder))
-    # A run that scores nothing for want of a tool agrees with a recorded 0 by chance alone.
-    if not host_suffices and (found or not run.grade.reward):
-        if lack := obstacle(run, runner, _recorded_log(task, folder)):
-            return lack
-        if found and run.failed_scripts:
+    if run.output.timed_out:
+        return out_of_time(run)
+    found = list(_differences(task, run.as_task, folder))
+    # A 0 that is due to a missing tool matches a recorded 0 only by chance.
+    if not oracle_passed and (found or not run.grade.reward):
+        if lack := prepared.diagnose(run.output.log, expected=_recorded_log(task, folder)):
+            return not_run(folder, lack)
+        if found and run.output.failed_scripts:
             hint = "Put its tools on PATH and, if it downloads anything, give --network."
-            return REPLAY_NOT_RUN.at(folder, f"{run.failed_scripts[0]} ended with an error on this host.", hint)
+            return REPLAY_NOT_RUN.at(folder, f"{run.output.failed_scripts[0]} ended with an error on this host.", hint)
     return REPLAY_MISMATCH.at(folder, " ".join(found[:4])) if found else None
 
 
@@ -189,7 +183,8 @@ def _recorded_log(task: Task, folder: str) -> bytes:
         return log.read(LOG_LIMIT)
 
 
-def differences(task: Task, rerun: Task, folder: str) -> Iterator[str]:
+def _differences(task: Task, rerun: Task, folder: str) -> Iterator[str]:
+    """How a rerun differs from the evidence in reward, counts or test outcomes. Other log text may differ."""
     was, now = grade(task, folder), grade(rerun, folder)
     if not _same_reward(was, now):
         yield f"The evidence has {_reward_text(was)}, but the rerun gave {_reward_text(now)}."
@@ -237,13 +232,15 @@ def _counts_text(counts: Counts | None) -> str:
 
 
 @dataclass(frozen=True)
-class _Rerun:
-    check: PackCheck
+class _PackTaskRerun:
+    check: "PackCheck"
     ids: dict[str, str | None]
-    """Of the tasks that passed."""
-    runner: Callable[[], Runner]
+    """The bundle id of each task that verified, by name."""
+    runner: Runner
 
     def __call__(self, task: TaskSource) -> tuple[str, list[Finding] | None]:
+        from bundlekit._verify.pack_report import labelled
+
         if task.name not in self.ids:
             return task.name, None
         check, progress = self.check, labelled(self.check.request.progress, task.name)
@@ -253,25 +250,30 @@ class _Rerun:
             # Without its audit, a task is `incomplete` under a policy that has rules for evidence.
             if not (result.contents and bundle and bundle.id == self.ids[task.name]):
                 return task.name, [PROVENANCE_MISMATCH.at("", "The task changed while the pack was being read.")]
-            return task.name, regraded(rerun(result, request.limits, self.runner, progress), check.trust).findings
+            return task.name, _apply_policy(
+                _rerun_task(result, request.limits, self.runner, progress), check.trust
+            ).findings
 
 
-def replay_pack(pack: PackSource, check: PackCheck, only: str | None, new_runner: Callable[[], Runner]) -> Report:
+def _replay_pack(pack: PackSource, check: "PackCheck", only: str | None, runner: Runner) -> Report:
+    """Verify the whole pack, then rerun the tasks that passed, one at a time."""
+    from bundlekit._verify.packs import verify_pack
+
     report = verify_pack(pack, check, only)
     tasks = report.tasks or []
     own_fault = verdict_of([each for each in report.findings if not each.path.startswith(f"{TASKS}/")]) == "fail"
     ids = {} if own_fault or not report.signers else {task.name: task.id for task in tasks if task.verdict == "pass"}
     # Graders that shared the cores could run out of time, which would say nothing about them.
-    pack.jobs, pack.progress, runner = 1, None, cache(new_runner)
-    reruns = dict(pack.map(_Rerun(check, ids, runner), only)) if ids else {}
+    pack.jobs, pack.progress = 1, None
+    reruns = dict(pack.map(_PackTaskRerun(check, ids, runner), only)) if ids else {}
     skipped = [REPLAY_NOT_RUN.at("", "Nothing was run.", "Settle the findings about the pack itself, and try again.")]
     outcomes = {task.name: skipped if (ran := reruns.get(task.name)) is None else ran for task in tasks}
     findings = [in_task(name, finding) for name in ids for finding in outcomes[name]]
     report.tasks = [_judged(task, outcomes[task.name]) if task.verdict == "pass" else task for task in tasks]
-    return _concluded(report, findings, ran=bool(ids), sample=_others(pack) if only else None)
+    return _concluded(report, findings, runner, ran=bool(ids), sample=_other_task_count(pack) if only else None)
 
 
-def _others(pack: PackSource) -> int:
+def _other_task_count(pack: PackSource) -> int:
     signed = pack.volumes[0].signed
     return len(listed_tasks(signed.listing)) - 1 if signed else 0
 
@@ -282,14 +284,14 @@ def _judged(task: TaskVerdict, findings: list[Finding]) -> TaskVerdict:
     return structs.replace(task, verdict=verdict_of(findings), errors=errors, warnings=warnings)
 
 
-def _concluded(report: Report, findings: list[Finding], *, ran: bool, sample: int | None) -> Report:
+def _concluded(report: Report, findings: list[Finding], runner: Runner, *, ran: bool, sample: int | None) -> Report:
     tasks = report.tasks or []
     verdicts = Counter(task.verdict for task in tasks)
     total = (report.pack.listed if report.pack else len(tasks)) + (sample or 0)
     excused = {each.path.split("/")[1] for each in findings if waivers([each])}
     same = sum(task.verdict == "pass" and task.name not in excused for task in tasks)
     detail = f"{same:,} of {counted(total, 'task')} gave the same results again"
-    check = run_check("replay", findings, detail) if ran else UNVERIFIED
+    check = run_check("replay", findings, detail) if ran else _UNVERIFIED
     if check.status == "pass" and verdicts["pass"] + (sample or 0) < total:
         check = Check("replay", "skipped", f"not every task was rerun: {detail}")
     checks = [*(each for each in report.checks if each.name not in ("replay", "task-replay")), check]
@@ -299,9 +301,7 @@ def _concluded(report: Report, findings: list[Finding], *, ran: bool, sample: in
     worst = {report.verdict, result.verdict, *verdicts}
     result.verdict = "fail" if "fail" in worst else "incomplete" if "incomplete" in worst else "pass"
     scope = f"a sample, {tasks[0].name} alone: " if sample and tasks else ""
-    result.headline = f"{result.verdict}, " + (
-        f"{scope}{detail}, on the host's toolchain" if ran else "nothing was run"
-    )
+    result.headline = f"{result.verdict}, " + (f"{scope}{detail}, {runner.summary}" if ran else "nothing was run")
     result.headline += f"; {WAIVED}" * bool(waivers(result.findings))
     result.pack = result.pack and recounted(result.pack, tasks)
     return result

@@ -1,19 +1,109 @@
-"""Running one command: a time limit, a log of bounded size, and no process left afterwards."""
+"""The Runner protocol, through which `record` and `replay` run a task's code, and the tools that any runner needs.
 
+A runner prepares a task once, then grades each submission in a fresh copy. It judges nothing: it returns the log, the
+result files and what it ran on. To add one, implement `Runner` and `PreparedTask` in a file of their own.
+"""
+
+import math
 import os
 import selectors
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Protocol
 
+from bundlekit._findings.errors import UsageError
 from bundlekit._task.grading import ResultLines
+from bundlekit._task.task import SOLUTION, TESTS, Task
 
+SETUP, RUN, TEST, SOLVE = f"{TESTS}/setup.sh", f"{TESTS}/run.sh", f"{TESTS}/test.sh", f"{SOLUTION}/solve.sh"
 LOG_LIMIT = 16 << 20
 _POLL_SECONDS = 0.02
 _CHUNK = 1 << 16
+
+
+class CannotRun(Exception):
+    """The run cannot be made here, which says nothing about its result. The arguments are a reason and a remedy."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What is done to the task before it is graded. The default changes nothing."""
+
+    run_solve_script: bool = False
+    patches: tuple[str, ...] = ()
+    """Paths in the task, applied to the repo in this order, after solve.sh."""
+    cold_cache: bool = False
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a task runs on. The first three fields go into run.json."""
+
+    ran_on: Literal["host", "container"]
+    sandbox: str | None
+    network: bool
+    network_requested: bool
+    """Whether --network is needed to repeat the run."""
+    description: str
+    """For the detail of a check."""
+
+
+@dataclass(frozen=True)
+class RunOutput:
+    """What one run left. It holds no path of this machine, since it may be delivered as evidence."""
+
+    log: bytes
+    files: Mapping[str, bytes]
+    """The reward files and test results, by name. A run that timed out has none."""
+    grader: str
+    """The script that graded: RUN or TEST."""
+    start_hash: str
+    """The tree hash of the repo when grading began."""
+    timed_out: bool
+    time_limit: float
+    """In seconds."""
+    failed_scripts: Sequence[str]
+    """Those of SOLVE and SETUP that ended with an error."""
+    platform: Platform
+
+
+class PreparedTask(Protocol):
+    """One task, ready to grade any number of submissions."""
+
+    @property
+    def platform(self) -> Platform: ...
+
+    def run(self, submission: Submission) -> RunOutput:
+        """Grade it in a fresh copy. Raises CannotRun, or a Refusal for a patch that does not apply."""
+
+    def diagnose(self, log: bytes, *, expected: bytes = b"", programs_only: bool = False) -> CannotRun | None:
+        """What `log` shows that the platform lacks, such as a program or the network.
+
+        A message that the `expected` log has too is the task's own, and does not count.
+        """
+
+
+class Runner(Protocol):
+    @property
+    def summary(self) -> str:
+        """Where it runs tasks, in a few words for a headline."""
+
+    def prepare(self, task: Task, folder: Path | None = None) -> AbstractContextManager[PreparedTask]:
+        """Do what all runs of `task` share, such as building an image, and clean up on exit.
+
+        `folder` is where the task lies, a path that must not appear in any output. Entering raises CannotRun if this
+        runner cannot run this task, and a BundlekitError if it cannot run any.
+        """
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise UsageError(f"The time limit is {timeout}. Give a number of seconds above 0.")
 
 
 class CappedLog:
@@ -55,7 +145,7 @@ def run_limited(
     stop: Callable[["subprocess.Popen[bytes]"], None],
     pass_fds: Sequence[int] = (),
 ) -> int | None:
-    """The exit status, or None if time ran out. `stop` ends whatever still runs, however this returns."""
+    """Run a command, and return its exit status, or None if time ran out. `stop` always ends what still runs."""
     # In a session of its own it has no terminal to read from or to type into.
     with subprocess.Popen(
         command,
@@ -90,12 +180,12 @@ def _follow(process: "subprocess.Popen[bytes]", log: CappedLog, deadline: float)
     return status
 
 
-def kill_family(process: "subprocess.Popen[bytes]") -> None:
+def kill_process_tree(process: "subprocess.Popen[bytes]") -> None:
     """Kill a process's group and, where there is a /proc, the rest of its session and all their descendants."""
     with suppress(OSError):
         os.killpg(process.pid, signal.SIGSTOP)
     try:
-        for member in _family(process.pid):
+        for member in _process_tree(process.pid):
             with suppress(OSError):
                 os.kill(member, signal.SIGKILL)
     finally:
@@ -103,13 +193,13 @@ def kill_family(process: "subprocess.Popen[bytes]") -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _family(leader: int) -> list[int]:
+def _process_tree(leader: int) -> list[int]:
     children: dict[int, list[int]] = {}
-    family: list[int] = []
+    members: list[int] = []
     for status in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):
             _, parent, _, session, *_ = (status / "stat").read_bytes().rpartition(b")")[2].split()
-            (family if int(session) == leader else children.setdefault(int(parent), [])).append(int(status.name))
-    for member in family:
-        family += children.pop(member, ())
-    return family
+            (members if int(session) == leader else children.setdefault(int(parent), [])).append(int(status.name))
+    for member in members:
+        members += children.pop(member, ())
+    return members

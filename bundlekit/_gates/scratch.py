@@ -1,6 +1,6 @@
-"""The folder in which one run happens. Once a bundle's code has run there, nothing in it is trusted.
+"""The temporary folder in which one run on the host happens, and applying patches to the repo in it.
 
-Applying a bundle's patch to the scratch repo.
+Once a task's code has run there, nothing in the folder is trusted.
 """
 
 import itertools
@@ -17,16 +17,13 @@ from blake3 import blake3
 from bundlekit._findings.content_codes import PATCH_DOES_NOT_APPLY
 from bundlekit._findings.errors import Refusal, writing_in
 from bundlekit._findings.findings import encodable
+from bundlekit._gates.runner import CannotRun
 from bundlekit._integrity.listing import REPO
 from bundlekit._integrity.snapshot import tree_hashes
 from bundlekit._task.patch_apply import Blob, Tree
 from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, PatchError
 from bundlekit._task.solution import apply_file
 from bundlekit._task.task import Task
-
-
-class CannotRun(Exception):
-    """A gate cannot be run here. The arguments are the reason and, perhaps, the remedy."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,8 @@ class Scratch:
     def repo(self) -> Path:
         return self.task / REPO
 
-    def direct(self, path: Path) -> Path:
-        """`path`, provided that no link leads to it or stands in its place."""
+    def link_free(self, path: Path) -> Path:
+        """Return `path`. Raises CannotRun if it, or a folder on the way to it, is a link."""
         here = self.root
         for name in path.relative_to(self.root).parts:
             with suppress(FileNotFoundError):
@@ -55,7 +52,7 @@ class Scratch:
     def read(self, path: Path, limit: int) -> bytes | None:
         """The bytes of a regular file of at most `limit` bytes. Anything else counts as absent."""
         with suppress(OSError, CannotRun):
-            descriptor = os.open(self.direct(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = os.open(self.link_free(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
                 status = os.fstat(descriptor)
                 if stat.S_ISREG(status.st_mode) and status.st_size <= limit:
@@ -66,7 +63,7 @@ class Scratch:
 
     def repo_files(self, ignored: frozenset[str] = frozenset()) -> Iterator[tuple[str, "os.DirEntry[str]"]]:
         """The repo's files and links as they are on disk, without the folders named in `ignored`."""
-        repo, folders = self.direct(self.repo), [""]
+        repo, folders = self.link_free(self.repo), [""]
         for folder in folders:
             for entry in list(os.scandir(repo / folder)):
                 if entry.is_symlink() or entry.is_file():
@@ -79,13 +76,13 @@ class Scratch:
         return tree_hashes((encodable(name), entry.is_symlink(), _digest(entry)) for name, entry in files)[""]
 
 
-def content_of(path: Path) -> bytes:
+def _content_of(path: Path) -> bytes:
     """A file's bytes, or a link's target."""
     return os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
 
 
 def _digest(entry: "os.DirEntry[str]") -> bytes:
-    return (blake3(content_of(Path(entry))) if entry.is_symlink() else blake3().update_mmap(entry.path)).digest()
+    return (blake3(_content_of(Path(entry))) if entry.is_symlink() else blake3().update_mmap(entry.path)).digest()
 
 
 @contextmanager
@@ -128,7 +125,7 @@ def patch_repo(scratch: Scratch, task: Task, path: str) -> None:
         for name, entry in scratch.repo_files()
     }
     try:
-        applied = apply_file(task, path, Tree(modes, lambda name: content_of(scratch.repo / name)))
+        applied = apply_file(task, path, Tree(modes, lambda name: _content_of(scratch.repo / name)))
     except PatchError as error:
         raise Refusal(PATCH_DOES_NOT_APPLY.at(path, str(error))) from None
     if applied.unchecked:
@@ -142,11 +139,11 @@ def patch_repo(scratch: Scratch, task: Task, path: str) -> None:
                 folder.rmdir()
     for name, blob in applied.changes.items():
         if blob:
-            _write(scratch, name, blob)
+            _write_blob(scratch, name, blob)
 
 
-def _write(scratch: Scratch, name: str, blob: Blob) -> None:
-    target = scratch.direct(scratch.repo / name)
+def _write_blob(scratch: Scratch, name: str, blob: Blob) -> None:
+    target = scratch.link_free(scratch.repo / name)
     target.parent.mkdir(parents=True, exist_ok=True)
     if blob.mode == LINK:
         os.symlink(os.fsdecode(blob.data or b""), target)
