@@ -101,7 +101,7 @@ def dedup(
         limits=limits,
         progress=progress,
     )
-    reading = opening.ScanRequest(limits=limits, jobs=spread.jobs, progress=progress)
+    reading = opening.Request(limits=limits, jobs=spread.jobs, progress=progress)
     wanted = Wanted(has_corpus, kinds.has_history, renamed, limits, public=bool(signer and not parts))
     with ExitStack() as stack:
         subjects = gather(given, wanted, replace(reading, parts=parts), stack)

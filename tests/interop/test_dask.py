@@ -25,7 +25,7 @@ dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distribute
 PRELOAD = """
 import os, signal, sys
 from pathlib import Path
-from bundlekit._dedup.spread import worker
+from bundlekit._dedup import executors as worker
 
 DESK = Path({desk!r})
 # Dask may load this twice.
@@ -55,7 +55,7 @@ KILLED_MIDWAY = f"""
 import os, signal, sys
 from bundlekit._cli.main import main
 from bundlekit._corpus import shards
-from bundlekit._dedup.spread.workdir import Results
+from bundlekit._dedup.work_dir import Results
 
 shards.SHARD_SIZE, put, count = {SHARD_SIZE}, Results.put, iter(range(5))
 Results.put = lambda *given: os.kill(os.getpid(), signal.SIGKILL) if next(count) == 4 else put(*given)

@@ -7,9 +7,8 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from bundlekit._corpus.rows import _columns
 
-from bundlekit._corpus import _pages, jsonl
+from bundlekit._corpus import _columns, _pages, jsonl
 from fuzz.targets.kernel.buffers import Checks, exact
 
 WORDS = [b'{"a":', b"-Infinity", b"1.5e+3", b"\\udc80", b"\xef\xbb\xbf", b"[" * 100, b"]" * 100]
