@@ -161,7 +161,10 @@ def test_changed_command_exit_code_or_finding_code(monkeypatch):
             assert broken(before, set(surface.code_facts())) == ["code tree.litter: is warning"]
 
 
-@pytest.mark.parametrize("source", ['judged("old", [])', 'CHECKS = {\n"old": f,\n}', 'environ.get("BUNDLEKIT_OLD")'])
+@pytest.mark.parametrize(
+    "source",
+    ['judged("old", [])', 'CHECKS = {\n"old": f,\n}', 'ContentCheck(\n"old", f)', 'environ.get("BUNDLEKIT_OLD")'],
+)
 def test_renamed_check_or_variable(tmp_path, source):
     (file := tmp_path / "a.py").write_text(source)
     renamed = source.replace("old", "new").replace("OLD", "NEW")

@@ -27,7 +27,7 @@ REQUIRES = ": requires only"
 _BUILT_BY_USERS = ("Document", "Limits")
 _PROTOCOLS = ("__bool__", "__enter__", "__exit__")
 _CLOSED_SETS = ("schema", "verdict", "status", "severity")
-_CHECK = re.compile(r'(?:\bCheck|\bjudged|\.judge|\.skip)\(\s*"([a-z-]+)"')
+_CHECK = re.compile(r'(?:\b(?:Content)?Check|\bjudged|\.judge|\.skip)\(\s*"([a-z-]+)"')
 _CHECK_TABLE = re.compile(r"^\w*CHECKS\b.* = \{([^}]*)\}", re.MULTILINE)
 _VARIABLE = re.compile(r'"(BUNDLEKIT_(?!DEBUG)[A-Z_]+|SOURCE_DATE_EPOCH|NO_COLOR)"')
 

@@ -25,14 +25,18 @@ RERUN = Check("replay", "skipped", "that the logs came from real runs: `bundleki
 class Audit:
     checks: list[Check]
     findings: list[Finding]
-    caveat: str
+    caveats: list[str]
     """What the headline must add, so that a check with nothing to work on is never taken for one that passed."""
     derived: Derived | None = None
     by_check: dict[str, list[Finding]] = field(default_factory=dict)
 
+    @property
+    def caveat(self) -> str:
+        return ", ".join(self.caveats)
+
 
 def not_audited(reason: str) -> Audit:
-    return Audit([Check("content", "skipped", reason)], [], NOTHING_AUDITED)
+    return Audit([Check("content", "skipped", reason)], [], [NOTHING_AUDITED])
 
 
 def imports_of_audit(declared_format: str, paths: Iterable[str]) -> list[str]:
@@ -45,20 +49,20 @@ def imports_of_audit(declared_format: str, paths: Iterable[str]) -> list[str]:
 def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits: Limits, jobs: int = 1) -> Audit:
     findings = list(_licence_is_spdx(manifest))
     if manifest.format == PACK_FORMAT:
-        return Audit([judged("manifest", findings, f"a valid {PACK_FORMAT}")], findings, "")
+        return Audit([judged("manifest", findings, f"a valid {PACK_FORMAT}")], findings, [])
     if manifest.format != FILES_FORMAT:
         return _audit_task(snapshot, fields, limits, findings, jobs)
     reason = f"the format {FILES_FORMAT} has no content rules"
     if any(map(snapshot.exists, ("env/task.toml", "env/instruction.md", "qa-evidence", "task.toml"))):
         findings.append(LAYOUT_LOOKS_LIKE_TASK.at(MANIFEST, f"It is laid out like a task, but {reason}."))
     checks = [judged("manifest", findings, f"a valid {FILES_FORMAT}"), Check("content", "skipped", reason)]
-    return Audit(checks, findings, NOTHING_AUDITED)
+    return Audit(checks, findings, [NOTHING_AUDITED])
 
 
 def _audit_task(
     snapshot: Snapshot, fields: dict[str, Any], limits: Limits, findings: list[Finding], jobs: int
 ) -> Audit:
-    from bundlekit._audit.registry import task_outcomes
+    from bundlekit._audit.registry import run_checks
     from bundlekit._task.manifest import parse_task_manifest
     from bundlekit._task.task import Task
     from bundlekit._util.secrets import redacted
@@ -67,24 +71,26 @@ def _audit_task(
         manifest = parse_task_manifest(fields)
     except Refusal as refusal:
         findings.append(refusal.finding)
-        return Audit([judged("manifest", findings), *not_audited("it needs a valid manifest").checks], findings, "")
-    outcomes = task_outcomes(Task(snapshot, manifest, limits), jobs)
+        return Audit([judged("manifest", findings), *not_audited("it needs a valid manifest").checks], findings, [])
+    results = run_checks(Task(snapshot, manifest, limits), jobs)
     checks = [judged("manifest", findings, f"a valid {manifest.format}")]
-    derived, by_check = {}, {"manifest": list(findings)} | {name: each.findings for name, each in outcomes.items()}
-    for name, outcome in outcomes.items():
-        checks.append(outcome.as_check(name))
-        findings += outcome.findings
-        derived.update({key: value for key, value in asdict(outcome.derived).items() if value is not None})
-    if outcomes["secrets"].findings:
+    derived, by_check = {}, {"manifest": list(findings)} | {name: each.findings for name, each in results.items()}
+    for name, result in results.items():
+        checks.append(result.as_check(name))
+        findings += result.findings
+        derived.update({key: value for key, value in asdict(result.derived).items() if value is not None})
+    if results["secrets"].findings:
         # Other findings quote the bundle's text too.
         findings = [replace(each, path=redacted(each.path), message=redacted(each.message)) for each in findings]
-    if outcomes["gates"].skipped and outcomes["trials"].skipped:
-        caveat = NOTHING_AUDITED
+    if results["gates"].skipped and results["trials"].skipped:
+        caveats = [NOTHING_AUDITED]
     else:
-        caveat = ", ".join(dict.fromkeys(outcome.caveat for outcome in outcomes.values() if outcome.caveat))
+        caveats = list(dict.fromkeys(caveat.text for result in results.values() for caveat in result.caveats))
     if snapshot.absent:
-        caveat = ", ".join(filter(None, (UNAUDITED, caveat)))
-    return Audit(checks + [RERUN] * (not outcomes["gates"].skipped), findings, caveat, Derived(**derived), by_check)
+        caveats.insert(0, UNAUDITED)
+    if not results["gates"].skipped:
+        checks.append(RERUN)
+    return Audit(checks, findings, caveats, Derived(**derived), by_check)
 
 
 def _licence_is_spdx(manifest: Manifest) -> Iterator[Finding]:

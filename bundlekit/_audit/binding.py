@@ -7,7 +7,12 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import (
+    Caveat,
+    CheckResult,
+    ContentCheck,
+    absent_link_targets,
+)
 from bundlekit._audit.rewards import gate_kinds
 from bundlekit._findings.content_codes import EVIDENCE_FLAKY, EVIDENCE_STALE, EVIDENCE_UNBOUND, LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
@@ -29,7 +34,7 @@ from bundlekit._task.run_record import (
     is_salted,
     require_version,
 )
-from bundlekit._task.task import ENV, Task, once_per_task
+from bundlekit._task.task import ENV, EVIDENCE, TRAJECTORIES, Task, once_per_task
 from bundlekit._util.limits import enforce
 from bundlekit._util.units import counted, first_few
 
@@ -44,7 +49,7 @@ class Binding:
     findings: list[Finding] = field(default_factory=list)
 
 
-def check_binding(task: Task) -> Outcome:
+def check_binding(task: Task) -> CheckResult:
     gates = list(gate_bindings(task).values())
     folders = trial_folders(task)
     trials = [_binding(task, folder, None) for folder in folders if task.snapshot.exists(f"{folder}/{RUN_RECORD}")]
@@ -53,13 +58,13 @@ def check_binding(task: Task) -> Outcome:
     if not bound_gates + bound_trials:
         detail = "no run.json ties the evidence to these bytes: `bundlekit record` writes one for each gate"
         is_unbound = findings if task.snapshot.absent else gates or folders
-        return Outcome(findings, detail, skipped=True, caveat="evidence unbound" if is_unbound else "")
+        return CheckResult(findings, detail, skipped=True, caveats=[Caveat("evidence unbound")] if is_unbound else [])
     detail = f"{bound_gates:,} of {counted(len(gates), 'gate')} bound to these bytes"
     if folders:
         detail += f", and {bound_trials:,} of {counted(len(folders), 'trajectory', 'trajectories')}"
-    return Outcome(
-        findings, detail, caveat="" if all(each.bound for each in gates + trials) else "evidence partly unbound"
-    )
+    if all(each.bound for each in gates + trials):
+        return CheckResult(findings, detail)
+    return CheckResult(findings, detail, caveats=[Caveat("evidence partly unbound")])
 
 
 @once_per_task
@@ -194,3 +199,13 @@ def _text(reward: str | None) -> str:
 
 def _some(names: list[str]) -> str:
     return first_few(names, _NAMED, 200)
+
+
+CHECK = ContentCheck(
+    "binding",
+    check_binding,
+    codes=[EVIDENCE_STALE, EVIDENCE_UNBOUND, EVIDENCE_FLAKY],
+    needs=[ENV, EVIDENCE, TRAJECTORIES, absent_link_targets],
+    quotes=True,
+    runs_without_parts=True,
+)

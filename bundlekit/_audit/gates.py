@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import get_args
 
 from bundlekit._audit.binding import gate_bindings
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_gates
 from bundlekit._audit.rewards import (
     FULL_MARKS,
     effect_of_solution,
@@ -44,14 +44,14 @@ _SHOWS = {
 }
 
 
-def check_gates(task: Task) -> Outcome:
+def check_gates(task: Task) -> CheckResult:
     kinds = gate_kinds(task)
     if not kinds and any(task.snapshot.lacks(f"{EVIDENCE}/{name}") for name in task.manifest.gates):
-        return Outcome(list(every_kind_is_declared(task)), skipped=True)
+        return CheckResult(list(every_kind_is_declared(task)), skipped=True)
     if not kinds:
         finding = GATE_NOT_EVIDENCED.at(EVIDENCE, "There are no gates, so nothing shows that the grader works.")
         detail = "there are no gates: declare them in the manifest, then run `bundlekit record`"
-        return Outcome([finding], detail, skipped=True, caveat="no gates")
+        return CheckResult([finding], detail, skipped=True, caveats=[Caveat("no gates", is_about_missing_files=True)])
     verdicts = {folder: list(gate_scores_as_declared(task, folder, kind)) for folder, kind in kinds.items()}
     results = {folder: _result(task, folder, kind, verdicts[folder]) for folder, kind in kinds.items()}
     folders = {kind: [folder for folder in kinds if kinds[folder] == kind] for kind in get_args(GateKind)}
@@ -75,7 +75,8 @@ def check_gates(task: Task) -> Outcome:
     if unjudged := len(judged) < len(kinds):
         detail += "; the evidence of the others does not hold"
     absent = " or ".join(kind for kind in ("oracle", "nop") if not folders[kind])
-    return Outcome(findings, detail, caveat=f"no {absent} gate" if absent else "", derived=derived, partial=unjudged)
+    caveats = [Caveat(f"no {absent} gate", is_about_missing_files=True)] if absent else []
+    return CheckResult(findings, detail, caveats=caveats, derived=derived, partial=unjudged)
 
 
 def gate_scores_as_declared(task: Task, folder: str, kind: str) -> Iterator[Finding]:
@@ -153,3 +154,13 @@ def _outcomes(task: Task, folders: list[str], results: dict[str, GateResult]) ->
     return [
         results[folder].passed for folder in folders if folder in results and variant_changes_something(task, folder)
     ]
+
+
+CHECK = ContentCheck(
+    "gates",
+    check_gates,
+    codes=[GATE_FAILED, GATE_HIGH_FLOOR, GATE_NOT_EVIDENCED],
+    needs=[absent_gates],
+    quotes=True,
+    runs_without_parts=True,
+)

@@ -15,7 +15,12 @@ from typing import Any
 
 import msgspec
 
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import (
+    CheckResult,
+    ContentCheck,
+    absent_link_targets,
+    absent_touching,
+)
 from bundlekit._findings.content_codes import (
     LAYOUT_HOST_VARIABLE,
     LAYOUT_INVALID,
@@ -56,7 +61,7 @@ from bundlekit._task.manifest import (
 )
 from bundlekit._task.run_record import CHANGE, LOG
 from bundlekit._task.solution import CANONICAL, VARIANT_KINDS, is_present, solution_patch
-from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, GOLD, SOLUTION, TESTS, TRAJECTORIES, Task
+from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, GOLD, SOLUTION, TESTS, TRAJECTORIES, Task, role_of
 from bundlekit._task.task_toml import Environment, Step, TaskToml
 from bundlekit._util.units import counted, first_few
 
@@ -95,7 +100,7 @@ _LIKENESS = 0.8
 _LONGEST_KEY = 32
 
 
-def check_layout(task: Task) -> Outcome:
+def check_layout(task: Task) -> CheckResult:
     promises = (
         parts_are_of_their_kind,
         harbor_would_load,
@@ -111,7 +116,7 @@ def check_layout(task: Task) -> Outcome:
     steps = harbor_config(task).steps
     shape = f"a Harbor task of {counted(len(steps), 'step')}" if steps else "a Harbor task"
     declared = f"{counted(len(task.manifest.gates), 'gate')} and {counted(len(task.manifest.runs), 'run')}"
-    return Outcome(findings, f"env/ is laid out as {shape}; {declared} declared")
+    return CheckResult(findings, f"env/ is laid out as {shape}; {declared} declared")
 
 
 def parts_are_of_their_kind(task: Task) -> Iterator[Finding]:
@@ -443,3 +448,32 @@ def _alike(key: str, name: str) -> bool:
 
 def _bare(key: str) -> str:
     return re.sub(r"[\W_]", "", key.casefold()).removesuffix("s")
+
+
+def _is_due_to_absence(task: Task, finding: Finding) -> bool:
+    if finding.code != LAYOUT_MISSING.code:
+        return False
+    path = finding.path
+    # A step with no grader or solution of its own uses the task's.
+    shared = {"tests": TESTS, "solution": SOLUTION}.get(role_of(path))
+    if shared and path.startswith(f"{STEPS}/") and task.snapshot.lacks(shared):
+        return True
+    return bool(absent_touching(task, path, task.followed(path)))
+
+
+CHECK = ContentCheck(
+    "layout",
+    check_layout,
+    codes=[
+        LAYOUT_MISSING,
+        LAYOUT_INVALID,
+        LAYOUT_MISSPELT_KEY,
+        LAYOUT_UNPINNED_IMAGE,
+        LAYOUT_OPEN_NETWORK,
+        LAYOUT_HOST_VARIABLE,
+    ],
+    needs=[ENV, EVIDENCE, TRAJECTORIES, absent_link_targets],
+    quotes=False,
+    runs_without_parts=True,
+    is_due_to_absence=_is_due_to_absence,
+)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from posixpath import splitext
 
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
 from bundlekit._audit.documents import Unpacker
 from bundlekit._audit.leak_patterns import Change, Needle, Needles, View, code_runs, spelt_out, squeezed, within, words
 from bundlekit._audit.leak_search import Match, Search
@@ -87,7 +87,7 @@ class _Contents:
     matches: list[tuple[str, Match]] = field(default_factory=list)
 
 
-def check_leaks(task: Task) -> Outcome:
+def check_leaks(task: Task) -> CheckResult:
     view = View(task)
     needles = Needles(view)
     search, unpacker = Search(needles), Unpacker(task.snapshot, task.limits)
@@ -104,13 +104,15 @@ def check_leaks(task: Task) -> Outcome:
     ]
     sought = {"solution": LEAK_SOLUTION, "hidden tests": LEAK_TESTS}
     missed = [name for name, code in sought.items() if not any(needle.code is code for needle in needles.found)]
-    caveats = [f"no {' or '.join(missed)} to search for"] if missed else []
-    caveats += ["archives not fully searched"] if unpacker.unscanned else []
+    caveats = [Caveat(f"no {' or '.join(missed)} to search for", is_about_missing_files=True)] if missed else []
+    if unpacker.unscanned:
+        caveats.append(Caveat("archives not fully searched"))
     names = ", ".join(["history", *(name for name in sought if name not in missed)])
     detail = f"{len(files):,} files that can reach the agent searched for {names}"
     if not view.visible:
-        detail, caveats = "there is no environment to search", ["no environment searched for leaks"]
-    return Outcome(list(map(_without_secrets, findings)), detail, not view.visible, ", ".join(caveats))
+        detail = "there is no environment to search"
+        caveats = [Caveat("no environment searched for leaks", is_about_missing_files=True)]
+    return CheckResult(list(map(_without_secrets, findings)), detail, skipped=not view.visible, caveats=caveats)
 
 
 def _without_secrets(found: Finding) -> Finding:
@@ -339,3 +341,21 @@ def _is_reference(match: re.Match[str], line: str) -> bool:
 
 def _lines(numbers: list[int]) -> str:
     return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:10]))}{' and more' * (len(numbers) > 10)}"
+
+
+def _is_due_to_absence(task: Task, finding: Finding) -> bool:
+    """A repo that lacks a part can look already solved."""
+    is_about_the_repo = (finding.code, finding.path) == (LEAK_SOLUTION.code, REPO)
+    return is_about_the_repo and bool(absent_touching(task, REPO) or task.snapshot.lacks(task.followed(REPO)))
+
+
+CHECK = ContentCheck(
+    "leaks",
+    check_leaks,
+    codes=[LEAK_SOLUTION, LEAK_TESTS, LEAK_GIT_HISTORY, LEAK_REFERENCE, LEAK_UNSCANNED],
+    needs=[ENV, absent_link_targets],
+    quotes=True,
+    runs_without_parts=True,
+    is_due_to_absence=_is_due_to_absence,
+    is_slow=True,
+)

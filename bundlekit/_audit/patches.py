@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import (
+    Caveat,
+    CheckResult,
+    ContentCheck,
+    absent_gates,
+    absent_holding,
+    absent_link_targets,
+    absent_touching,
+)
 from bundlekit._findings.content_codes import GATE_NOT_EVIDENCED, PATCH_DOES_NOT_APPLY, PATCH_NOT_CHECKED
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.findings import Finding
@@ -24,7 +32,7 @@ from bundlekit._task.solution import (
     solution_patch,
     variant,
 )
-from bundlekit._task.task import ENV, GOLD, Task, role_of
+from bundlekit._task.task import ENV, GOLD, SOLUTION, Task, role_of
 from bundlekit._util.limits import option_for
 from bundlekit._util.units import first_few
 
@@ -33,7 +41,7 @@ _NAMES_SHOWN = 3
 _ADD_A_VARIANT = f"Save the variant as {CHANGE}, a diff from the solved repo, and run `bundlekit record`."
 
 
-def check_patches(task: Task) -> Outcome:
+def check_patches(task: Task) -> CheckResult:
     solutions = _solutions(task)
     variants = {
         f"{folder}/{CHANGE}": variant(task, folder)
@@ -50,11 +58,12 @@ def check_patches(task: Task) -> Outcome:
     ]
     derived = Derived(patch_files=solution(task)[0].file_count)
     if reason := _why_skipped(task):
-        return Outcome(findings, reason, skipped=True, caveat="solution not applied", derived=derived)
+        caveat = Caveat("solution not applied", is_about_missing_files=True)
+        return CheckResult(findings, reason, skipped=True, caveats=[caveat], derived=derived)
     applied = [each for each in (*solutions.values(), *variants.values()) if each.applied]
     detail = "1 patch applies" if len(applied) == 1 else f"{len(applied)} patches apply"
     partly = any(finding.code == PATCH_NOT_CHECKED.code for finding in findings)
-    return Outcome(findings, detail, caveat="patches checked in part" if partly else "", derived=derived)
+    return CheckResult(findings, detail, caveats=[Caveat("patches checked in part")] if partly else [], derived=derived)
 
 
 def _why_skipped(task: Task) -> str:
@@ -135,3 +144,27 @@ def _other_patches_parse(task: Task) -> Iterator[Finding]:
 
 def _proves_nothing(path: str, message: str, hint: str = _ADD_A_VARIANT) -> Finding:
     return GATE_NOT_EVIDENCED.at(path, message, hint, severity="error")
+
+
+def _absent_patches(task: Task) -> list[str]:
+    """The absent parts that may hold the gold patch or a step's solution."""
+    steps = [part for part in absent_touching(task, f"{ENV}/steps") if role_of(f"{part}/x") in ("solution", "other")]
+    return [*steps, *absent_holding(task, GOLD)]
+
+
+def _is_due_to_absence(task: Task, finding: Finding) -> bool:
+    if finding.code == PATCH_DOES_NOT_APPLY.code and absent_touching(task, REPO):
+        return True
+    is_about_a_patch = finding.code in (PATCH_DOES_NOT_APPLY.code, GATE_NOT_EVIDENCED.code)
+    return is_about_a_patch and task.snapshot.lacks(task.followed(finding.path))
+
+
+CHECK = ContentCheck(
+    "patches",
+    check_patches,
+    codes=[PATCH_DOES_NOT_APPLY, PATCH_NOT_CHECKED],
+    needs=[REPO, SOLUTION, _absent_patches, absent_gates, absent_link_targets],
+    quotes=True,
+    runs_without_parts=True,
+    is_due_to_absence=_is_due_to_absence,
+)

@@ -1,59 +1,60 @@
-"""The checks of a predev-task, in the order in which a report shows them."""
+"""The list of a task's content checks, and the function that runs them."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 
-from bundlekit._audit.binding import check_binding
-from bundlekit._audit.check import Outcome, with_absence
-from bundlekit._audit.claims import check_claims
-from bundlekit._audit.gates import check_gates
-from bundlekit._audit.layout import check_layout
-from bundlekit._audit.leaks import check_leaks
-from bundlekit._audit.patches import check_patches
-from bundlekit._audit.rewards import check_rewards
-from bundlekit._audit.secrets import check_secrets
-from bundlekit._audit.traces import check_traces
-from bundlekit._audit.trials import check_trials
-from bundlekit._findings.errors import Refusal
+from msgspec.structs import replace
+
+from bundlekit._audit.check import CheckResult, ContentCheck
+from bundlekit._findings.codes import CODES, codes_in
 from bundlekit._integrity.listing import totals
 from bundlekit._task.task import Task
 from bundlekit._task.traces import PARQUET
 from bundlekit._util.limits import MIB
 from bundlekit._util.workers import beside
 
+# The modules of this package that declare a `CHECK`, in the order in which a report shows them.
+_CHECK_MODULES = [
+    "layout",
+    "patches",
+    "rewards",
+    "gates",
+    "binding",
+    "trials",
+    "traces",
+    "claims",
+    "leaks",
+    "secrets",
+]
 _WORTH_A_FORK = 4 * MIB
 
-CHECKS: dict[str, Callable[[Task], Outcome]] = {
-    "layout": check_layout,
-    "patches": check_patches,
-    "rewards": check_rewards,
-    "gates": check_gates,
-    "binding": check_binding,
-    "trials": check_trials,
-    "traces": check_traces,
-    "claims": check_claims,
-    "leaks": check_leaks,
-    "secrets": check_secrets,
-}
+
+def _register(module_name: str) -> ContentCheck:
+    """Import a check, and add the codes that it defines to the table of codes."""
+    module = import_module(f"bundlekit._audit.{module_name}")
+    check: ContentCheck = module.CHECK
+    new = [code for code in (*check.codes, *codes_in(module)) if CODES.data.get(code.code) is not code]
+    CODES.add(code if check.quotes else replace(code, quotes="own-file") for code in new)
+    for code in check.codes:
+        if check.quotes and code.quotes not in ("other-files", "source"):
+            raise ValueError(f"The check {check.name} quotes files, but a public report would not redact {code.code}.")
+    return check
 
 
-def task_outcomes(task: Task, jobs: int = 1) -> dict[str, Outcome]:
-    """With more than one job, the two searches of a large task run beside the other checks."""
-    pending = {name: partial(_outcome, task, name) for name in CHECKS}
-    if jobs == 1 or totals(task.snapshot.entries)[1] < _WORTH_A_FORK:
-        return {name: outcome() for name, outcome in pending.items()}
-    task.snapshot.prepare_for_fork()
-    with beside(pending["leaks"]) as leaks:
-        if any(path.endswith(PARQUET) for path in task.snapshot.entries):
-            import_module("pyarrow.parquet")  # Once, for both the secrets and the traces.
-        with beside(pending["secrets"]) as secrets:
-            return {name: outcome() for name, outcome in (pending | {"leaks": leaks, "secrets": secrets}).items()}
+CONTENT_CHECKS = [_register(name) for name in _CHECK_MODULES]
 
 
-def _outcome(task: Task, name: str) -> Outcome:
-    try:
-        outcome = CHECKS[name](task)
-    except Refusal as refusal:
-        outcome = Outcome([refusal.finding])
-    return with_absence(task, name, outcome) if task.snapshot.absent else outcome
+def run_checks(task: Task, jobs: int = 1) -> dict[str, CheckResult]:
+    """Return each check's result, by name. With several jobs, the slow checks of a large task run in forks."""
+    pending: dict[str, Callable[[], CheckResult]] = {each.name: partial(each.run, task) for each in CONTENT_CHECKS}
+    with ExitStack() as forks:
+        if jobs != 1 and totals(task.snapshot.entries)[1] >= _WORTH_A_FORK:
+            task.snapshot.prepare_for_fork()
+            for name in (check.name for check in CONTENT_CHECKS if check.is_slow):
+                pending[name] = forks.enter_context(beside(pending[name]))
+                if any(path.endswith(PARQUET) for path in task.snapshot.entries):
+                    # This slow import overlaps the first fork's work, and later forks inherit it.
+                    import_module("pyarrow.parquet")
+        return {name: result() for name, result in pending.items()}

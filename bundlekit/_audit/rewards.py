@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_gates, absent_trials
 from bundlekit._findings.content_codes import (
     EVIDENCE_COUNT_MISMATCH,
     EVIDENCE_GOLD_UNSOLVED,
@@ -53,25 +53,26 @@ _NAMED = 3
 _UNBREAK = "Fix the solution, or take the test out of the grader if the change in behaviour is meant."
 
 
-def check_rewards(task: Task) -> Outcome:
+def check_rewards(task: Task) -> CheckResult:
     folders = [*gate_kinds(task), *trial_folders(task)]
     findings = [finding for folder in folders for finding in reward_findings(task, folder)]
     graded = [run for folder in folders if (run := grade(task, folder)).reward is not None]
     if not graded:
-        return Outcome(findings, "no gate or trial has a reward", skipped=True, caveat="no rewards")
+        caveat = Caveat("no rewards", is_about_missing_files=True)
+        return CheckResult(findings, "no gate or trial has a reward", skipped=True, caveats=[caveat])
     if not is_derivable(task.manifest.reward):
         compared = sum(len(run.stated) > 1 for run in graded)
         detail = (
             f"the reward is opaque, so none was derived ({compared:,} of {len(graded):,} cross-checked): "
             "declare its kind and layers in the manifest"
         )
-        return Outcome(findings, detail, skipped=True, caveat="opaque reward")
+        return CheckResult(findings, detail, skipped=True, caveats=[Caveat("opaque reward")])
     derived = sum(run.score is not None for run in graded)
     detail = f"{counted(derived, 'reward')} derived from the logs"
     if derived < len(graded):
         detail += f"; {len(graded) - derived:,} had no log"
-        return Outcome(findings, detail, skipped=not derived, caveat="rewards without logs")
-    return Outcome(findings, detail)
+        return CheckResult(findings, detail, skipped=not derived, caveats=[Caveat("rewards without logs")])
+    return CheckResult(findings, detail)
 
 
 @once_per_task
@@ -315,3 +316,13 @@ def _read(task: Task, path: str) -> Results | Finding | None:
         return refusal.finding
     except ValueError as error:
         return LAYOUT_INVALID.at(path, f"{error}.", "Ship the report as the test runner wrote it, or leave it out.")
+
+
+CHECK = ContentCheck(
+    "rewards",
+    check_rewards,
+    codes=[EVIDENCE_COUNT_MISMATCH, EVIDENCE_REWARD_MISMATCH, EVIDENCE_GOLD_UNSOLVED],
+    needs=[absent_gates, absent_trials],
+    quotes=True,
+    runs_without_parts=True,
+)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import Caveat, CheckResult, ContentCheck
 from bundlekit._audit.documents import Unpacker
 from bundlekit._bundle.searching import Window, windows
 from bundlekit._findings.content_codes import SECRET_ACKNOWLEDGED, SECRET_FOUND, SECRET_UNSCANNED
@@ -13,7 +13,7 @@ from bundlekit._integrity.listing import MANIFEST, Entry
 from bundlekit._task.task import Task
 from bundlekit._util.limits import MIB
 from bundlekit._util.secrets import LONGEST, may_hold_secret, redacted, secrets_in
-from bundlekit._util.units import first_few
+from bundlekit._util.units import counted, first_few
 
 _WINDOW = MIB // 4
 _GROUP = 64 << 10
@@ -36,7 +36,7 @@ class _Sighting:
     places: dict[str, str] = field(default_factory=dict)
 
 
-def check_secrets(task: Task) -> Outcome:
+def check_secrets(task: Task) -> CheckResult:
     unpacker = Unpacker(task.snapshot, task.limits)
     sightings = _sightings(task, unpacker)
     reasons = {dummy.id.strip().lower(): dummy.reason for dummy in task.manifest.dummy_secrets}
@@ -47,10 +47,12 @@ def check_secrets(task: Task) -> Outcome:
         message = f"`dummy_secrets` lists {redacted(id_)[:40]!r}, which is the id of no secret in the bundle."
         findings.append(SECRET_ACKNOWLEDGED.at(MANIFEST, message, "Copy the id from the finding, or drop the entry."))
     dummies = len(reasons.keys() & sightings.keys())
-    caveats = [f"{dummies} secret{'s' * (dummies > 1)} declared dummy"] if dummies else []
-    caveats += ["archives not fully searched"] if unpacker.unscanned else []
-    detail = f"no {'other ' * bool(dummies)}private key or known token form in {len(task.snapshot.files()):,} files"
-    return Outcome(findings, detail, caveat=", ".join(caveats))
+    caveats = [Caveat(f"{counted(dummies, 'secret')} declared dummy")] if dummies else []
+    if unpacker.unscanned:
+        caveats.append(Caveat("archives not fully searched"))
+    other = "other " if dummies else ""
+    detail = f"no {other}private key or known token form in {len(task.snapshot.files()):,} files"
+    return CheckResult(findings, detail, caveats=caveats)
 
 
 def _sightings(task: Task, unpacker: Unpacker) -> dict[str, _Sighting]:
@@ -114,3 +116,14 @@ def _finding(id_: str, sighting: _Sighting, reason: str | None) -> Finding:
     entry = f'{{"id": "{id_}", "reason": "…"}}'
     hint = f"Revoke it and remove every copy. If it is a dummy, add {entry} to `dummy_secrets` in manifest.json."
     return SECRET_FOUND.at(redacted(path), redacted(message), hint)
+
+
+CHECK = ContentCheck(
+    "secrets",
+    check_secrets,
+    codes=[SECRET_FOUND, SECRET_ACKNOWLEDGED, SECRET_UNSCANNED],
+    needs=[lambda task: task.snapshot.absent],
+    quotes=False,
+    runs_without_parts=True,
+    is_slow=True,
+)

@@ -15,7 +15,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from bundlekit._audit.check import Outcome, needed_by_claim
+from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_trials
 from bundlekit._audit.transcripts import ShareGpt, Transcript
 from bundlekit._audit.trial_outlines import is_reward_of, outline, reward_text, same_model
 from bundlekit._findings.content_codes import TRACES_MISMATCH, TRACES_UNREADABLE
@@ -62,22 +62,25 @@ class Traces:
     rows: int | None
 
 
-def check_traces(task: Task) -> Outcome:
+def check_traces(task: Task) -> CheckResult:
     folders = audited_folders(task)
     traced = [folder for folder in folders if _names(task, folder)]
     if not traced:
-        return Outcome(detail=f"there is no {PARQUET} or {JSONL}", skipped=True, caveat="no traces")
+        caveat = Caveat("no traces", is_about_missing_files=True)
+        return CheckResult(detail=f"there is no {PARQUET} or {JSONL}", skipped=True, caveats=[caveat])
     findings = [finding for traces in _audits(task) for finding in traces.findings]
     rows = trace_rows(task)
-    twice = all(len(_names(task, folder)) == 2 for folder in traced)
-    detail = f"{counted(rows or 0, 'row')} agree with the trajectories" + ", in Parquet and JSONL alike" * twice
-    caveat = f"{counted(len(folders) - len(traced), 'run')} with no traces" * (traced != folders)
-    return Outcome(findings, detail, caveat=caveat, derived=Derived(trace_rows=rows))
+    detail = f"{counted(rows or 0, 'row')} agree with the trajectories"
+    if all(len(_names(task, folder)) == 2 for folder in traced):
+        detail += ", in Parquet and JSONL alike"
+    untraced = len(folders) - len(traced)
+    caveats = [Caveat(f"{counted(untraced, 'run')} with no traces")] if untraced else []
+    return CheckResult(findings, detail, caveats=caveats, derived=Derived(trace_rows=rows))
 
 
 def trace_rows(task: Task) -> int | None:
     """The rows of gold and every run, each counted once for both files; None if some cannot be read."""
-    if needed_by_claim(task, "trace_rows"):
+    if absent_trials(task):
         return None
     counts = [traces.rows for traces in _audits(task)]
     return None if None in counts else sum(count or 0 for count in counts)
@@ -389,3 +392,13 @@ class _File:
         else:
             self.audit.require_every_turn()
         yield from self.audit.faults.findings()
+
+
+CHECK = ContentCheck(
+    "traces",
+    check_traces,
+    codes=[TRACES_MISMATCH, TRACES_UNREADABLE],
+    needs=[absent_trials],
+    quotes=True,
+    runs_without_parts=True,
+)

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator
 from fractions import Fraction
 
-from bundlekit._audit.check import Outcome
+from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_trials
 from bundlekit._audit.trial_outlines import (
     is_reward_of,
     no_trial_is_a_copy,
@@ -19,6 +19,7 @@ from bundlekit._audit.trial_outlines import (
 )
 from bundlekit._findings.content_codes import (
     CLAIM_MISMATCH,
+    TRIALS_DUPLICATE,
     TRIALS_INCOMPLETE,
     TRIALS_MISSING,
     TRIALS_NO_SPREAD,
@@ -36,7 +37,7 @@ from bundlekit._task.trial_files import STATS, TRAJECTORY, PrintedStats, read_st
 from bundlekit._util.units import counted
 
 
-def check_trials(task: Task) -> Outcome:
+def check_trials(task: Task) -> CheckResult:
     runs, calibration, folders = task.manifest.runs, task.manifest.calibration, trial_folders(task)
     whole = [run for run in runs if not absent_from(task, f"{TRAJECTORIES}/{run}")]
     findings = list(no_trial_is_a_copy(task, folders))
@@ -54,7 +55,8 @@ def check_trials(task: Task) -> Outcome:
         findings += calibration_is_in_its_band(task, calibration)
     if not runs:
         detail = "the manifest declares no `runs`, so nothing shows how hard the task is"
-        return Outcome(findings, detail, True, "no trials", Derived(gold_turns=gold_turns(task)))
+        derived = Derived(gold_turns=gold_turns(task))
+        return CheckResult(findings, detail, skipped=True, caveats=[Caveat("no trials")], derived=derived)
     trials = [folder for run in runs for folder in task.trial_folders(run)]
     derived = Derived(
         gold_turns=gold_turns(task),
@@ -65,7 +67,7 @@ def check_trials(task: Task) -> Outcome:
     detail = f"{counted(len(trials), 'trial')} in {counted(len(runs), 'run')}"
     if result := derived.calibration:
         detail += f"; the calibration mean is {result.mean:.4f}, in a band of {result.band[0]:g} to {result.band[1]:g}"
-    return Outcome(findings, detail, caveat=", ".join(_caveats(task, trials)), derived=derived)
+    return CheckResult(findings, detail, caveats=list(_caveats(task, trials)), derived=derived)
 
 
 def gold_turns(task: Task) -> int | None:
@@ -131,15 +133,15 @@ def calibration_is_in_its_band(task: Task, calibration: Calibration) -> Iterator
         yield TRIALS_OUT_OF_BAND.at(MANIFEST, f"{found}, outside the band of {float(low):g} to {float(high):g}.")
 
 
-def _caveats(task: Task, trials: list[str]) -> Iterator[str]:
+def _caveats(task: Task, trials: list[str]) -> Iterator[Caveat]:
     if count := sum(grade(task, folder).reward is None for folder in trials):
-        yield f"{counted(count, 'trial')} with no reward"
+        yield Caveat(f"{counted(count, 'trial')} with no reward")
     if count := sum(not (outline(task, folder).turns or outline(task, folder).fault) for folder in trials):
-        yield f"{counted(count, 'trial')} with no trajectory"
+        yield Caveat(f"{counted(count, 'trial')} with no trajectory")
     if not all(task.snapshot.exists(f"{TRAJECTORIES}/{run}/{STATS}") for run in task.manifest.runs):
-        yield f"a run with no {STATS}"
+        yield Caveat(f"a run with no {STATS}", is_about_missing_files=True)
     if not task.manifest.calibration or task.manifest.calibration.band == (0, 1):
-        yield "no calibration band"
+        yield Caveat("no calibration band")
 
 
 def _rewards(task: Task, runs: list[str]) -> list[Fraction]:
@@ -252,3 +254,20 @@ def _cause(name: str, printed: str | None, rewarded: list[Grade]) -> str:
     if name == "std" and printed and rewards and stands_for(printed, Fraction(statistics.pstdev(rewards))):
         return " It was divided by n, as numpy does; that of the sample is divided by n - 1."
     return ""
+
+
+CHECK = ContentCheck(
+    "trials",
+    check_trials,
+    codes=[
+        TRIALS_MISSING,
+        TRIALS_INCOMPLETE,
+        TRIALS_DUPLICATE,
+        TRIALS_NO_SPREAD,
+        TRIALS_OUT_OF_BAND,
+        TRIALS_STATS_MISMATCH,
+    ],
+    needs=[absent_trials],
+    quotes=True,
+    runs_without_parts=True,
+)

@@ -3,9 +3,8 @@
 A code is a module-level `Code` in `delivery_codes`, in `content_codes`, or in the file of the check that gives it.
 """
 
-import sys
 from collections import UserDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from types import ModuleType
 
@@ -13,20 +12,17 @@ from bundlekit._findings import content_codes, delivery_codes
 from bundlekit._findings.findings import Code
 
 # Checks are plug-ins to this table. They are slow to import, so they are loaded only for a code that is not in it yet.
-_CHECKS_PACKAGE = "bundlekit._audit"
-_CHECKS_REGISTRY = f"{_CHECKS_PACKAGE}.registry"
+_CHECKS_REGISTRY = "bundlekit._audit.registry"
 
 
 class _CodeTable(UserDict[str, Code]):
-    def add_from(self, *modules: ModuleType) -> None:
-        for module in modules:
-            for value in list(vars(module).values()):
-                if isinstance(value, Code) and self.data.setdefault(value.code, value) != value:
-                    raise ValueError(f"{module.__name__} defines the finding code {value.code} a second time.")
+    def add(self, codes: Iterable[Code]) -> None:
+        for code in codes:
+            if self.data.setdefault(code.code, code) != code:
+                raise ValueError(f"The finding code {code.code} is defined twice.")
 
     def _complete(self) -> dict[str, Code]:
         import_module(_CHECKS_REGISTRY)
-        self.add_from(*(module for name, module in sorted(sys.modules.items()) if name.startswith(_CHECKS_PACKAGE)))
         return self.data
 
     def __missing__(self, code: str) -> Code:
@@ -42,5 +38,9 @@ class _CodeTable(UserDict[str, Code]):
         return len(self._complete())
 
 
+def codes_in(module: ModuleType) -> list[Code]:
+    return [value for value in vars(module).values() if isinstance(value, Code)]
+
+
 CODES = _CodeTable()
-CODES.add_from(delivery_codes, content_codes)
+CODES.add([*codes_in(delivery_codes), *codes_in(content_codes)])
