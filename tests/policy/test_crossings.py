@@ -2,11 +2,11 @@
 
 import pytest
 from msgspec.structs import replace
-from tests.audit.evidence.test_binding import bind
 
 import bundlekit
 from bundlekit._policy.attestation import attester
 from bundlekit._report.report import Check
+from tests.audit.test_binding import bind
 from tests.support.packs import Pack, small_task
 from tests.support.tasks import GATES
 

@@ -2,11 +2,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tests.audit.evidence.test_binding import bind
 
 import bundlekit
 from bundlekit._policy.policy import read_policy
 from bundlekit._policy.schema import is_acceptable
+from tests.audit.test_binding import bind
 from tests.support.packs import Pack
 from tests.support.tasks import GATES
 

@@ -1,8 +1,8 @@
 """What a buyer of the public archive alone is told."""
 
 import pytest
-from tests.audit.evidence.test_binding import bind
 
+from tests.audit.test_binding import bind
 from tests.support.tasks import GATES, REPO, RUN
 
 GRADERS = ["env/solution", "env/tests"]

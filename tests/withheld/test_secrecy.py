@@ -7,9 +7,9 @@ import json
 import pytest
 import zstandard
 from blake3 import blake3
-from tests.audit.evidence.test_binding import bind, digest
 
 import bundlekit
+from tests.audit.test_binding import bind, digest
 from tests.gates.graded import Graded
 from tests.support.packs import Pack
 from tests.support.tasks import GATES, HIDDEN_TESTS, REPO, RUN, SOLVED_CART
