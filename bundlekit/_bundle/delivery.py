@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bundlekit._bundle.opening import Request, Source, receive
+from bundlekit._bundle.opening import Pack, Request, Source, open_source
 from bundlekit._bundle.seal import misplaced_tasks, statement_mismatches
 from bundlekit._bundle.withholding import expanded
 from bundlekit._findings.errors import Refusal
@@ -51,7 +51,7 @@ class Delivery:
 
 def check_delivery(
     path: Source, trust: Trust, request: Request, foresee: Callable[[Signed], None] = lambda signed: None
-) -> Delivery:
+) -> Delivery | Pack:
     """`foresee` is shown what was signed as soon as that is known, perhaps before the files are read."""
 
     def opened(documents: Mapping[str, bytes]) -> Envelope:
@@ -61,7 +61,9 @@ def check_delivery(
         return envelope
 
     request = replace(request, open_envelope=opened)
-    received = receive(path, request)
+    received = open_source(path, request)
+    if isinstance(received, Pack):
+        return received
     envelope = received.envelope or Envelope()
     delivery = Delivery(_info(received, envelope.signed), envelope.signers)
 

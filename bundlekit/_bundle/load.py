@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from bundlekit._bundle.opening import IsPack, Request, Source, receive
+from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, open_source, receive
 from bundlekit._bundle.packs import NO_TASKS, PackSource, TaskSource, in_task, listed_tasks
 from bundlekit._bundle.seal import is_signed, with_tasks
 from bundlekit._bundle.withholding import Split, declared_parts, expanded, parts_for_task, salts_for, split, stray_parts
@@ -99,10 +99,24 @@ def load(
     parts: Sequence[Source] = (),
     in_pack: bool = False,
 ) -> Iterator[Loaded]:
-    """The contents that signing `path` would cover. The snapshot lasts as long as the block. Raises IsPack."""
+    """The contents that signing `path` would cover. The snapshot lasts as long as the block."""
+    with load_or_find_pack(path, limits, progress, parts=parts, in_pack=in_pack) as found:
+        yield one_bundle(found)
+
+
+@contextmanager
+def load_or_find_pack(
+    path: Source,
+    limits: Limits,
+    progress: Progress | None = None,
+    *,
+    parts: Sequence[Source] = (),
+    in_pack: bool = False,
+) -> Iterator[Loaded | Pack]:
     with closing(Store()) as store:
         request = Request(limits=limits, progress=progress, store=store, excluding=True, parts=parts, in_pack=in_pack)
-        yield loaded_from(receive(path, request), store, limits)[0]
+        found = open_source(path, request)
+        yield found if isinstance(found, Pack) else loaded_from(found, store, limits)[0]
 
 
 def loaded_from(
@@ -221,20 +235,23 @@ class PackRead(Generic[R]):
             yield from (in_task(task.name, finding) for finding in with_changes(task.findings, task.changes))
 
 
-def read_bundle(source: Source, request: Request, work: Callable[[Loaded], R]) -> Read[R]:
-    """Raises IsPack."""
-    with _loaded(source, request) as (loaded, documents):
-        return _read(source.name, loaded, documents, request, work)
+def read_bundle(source: Source, request: Request, work: Callable[[Loaded], R]) -> Read[R] | Pack:
+    with closing(Store()) as store:
+        found = open_source(source, replace(request, store=store, excluding=True, jobs=1))
+        if isinstance(found, Pack):
+            return found
+        return _read(source.name, loaded_from(found, store, request.limits)[0], found.documents, request, work)
 
 
 def read_all(paths: Iterable[Path], request: Request, work: Callable[[Loaded], R]) -> Iterator[PackRead[R]]:
     """Each bundle, as a pack with no tasks, and then each pack."""
     found = []
     for path in paths:
-        try:
-            yield PackRead(read_bundle(path, request, work), [], {}, [])
-        except IsPack as volume:
-            found.append(volume.with_traceback(None))
+        read = read_bundle(path, request, work)
+        if isinstance(read, Pack):
+            found.append(read)
+        else:
+            yield PackRead(read, [], {}, [])
     yield from (read_pack(volumes, request, work) for volumes in grouped(found))
 
 
@@ -245,9 +262,9 @@ def read_one(paths: Sequence[Path], request: Request, work: Callable[[Loaded], R
     return reads[0]
 
 
-def grouped(found: Iterable[IsPack]) -> list[list[IsPack]]:
+def grouped(found: Iterable[Pack]) -> list[list[Pack]]:
     """The volumes of each pack."""
-    packs: dict[object, list[IsPack]] = {}
+    packs: dict[object, list[Pack]] = {}
     for each in found:
         is_volume = each.prefix is not None and STATEMENT in each.documents
         volumes = packs.setdefault(each.documents[STATEMENT] if is_volume else each.path, [])
@@ -256,7 +273,7 @@ def grouped(found: Iterable[IsPack]) -> list[list[IsPack]]:
 
 
 def read_pack(
-    volumes: Sequence[IsPack],
+    volumes: Sequence[Pack],
     request: Request,
     work: Callable[[Loaded], R],
     keep: Callable[[Read[R]], Read[R]] = lambda read: read,

@@ -19,7 +19,7 @@ from functools import partial
 from itertools import dropwhile
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -30,6 +30,7 @@ from bundlekit._findings.delivery_codes import ARCHIVE_UNSAFE_PATH
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.archive import CHUNK, archive_members
+from bundlekit._integrity.envelope import parse_statement
 from bundlekit._integrity.folder import Excluded, content_of, described, digest_files, walk
 from bundlekit._integrity.listing import (
     ENVELOPE,
@@ -37,6 +38,7 @@ from bundlekit._integrity.listing import (
     MANIFEST,
     MAX_PATH_BYTES,
     SIGNATURE,
+    STATEMENT,
     TASKS,
     WITHHELD_FOLDER,
     Entry,
@@ -66,6 +68,7 @@ from bundlekit._integrity.members import (
 from bundlekit._integrity.parts import PART_LISTING
 from bundlekit._integrity.received import DOCUMENTS, MAX_ROOT_DEPTH, Received, size_limit_of, special_file
 from bundlekit._integrity.snapshot import Store
+from bundlekit._integrity.verify import Trust, open_envelope
 from bundlekit._task.globs import excluder
 from bundlekit._task.manifest import FILES_FORMAT, PACK_FORMAT, Manifest, parse_manifest
 from bundlekit._util.files import IMPORT_DUE, IMPORT_STAGE, STAGING_NAME
@@ -126,24 +129,25 @@ IN_TASK = re.compile(rf"(?P<root>(?:[^/]+/){{0,{MAX_ROOT_DEPTH}}}?){TASKS}/[^/]+
 """The start of a member's name, if that would be inside a task were the archive a pack."""
 
 
+T = TypeVar("T")
 Source = Path | Parcel
 
 
-class IsPack(UsageError):
-    """What was given is a pack, whose tasks are read one at a time through a `PackSource`.
+@dataclass
+class Pack:
+    """A pack, or one volume of it, that `open_source` found. Its tasks are read through a `PackSource`."""
 
-    `path` is its root folder, or the archive in which `prefix` leads to that. `signed` is there if it was opened.
-    """
+    path: Path
+    """Its root folder, or its archive."""
+    prefix: str | None
+    """In an archive, what leads to the root folder."""
+    documents: dict[str, bytes]
+    signed: "Signed | None"
+    """What was signed, if the request was to verify it."""
 
-    def __init__(self, path: Path, prefix: str | None, received: "Received") -> None:
-        super().__init__(f"{path} is a pack, where one task is needed. Give a folder from its {TASKS}/.")
-        self.path, self.prefix, self.documents = path, prefix, received.documents
-        self.signed = received.envelope.signed if received.envelope else None
-
-    def like(self, other: "IsPack") -> "IsPack":
-        """This volume, holding on to nothing but what it shares with another of the same pack."""
-        self.documents, self.signed = other.documents, other.signed
-        return self.with_traceback(None)
+    def like(self, other: "Pack") -> "Pack":
+        """This volume, sharing the memory of the listing with another volume of the same pack."""
+        return replace(self, documents=other.documents, signed=other.signed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,16 +209,30 @@ def manifest_if_any(documents: Mapping[str, bytes], limits: Limits) -> Manifest 
         return None
 
 
+def one_bundle(found: T | Pack) -> T:
+    """For callers that cannot use a pack."""
+    if isinstance(found, Pack):
+        raise UsageError(f"{found.path} is a pack, where one task is needed. Give a folder from its {TASKS}/.")
+    return found
+
+
 def receive(source: Source, request: Request) -> Received:
-    """Raises IsPack, unless the request is for a pack or for a task in one."""
+    """As `open_source`, where a pack is a usage error."""
+    return one_bundle(open_source(source, request))
+
+
+def open_source(source: Source, request: Request) -> Received | Pack:
+    """Read a bundle with its withheld parts. A pack is only identified, unless the request is for its own files."""
     received = _receive_one(source, request)
+    if isinstance(received, Pack):
+        return received
     # If the envelope does not hold, that is the answer: it may be a pack's, and no part can be judged without it.
     if received.whole and (received.envelope is None or received.envelope.signed):
         store, _ = request.needs(received.envelope.signed if received.envelope else None)
         as_part = replace(request, open_envelope=None, store=store, store_plain=True, excluding=False, hash_later=False)
         own = received.entries
         for part in request.parts:
-            arrived = _receive_one(part, as_part)
+            arrived = one_bundle(_receive_one(part, as_part))
             if not (request.in_pack or request.pack) and _is_of_a_pack(arrived):
                 raise UsageError(
                     f"{arrived.name} holds the withheld parts of a pack, and {received.name} is one bundle. "
@@ -233,9 +251,9 @@ def _is_of_a_pack(part: Received) -> bool:
     return bool(holders) and all(holder.startswith(f"{TASKS}/") for holder in holders)
 
 
-def _receive_one(source: Source, request: Request) -> Received:
+def _receive_one(source: Source, request: Request) -> Received | Pack:
     if isinstance(source, Path) and source.is_dir():
-        return receive_folder(source if request.in_pack or request.pack else unwrapped(source), request)
+        return _open_folder(source if request.in_pack or request.pack else unwrapped(source), request)
     return receive_archive(source, request)
 
 
@@ -244,6 +262,34 @@ _TASK_FOLDER = re.compile(f"{TASKS}/[^/]+/")
 
 
 def receive_folder(root: Path, request: Request) -> Received:
+    """Read exactly this folder, without looking for a bundle inside it."""
+    return one_bundle(_open_folder(root, request))
+
+
+def pack_in(root: Path, limits: Limits, trust: Trust | None = None) -> Pack | None:
+    """The pack that a vendor's folder is, if it is one. No task is read.
+
+    With `trust` the signed statement decides, and otherwise the manifest.
+    """
+    with suppress(Refusal):
+        documents = read_documents(root, limits)
+        if trust is None:
+            manifest = manifest_if_any(documents, limits)
+            declared = manifest.format if manifest else None
+        else:
+            declared = parse_statement(documents.get(STATEMENT, b""), limits).predicate.format
+        if declared == PACK_FORMAT:
+            opener = partial(open_envelope, trust=trust, limits=limits) if trust else None
+            found = _open_folder(root, Request(limits=limits, excluding=True, open_envelope=opener))
+            return found if isinstance(found, Pack) else None
+    return None
+
+
+def _pack(path: Path, prefix: str | None, received: Received) -> Pack:
+    return Pack(path, prefix, received.documents, received.envelope.signed if received.envelope else None)
+
+
+def _open_folder(root: Path, request: Request) -> Received | Pack:
     name = root.name if request.in_pack else root.resolve().name
     received = Received(name, reread=partial(_reread, root), root=root)
     try:
@@ -256,7 +302,7 @@ def receive_folder(root: Path, request: Request) -> Received:
             if not received.envelope.signed:
                 return received
         if request.stops_at(received):
-            raise IsPack(root, None, received)
+            return _pack(root, None, received)
         _read_tree(root, request, received)
     except Refusal as refusal:
         received.findings.append(refusal.finding)
@@ -405,7 +451,7 @@ class _Enough(Exception):
     """The envelope has failed, so the rest of the archive cannot matter."""
 
 
-def receive_archive(path: Source, request: Request) -> Received:
+def receive_archive(path: Source, request: Request) -> Received | Pack:
     with closing(_Reading(path, request, eager_depth=1)) as reading:
         received = reading.read()
     if reading.misled and _can_reread(path):
@@ -436,11 +482,12 @@ class _Reading:
         self._withheld: tuple[str, ...] = ()
         self._may_be_pack = isinstance(path, Path) and path.is_file()
         self.misled = False
+        self._pack: Pack | None = None
 
     def close(self) -> None:
         self._documents.close()
 
-    def read(self) -> Received:
+    def read(self) -> Received | Pack:
         try:
             members = self._members(self._request.progress)
             with closing(members), closing(prehashed(members, self._request.jobs)) as hashed:
@@ -450,7 +497,8 @@ class _Reading:
         except Refusal as refusal:
             self._faults.append(refusal.finding)
         except _Enough:
-            pass
+            if self._pack:
+                return self._pack
         root = self._root or ""
         self._received.findings += [
             msgspec.structs.replace(fault, path=fault.path.removeprefix(root)) for fault in self._faults
@@ -467,7 +515,9 @@ class _Reading:
         if self._may_be_pack and self._root is None and IN_TASK.match(name):
             self._may_be_pack = False
             with closing(_PackSearch(self._path, self._request)) as search:
-                search.read()
+                if isinstance(found := search.read(), Pack):
+                    self._pack = found
+                    raise _Enough
         if len(name) > _MAX_NAME and (fault := path_fault(name[: _MAX_NAME + 1])):
             raise Refusal(fault)
         if member.kind in ("l", "hard link") and isinstance(member.content, bytes) and len(member.content) > _MAX_NAME:
@@ -544,7 +594,8 @@ class _Reading:
             if parts := [path for path, entry in listing.items() if entry.kind == "w"]:
                 self._withheld = tuple(f"{root}{path}/" for path in (*parts, WITHHELD_FOLDER))
         if isinstance(self._path, Path) and self._request.stops_at(self._received):
-            raise IsPack(self._path, root, self._received)
+            self._pack = _pack(self._path, root, self._received)
+            raise _Enough
 
     def _spend(self, member: Member) -> None:
         if self._root is None or member.name.startswith(self._withheld):
@@ -647,7 +698,7 @@ class _Reading:
 
 
 class _PackSearch(_Reading):
-    """Raises IsPack for a pack whose envelope comes late. Its tasks are passed over, as together they fit no limit."""
+    """Finds a pack whose envelope comes late. Its tasks are passed over, as together they fit no limit."""
 
     def __init__(self, path: Source, request: Request) -> None:
         super().__init__(path, replace(request, store=None, jobs=1), eager_depth=1)

@@ -21,7 +21,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from bundlekit._bundle.opening import IN_TASK, IsPack, Item, Parcel, Source, Spool, task_folders
+from bundlekit._bundle.opening import IN_TASK, Item, Pack, Parcel, Source, Spool, task_folders
 from bundlekit._findings.content_codes import LAYOUT_MISSING
 from bundlekit._findings.delivery_codes import TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal, UsageError
@@ -271,7 +271,7 @@ class PackSource:
 
     def __init__(
         self,
-        volumes: Sequence[IsPack],
+        volumes: Sequence[Pack],
         limits: Limits,
         *,
         parts: Sequence[Path] = (),
@@ -381,7 +381,7 @@ class PackSource:
             return finding
         return msgspec.structs.replace(finding, message=f"{encodable(archive.name)}: {finding.message}")
 
-    def _in_folder(self, volume: IsPack) -> Iterator[_Arrival]:
+    def _in_folder(self, volume: Pack) -> Iterator[_Arrival]:
         folders = task_folders(volume.path, volume.documents, self.limits, excluding=self.excluding)
         for number, name in enumerate(folders):
             if self.progress:
@@ -389,7 +389,7 @@ class PackSource:
             yield name, volume.path / TASKS / name, 0, []
         self.own.append(volume.path)
 
-    def _in_archive(self, volume: IsPack, spooling: bool) -> Iterator[_Arrival]:
+    def _in_archive(self, volume: Pack, spooling: bool) -> Iterator[_Arrival]:
         if not volume.path.is_file():
             raise UsageError(f"{volume.path}: a pack cannot be read from a pipe. Save it to a file first.")
         if not spooling and _is_zip(volume.path):

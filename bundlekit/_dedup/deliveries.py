@@ -19,7 +19,7 @@ import msgspec
 from bundlekit._audit.families import redeliveries
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import Loaded, PackRead, Read, grouped, read_bundle, read_pack
-from bundlekit._bundle.opening import IsPack, Request, read_documents
+from bundlekit._bundle.opening import Pack, Request, read_documents
 from bundlekit._bundle.searching import packed_as
 from bundlekit._corpus.addresses import is_address, local_path
 from bundlekit._corpus.formats import is_index
@@ -243,11 +243,10 @@ def history_of(kinds: Sorted, request: Request) -> History:
 def read_earlier(bundles: dict[Path, list[Path]], request: Request) -> list[Delivery]:
     deliveries, found, parts_of = [], [], {}
     for path, parts in sorted(bundles.items()):
-        try:
-            read = read_bundle(path, replace(request, parts=parts), _kept)
-        except IsPack as volume:
-            found.append(volume.with_traceback(None))
-            parts_of[volume.path] = parts
+        read = read_bundle(path, replace(request, parts=parts), _kept)
+        if isinstance(read, Pack):
+            found.append(read)
+            parts_of[read.path] = parts
         else:
             deliveries.append(_single(read, path))
     for volumes in grouped(found):

@@ -14,8 +14,16 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from bundlekit._audit.traits import traits_of
-from bundlekit._bundle.load import Loaded, Read, changes_since_signing, grouped, load, read_pack, with_changes
-from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.load import (
+    Loaded,
+    Read,
+    changes_since_signing,
+    grouped,
+    load_or_find_pack,
+    read_pack,
+    with_changes,
+)
+from bundlekit._bundle.opening import Pack, Request
 from bundlekit._dedup.deliveries import NewTask
 from bundlekit._dedup.fingerprint import is_fingerprint_file, read_fingerprint_file
 from bundlekit._dedup.query import Probe, Sketch, task_label
@@ -148,11 +156,14 @@ def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack
     singles: list[tuple[Path, Loaded | None]] = []
     found = []
     for path in paths:
-        try:
-            reading = load(path, request.limits, request.progress, parts=request.parts)
-            singles.append((path, None if is_fingerprint_file(path) else stack.enter_context(reading)))
-        except IsPack as volume:
-            found.append(volume.with_traceback(None))
+        with ExitStack() as held:
+            reading = load_or_find_pack(path, request.limits, request.progress, parts=request.parts)
+            opened = None if is_fingerprint_file(path) else held.enter_context(reading)
+            if isinstance(opened, Pack):
+                found.append(opened)
+            else:
+                singles.append((path, opened))
+                stack.push(held.pop_all())
     packs, subjects = grouped(found), Subjects()
     is_alone = len(singles) + len(packs) == 1
     if request.parts and not (is_alone and all(loaded for _, loaded in singles)):
@@ -209,7 +220,7 @@ class _Work:
 
 
 def _add_pack(
-    subjects: Subjects, volumes: list[IsPack], label: str | None, work: _Work, request: Request, pool: Pool
+    subjects: Subjects, volumes: list[Pack], label: str | None, work: _Work, request: Request, pool: Pool
 ) -> None:
     def keep(read: Read[Subject]) -> Read[Subject]:
         if read.made and read.made.sketch:

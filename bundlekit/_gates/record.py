@@ -13,7 +13,7 @@ from bundlekit._audit.gates import check_gates
 from bundlekit._audit.rewards import check_rewards
 from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.opening import IsPack, Source
+from bundlekit._bundle.opening import Pack, Source, pack_in, unwrapped
 from bundlekit._findings.content_codes import LAYOUT_MISSING, REPLAY_SETUP_FAILED
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
@@ -91,14 +91,12 @@ def record(
         raise UsageError(f"A gate cannot be run {repeat} times. Give 1 or more.")
     names, parts = [gate] if isinstance(gate, str) else list(gate or ()), existing_parts(with_parts)
     job = _RecordJob(root, parts, names, repeat, HostRunner(root, sandbox, network, timeout), limits, progress)
-    try:
-        return _record_task(job)
-    except IsPack as found:
-        pack = found.with_traceback(None)
-    return _record_pack(pack, job)
+    if pack := pack_in(unwrapped(root), limits):
+        return _record_pack(pack, job)
+    return _record_task(job)
 
 
-def _record_pack(pack: IsPack, job: _RecordJob) -> Report:
+def _record_pack(pack: Pack, job: _RecordJob) -> Report:
     from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.pack_report import for_each_task, labelled, pack_outcome
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import structs
 
-from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.packs import PackSource, TaskSource, codes_of, in_task, listed_tasks
 from bundlekit._findings.content_codes import REPLAY_MISMATCH, REPLAY_NOT_RUN
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
@@ -35,7 +35,7 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 from bundlekit._util.workers import job_count
-from bundlekit._verify.verified import Verified, policy_of, read_terms, verified
+from bundlekit._verify.verified import Verified, policy_of, read_terms, verified, verify_or_find_pack
 
 if TYPE_CHECKING:
     from bundlekit._verify.packs import PackCheck
@@ -78,8 +78,8 @@ def replay(
 
 
 def _replay(source: Path, trust: Trust, request: Request, only: str | None, runner: Runner) -> Report:
-    try:
-        with verified("replay", source, trust, request) as result:
+    with verify_or_find_pack("replay", source, trust, request) as result:
+        if not isinstance(result, Pack):
             report = result.report
             if only is not None and report.bundle and report.bundle.format and only != report.bundle.name:
                 raise UsageError(f"{source} is no pack, and is not the task {only!r}. Leave out --task.")
@@ -88,11 +88,9 @@ def _replay(source: Path, trust: Trust, request: Request, only: str | None, runn
             return _with_replay(
                 report, _apply_policy(_rerun_task(result, request.limits, runner, request.progress), trust)
             )
-    except IsPack as found:
-        volumes = [found.with_traceback(None)]
     from bundlekit._verify.packs import PackCheck, open_pack
 
-    with open_pack(volumes, replace(request, jobs=job_count(None))) as pack:
+    with open_pack([result], replace(request, jobs=job_count(None))) as pack:
         return _replay_pack(pack, PackCheck("replay", trust, request, None, False), only, runner)
 
 

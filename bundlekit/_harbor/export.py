@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.packs import listed_tasks
 from bundlekit._bundle.writer import NothingToKeep, check_destination
 from bundlekit._findings.codes import CODES
@@ -22,7 +22,7 @@ from bundlekit._util.files import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count
-from bundlekit._verify.verified import Terms, read_terms, verified
+from bundlekit._verify.verified import Terms, read_terms, verify_or_find_pack
 
 
 @explaining_os_errors()
@@ -90,18 +90,18 @@ def _target(to: str, min_reward: float | None, whole: bool) -> Target:
 
 
 def _verify(sources: list[Path], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
-    volumes: list[IsPack] = []
+    volumes: list[Pack] = []
     for source in sources:
-        try:
-            with verified("export", source, terms, request, scratch=stager.work) as result:
+        with verify_or_find_pack("export", source, terms, request, scratch=stager.work) as result:
+            if isinstance(result, Pack):
+                if volumes and result.documents[STATEMENT] != volumes[0].documents[STATEMENT]:
+                    raise UsageError(f"{source} and {sources[0]} are not volumes of one pack. Export each alone.")
+                volumes.append(result.like(volumes[0] if volumes else result))
+            else:
                 if result.contents:
                     _require_one_task(result.contents.manifest, len(sources), split)
                 stager(None, result)
                 return result.report
-        except IsPack as found:
-            if volumes and found.documents[STATEMENT] != volumes[0].documents[STATEMENT]:
-                raise UsageError(f"{source} and {sources[0]} are not volumes of one pack. Export each alone.") from None
-            volumes.append(found.like(volumes[0] if volumes else found))
     return _verify_pack(volumes, terms, request, stager, split)
 
 
@@ -114,7 +114,7 @@ def _require_one_task(manifest: Manifest, paths: int, split: str | None) -> None
         require_split(split, {})
 
 
-def _verify_pack(volumes: list[IsPack], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
+def _verify_pack(volumes: list[Pack], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     first = volumes[0]

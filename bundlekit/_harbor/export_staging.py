@@ -16,7 +16,7 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._bundle.opening import IsPack
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import in_task
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError
@@ -199,7 +199,7 @@ class Stager:
         return receipts, [*findings, *tally.findings()]
 
 
-def signed_splits(found: IsPack, limits: Limits) -> Mapping[str, list[str]] | None:
+def signed_splits(found: Pack, limits: Limits) -> Mapping[str, list[str]] | None:
     """The splits, ahead of the tasks. None unless the manifest came early and is the signed one."""
     document, entry = found.documents.get(MANIFEST), found.signed and found.signed.listing.get(MANIFEST)
     if document and entry and hashlib.sha256(document).hexdigest() == entry.sha256:

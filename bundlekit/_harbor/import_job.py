@@ -12,7 +12,7 @@ from bundlekit._audit.gates import check_gates
 from bundlekit._audit.rewards import check_rewards
 from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.opening import IsPack, Source
+from bundlekit._bundle.opening import Pack, Source, pack_in, unwrapped
 from bundlekit._findings.content_codes import EVIDENCE_STALE, EVIDENCE_UNBOUND, TRIALS_MISSING
 from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
@@ -54,7 +54,7 @@ class Target:
 
     @contextmanager
     def loading(self, progress: Progress | None = None) -> Iterator[tuple[Loaded, Task]]:
-        """Raises a Refusal, or IsPack."""
+        """Raises a Refusal."""
         with load(self.root, self.limits, progress, parts=self.parts, in_pack=self.in_pack) as loaded:
             self._require_usable(loaded)
             yield loaded, Task(loaded.snapshot, parse_task_manifest(loaded.fields), self.limits)
@@ -72,7 +72,7 @@ Choice = tuple[list[JobTrial], JobTrial | None]
 
 
 def import_task(target: Target, choose: Callable[[Task], Choice], progress: Progress | None) -> Report:
-    """Raises a Refusal, or IsPack, before anything is written."""
+    """Raises a Refusal before anything is written."""
     with staging(target.root) as stage, ExitStack() as reading:
         loaded, task = reading.enter_context(target.loading(progress))
         trials, gold = choose(task)
@@ -170,11 +170,9 @@ def import_job(
     if not (trials := find_trials(source, target.limits)):
         raise UsageError(f"{source} holds no Harbor trial. Name a job's folder, such as jobs/2026-12-01__10-00-00.")
     golden = [_named(name, trials) for name in ([gold] if isinstance(gold, str) else gold or ())]
-    try:
-        return _into_task(target, trials, golden, progress)
-    except IsPack as found:
-        pack = found.with_traceback(None)
-    return _into_pack(pack, target, trials, golden, progress)
+    if pack := pack_in(unwrapped(target.root), target.limits):
+        return _into_pack(pack, target, trials, golden, progress)
+    return _into_task(target, trials, golden, progress)
 
 
 def _named(name: str, trials: list[JobTrial]) -> JobTrial:
@@ -239,7 +237,7 @@ def _into_task(target: Target, trials: list[JobTrial], golden: list[JobTrial], p
 
 
 def _into_pack(
-    pack: IsPack, target: Target, trials: list[JobTrial], golden: list[JobTrial], progress: Progress | None
+    pack: Pack, target: Target, trials: list[JobTrial], golden: list[JobTrial], progress: Progress | None
 ) -> Report:
     from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.pack_report import for_each_task, pack_outcome

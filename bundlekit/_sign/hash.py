@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import IsPack, Request, receive, receive_folder
+from bundlekit._bundle.opening import Pack, Request, pack_in, receive, receive_folder, unwrapped
 from bundlekit._bundle.packs import PackSource, TaskSource, in_task
 from bundlekit._bundle.seal import with_tasks
 from bundlekit._bundle.withholding import declared_parts, parts_for_task
@@ -49,10 +49,10 @@ def hash(
     """
     root, parts = existing_folder(folder), existing_parts(with_parts)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True, parts=parts)
-    try:
+    if pack := pack_in(unwrapped(root) if parts else root, request.limits):
+        received, loaded = _read_pack(pack, request, parts)
+    else:
         received, loaded = _read(root, request)
-    except IsPack as found:
-        received, loaded = _read_pack(found, request, parts)
     findings = list(loaded.findings)
     # Any folder may hold some other program's manifest.json, so a fault matters only if it changes the result.
     if loaded.manifest_fault and b'"exclude"' in received.documents.get(MANIFEST, b""):
@@ -76,7 +76,7 @@ def _read(root: Path, request: Request) -> tuple[Received, Loaded]:
         return received, loaded_from(received, unused, request.limits)[0]
 
 
-def _read_pack(found: IsPack, request: Request, parts: list[Path]) -> tuple[Received, Loaded]:
+def _read_pack(found: Pack, request: Request, parts: list[Path]) -> tuple[Received, Loaded]:
     with PackSource([found], request.limits, parts=parts, jobs=request.jobs, excluding=True) as pack:
         withheld = declared_parts(found.documents, request.limits)
         tasks = pack.map(partial(_task_id, replace(request, jobs=1, progress=None, in_pack=True), withheld))

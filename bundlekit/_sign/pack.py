@@ -7,13 +7,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import msgspec
 
-from bundlekit._bundle.opening import IsPack, Request, manifest_if_any, unwrapped
+from bundlekit._bundle.opening import Pack, Request, manifest_if_any, pack_in, unwrapped
 from bundlekit._bundle.writer import FRAME_CUT, Cargo, TarGauge, ZipGauge, tar_zst_chunks, write_zip
 from bundlekit._findings.delivery_codes import PACK_VOLUME_OVERSIZE, PACK_VOLUME_STALE
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
@@ -22,6 +23,7 @@ from bundlekit._integrity.archive import plain_chunks
 from bundlekit._integrity.envelope import parse_statement
 from bundlekit._integrity.listing import SIGNATURE, STATEMENT, TASKS, character_fault
 from bundlekit._integrity.members import Member, digest
+from bundlekit._integrity.verify import Trust
 from bundlekit._policy.keyfiles import Passphrase
 from bundlekit._report.report import Check, Report, conclude, revised
 from bundlekit._sign.sign import Signing, prepare_signed, prepare_signing, signing_with
@@ -116,10 +118,10 @@ def pack(
     with Staging() as staging:
         archives = Archives(as_path(output), root, staging, request.jobs)
         signing = None if key is None else signing_with(key, passphrase, lint)
-        try:
-            report, cargo = _pack_bundle(root, archives, signing, lint, volume_size, request)
-        except IsPack as found:
+        if found := pack_in(root, request.limits, None if signing else Trust((), datetime.min)):
             report, cargo = _pack_pack(found, archives, signing, lint, volume_size, request)
+        else:
+            report, cargo = _pack_bundle(root, archives, signing, lint, volume_size, request)
         if cargo and report.verdict != "fail":
             paths = [*archives.written, *cargo.stage(staging)]
             staging.commit()
@@ -155,7 +157,7 @@ def _pack_bundle(
 
 
 def _pack_pack(
-    found: IsPack, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
+    found: Pack, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
 ) -> tuple[Report, Cargo | None]:
     from bundlekit._sign.prepare_pack import PackCargo
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from bundlekit._audit.traits import Traits
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.opening import IsPack, Request, manifest_if_any
+from bundlekit._bundle.opening import Pack, Request, manifest_if_any
 from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
 from bundlekit._bundle.withholding import parts_for_task
 from bundlekit._bundle.writer import Cargo
@@ -79,7 +79,7 @@ class _TaskPreparation:
 class PackCargo:
     """After `prepare`, unless that failed: the pack's `own` cargo, and its `tasks` in packing order."""
 
-    def __init__(self, found: IsPack, request: Request) -> None:
+    def __init__(self, found: Pack, request: Request) -> None:
         self._found, self._request = found, request
         self._hold = tempfile.TemporaryFile()  # noqa: SIM115
         self._places: dict[str, tuple[int, int]] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import IsPack, Request, manifest_if_any, read_documents, receive_folder
+from bundlekit._bundle.opening import Request, manifest_if_any, pack_in, read_documents, receive_folder
 from bundlekit._bundle.seal import seal, signing_findings, with_tasks
 from bundlekit._bundle.withheld_edits import withhold
 from bundlekit._bundle.writer import Cargo, cargo_of
@@ -53,14 +53,12 @@ def sign(
     root = existing_folder(folder)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True)
     signing = signing_with(key, passphrase, lint, () if withhold is None else withhold)
-    try:
+    if not (found := pack_in(root, request.limits)):
         prepared = prepare_signing("sign", root, signing, request)
         return _written(prepared.report, prepared.cargo)
-    except IsPack as found:
-        from bundlekit._sign.prepare_pack import PackCargo
+    from bundlekit._sign.prepare_pack import PackCargo
 
-        pack = PackCargo(found, request)
-    with pack:
+    with PackCargo(found, request) as pack:
         report = pack.prepare("sign", signing, lint)
         if report.verdict == "fail":
             return report
@@ -124,7 +122,7 @@ def prepare_signing(
     tasks: Mapping[str, str] | None = None,
     volumes: list[list[str]] | None = None,
 ) -> Prepared:
-    """Raises IsPack unless the request expects one. A pack is signed with its `tasks`' ids and its `volumes`."""
+    """A pack is signed with its `tasks`' ids and its `volumes`."""
     limits = request.limits
     with closing(Store()) as store:
         keeping = signing.lint or signing.withhold or (folder / WITHHELD_FOLDER).exists() or _withholds(folder, request)
@@ -178,7 +176,6 @@ def prepare_signing(
 def prepare_signed(
     root: Path, lint: bool, request: Request, inspect: Callable[[Loaded], Any] = lambda loaded: None
 ) -> Prepared:
-    """Raises IsPack unless the request expects one."""
     request = replace(request, store_plain=False)
     with verified("pack", root, read_trust(None), request, unaudited=None if lint else NO_LINT) as result:
         # Whose signature it is, is the buyer's question; and litter is left out, as at signing.

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from bundlekit._audit.families import EVAL, TRAIN, Splits, chosen, duplicates, leaks, not_compared
 from bundlekit._audit.traits import Traits, traits_of
-from bundlekit._bundle.load import load
-from bundlekit._bundle.opening import IsPack
+from bundlekit._bundle.load import load, load_or_find_pack
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import NO_TASKS, PackSource, TaskSource, in_task
 from bundlekit._findings.content_codes import PACK_SPLIT_UNEVEN
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, explaining_os_errors
@@ -73,13 +73,12 @@ def split(
     return conclude("split", info, checks, findings, caveat=caveat, written=[encodable(str(path))])
 
 
-def _as_pack(folder: Path, limits: Limits) -> IsPack:
-    try:
-        with load(folder, limits) as loaded:
-            if loaded.manifest_fault and (folder / MANIFEST).exists():
-                raise Refusal(loaded.manifest_fault)
-    except IsPack as found:
-        return found.with_traceback(None)
+def _as_pack(folder: Path, limits: Limits) -> Pack:
+    with load_or_find_pack(folder, limits) as found:
+        if isinstance(found, Pack):
+            return found
+        if found.manifest_fault and (folder / MANIFEST).exists():
+            raise Refusal(found.manifest_fault)
     raise UsageError(f"{folder}: this is not a pack. Give the folder whose manifest has the format {PACK_FORMAT}.")
 
 

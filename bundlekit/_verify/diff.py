@@ -13,7 +13,7 @@ from typing import IO
 import msgspec
 from msgspec import structs
 
-from bundlekit._bundle.opening import IsPack, Request, Source, receive
+from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, receive
 from bundlekit._bundle.packs import PackSource, TaskSource, in_task
 from bundlekit._findings.delivery_codes import (
     PACK_CHAIN_BROKEN,
@@ -61,7 +61,7 @@ class PackOutline:
         return outline
 
 
-def pack_outline(found: IsPack, request: Request, offered: list[Path], shelf: IO[bytes]) -> PackOutline:
+def pack_outline(found: Pack, request: Request, offered: list[Path], shelf: IO[bytes]) -> PackOutline:
     """`shelf` is an empty temporary file."""
     pack = PackOutline(Outline(BundleInfo(encodable(found.path.name), PACK_FORMAT), None, {}, {}, [], {}, []), shelf)
     faults: dict[str, list[Finding]] = {}
@@ -80,7 +80,7 @@ def pack_outline(found: IsPack, request: Request, offered: list[Path], shelf: IO
     with PackSource([found], limits, parts=offered, jobs=jobs, progress=progress, excluding=True) as source:
         source.map(partial(_task_outline, Request(limits=limits, in_pack=True)), None, shelve)
         for own in source.own:
-            pack.own = outline_of(own, Request(limits=limits, pack=True))
+            pack.own = one_bundle(outline_of(own, Request(limits=limits, pack=True)))
             _complete(pack, own, limits)
     pack.own.fitting = fitting
     pack.own.faults += [*source.findings, *(fault for each in faults.values() for fault in each)]
@@ -88,7 +88,7 @@ def pack_outline(found: IsPack, request: Request, offered: list[Path], shelf: IO
 
 
 def _task_outline(request: Request, task: TaskSource) -> tuple[str, Outline | None]:
-    return encodable(task.name), outline_of(task.source, request, task.parts)
+    return encodable(task.name), one_bundle(outline_of(task.source, request, task.parts))
 
 
 def _complete(pack: PackOutline, source: Source, limits: Limits) -> None:
@@ -220,10 +220,9 @@ def diff(
 
 
 def _read(path: Path, request: Request, offered: list[Path], shelves: ExitStack) -> Outline | PackOutline:
-    try:
-        return outline_of(path, request, offered)
-    except IsPack as error:
-        found = error.with_traceback(None)
+    found = outline_of(path, request, offered)
+    if not isinstance(found, Pack):
+        return found
     return pack_outline(found, request, offered, shelves.enter_context(tempfile.TemporaryFile()))
 
 

@@ -9,14 +9,14 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal, get_args
 
 from bundlekit._audit.binding import check_binding
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import Request, Source, receive
+from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, open_source, receive
 from bundlekit._findings.content_codes import CLAIM_MISMATCH, EVIDENCE_STALE
 from bundlekit._findings.delivery_codes import (
     CLAIM_SUPERSEDES_MISSING,
@@ -68,10 +68,11 @@ class Outline:
         return identity is not None and identity in (self.info.id, self.signed_id)
 
 
-def outline_of(source: Source, request: Request, offered: Sequence[Source] = ()) -> Outline:
-    """Of the `offered` parts, which may be another version's, only its own are read. Raises IsPack."""
-    with _reading(source, request) as (received, loaded):
-        outline = _outline(received, loaded, request)
+def outline_of(source: Source, request: Request, offered: Sequence[Source] = ()) -> Outline | Pack:
+    """Of the `offered` parts, which may be another version's, only its own are read."""
+    outline = _read_outline(source, request)
+    if isinstance(outline, Pack):
+        return outline
     own = []
     for part in offered:
         digests = _listing_digests(receive(part, replace(request, progress=None)))
@@ -79,15 +80,15 @@ def outline_of(source: Source, request: Request, offered: Sequence[Source] = ())
         own += [part] * fits
     if not (own and outline.absent):
         return outline
-    with _reading(source, replace(request, parts=own)) as (received, loaded):
-        return replace(_outline(received, loaded, request), fitting=outline.fitting)
+    return replace(one_bundle(_read_outline(source, replace(request, parts=own))), fitting=outline.fitting)
 
 
-@contextmanager
-def _reading(source: Source, request: Request) -> Iterator[tuple[Received, Loaded]]:
+def _read_outline(source: Source, request: Request) -> Outline | Pack:
     with closing(Store()) as store:
-        received = receive(source, replace(request, store=store, excluding=True))
-        yield received, loaded_from(received, store, request.limits)[0]
+        found = open_source(source, replace(request, store=store, excluding=True))
+        if isinstance(found, Pack):
+            return found
+        return _outline(found, loaded_from(found, store, request.limits)[0], request)
 
 
 def _listing_digests(part: Received) -> list[str]:

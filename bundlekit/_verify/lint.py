@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bundlekit._audit import audit, not_audited
-from bundlekit._bundle.load import Loaded, load, loaded_from
-from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.load import Loaded, load_or_find_pack, loaded_from
+from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.seal import signing_findings
 from bundlekit._findings.errors import Refusal, explaining_os_errors
 from bundlekit._findings.findings import Finding, has_error
@@ -42,11 +42,11 @@ def lint(
     limits, parts = limits or Limits(), existing_parts(with_parts)
     given = existing(path)
     page = page_at(html, [given, *parts])
-    try:
-        with load(given, limits, progress, parts=parts) as loaded:
+    with load_or_find_pack(given, limits, progress, parts=parts) as loaded:
+        if isinstance(loaded, Pack):
+            volumes = [loaded]
+        else:
             return page.written(lint_report(loaded, limits, strict, job_count(jobs)), loaded.fields)
-    except IsPack as found:
-        volumes = [found.with_traceback(None)]
     from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.packs import lint_pack
 
@@ -54,7 +54,7 @@ def lint(
         return page.written(lint_pack(pack, strict), _manifest_of(volumes[0], limits))
 
 
-def _manifest_of(pack: IsPack, limits: Limits) -> dict[str, Any]:
+def _manifest_of(pack: Pack, limits: Limits) -> dict[str, Any]:
     try:
         fields = manifest_fields(pack.documents.get(MANIFEST, b""), limits)
     except Refusal:

@@ -23,7 +23,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.opening import Pack, Request
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, VerificationError, explaining_os_errors
 from bundlekit._findings.findings import printable
@@ -49,7 +49,7 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.progress import COUNTING_TASKS, Progress
 from bundlekit._util.units import first_few
 from bundlekit._util.workers import job_count
-from bundlekit._verify.verified import Terms, Verified, read_terms, verified
+from bundlekit._verify.verified import Terms, Verified, read_terms, verify_or_find_pack
 
 _MAC_SIZE, _LENGTH_SIZE = 32, 8
 
@@ -389,10 +389,14 @@ def open_bundle(
 
 
 def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, keeper: _Keeper) -> Report:
-    volumes: list[IsPack] = []
+    volumes: list[Pack] = []
     for path in paths:
-        try:
-            with verified(_COMMAND, path, terms, request, strict=strict) as result:
+        with verify_or_find_pack(_COMMAND, path, terms, request, strict=strict) as result:
+            if isinstance(result, Pack):
+                if volumes and result.documents[STATEMENT] != volumes[0].documents[STATEMENT]:
+                    raise _several(path)
+                volumes.append(result.like(volumes[0] if volumes else result))
+            else:
                 if result.contents and len(paths) > 1:
                     raise _several(path)
                 if result.contents and keeper.only not in (None, result.contents.manifest.id):
@@ -400,10 +404,6 @@ def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, kee
                 if result.report:
                     keeper(keeper.only, result)
                 return result.report
-        except IsPack as found:
-            if volumes and found.documents[STATEMENT] != volumes[0].documents[STATEMENT]:
-                raise _several(path) from None
-            volumes.append(found.like(volumes[0] if volumes else found))
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     with open_pack(volumes, request) as pack:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import Loaded, load, loaded_from
-from bundlekit._bundle.opening import IsPack, Request, Source, receive
+from bundlekit._bundle.opening import Pack, Request, Source, receive
 from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.delivery_codes import PACK_TASK_MISSING, PROVENANCE_MISMATCH
@@ -52,7 +52,7 @@ class PackCheck:
             return task_result(task.name, result.report, traits_if_any(loaded) if loaded else None)
 
 
-def open_pack(volumes: list[IsPack], request: Request, scratch: Path | None = None) -> PackSource:
+def open_pack(volumes: list[Pack], request: Request, scratch: Path | None = None) -> PackSource:
     parts = [part for part in request.parts if isinstance(part, Path)]
     return PackSource(
         volumes, request.limits, parts=parts, jobs=request.jobs, progress=request.progress, scratch=scratch

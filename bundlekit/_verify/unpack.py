@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from bundlekit._bundle.opening import IsPack, Request
+from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.writer import NothingToKeep, check_destination, write_tree
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
@@ -21,7 +21,7 @@ from bundlekit._util.files import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count
-from bundlekit._verify.verified import INTEGRITY_ONLY, Verified, read_terms, verified
+from bundlekit._verify.verified import INTEGRITY_ONLY, Verified, read_terms, verify_or_find_pack
 
 View = Literal["all", "agent"]
 
@@ -107,20 +107,20 @@ def unpack(
     unaudited = INTEGRITY_ONLY if integrity_only else None
     terms = read_terms(trust, policy, attestation, request.limits)
     with suppress(NothingToKeep), staged_folder(target) as staged:
-        try:
-            with verified(
-                "unpack", source, terms, request, unaudited=unaudited, strict=strict, scratch=scratch
-            ) as result:
+        with verify_or_find_pack(
+            "unpack", source, terms, request, unaudited=unaudited, strict=strict, scratch=scratch
+        ) as result:
+            if isinstance(result, Pack):
+                from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
+
+                check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task, strict))
+                with open_pack([result], replace(request, jobs=job_count(jobs)), scratch) as pack:
+                    report = verify_pack(pack, check, task)
+            else:
                 if task is not None and result.contents and result.contents.manifest.id != task:
                     raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
                 _Writer(staged, view, None, strict, progress)(None, result)
                 report = result.report
-        except IsPack as found:
-            from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
-
-            check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task, strict))
-            with open_pack([found], replace(request, jobs=job_count(jobs)), scratch) as pack:
-                report = verify_pack(pack, check, task)
         if not (_may_keep(report) and any(staged.iterdir())):
             raise NothingToKeep
         report.written = [encodable(os.fspath(dest))]

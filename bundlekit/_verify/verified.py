@@ -16,7 +16,7 @@ from msgspec import structs
 from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.opening import Request, Source
+from bundlekit._bundle.opening import Pack, Request, Source, one_bundle
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED, POLICY_WITHHELD
 from bundlekit._findings.findings import Finding, has_error
@@ -114,10 +114,31 @@ def verified(
     strict: bool = False,
     scratch: Path | None = None,
 ) -> Iterator[Verified]:
+    """As `verify_or_find_pack`, where a pack is a usage error."""
+    with verify_or_find_pack(
+        command, path, trust, request, unaudited=unaudited, strict=strict, scratch=scratch
+    ) as found:
+        yield one_bundle(found)
+
+
+@contextmanager
+def verify_or_find_pack(
+    command: str,
+    path: Source,
+    trust: Trust,
+    request: Request,
+    *,
+    unaudited: str | None = None,
+    strict: bool = False,
+    scratch: Path | None = None,
+) -> Iterator[Verified | Pack]:
     """Verify `path`. `unaudited` is the reason to leave out the content checks; large contents wait in `scratch`."""
     with closing(Store(scratch)) as store:
         keeping = request.store_plain or not unaudited
         delivery = _delivered(path, trust, replace(request, store=store if keeping else None), not unaudited)
+        if isinstance(delivery, Pack):
+            yield delivery
+            return
         if isinstance(path, Path) and ".withheld." in path.name:
             # A pack's parts have nothing at their root that would show what they are.
             delivery.findings = [ONLY_A_PART if each == NOT_SIGNED else each for each in delivery.findings]
@@ -154,7 +175,7 @@ def verified(
         yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
 
 
-def _delivered(path: Source, trust: Trust, request: Request, auditing: bool) -> Delivery:
+def _delivered(path: Source, trust: Trust, request: Request, auditing: bool) -> Delivery | Pack:
     if not auditing or request.jobs == 1:
         return check_delivery(path, trust, request)
     with importing_ahead() as start:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.opening import IsPack, Request, Source
+from bundlekit._bundle.opening import Pack, Request, Source
 from bundlekit._findings.content_codes import DEDUP_UNCONFIRMED
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
@@ -23,7 +23,7 @@ from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count
 from bundlekit._verify.attestations import attached, with_attestations
 from bundlekit._verify.chain import KeptManifest, with_chain
-from bundlekit._verify.verified import INTEGRITY_ONLY, read_terms, verified
+from bundlekit._verify.verified import INTEGRITY_ONLY, read_terms, verified, verify_or_find_pack
 
 _LAPSED = {"signature.expired", "signature.revoked", "signature.untrusted"}
 
@@ -75,17 +75,17 @@ def verify(
 
     reports: dict[str, Report] = {}
     manifests: dict[str, dict[str, Any]] = {}
-    packs: dict[bytes, list[IsPack]] = {}
+    packs: dict[bytes, list[Pack]] = {}
     for each in paths:
-        try:
-            with verified("verify", each, terms, request, unaudited=unaudited, strict=strict) as result:
+        with verify_or_find_pack("verify", each, terms, request, unaudited=unaudited, strict=strict) as result:
+            if isinstance(result, Pack):
+                volumes = packs.setdefault(result.documents[STATEMENT], [])
+                volumes.append(result.like(volumes[0] if volumes else result))
+            else:
                 reports[encodable(str(each))] = result.report
                 manifests[encodable(str(each))] = result.contents.fields if result.contents else {}
                 if confirmation and (loaded := result.as_loaded()):
                     confirmation.hold_against(loaded, progress)
-        except IsPack as found:
-            volumes = packs.setdefault(found.documents[STATEMENT], [])
-            volumes.append(found.like(volumes[0] if volumes else found))
     if parts and len(reports) + len(packs) > 1:
         raise UsageError("--with goes with one bundle, or with the volumes of one pack. Verify each by itself.")
     for volumes in packs.values():
