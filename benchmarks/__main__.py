@@ -60,7 +60,7 @@ def conditions(options: argparse.Namespace, sections: list[Section]) -> str:
         f"{version}; Python {platform.python_version()}; Linux; {len(os.sched_getaffinity(0))} cores of "
         f"{model[1] if model else platform.machine()}."
         f"{f' Runs of each command: {runs}.' if runs else ''}"
-        f"{' Quick mode: the inputs are smaller than the targets assume.' if options.quick else ''}\n"
+        f"{' Quick mode: the inputs are smaller.' if options.quick else ''}\n"
     )
 
 

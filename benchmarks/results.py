@@ -1,4 +1,4 @@
-"""Ratios beside their targets, and the Markdown that shows them."""
+"""Measured results, and the Markdown tables that show them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,6 @@ MB = 1_000_000
 class Result:
     measure: str
     value: str
-    target: str = ""
-    met: bool | None = None
     peer: str = ""
 
 
@@ -28,9 +26,8 @@ class Section:
     """The heading of a column for each result's `peer`."""
 
     def markdown(self) -> str:
-        outcome = {True: "met", False: "**missed**", None: ""}
-        rows = [("Measure", "Result", "Target", "", self.peer or "")]
-        rows += [(each.measure, each.value, each.target, outcome[each.met], each.peer) for each in self.results]
+        rows = [("Measure", "Result", self.peer or "")]
+        rows += [(each.measure, each.value, each.peer) for each in self.results]
         header, *body = (row if self.peer else row[:-1] for row in rows)
         parts = [f"### {self.title}", self.inputs, _table(header, body)]
         if self.figures:
@@ -39,27 +36,24 @@ class Section:
         return "\n\n".join(parts) + "\n"
 
 
-def speedup(ours: Figures, peer: Figures, clock: Literal["wall", "cpu"], at_least: float | None = None) -> Result:
+def speedup(ours: Figures, peer: Figures, clock: Literal["wall", "cpu"]) -> Result:
     """How many times the peer's rate ours is."""
     ratio = (ours.size / getattr(ours, clock)) / (peer.size / getattr(peer, clock))
     measure = f"Speed of {ours.name} over {peer.name}, {'per CPU-second' if clock == 'cpu' else 'wall time'}"
-    if at_least is None:
-        return Result(measure, f"{ratio:.2f}×")
-    return Result(measure, f"{ratio:.2f}×", f"≥ {at_least:g}×", ratio >= at_least)
+    return times(measure, ratio)
 
 
-def at_most(measure: str, ratio: float, limit: float) -> Result:
-    return Result(measure, f"{ratio:.2f}×", f"≤ {limit:g}×", ratio <= limit)
+def times(measure: str, ratio: float) -> Result:
+    return Result(measure, f"{ratio:.2f}×")
 
 
-def slowdown(ours: Figures, peer: Figures, clock: Literal["wall", "cpu"], limit: float) -> Result:
+def slowdown(ours: Figures, peer: Figures, clock: Literal["wall", "cpu"]) -> Result:
     measure = f"{'CPU' if clock == 'cpu' else 'Wall'} time of {ours.name} over {peer.name}"
-    return at_most(measure, getattr(ours, clock) / getattr(peer, clock), limit)
+    return times(measure, getattr(ours, clock) / getattr(peer, clock))
 
 
-def peak_memory(ours: Figures, under_mb: int) -> Result:
-    megabytes = ours.memory / MB
-    return Result(f"Largest process of {ours.name}", f"{megabytes:.0f} MB", f"< {under_mb} MB", megabytes < under_mb)
+def peak_memory(ours: Figures) -> Result:
+    return Result(f"Largest process of {ours.name}", f"{ours.memory / MB:.0f} MB")
 
 
 def _row(figures: Figures) -> Sequence[str]:

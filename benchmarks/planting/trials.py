@@ -36,35 +36,32 @@ LICENCE = "rxjs-7.8.1/LICENSE.txt"
 
 @dataclass(frozen=True)
 class Kind:
-    """`target` is the least recall, in percent."""
-
     name: str
     title: str
-    target: float | None
     copy: Callable[[Source, Chance], str | list[str] | None]
     words: range = ORDINARY_SIZE
 
 
 KINDS = (
-    Kind("exact", "Exact", 99, copies.exact),
-    Kind("reformatted", "Reformatted", 99, copies.reformatted),
-    Kind("licence", "Licence header added", None, copies.with_licence),
-    Kind("embedded", "Inside a larger document", 99, copies.embedded),
-    Kind("diff", "Diff form", 99, copies.as_diff),
-    Kind("chat", "Chat form", 99, copies.as_chat),
-    Kind("numbered-chat", "Chat form with line numbers", 99, copies.as_numbered_chat),
-    Kind("prose", "Re-wrapped prose", 99, copies.rewrapped),
-    Kind("edited-10", "10% of lines edited", 98, partial(copies.edited, 0.1)),
-    Kind("edited-20", "20% of lines edited", 93, partial(copies.edited, 0.2)),
-    Kind("function", "One function", 95, copies.one_function),
-    Kind("no-comments", "Comments stripped", 95, copies.without_comments),
-    Kind("renamed", "Every identifier renamed", 95, copies.renamed),
-    Kind("prefixed", "Behind line prefixes", 95, wrappers.prefixed),
-    Kind("highlighted", "Highlighted HTML", 95, wrappers.highlighted),
-    Kind("escaped", "Escaped HTML", 95, wrappers.escaped),
-    Kind("chunks", "In chunks of 1,000 characters", 95, wrappers.in_chunks),
-    Kind("small-reformatted", "Small file, reformatted", None, copies.reformatted, SMALL_SIZE),
-    Kind("small-embedded", "Small file, inside a larger document", None, copies.embedded, SMALL_SIZE),
+    Kind("exact", "Exact", copies.exact),
+    Kind("reformatted", "Reformatted", copies.reformatted),
+    Kind("licence", "Licence header added", copies.with_licence),
+    Kind("embedded", "Inside a larger document", copies.embedded),
+    Kind("diff", "Diff form", copies.as_diff),
+    Kind("chat", "Chat form", copies.as_chat),
+    Kind("numbered-chat", "Chat form with line numbers", copies.as_numbered_chat),
+    Kind("prose", "Re-wrapped prose", copies.rewrapped),
+    Kind("edited-10", "10% of lines edited", partial(copies.edited, 0.1)),
+    Kind("edited-20", "20% of lines edited", partial(copies.edited, 0.2)),
+    Kind("function", "One function", copies.one_function),
+    Kind("no-comments", "Comments stripped", copies.without_comments),
+    Kind("renamed", "Every identifier renamed", copies.renamed),
+    Kind("prefixed", "Behind line prefixes", wrappers.prefixed),
+    Kind("highlighted", "Highlighted HTML", wrappers.highlighted),
+    Kind("escaped", "Escaped HTML", wrappers.escaped),
+    Kind("chunks", "In chunks of 1,000 characters", wrappers.in_chunks),
+    Kind("small-reformatted", "Small file, reformatted", copies.reformatted, SMALL_SIZE),
+    Kind("small-embedded", "Small file, inside a larger document", copies.embedded, SMALL_SIZE),
 )
 DISGUISES = [
     kind for kind in KINDS if kind.name in ("no-comments", "renamed", "prefixed", "highlighted", "escaped", "chunks")

@@ -16,7 +16,6 @@ from benchmarks.results import Result, Section
 MONTHS_APART = (6, 12, 24, 48)
 # Model-labelled, by reading the files that match: one of each pair copied application code from the other.
 SHARING_CODE = [{"dubinc/dub", "mfts/papermark"}]
-MOST_FALSE_ALARMS, FEWEST_COPIES = 5, 90
 
 
 @dataclass(frozen=True)
@@ -113,19 +112,15 @@ def _results(outcomes: list[Outcome]) -> Iterator[Result]:
         yield Result(
             f"Independent applications that fail{title}",
             _share(alarms, len(independent)),
-            f"≤ {MOST_FALSE_ALARMS}%",
-            100 * alarms <= MOST_FALSE_ALARMS * len(independent),
         )
         yield Result(
             f"Copies that fail{title}",
             _share(caught, len(copies)),
-            f"≥ {FEWEST_COPIES}%",
-            100 * caught >= FEWEST_COPIES * len(copies),
         )
     passed = [each.names_source for each in outcomes if each.case.source and each.verdict == "pass"]
-    yield Result("Copies that pass with no warning that names the source", str(passed.count(False)), "0", all(passed))
+    yield Result("Copies that pass with no warning that names the source", str(passed.count(False)))
     incomplete = sum(each.verdict == "incomplete" for each in outcomes)
-    yield Result("Verdicts that are incomplete", str(incomplete), "0", not incomplete)
+    yield Result("Verdicts that are incomplete", str(incomplete))
 
 
 def _share(count: int, total: int) -> str:

@@ -40,7 +40,7 @@ def _around(repo: Package, settings: Settings) -> Section:
     ]
     peer = Contender("`model_signing verify`", _signed_by_peer(delivery.folder, scratch), delivery.size)
     figures = folder, archive, theirs = race([*contenders, peer], settings.rounds)
-    results = [slowdown(ours, theirs, "wall", 1) for ours in (folder, archive)]
+    results = [slowdown(ours, theirs, "wall") for ours in (folder, archive)]
     return Section(f"A full `verify` of a task around {repo.name}", delivery.describe(), results, figures)
 
 

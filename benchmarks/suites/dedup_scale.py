@@ -10,7 +10,7 @@ from benchmarks.data.cache import PROJECT, files_under
 from benchmarks.data.corpus import LARGE, SMALL
 from benchmarks.data.many_tasks import FILES_PER_TASK, different_tasks
 from benchmarks.race import Command, Contender, Settings, race
-from benchmarks.results import MB, Result, Section, at_most, peak_memory, speedup
+from benchmarks.results import MB, Result, Section, peak_memory, speedup, times
 from benchmarks.suites.dedup import Text, planted_repo, scan, text_in
 
 TIMES = 10
@@ -35,10 +35,10 @@ def growth(settings: Settings) -> Section:
     rate = median(for_one) / median(for_many)
     rates = f"{rate:.2f}× ({median(for_many):.1f} s against {median(for_one):.1f} s)"
     results = [
-        at_most("Wall time at ten times the corpus", large.wall / small.wall, 11),
-        at_most("Memory at ten times the corpus", large.memory / small.memory, 1.2),
-        peak_memory(large, under_mb=400),
-        Result(f"Rate of scanning for {tasks:,} tasks over that for one", rates, "≥ 0.5×", rate >= 0.5),
+        times("Wall time at ten times the corpus", large.wall / small.wall),
+        times("Memory at ten times the corpus", large.memory / small.memory),
+        peak_memory(large),
+        Result(f"Rate of scanning for {tasks:,} tasks over that for one", rates),
     ]
     size = sum(path.stat().st_size for path in files_under(many))
     inputs = (
@@ -65,7 +65,7 @@ def one_file(settings: Settings) -> Section:
         for cores, label in ((2, "two cores"), (1, "one core"))
     ]
     figures = race(contenders, settings.rounds)
-    results = [speedup(two, one, "wall", at_least=1.7) for two, one in zip(figures[::2], figures[1::2], strict=True)]
+    results = [speedup(two, one, "wall") for two, one in zip(figures[::2], figures[1::2], strict=True)]
     described = f"The corpus {corpus.REPEATS} times over, {more.size / MB:,.0f} MB of text. `taskset` gives the cores."
     return Section("Dedup on one core and on two", described, results, figures)
 

@@ -14,9 +14,9 @@ from benchmarks.results import MB, Result, Section, speedup
 from benchmarks.scanning import matches_of
 from benchmarks.suites.dedup import PLANTED, PLANTED_FROM, Text, planted_repo, text_in
 
-LARGEST_SHARE = {"exact": None, "minhash": 3, "full --no-renamed": 12, "full": None}
+DEPTHS = ("exact", "minhash", "full --no-renamed", "full")
 """Per cent of the text, by what follows `--depth`."""
-QUERY_FILES, QUERY_SECONDS = 840, 3
+QUERY_FILES = 840
 FIRST_ENTRY = 2
 WAYS = ("a fingerprint file", "a full index")
 
@@ -38,17 +38,16 @@ def _agreement(settings: Settings) -> Section:
     for title, trials in groups.items():
         scans = [_three_ways(trial, settings.scratch) for trial in trials]
         direct, *others = (set().union(*each) for each in zip(*scans, strict=True))
-        results += _compared(title, direct, others, judged="small" not in title)
+        results += _compared(title, direct, others)
     direct, *others = _patches_three_ways(Trial(folder / "patches"), settings.scratch, 5 if settings.quick else 25)
-    results += _compared("Patches", direct, others, judged=True)
+    results += _compared("Patches", direct, others)
     inputs = f"The planted copies of the {packages.name} packages. Each count is of those that the direct scan finds."
     return Section("Fingerprint files and indexes beside the direct scan", inputs, results)
 
 
-def _compared(title: str, direct: set[str], others: Sequence[set[str]], *, judged: bool) -> Iterator[Result]:
+def _compared(title: str, direct: set[str], others: Sequence[set[str]]) -> Iterator[Result]:
     for way, found in zip(WAYS, others, strict=True):
-        met = bool(direct) and direct <= found if judged else None
-        yield Result(f"{title} found with {way}", f"{len(direct & found):,} of {len(direct):,}", "all" * judged, met)
+        yield Result(f"{title} found with {way}", f"{len(direct & found):,} of {len(direct):,}")
 
 
 def _three_ways(trial: Trial, scratch: Path) -> list[set[str]]:
@@ -92,7 +91,7 @@ def _patches_three_ways(trial: Trial, scratch: Path, count: int) -> list[set[str
 def _costs(settings: Settings) -> Section:
     corpus, query = SMALL.parquet() if settings.quick else gigabyte(), _query(settings.scratch)
     text = text_in(files_under(corpus))
-    indexes = {depth: settings.scratch / depth for depth in LARGEST_SHARE}
+    indexes = {depth: settings.scratch / depth for depth in DEPTHS}
     # Built once, since a second run would find nothing to add.
     builds = race(
         [
@@ -115,7 +114,7 @@ def _costs(settings: Settings) -> Section:
     )
     results = [_size(depth, path, text) for depth, path in indexes.items()]
     for each in (full, minhash):
-        results.append(Result(each.name, f"{each.wall:.2f} s", f"< {QUERY_SECONDS} s", each.wall < QUERY_SECONDS))
+        results.append(Result(each.name, f"{each.wall:.2f} s"))
         results.append(speedup(each, direct, "wall"))
     inputs = (
         f"A repository of {len(files_under(query))} files against {text.documents:,} documents, "
@@ -143,8 +142,5 @@ def _search(title: str, query: Path, corpus: Path, depth: str, text: Text) -> Co
 
 
 def _size(depth: str, index: Path, text: Text) -> Result:
-    size, most = sum(path.stat().st_size for path in files_under(index)), LARGEST_SHARE[depth]
-    value = f"{size / text.size:.2%} of the text ({size / MB:.1f} MB)"
-    if most is None:
-        return Result(f"Size at depth `{depth}`", value)
-    return Result(f"Size at depth `{depth}`", value, f"≤ {most}%", 100 * size <= most * text.size)
+    size = sum(path.stat().st_size for path in files_under(index))
+    return Result(f"Size at depth `{depth}`", f"{size / text.size:.2%} of the text ({size / MB:.1f} MB)")

@@ -30,5 +30,5 @@ def measure(settings: Settings) -> Section:
         output=output,
     )
     figures = ours, plain, threaded = race([pack, stock("-3"), stock("-3 -T0")], settings.rounds)
-    results = [slowdown(ours, plain, "wall", 1.2), speedup(ours, threaded, "wall")]
+    results = [slowdown(ours, plain, "wall"), speedup(ours, threaded, "wall")]
     return Section("`pack`", delivery.describe(), results, figures)

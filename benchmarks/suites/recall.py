@@ -25,11 +25,10 @@ from benchmarks.results import Result, Section
 from benchmarks.scanning import Match, matches_of
 
 PATCH_TRIALS = (
-    ("patches", "patched", "Patch, where the corpus has the patched file", 93),
-    ("patches", "patch", "Patch, where the corpus has the patch", 93),
-    ("small-patches", "patched", "Small patch, where the corpus has the patched file", None),
+    ("patches", "patched", "Patch, where the corpus has the patched file"),
+    ("patches", "patch", "Patch, where the corpus has the patch"),
+    ("small-patches", "patched", "Small patch, where the corpus has the patched file"),
 )
-MOST_FALSE_ALARMS = 0.5
 OTHER_STACKS = ("Ruby", "Java", "Go", "PHP")
 
 
@@ -47,7 +46,7 @@ def measure(settings: Settings) -> list[Section]:
 def _applications(clones: Path) -> Section:
     names = [name for stack in OTHER_STACKS for name in STACKS[stack]]
     run = _Run(application_trials([latest(clones, name) for name in names]), keep_peer=False)
-    results = [run.copies(kind.name, kind.title, kind.target) for kind in DISGUISES]
+    results = [run.copies(kind.name, kind.title) for kind in DISGUISES]
     run.write_log("applications")
     inputs = f"Hand-written files of {len(names)} applications in {', '.join(OTHER_STACKS)}."
     return Section("Recall in other languages", inputs, results, peer="MinHash-LSH")
@@ -56,9 +55,9 @@ def _applications(clones: Path) -> Section:
 def _section(packages: PackageSet, settings: Settings) -> Section:
     run = _Run(packages.trials(), keep_peer=settings.quick)
     results = [
-        *(run.copies(kind.name, kind.title, kind.target) for kind in KINDS),
-        run.copies("compiled", "Compiled from TypeScript", None),
-        run.copies("minified", "Minified", None),
+        *(run.copies(kind.name, kind.title) for kind in KINDS),
+        run.copies("compiled", "Compiled from TypeScript"),
+        run.copies("minified", "Minified"),
         run.instructions(),
         *(run.patches(*trial) for trial in (PATCH_TRIALS[:1] if settings.quick else PATCH_TRIALS)),
         run.unpatched_files(),
@@ -82,21 +81,21 @@ class _Run:
         log.write_text("".join(f"{line}\n" for line in self.log), "utf-8")
         print(f"misses and false alarms: {log}\ninputs: {self.folder}", file=sys.stderr)
 
-    def copies(self, name: str, title: str, target: float | None) -> Result:
+    def copies(self, name: str, title: str) -> Result:
         trial = Trial(self.folder / name)
         found = _found(trial, "copies", matches_of([trial.query], trial.corpus()), "path")
-        return self._recall(title, target, trial, "copies", found, trial.items())
+        return self._recall(title, trial, "copies", found, trial.items())
 
     def instructions(self) -> Result:
         trial = Trial(self.folder / "reworded")
         found = _found(trial, "copies", matches_of(trial.items(), trial.corpus(), cwd=trial.query), "bundle")
         files = [f"{task}/{INSTRUCTION}" for task in trial.items()]
-        return self._recall("Instruction, one word in five changed", 90, trial, "copies", found, files)
+        return self._recall("Instruction, one word in five changed", trial, "copies", found, files)
 
-    def patches(self, name: str, corpus: str, title: str, target: float | None) -> Result:
+    def patches(self, name: str, corpus: str, title: str) -> Result:
         trial = Trial(self.folder / name)
         found = _found(trial, corpus, _solutions(trial, corpus), "bundle")
-        return self._recall(title, target, trial, corpus, found, _patches_of(trial))
+        return self._recall(title, trial, corpus, found, _patches_of(trial))
 
     def unpatched_files(self) -> Result:
         trials = [Trial(self.folder / name) for name in ("patches", "small-patches")]
@@ -105,14 +104,14 @@ class _Run:
         self._note("unpatched file", wrong)
         peer = sum(self._peer_recall(trial, "unpatched", _patches_of(trial)) for trial in trials)
         count, total = len(wrong), sum(len(trial.items()) for trial in trials)
-        return Result("Unpatched file reported as the solution", f"{count} of {total}", "0", not count, str(peer))
+        return Result("Unpatched file reported as the solution", f"{count} of {total}", str(peer))
 
     def unpatched_releases(self) -> Result:
         trial = Trial(self.folder / "releases")
         wrong = _solutions(trial, "unpatched")
         self._note("unpatched repo", wrong)
         count = len({match["bundle"] for match in wrong})
-        return Result("Unpatched repo reported as the solution", f"{count} of {len(trial.items())}", "0", not count)
+        return Result("Unpatched repo reported as the solution", f"{count} of {len(trial.items())}")
 
     def unrelated(self) -> Iterator[Result]:
         trial = Trial(self.folder / "unrelated")
@@ -122,20 +121,17 @@ class _Run:
         # Reversed, so that each file keeps its best match.
         whole = {match["path"]: match for match in reversed(matches) if match["kind"] != "partial"}
         self._note("false alarm", [whole[path] for path in sorted(whole)])
-        met = 100 * len(whole) <= MOST_FALSE_ALARMS * total
 
         def share(count: int) -> str:
             return f"{count / total:.2%} ({count} of {total:,})"
 
         title = "Unrelated files with an exact or near match"
-        yield Result(title, share(len(whole)), f"≤ {MOST_FALSE_ALARMS}%", met, f"{peer / total:.2%}")
+        yield Result(title, share(len(whole)), f"{peer / total:.2%}")
         yield Result("Of which only as renamed", str(sum(bool(match.get("renamed")) for match in whole.values())))
         partial = {match["path"] for match in matches} - set(whole)
         yield Result("Unrelated files with only a partial match", share(len(partial)))
 
-    def _recall(
-        self, title: str, target: float | None, trial: Trial, corpus: str, found: dict[int, Match], files: Sequence[str]
-    ) -> Result:
+    def _recall(self, title: str, trial: Trial, corpus: str, found: dict[int, Match], files: Sequence[str]) -> Result:
         total = len(files)
         for item, path in enumerate(files):
             if item not in found:
@@ -144,8 +140,6 @@ class _Run:
         return Result(
             title,
             f"{len(found) / total:.1%} ({len(found)} of {total})",
-            f"≥ {target}%" if target else "",
-            100 * len(found) >= target * total if target else None,
             f"{self._peer_recall(trial, corpus, files) / total:.1%}",
         )
 

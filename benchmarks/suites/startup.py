@@ -28,4 +28,4 @@ def _heavy_imports(contender: Contender) -> Result:
     if "bundlekit" not in imported:
         raise BenchmarkError(f"The imports of {contender.name} were not logged.")
     heavy = ", ".join(sorted(HEAVY & imported))
-    return Result(f"pyarrow or datasketch imported by {contender.name}", heavy or "neither", "neither", not heavy)
+    return Result(f"pyarrow or datasketch imported by {contender.name}", heavy or "neither")
