@@ -15,7 +15,7 @@ from benchmarks.scanning import matches_of
 from benchmarks.suites.dedup import PLANTED, PLANTED_FROM, Text, planted_repo, text_in
 
 DEPTHS = ("exact", "minhash", "full --no-renamed", "full")
-"""Per cent of the text, by what follows `--depth`."""
+"""What follows `--depth`."""
 QUERY_FILES = 840
 FIRST_ENTRY = 2
 WAYS = ("a fingerprint file", "a full index")
