@@ -95,7 +95,11 @@ def licences(downloads: Path) -> Iterator[Hashes]:
 
 
 def scaffolding(downloads: Path) -> Iterator[Hashes]:
-    texts = [text.encode() for name, text in vars(init_files).items() if name.isupper() and isinstance(text, str)]
+    texts = [
+        text.encode()
+        for name, text in vars(init_files).items()
+        if name.isupper() and isinstance(text, str) and "\n" in text
+    ]
     texts += [SHIM, *((ROOT / path).read_bytes() for path in OWN_FILES)]
     for package, wanted in TEMPLATES.items():
         found = [data for name, data in files_in(fetched(package, downloads).read_bytes()) if re.search(wanted, name)]

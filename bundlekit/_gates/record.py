@@ -79,11 +79,27 @@ def record(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Run a task's gates, or those named in `gate`, with the host's toolchain, and write their evidence into it.
+    """Run a task's gates with the host's toolchain, and write their evidence into its folder.
 
-    This runs the task's code: under bubblewrap, unless `sandbox` is false. Each gate runs `repeat` times, each time in
-    a fresh copy and for at most `timeout` seconds. The verdict is that of the gates; `lint` judges the rest.
-    `with_parts` are withheld parts that are not in the folder. A pack gets a verdict for each task.
+    This runs the task's code, each time in a fresh copy.
+
+    Args:
+        folder: The task or pack.
+        gate: The gates to run. The default is all of them.
+        repeat: How many times to run each gate.
+        with_parts: Withheld parts that are not in the folder, as archives or folders.
+        sandbox: If false, the task's code runs with your own files and network.
+        network: Whether the sandbox shares the host's network.
+        timeout: The seconds allowed for each run. The default comes from task.toml.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        A report on the gates that ran; `lint` judges the rest. A pack gets a verdict for each task.
+
+    Raises:
+        UsageError: A gate is unknown, the folder is not a task or a pack, or an argument is out of range.
+        BundlekitError: The sandbox cannot start, or a file cannot be read or written.
     """
     root, limits = existing_folder(folder), limits or Limits()
     check_timeout(timeout)

@@ -62,11 +62,30 @@ def replay(
 ) -> Report:
     """Verify a bundle, run its gates again with the host's toolchain, and compare the results with its evidence.
 
-    Nothing runs unless it verifies with a key in `trust`. Then the task's code does: under bubblewrap, unless
-    `sandbox` is false, and for at most `timeout` seconds a gate. What cannot be run makes the verdict `incomplete`.
-    `attest` names a file for the report, signed with `key`. `with_parts` are withheld parts.
-    `policy` and `attestation` are as for `verify`.
-    A pack gets a verdict for each task, or for the one named `task`.
+    This runs the task's code, but only after the bundle has verified with a trusted key.
+
+    Args:
+        path: The task or pack, as a folder or an archive.
+        trust: Files of the public keys to trust.
+        policy: The buyer's policy file.
+        with_parts: Withheld parts, as archives or folders.
+        attestation: Attestations to check, as in `verify`.
+        task: In a pack, replay only this task.
+        sandbox: If false, the task's code runs with your own files and network.
+        network: Whether the sandbox shares the host's network.
+        timeout: The seconds allowed for each run. The default comes from task.toml.
+        attest: A file to write the report to, signed with `key`.
+        key: The private key for `attest`.
+        passphrase: The key's passphrase, or a function that returns it.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report, which is `incomplete` if a gate could not be run. A pack gets a verdict for each task.
+
+    Raises:
+        UsageError: A path or the task does not exist, or an argument is invalid.
+        BundlekitError: The sandbox cannot start, or a file cannot be read or written.
     """
     source, parts, trust = existing(path), existing_parts(with_parts), one_or_many(trust)
     request = Request(limits=limits or Limits(), progress=progress, parts=parts)

@@ -1,3 +1,5 @@
+"""`export`: verify a delivery, and write it in a form that a trainer loads."""
+
 import os
 import shutil
 from collections.abc import Iterable
@@ -12,7 +14,7 @@ from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import EXPORT_EMPTY, PACK_VOLUME_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
-from bundlekit._harbor.export_staging import Delivery, Stager, Target, require_split, signed_splits
+from bundlekit._harbor.export_staging import ExportFormat, ExportStager, VerifiedDelivery, require_split, signed_splits
 from bundlekit._integrity.listing import MANIFEST, STATEMENT
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Check, Report, revised
@@ -44,11 +46,28 @@ def export(
 ) -> Report:
     """Verify a task or a pack as `verify` does and, if it passes, write it in the form that a trainer loads.
 
-    `to` is "harbor", for a folder of Harbor tasks, or "traces", for a Hugging Face dataset. `output` must be absent or
-    empty, and is written whole or not at all. `split` takes one split of a pack. Traces have a row for every turn, or
-    with `whole_conversations` for the last of each; `min_reward` keeps the trials that scored at least that.
-    A pack's volumes are given together, as several paths. If some are absent, the others are exported and the verdict
-    is `incomplete`. So it is, with nothing written, if a withheld part is absent or if nothing is left to export.
+    Args:
+        path: A bundle, or several volumes of one pack.
+        output: The folder to write, whole or not at all. It must be absent or empty.
+        to: "harbor" for a folder of Harbor tasks, or "traces" for a Hugging Face dataset.
+        trust: Files of the public keys to trust.
+        policy: The buyer's policy file.
+        with_parts: Withheld parts, as archives or folders.
+        attestation: Attestations to check, as in `verify`.
+        split: Export only this split of a pack.
+        min_reward: For traces, keep only the trials that scored at least this.
+        whole_conversations: For traces, keep only the last turn of each conversation, not a row for every turn.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report. If some volumes are absent, the others are exported and the verdict is `incomplete`. If a withheld
+        part is absent or nothing is left to export, it is `incomplete` and nothing is written.
+
+    Raises:
+        UsageError: `output` is not empty, the split does not exist, or the arguments do not fit together.
+        BundlekitError: A file cannot be read or written.
     """
     target = _target(to, min_reward, whole_conversations)
     if not (sources := [existing(each) for each in one_or_many(path)]):
@@ -61,7 +80,7 @@ def export(
     )
     terms = read_terms(trust, policy, attestation, request.limits)
     with suppress(NothingToKeep), staged_folder(folder) as root:
-        stager = Stager(target, root / ".work", request.limits)
+        stager = ExportStager(target, root / ".work", request.limits)
         report = _verify(sources, terms, request, stager, split)
         if not _may_export(report):
             raise NothingToKeep
@@ -73,23 +92,23 @@ def export(
     return report
 
 
-def _target(to: str, min_reward: float | None, whole: bool) -> Target:
+def _target(to: str, min_reward: float | None, whole: bool) -> ExportFormat:
     if to == "traces":
-        from bundlekit._harbor.export_traces import TracesTarget
+        from bundlekit._harbor.export_traces import TracesFormat
 
         if min_reward is not None and not 0 <= min_reward <= 1:
             raise UsageError(f"--min-reward is {min_reward}. Give a number from 0 to 1, such as 0.9.")
-        return TracesTarget(min_reward, whole)
+        return TracesFormat(min_reward, whole)
     if to != "harbor":
         raise UsageError(f"There is no export to {to!r}. Choose harbor or traces.")
     if min_reward is not None or whole:
         raise UsageError("--min-reward and --whole-conversations choose among traces. Use them with --to traces.")
-    from bundlekit._harbor.export_harbor import HarborTarget
+    from bundlekit._harbor.export_harbor import HarborFormat
 
-    return HarborTarget()
+    return HarborFormat()
 
 
-def _verify(sources: list[Path], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
+def _verify(sources: list[Path], terms: Terms, request: Request, stager: ExportStager, split: str | None) -> Report:
     volumes: list[Pack] = []
     for source in sources:
         with verify_or_find_pack("export", source, terms, request, scratch=stager.work) as result:
@@ -114,7 +133,9 @@ def _require_one_task(manifest: Manifest, paths: int, split: str | None) -> None
         require_split(split, {})
 
 
-def _verify_pack(volumes: list[Pack], terms: Terms, request: Request, stager: Stager, split: str | None) -> Report:
+def _verify_pack(
+    volumes: list[Pack], terms: Terms, request: Request, stager: ExportStager, split: str | None
+) -> Report:
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     first = volumes[0]
@@ -125,12 +146,14 @@ def _verify_pack(volumes: list[Pack], terms: Terms, request: Request, stager: St
 
 
 def _may_export(report: Report) -> bool:
-    """Where only a volume is absent, every task that is at hand has passed."""
+    """Whether it passed, or lacks only a volume, in which case every task that is present has passed."""
     gaps = {finding.code for finding in report.findings if CODES[finding.code].incomplete}
     return bool(report) or (report.verdict == "incomplete" and gaps == {PACK_VOLUME_MISSING.code})
 
 
-def _finish(report: Report, stager: Stager, split: str | None, root: Path, request: Request, terms: Terms) -> Report:
+def _finish(
+    report: Report, stager: ExportStager, split: str | None, root: Path, request: Request, terms: Terms
+) -> Report:
     manifest = typed(stager.own, Manifest, MANIFEST)
     try:
         splits = parse_pack_manifest(stager.own).splits if report.pack else {}
@@ -142,7 +165,7 @@ def _finish(report: Report, stager: Stager, split: str | None, root: Path, reque
         sides |= dict.fromkeys(require_split(side, splits), side)
     chosen = (name for name in names if split is None or name in sides)
     receipts, findings = stager.receipts(chosen, in_pack=bool(report.pack))
-    delivery = Delivery(report, manifest, split, sides, receipts)
+    delivery = VerifiedDelivery(report, manifest, split, sides, receipts)
     result = stager.target.finish(delivery, stager.work, root, request.jobs, request.progress)
     findings += [EXPORT_EMPTY.at("", result.summary)] if result.is_empty else result.findings
     check = Check("export", "skipped" if result.is_empty else "pass", encodable(result.summary))

@@ -1,7 +1,4 @@
-"""A Harbor dataset: a folder for each task, dataset.toml, and the registry.json that verifiers is pointed at.
-
-env/ as a Harbor task that stands alone, and what would keep Harbor or verifiers from loading it.
-"""
+"""Export to a Harbor dataset: a folder for each task, dataset.toml, and a registry.json for verifiers."""
 
 import hashlib
 import json
@@ -21,7 +18,7 @@ from bundlekit._bundle.writer import write_tree
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS, EXPORT_UNLOADABLE
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._harbor.export_staging import Delivery, Receipt, Result
+from bundlekit._harbor.export_staging import ExportedTask, ExportResult, VerifiedDelivery
 from bundlekit._harbor.init_files import TEST_SHIM, as_id
 from bundlekit._integrity.listing import TASKS, Entry, Escape, LinkResolver, Listing, link_targets
 from bundlekit._integrity.parts import parts_touching
@@ -32,16 +29,19 @@ from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 
 _DATASET, _REGISTRY = "dataset.toml", "registry.json"
+_SHIM = TEST_SHIM.encode()
+_BUILD_IT = "Build and push the image and set docker_image in the export, or load it with ignore_dockerfile."
+_SELECT = "Name the tasks to load in verifiers' `tasks` option."
 
 
-class HarborTarget:
-    def add(self, task: Task, receipt: Receipt, work: Path) -> None:
+class HarborFormat:
+    def add(self, task: Task, receipt: ExportedTask, work: Path) -> None:
         alone, changes = standalone(task)
         (folder := work / receipt.name).mkdir()
-        write_tree(from_env(alone), folder, None)
+        write_tree(_relative_to_env(alone), folder, None)
         package = harbor_config(alone).toml.task
         receipt.harbor_name, receipt.digest = package.name if package else None, harbor_digest(alone)
-        receipt.findings += [*changes, *obstacles(alone)]
+        receipt.findings += [*changes, *_load_problems(alone)]
         for part in parts_touching(ENV, task.snapshot.absent):
             message = "It is withheld, so the exported task lacks it, and has another digest than the whole task."
             receipt.findings.append(EXPORT_DIFFERS.at(part, message, "Give the part with --with.", severity="warning"))
@@ -50,10 +50,12 @@ class HarborTarget:
             receipt.findings.append(EXPORT_UNLOADABLE.at(ENV, message))
         receipt.exported = True
 
-    def finish(self, delivery: Delivery, work: Path, root: Path, jobs: int, progress: Progress | None) -> Result:
+    def finish(
+        self, delivery: VerifiedDelivery, work: Path, root: Path, jobs: int, progress: Progress | None
+    ) -> ExportResult:
         tasks = [each for each in delivery.receipts if each.exported]
         if not tasks:
-            return Result("There is no task to export.", is_empty=True)
+            return ExportResult("There is no task to export.", is_empty=True)
         for task in tasks:
             if task.name.lower() in (_DATASET, _REGISTRY):
                 raise UsageError(f"The task {task.name} has the name of a file that Harbor needs. Use `unpack`.")
@@ -64,10 +66,10 @@ class HarborTarget:
             file.write("\n")
         sides = Counter(delivery.sides[task.name] for task in tasks if task.name in delivery.sides)
         by_side = "".join(f", {count:,} of them in {side}" for side, count in sides.items())
-        return Result(f"{counted(len(tasks), 'Harbor task')}{by_side}", list(_shared_names(tasks)))
+        return ExportResult(f"{counted(len(tasks), 'Harbor task')}{by_side}", list(_shared_names(tasks)))
 
 
-def _write_dataset(path: Path, delivery: Delivery, tasks: list[Receipt]) -> None:
+def _write_dataset(path: Path, delivery: VerifiedDelivery, tasks: list[ExportedTask]) -> None:
     manifest, bundle = delivery.manifest, delivery.report.bundle
     organisation = _name(manifest.producer).lower()
     about = {
@@ -87,7 +89,7 @@ def _write_dataset(path: Path, delivery: Delivery, tasks: list[Receipt]) -> None
             )
 
 
-def _registry(delivery: Delivery, tasks: list[Receipt]) -> Iterator[dict[str, Any]]:
+def _registry(delivery: VerifiedDelivery, tasks: list[ExportedTask]) -> Iterator[dict[str, Any]]:
     """One dataset of all that was exported, and one for each split."""
     datasets: dict[str, list[dict[str, str]]] = defaultdict(list)
     names = {side: _dataset_name(delivery, side) for side in {None, delivery.split, *delivery.sides.values()}}
@@ -100,16 +102,16 @@ def _registry(delivery: Delivery, tasks: list[Receipt]) -> Iterator[dict[str, An
         yield {"name": name, "version": manifest.version, "description": manifest.title or "", "tasks": entries}
 
 
-def _dataset_name(delivery: Delivery, side: str | None) -> str:
+def _dataset_name(delivery: VerifiedDelivery, side: str | None) -> str:
     return _name(delivery.manifest.id) + ("" if side is None else f"-{delivery.label(side)}")
 
 
 def _name(text: str) -> str:
-    """Half of Harbor's org/name."""
+    """Make `text` valid as either half of Harbor's org/name."""
     return re.sub(r"\.{2,}", ".", as_id(text))
 
 
-def _shared_names(tasks: list[Receipt]) -> Iterator[Finding]:
+def _shared_names(tasks: list[ExportedTask]) -> Iterator[Finding]:
     for name, count in Counter(task.harbor_name for task in tasks if task.harbor_name).items():
         if count > 1:
             message = (
@@ -119,31 +121,26 @@ def _shared_names(tasks: list[Receipt]) -> Iterator[Finding]:
             yield EXPORT_UNLOADABLE.at(TASKS, message, "Ask the vendor to give each task its own name.")
 
 
-_SHIM = TEST_SHIM.encode()
-_BUILD_IT = "Build and push the image and set docker_image in the export, or load it with ignore_dockerfile."
-_SELECT = "Name the tasks to load in verifiers' `tasks` option."
-
-
 def standalone(task: Task) -> tuple[Task, list[Finding]]:
-    """A task with nothing but env/, and how that differs from the signed one."""
+    """Return env/ as a Harbor task of its own, and a finding for each change that this needed."""
     entries = {entry.path: entry for entry in task.snapshot.under(ENV)}
-    findings = list(_mend_links(task, entries))
+    findings = list(_fix_links(task, entries))
     for path in _lacking_shims(task):
         entries[path] = Entry("x", len(_SHIM), hashlib.sha256(_SHIM).hexdigest(), path)
         findings.append(EXPORT_DIFFERS.at(path, "Added: it runs run.sh, and writes the reward where Harbor reads it."))
     return replace(task, snapshot=task.snapshot.holding(entries.values(), [_SHIM]), memory={}), findings
 
 
-def from_env(task: Task) -> Snapshot:
+def _relative_to_env(task: Task) -> Snapshot:
     """Its entries, by their paths in the exported folder."""
     moved = (msgspec.structs.replace(each, path=each.path.removeprefix(f"{ENV}/")) for each in task.snapshot.under(ENV))
     return task.snapshot.holding(moved, [])
 
 
-def obstacles(task: Task) -> Iterator[Finding]:
+def _load_problems(task: Task) -> Iterator[Finding]:
     for fault in harbor_would_load(task):
         yield EXPORT_UNLOADABLE.at(fault.path, fault.message, fault.hint)
-    for path, reason, hint in _beyond_verifiers(task):
+    for path, reason, hint in _refused_by_verifiers(task):
         yield EXPORT_UNLOADABLE.at(path, f"verifiers 0.4 {reason}.", hint, severity="note")
 
 
@@ -153,8 +150,8 @@ def _lacking_shims(task: Task) -> list[str]:
     return [path for path in paths if path.endswith("/test.sh") and not task.snapshot.exists(path)]
 
 
-def _mend_links(task: Task, entries: Listing) -> Iterator[Finding]:
-    """Once env/ has another name and place, a link that passes above it would lead to whatever lies there."""
+def _fix_links(task: Task, entries: Listing) -> Iterator[Finding]:
+    """Shorten or drop the links that pass above env/, since they would lead elsewhere after the export."""
     links = {path.removeprefix(f"{ENV}/"): target for path, target in link_targets(entries).items()}
     resolver = LinkResolver(links)
     for name in links:
@@ -170,7 +167,7 @@ def _mend_links(task: Task, entries: Listing) -> Iterator[Finding]:
                 yield EXPORT_DIFFERS.at(path, "Left out: the link leads outside env/.", severity="warning")
 
 
-def _beyond_verifiers(task: Task) -> Iterator[tuple[str, str, str]]:
+def _refused_by_verifiers(task: Task) -> Iterator[tuple[str, str, str]]:
     toml, snapshot = harbor_config(task).toml, task.snapshot
     for entry in snapshot.under(ENV):
         if entry.path.endswith("/task.toml") and entry.path != TASK_TOML:

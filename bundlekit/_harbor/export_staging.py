@@ -1,7 +1,4 @@
-"""What a worker leaves on disk about each task that it has exported, and what the whole export is about.
-
-Putting each task aside in its exported form as it verifies, in whichever worker that happens.
-"""
+"""Convert each task as soon as it verifies, and keep the result on disk until the whole delivery has verified."""
 
 import hashlib
 import re
@@ -11,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -37,16 +34,21 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 from bundlekit._util.workers import cached_property
-from bundlekit._verify.verified import Verified
+
+if TYPE_CHECKING:
+    from bundlekit._verify.verified import Verified
+
 
 UNASSIGNED = "unassigned"
 
 _TASKS_NAMED = 20
 _UNFIT = re.compile(r"\W+", re.ASCII)
+_RECEIPTS = ".receipts"
+_DAMAGE = (Refusal, LookupError, TypeError, ValueError)
 
 
-class Receipt(msgspec.Struct, gc=False):
-    """`size` is that of the kept `rows`, unpacked. `seen` counts the rows before any filter."""
+class ExportedTask(msgspec.Struct, gc=False):
+    """A worker's record of one task. `rows` counts the kept rows, `size` their bytes, and `seen` all rows."""
 
     name: str
     id: str
@@ -62,17 +64,17 @@ class Receipt(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class Delivery:
-    """The bundle that passed. `split` is the one that was asked for, and `sides` has each task's, by name."""
+class VerifiedDelivery:
+    """The bundle that passed. `split` is the one that was asked for, and `sides` maps each task to its split."""
 
     report: Report
     manifest: Manifest
     split: str | None
     sides: dict[str, str]
-    receipts: list[Receipt]
+    receipts: list[ExportedTask]
 
     def label(self, side: str) -> str:
-        """A split's name as a word that Harbor, `datasets` and every file system take, and that no other has."""
+        """A unique name for a split that Harbor, `datasets` and every file system accept."""
         return self._labels[side]
 
     @cached_property
@@ -91,7 +93,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Result:
+class ExportResult:
     """`summary` says what was written, or if `is_empty` why nothing was."""
 
     summary: str
@@ -99,16 +101,18 @@ class Result:
     is_empty: bool = False
 
 
-class Target(Protocol):
+class ExportFormat(Protocol):
     """A form to export to. `add` runs in a worker, once for each task; `finish` runs when all has verified."""
 
-    def add(self, task: Task, receipt: Receipt, work: Path) -> None: ...
+    def add(self, task: Task, receipt: ExportedTask, work: Path) -> None: ...
 
-    def finish(self, delivery: Delivery, work: Path, root: Path, jobs: int, progress: Progress | None) -> Result: ...
+    def finish(
+        self, delivery: VerifiedDelivery, work: Path, root: Path, jobs: int, progress: Progress | None
+    ) -> ExportResult: ...
 
 
-class Tally:
-    """Takes the findings of a pack's tasks. Of those that many tasks share, it keeps the first and counts the rest."""
+class _FindingTally:
+    """Collects the findings of a pack's tasks. A finding that many share is listed for the first few, then counted."""
 
     def __init__(self) -> None:
         self._kept: list[Finding] = []
@@ -128,15 +132,11 @@ class Tally:
                 yield replace(kind, message=f"In {counted(tasks - _TASKS_NAMED, 'more task')}: {kind.message}")
 
 
-_RECEIPTS = ".receipts"
-_DAMAGE = (Refusal, LookupError, TypeError, ValueError)
-
-
 @dataclass(frozen=True)
-class Stager:
-    """Works in the folder `work`, where no task's id can be the name of its own files."""
+class ExportStager:
+    """Called with each task that verifies. It writes into `work`, under names that no task's id can clash with."""
 
-    target: Target
+    target: ExportFormat
     work: Path
     limits: Limits
     own: dict[str, object] = field(default_factory=dict)
@@ -145,7 +145,7 @@ class Stager:
     def __post_init__(self) -> None:
         (self.work / _RECEIPTS).mkdir(parents=True)
 
-    def __call__(self, name: str | None, result: Verified) -> None:
+    def __call__(self, name: str | None, result: "Verified") -> None:
         report, contents = result.report, result.contents
         if not (contents and result.snapshot and report.bundle and report.bundle.id):
             return
@@ -154,8 +154,8 @@ class Stager:
         manifest = contents.manifest
         if not report or name not in (None, manifest.id) or (name is None and manifest.format != TASK_FORMAT):
             return
-        receipt = Receipt(manifest.id, report.bundle.id, manifest.source)
-        # A task can arrive twice, with the same bytes. It is for whoever makes this file first.
+        receipt = ExportedTask(manifest.id, report.bundle.id, manifest.source)
+        # A task can arrive twice, with the same bytes. The worker that creates this file converts it.
         try:
             file = (self.work / _RECEIPTS / manifest.id).open("xb")
         except FileExistsError:
@@ -164,7 +164,7 @@ class Stager:
             self._add(result, receipt)
             file.write(msgspec.json.encode(receipt))
 
-    def _add(self, result: Verified, receipt: Receipt) -> None:
+    def _add(self, result: "Verified", receipt: ExportedTask) -> None:
         assert result.contents and result.snapshot
         if result.contents.manifest.format != TASK_FORMAT:
             receipt.findings.append(EXPORT_DIFFERS.at("", f"Left out: it is no {TASK_FORMAT}.", severity="warning"))
@@ -179,15 +179,15 @@ class Stager:
             receipt.findings.append(EXPORT_DIFFERS.at("", message, severity="warning"))
 
     def leave_out(self, names: Iterable[str]) -> None:
-        """Spare the workers these tasks."""
+        """Mark these tasks as done, so that no worker converts them."""
         for name in names:
             (self.work / _RECEIPTS / name).touch()
 
-    def receipts(self, names: Iterable[str], *, in_pack: bool) -> tuple[list[Receipt], list[Finding]]:
-        receipts, tally, findings = [], Tally(), []
+    def receipts(self, names: Iterable[str], *, in_pack: bool) -> tuple[list[ExportedTask], list[Finding]]:
+        receipts, tally, findings = [], _FindingTally(), []
         for name in names:
             data = path.read_bytes() if (path := self.work / _RECEIPTS / name).exists() else b""
-            if not data or (receipt := msgspec.json.decode(data, type=Receipt)).name != name:
+            if not data or (receipt := msgspec.json.decode(data, type=ExportedTask)).name != name:
                 raise BundlekitError(
                     f"{name}: its id is not its folder's name, or differs from another's only in case."
                 )
@@ -200,7 +200,7 @@ class Stager:
 
 
 def signed_splits(found: Pack, limits: Limits) -> Mapping[str, list[str]] | None:
-    """The splits, ahead of the tasks. None unless the manifest came early and is the signed one."""
+    """The splits, before any task is read. None unless the manifest has been read and is the signed one."""
     document, entry = found.documents.get(MANIFEST), found.signed and found.signed.listing.get(MANIFEST)
     if document and entry and hashlib.sha256(document).hexdigest() == entry.sha256:
         with suppress(Refusal):

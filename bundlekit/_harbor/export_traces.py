@@ -1,6 +1,6 @@
-"""A Hugging Face dataset: Parquet shards by split, and a card. Each task's rows wait on disk until all has verified.
+"""Export to a Hugging Face dataset: Parquet shards for each split, and a dataset card.
 
-The dataset card. Whatever a vendor wrote is a quoted scalar in its YAML, and a code span in its Markdown.
+In the card, a vendor's text is always quoted: as a scalar in the YAML, and as a code span in the Markdown.
 """
 
 import re
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS
 from bundlekit._findings.findings import Finding, printable
-from bundlekit._harbor.export_staging import UNASSIGNED, Delivery, Receipt, Result
+from bundlekit._harbor.export_staging import UNASSIGNED, ExportedTask, ExportResult, VerifiedDelivery
 from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._task.task import TRAJECTORIES, Task
@@ -31,14 +31,33 @@ from bundlekit._util.workers import parallel_map
 _SHARD = 1024 * MIB
 _ROW_GROUP = 16 * MIB
 _COLUMNS_NAMED = 10
+_TasksBySplit = dict[str, list[ExportedTask]]
+_TASKS_IN_CARD = 1000
+_TASK_LIST = "TASKS.md"
+# The Hub takes only its own list of licences, and "other".
+_HUB_LICENSE = re.compile(
+    r"mit|isc|unlicense|zlib|apache-2\.0|bsd-[23]-clause|bsl-1\.0|mpl-2\.0|epl-[12]\.0|cc0-1\.0"
+    r"|cc-by(-nc)?(-sa|-nd)?-4\.0|(agpl-3\.0|gpl-[23]\.0|lgpl-2\.1|lgpl-3\.0)(?=-only$|-or-later$)"
+)
+_COLUMNS = """\
+| Column | Holds |
+|---|---|
+| `conversations` | The conversation up to and including the turn, as `role` and `content`. |
+| `conversations_sharegpt` | The same, as `from` and `value`. |
+| `task`, `run_id`, `trial_name` | The task's id, and the folders of the run and the trial. Both are `gold` for gold. |
+| `episode` | `episode-N`, where N counts the trial's turns from 0. |
+| `reward` | The trial's reward. It is null, not 0, if the trial has none. |
+| `result` | The reward as text, or the name of an exception. |
+| `agent`, `model`, `model_provider`, `date` | As the producer gave them. |
+| `trace_source` | `main`, or the name of a subagent. |"""
 
 
 @dataclass(frozen=True)
-class TracesTarget:
+class TracesFormat:
     min_reward: float | None
     whole: bool
 
-    def add(self, task: Task, receipt: Receipt, work: Path) -> None:
+    def add(self, task: Task, receipt: ExportedTask, work: Path) -> None:
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         with (work / receipt.name).open("wb") as file, pa.ipc.new_stream(file, SCHEMA, options=options) as stream:
             for batch in batches(self._kept(task, receipt)):
@@ -47,7 +66,7 @@ class TracesTarget:
                 receipt.size += batch.nbytes
         receipt.exported = receipt.rows > 0
 
-    def _kept(self, task: Task, receipt: Receipt) -> Iterator[Row]:
+    def _kept(self, task: Task, receipt: ExportedTask) -> Iterator[Row]:
         columns: set[str] = set()
         for row, is_whole in trace_rows(task):
             columns.update(row)
@@ -65,25 +84,27 @@ class TracesTarget:
             message = "It is withheld, so the traces that could not be checked without it are left out."
             receipt.findings.append(EXPORT_DIFFERS.at(part, message, "Give the part with --with.", severity="warning"))
 
-    def finish(self, delivery: Delivery, work: Path, root: Path, jobs: int, progress: Progress | None) -> Result:
-        splits: dict[str, list[Receipt]] = defaultdict(list)
+    def finish(
+        self, delivery: VerifiedDelivery, work: Path, root: Path, jobs: int, progress: Progress | None
+    ) -> ExportResult:
+        splits: dict[str, list[ExportedTask]] = defaultdict(list)
         for task in (each for each in delivery.receipts if each.exported):
             side = delivery.sides.get(task.name)
             splits[delivery.label(side) if side is not None else UNASSIGNED if delivery.sides else "train"].append(task)
         if not splits:
-            return Result(self._why_none(delivery.receipts), is_empty=True)
+            return ExportResult(self._why_none(delivery.receipts), is_empty=True)
         splits = dict(sorted(splits.items(), key=lambda split: (split[0] != "train", split[0])))
         (root / "data").mkdir()
         shards = {root / "data" / name: tasks for split in splits for name, tasks in _shards(split, splits[split])}
         meter = Meter(progress, "Writing", sum(task.size for task in delivery.receipts if task.exported))
         list(parallel_map(lambda path: _write_shard(path, _stored(shards[path], work, meter)), shards, jobs))
-        write_card(root, delivery, splits, min_reward=self.min_reward, whole=self.whole)
+        _write_card(root, delivery, splits, min_reward=self.min_reward, whole=self.whole)
         rows = {split: sum(task.rows for task in tasks) for split, tasks in splits.items()}
         seen, by_split = sum(task.seen for task in delivery.receipts), (f"{rows[each]:,} in {each}" for each in rows)
         summary = f"{sum(rows.values()):,} of {counted(seen, 'trace row')}: {', '.join(by_split)}"
-        return Result(summary, list(_changed_splits(delivery, splits)))
+        return ExportResult(summary, list(_changed_splits(delivery, splits)))
 
-    def _why_none(self, tasks: list[Receipt]) -> str:
+    def _why_none(self, tasks: list[ExportedTask]) -> str:
         if not (seen := sum(task.seen for task in tasks)):
             return "There are no traces to export."
         best = max((task.best_reward for task in tasks if task.best_reward is not None), default=None)
@@ -94,11 +115,13 @@ class TracesTarget:
 def _left_out(columns: set[str]) -> Iterator[Finding]:
     others = sorted(name for name in columns.difference(SCHEMA.names) if not name.startswith("__index_level_"))
     if others:
-        named = ", ".join(name[:50] for name in others[:_COLUMNS_NAMED]) + ", ..." * (len(others) > _COLUMNS_NAMED)
+        named = ", ".join(name[:50] for name in others[:_COLUMNS_NAMED])
+        if len(others) > _COLUMNS_NAMED:
+            named += ", ..."
         yield EXPORT_DIFFERS.at(TRAJECTORIES, f"Left out, as columns that the format does not define: {named}.")
 
 
-def _changed_splits(delivery: Delivery, splits: dict[str, list[Receipt]]) -> Iterator[Finding]:
+def _changed_splits(delivery: VerifiedDelivery, splits: dict[str, list[ExportedTask]]) -> Iterator[Finding]:
     for side in dict.fromkeys(delivery.sides[task.name] for task in delivery.receipts if task.name in delivery.sides):
         if (label := delivery.label(side)) not in splits:
             message = f"The split {side!r} has no row, and is left out."
@@ -107,8 +130,8 @@ def _changed_splits(delivery: Delivery, splits: dict[str, list[Receipt]]) -> Ite
             yield EXPORT_DIFFERS.at(MANIFEST, f"The split {side!r} is named {label}, which `datasets` accepts.")
 
 
-def _shards(split: str, tasks: list[Receipt]) -> Iterator[tuple[str, list[Receipt]]]:
-    shards: list[list[Receipt]] = []
+def _shards(split: str, tasks: list[ExportedTask]) -> Iterator[tuple[str, list[ExportedTask]]]:
+    shards: list[list[ExportedTask]] = []
     size = _SHARD
     for task in tasks:
         if size >= _SHARD:
@@ -119,7 +142,7 @@ def _shards(split: str, tasks: list[Receipt]) -> Iterator[tuple[str, list[Receip
     return ((f"{split}-{number:05}-of-{len(shards):05}.parquet", shard) for number, shard in enumerate(shards))
 
 
-def _stored(tasks: list[Receipt], work: Path, meter: Meter) -> Iterator[pa.RecordBatch]:
+def _stored(tasks: list[ExportedTask], work: Path, meter: Meter) -> Iterator[pa.RecordBatch]:
     for task in tasks:
         with (path := work / task.name).open("rb") as file:
             yield from pa.ipc.open_stream(file)
@@ -143,29 +166,9 @@ def _write_shard(path: Path, stored: Iterable[pa.RecordBatch]) -> None:
             writer.write_table(pa.Table.from_batches(group))
 
 
-Splits = dict[str, list[Receipt]]
-
-_TASKS_IN_CARD = 1000
-_TASK_LIST = "TASKS.md"
-# The Hub takes only its own list of licences, and "other".
-_HUB_LICENSE = re.compile(
-    r"mit|isc|unlicense|zlib|apache-2\.0|bsd-[23]-clause|bsl-1\.0|mpl-2\.0|epl-[12]\.0|cc0-1\.0"
-    r"|cc-by(-nc)?(-sa|-nd)?-4\.0|(agpl-3\.0|gpl-[23]\.0|lgpl-2\.1|lgpl-3\.0)(?=-only$|-or-later$)"
-)
-_COLUMNS = """\
-| Column | Holds |
-|---|---|
-| `conversations` | The conversation up to and including the turn, as `role` and `content`. |
-| `conversations_sharegpt` | The same, as `from` and `value`. |
-| `task`, `run_id`, `trial_name` | The task's id, and the folders of the run and the trial. Both are `gold` for gold. |
-| `episode` | `episode-N`, where N counts the trial's turns from 0. |
-| `reward` | The trial's reward. It is null, not 0, if the trial has none. |
-| `result` | The reward as text, or the name of an exception. |
-| `agent`, `model`, `model_provider`, `date` | As the producer gave them. |
-| `trace_source` | `main`, or the name of a subagent. |"""
-
-
-def write_card(root: Path, delivery: Delivery, splits: Splits, *, min_reward: float | None, whole: bool) -> None:
+def _write_card(
+    root: Path, delivery: VerifiedDelivery, splits: _TasksBySplit, *, min_reward: float | None, whole: bool
+) -> None:
     licenses = Counter(task.source.license for tasks in splits.values() for task in tasks)
     tasks: Iterable[str] = _tasks(splits)
     if licenses.total() > _TASKS_IN_CARD:
@@ -185,7 +188,7 @@ def _write(path: Path, lines: Iterable[str]) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
-def _front_matter(delivery: Delivery, splits: Splits, licenses: set[str]) -> Iterator[str]:
+def _front_matter(delivery: VerifiedDelivery, splits: _TasksBySplit, licenses: set[str]) -> Iterator[str]:
     yield "---"
     yield f"pretty_name: {_scalar(delivery.manifest.title or delivery.manifest.id)}"
     names = sorted({_hub_license(each) for each in licenses})
@@ -203,7 +206,9 @@ def _hub_license(expression: str) -> str:
     return found[0] if found and text[found.end() :] in ("", "-only", "-or-later") else "other"
 
 
-def _contents(delivery: Delivery, splits: Splits, min_reward: float | None, whole: bool) -> Iterator[str]:
+def _contents(
+    delivery: VerifiedDelivery, splits: _TasksBySplit, min_reward: float | None, whole: bool
+) -> Iterator[str]:
     manifest = delivery.manifest
     yield from (f"# Traces of {_code(manifest.id)}", "")
     if manifest.title:
@@ -214,18 +219,18 @@ def _contents(delivery: Delivery, splits: Splits, min_reward: float | None, whol
     if delivery.split is not None:
         yield f"Only the split {_code(delivery.split)} of the pack is here."
     yield from ("", "```python", 'datasets.load_dataset("path/to/this/folder")', "```", "", _COLUMNS, "")
-    yield from ("## Splits", "", "| Split | Tasks | Rows |", "|---|---:|---:|")
+    yield from ("## _TasksBySplit", "", "| Split | Tasks | Rows |", "|---|---:|---:|")
     for split, tasks in splits.items():
         yield f"| `{split}` | {len(tasks):,} | {sum(task.rows for task in tasks):,} |"
 
 
-def _licence(delivery: Delivery, licenses: Counter[str]) -> Iterator[str]:
+def _licence(delivery: VerifiedDelivery, licenses: Counter[str]) -> Iterator[str]:
     yield from ("## Licence", "", f"The bundle declares {_code(delivery.manifest.source.license)}.")
     yield from ("The traces quote their tasks' source code, whose declared licences are:", "")
     yield from (f"- {_code(name)}: {counted(count, 'task')}" for name, count in licenses.most_common())
 
 
-def _provenance(delivery: Delivery) -> Iterator[str]:
+def _provenance(delivery: VerifiedDelivery) -> Iterator[str]:
     report = delivery.report
     yield from ("## Provenance", "", f"bundlekit {VERSION} exported this from a bundle that it verified.", "")
     yield f"- Bundle id: {_code((report.bundle and report.bundle.id) or '')}"
@@ -238,7 +243,7 @@ def _provenance(delivery: Delivery) -> Iterator[str]:
         yield f"- {name.replace('_', ' ').capitalize()}: {_code(claim)}"
 
 
-def _tasks(splits: Splits) -> Iterator[str]:
+def _tasks(splits: _TasksBySplit) -> Iterator[str]:
     yield from ("## Tasks", "")
     for split, tasks in splits.items():
         for task in tasks:
@@ -254,5 +259,5 @@ def _scalar(text: str) -> str:
 def _code(text: str) -> str:
     line = printable(" ".join(text.split())) or " "
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
-    padding = " " * ("`" in line)
+    padding = " " if "`" in line else ""
     return f"{fence}{padding}{line}{padding}{fence}"

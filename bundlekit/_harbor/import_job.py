@@ -1,4 +1,4 @@
-"""Importing the trials that belong to one task."""
+"""`import`: share out a Harbor job's trials among the tasks, import them, and check what was written."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,10 +18,10 @@ from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._gates.record import UNPACK_FIRST, part_outside, require_task
-from bundlekit._harbor.import_matching import Identity, assign, called, identity, likely_name, ran_on
+from bundlekit._harbor.import_matching import TaskIdentity, assign, identity, likely_name, ran_on, task_name
 from bundlekit._harbor.import_runs import import_runs
 from bundlekit._harbor.import_staging import finish_killed_import, staging
-from bundlekit._harbor.import_trial import Remark, some
+from bundlekit._harbor.import_trial import Remark, first_names
 from bundlekit._harbor.importer import Importer, import_gate
 from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
@@ -43,10 +43,14 @@ _OTHER_BYTES = Remark(
     "Run it again, or undo the change to env/. Line endings count, and so do files that the manifest excludes.",
     "error",
 )
+_TaskTrials = tuple[list[JobTrial], JobTrial | None]
+"""A task's trials, and the one of them that is gold."""
+_HOW_MATCHED = "A trial is known by Harbor's digest of env/, or else by the task's id, folder or name in task.toml."
+_IF_ANOTHER = "If it is another, delete what was written, and its entries in the manifest."
 
 
 @dataclass(frozen=True)
-class Target:
+class _ImportTarget:
     root: Path
     parts: Sequence[Source]
     limits: Limits
@@ -67,11 +71,7 @@ class Target:
             raise UsageError(f"{folder} is in a withheld part outside this folder. {UNPACK_FIRST}")
 
 
-Choice = tuple[list[JobTrial], JobTrial | None]
-"""A task's trials, and the one of them that is gold."""
-
-
-def import_task(target: Target, choose: Callable[[Task], Choice], progress: Progress | None) -> Report:
+def _import_task(target: _ImportTarget, choose: Callable[[Task], _TaskTrials], progress: Progress | None) -> Report:
     """Raises a Refusal before anything is written."""
     with staging(target.root) as stage, ExitStack() as reading:
         loaded, task = reading.enter_context(target.loading(progress))
@@ -95,7 +95,7 @@ def import_task(target: Target, choose: Callable[[Task], Choice], progress: Prog
 
 
 def _stage_all(importer: Importer, trials: list[JobTrial], gold: JobTrial | None) -> int:
-    """Returns how many are bound."""
+    """Stage the trials, and return how many are known to have run on these bytes."""
     accepted = []
     for trial in trials:
         if trial.digest and not ran_on(trial, identity(importer.task)):
@@ -128,7 +128,7 @@ def _is_within(path: str, folders: set[str]) -> bool:
 
 
 def _refresh_qc_report(root: Path, task: Task, derived: Derived) -> list[str]:
-    """Tables that `record` generated would otherwise be those of other trials."""
+    """Update the tables that `record` generated, so that they include the new trials."""
     name = qc_report.QC_REPORT
     if task.snapshot.is_file(name) and qc_report.BEGIN.encode() in (old := task.snapshot.read(name)):
         with suppress(Refusal):
@@ -136,10 +136,6 @@ def _refresh_qc_report(root: Path, task: Task, derived: Derived) -> list[str]:
                 write_files({root / name: new})
                 return [name]
     return []
-
-
-_HOW_MATCHED = "A trial is known by Harbor's digest of env/, or else by the task's id, folder or name in task.toml."
-_IF_ANOTHER = "If it is another, delete what was written, and its entries in the manifest."
 
 
 @explaining_os_errors()
@@ -152,14 +148,29 @@ def import_job(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Turn the trials of a Harbor job into the runs, traces and gate evidence of the task or pack in the folder `into`.
+    """Turn the trials of a Harbor job into the runs, traces and gate evidence of a task or a pack.
 
-    `job` may also be one trial, or a folder of jobs. `gold` is Harbor's name for the trial that becomes the gold
-    trajectory; a pack takes one for each task. A trial that ran on other bytes is refused, which fails the report,
-    and the others are imported. What is there already stays, so a second job adds to the first.
-    `with_parts` are withheld parts that are not in the folder.
+    What is there already stays, so a second job adds to the first.
+
+    Args:
+        job: The folder of a job, of one trial, or of several jobs.
+        into: The folder of the task or pack.
+        gold: Harbor's name for the trial that becomes the gold trajectory. A pack takes one for each task.
+        with_parts: Withheld parts that are not in the folder, as archives or folders.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report. A trial that ran on other bytes is refused, which fails the report; the others are imported.
+
+    Raises:
+        UsageError: `job` has no trial, `into` has no manifest, or `gold` names no suitable trial.
+        BundlekitError: A file cannot be read or written.
     """
-    source, target = existing(job, "job"), Target(existing_folder(into), existing_parts(with_parts), limits or Limits())
+    source, target = (
+        existing(job, "job"),
+        _ImportTarget(existing_folder(into), existing_parts(with_parts), limits or Limits()),
+    )
     if not source.is_dir():
         raise UsageError(f"{source} is a file. Name the job's folder, unpacked, which holds a folder for each trial.")
     finish_killed_import(target.root)
@@ -169,21 +180,21 @@ def import_job(
         progress("Reading the job", 0, None)
     if not (trials := find_trials(source, target.limits)):
         raise UsageError(f"{source} holds no Harbor trial. Name a job's folder, such as jobs/2026-12-01__10-00-00.")
-    golden = [_named(name, trials) for name in ([gold] if isinstance(gold, str) else gold or ())]
+    gold_trials = [_named(name, trials) for name in ([gold] if isinstance(gold, str) else gold or ())]
     if pack := pack_in(unwrapped(target.root), target.limits):
-        return _into_pack(pack, target, trials, golden, progress)
-    return _into_task(target, trials, golden, progress)
+        return _into_pack(pack, target, trials, gold_trials, progress)
+    return _into_task(target, trials, gold_trials, progress)
 
 
 def _named(name: str, trials: list[JobTrial]) -> JobTrial:
-    """By Harbor's name for it, or by the end of its folder's path."""
+    """Find a trial by Harbor's name for it, or by the end of its folder's path."""
     tail = Path(name).parts
     found = [each for each in trials if each.record.name == name or (tail and each.folder.parts[-len(tail) :] == tail)]
     found = found or [each for each in trials if each.folder.resolve() == Path(name).resolve()]
     if not found:
         agents = [each.record.name for each in trials if each.record.agent not in FIXED_GATES]
         raise UsageError(
-            f"The job has no trial {name!r} to make gold. Its agents' trials are: {some(agents) or 'none'}."
+            f"The job has no trial {name!r} to make gold. Its agents' trials are: {first_names(agents) or 'none'}."
         )
     if len(found) > 1:
         raise UsageError(f"Several jobs have a trial {name!r}. Give the path of one, such as {found[0].folder}.")
@@ -193,43 +204,47 @@ def _named(name: str, trials: list[JobTrial]) -> JobTrial:
 
 
 def _choices(
-    assigned: dict[str | None, list[JobTrial]], golden: list[JobTrial]
-) -> tuple[dict[str, Choice], list[Finding]]:
-    """Each task's share of the job, and what there is to say of the rest. Raises a Refusal if no task has any."""
+    assigned: dict[str | None, list[JobTrial]], gold_trials: list[JobTrial]
+) -> tuple[dict[str, _TaskTrials], list[Finding]]:
+    """Return each task's trials, and a note on those of other tasks. Raises a Refusal if no task has any."""
     others = assigned.pop(None, [])
-    names = some(list(dict.fromkeys(map(called, others))))
+    names = first_names(list(dict.fromkeys(map(task_name, others))))
     if not assigned:
         raise Refusal(TRIALS_MISSING.at("", f"No trial of the job belongs here. It ran on {names}.", _HOW_MATCHED))
-    choices: dict[str, Choice] = {}
-    chosen = {trial.folder for trial in golden}
+    choices: dict[str, _TaskTrials] = {}
+    chosen = {trial.folder for trial in gold_trials}
     for name, own in assigned.items():
         golds = [trial for trial in own if trial.folder in chosen]
         if len(golds) > 1:
-            raise UsageError(f"{some([each.record.name for each in golds])} are of one task, which has one gold.")
+            raise UsageError(
+                f"{first_names([each.record.name for each in golds])} are of one task, which has one gold."
+            )
         choices[name or ""] = own, next(iter(golds), None)
     if stray := next((trial for trial in others if trial.folder in chosen), None):
-        raise UsageError(f"{stray.record.name} ran on another task, {called(stray)}, so it cannot be gold here.")
+        raise UsageError(f"{stray.record.name} ran on another task, {task_name(stray)}, so it cannot be gold here.")
     message = f"Passed over: {counted(len(others), 'trial')} of other tasks ({names})."
-    return choices, [TRIALS_MISSING.at("", message, _HOW_MATCHED, severity="note")] * bool(others)
+    return choices, [TRIALS_MISSING.at("", message, _HOW_MATCHED, severity="note")] if others else []
 
 
-def _into_task(target: Target, trials: list[JobTrial], golden: list[JobTrial], progress: Progress | None) -> Report:
+def _into_task(
+    target: _ImportTarget, trials: list[JobTrial], gold_trials: list[JobTrial], progress: Progress | None
+) -> Report:
     name, notes = target.root.resolve().name, list[Finding]()
 
-    def choose(task: Task) -> Choice:
+    def choose(task: Task) -> _TaskTrials:
         assigned = assign(trials, {name: identity(task)})
         if name not in assigned and (guess := likely_name(trials, task)):
-            assigned[name] = [trial for trial in trials if called(trial) == guess]
-            assigned[None] = [trial for trial in trials if called(trial) != guess]
+            assigned[name] = [trial for trial in trials if task_name(trial) == guess]
+            assigned[None] = [trial for trial in trials if task_name(trial) != guess]
             if not all(trial.digest for trial in assigned[name]) and guess != UNNAMED_TASK:
                 message = f"The job's task is {guess}, which is no name of this one. It was taken for this task."
                 notes.append(EVIDENCE_UNBOUND.at("", message, _IF_ANOTHER, severity="warning"))
-        choices, passed_over = _choices(assigned, golden)
+        choices, passed_over = _choices(assigned, gold_trials)
         notes.extend(passed_over)
         return choices[name]
 
     try:
-        report = import_task(target, choose, progress)
+        report = _import_task(target, choose, progress)
     except Refusal as refusal:
         return _refused(refusal)
     report.findings += notes
@@ -237,7 +252,7 @@ def _into_task(target: Target, trials: list[JobTrial], golden: list[JobTrial], p
 
 
 def _into_pack(
-    pack: Pack, target: Target, trials: list[JobTrial], golden: list[JobTrial], progress: Progress | None
+    pack: Pack, target: _ImportTarget, trials: list[JobTrial], gold_trials: list[JobTrial], progress: Progress | None
 ) -> Report:
     from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.pack_report import for_each_task, pack_outcome
@@ -252,27 +267,27 @@ def _into_pack(
         }
         try:
             identities = {name: _identity(targets[name]) for name in _counting(list(targets), progress)}
-            choices, notes = _choices(assign(trials, identities), golden)
+            choices, notes = _choices(assign(trials, identities), gold_trials)
         except Refusal as refusal:
             return _refused(refusal)
 
         def import_one(name: str) -> Report:
-            return import_task(targets[name], lambda _: choices[name], None)
+            return _import_task(targets[name], lambda _: choices[name], None)
 
         results, written = for_each_task("import", _counting(sorted(choices), progress), import_one)
     if idle := sorted(targets.keys() - choices.keys()):
-        message = f"The job has no trial of {counted(len(idle), 'task')}: {some(idle)}."
+        message = f"The job has no trial of {counted(len(idle), 'task')}: {first_names(idle)}."
         notes.append(TRIALS_MISSING.at(TASKS, message, _HOW_MATCHED, severity="warning"))
     fields = manifest_fields(pack.documents[MANIFEST], target.limits)
     own = conclude("import", BundleInfo(fields["id"], PACK_FORMAT), [], [*source.findings, *notes], written=written)
     return pack_outcome(own, fields, results)
 
 
-def _identity(target: Target) -> Identity:
+def _identity(target: _ImportTarget) -> TaskIdentity:
     """A task that cannot be read is known by its folder, and fails if the job has a trial of that name."""
     with suppress(Refusal, UsageError), target.loading() as (_, task):
         return identity(task)
-    return Identity(frozenset(), target.root.name, "")
+    return TaskIdentity(frozenset(), target.root.name, "")
 
 
 def _counting(names: list[str], progress: Progress | None) -> Iterable[str]:

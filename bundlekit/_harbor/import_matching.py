@@ -1,4 +1,4 @@
-"""Which task did a trial run on? Its bytes decide where they can, and otherwise its names."""
+"""Find the task that each trial ran on: by the digest of its files where there is one, and otherwise by name."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ from bundlekit._task.trial_files import TRAJECTORY, parse_trajectory
 
 
 @dataclass(frozen=True)
-class Identity:
+class TaskIdentity:
     """`digests` are Harbor's, of env/ as it is and as `export` writes it. `title` is task.toml's name, or empty."""
 
     digests: frozenset[str]
@@ -24,45 +24,45 @@ class Identity:
 
 
 @once_per_task
-def identity(task: Task) -> Identity:
+def identity(task: Task) -> TaskIdentity:
     package = harbor_config(task).toml.task
     exported, changes = standalone(task)
     forms = [task, exported] if changes else [task]
     digests = (digest for form in forms for digest in (harbor_digest(form), _checksum(form, ENV)))
-    return Identity(frozenset(filter(None, digests)), task.manifest.id, package.name if package else "")
+    return TaskIdentity(frozenset(filter(None, digests)), task.manifest.id, package.name if package else "")
 
 
-def ran_on(trial: JobTrial, task: Identity) -> bool:
+def ran_on(trial: JobTrial, task: TaskIdentity) -> bool:
     return (trial.digest or trial.checksum) in task.digests
 
 
-def assign(trials: list[JobTrial], tasks: Mapping[str, Identity]) -> dict[str | None, list[JobTrial]]:
-    """By the name of each task's folder. Under None are the trials of no task here, or of several."""
+def assign(trials: list[JobTrial], tasks: Mapping[str, TaskIdentity]) -> dict[str | None, list[JobTrial]]:
+    """Group the trials by task folder. The key None has those that match no task, or several."""
     index: dict[tuple[str, str], set[str]] = defaultdict(set)
     for folder, task in tasks.items():
         keys = [("folder", folder), ("folder", task.id), ("title", task.title)]
         keys += [("like", _folded(name)) for name in (folder, task.id, task.title)]
         for key in (*keys, *(("bytes", digest) for digest in task.digests)):
             index[key].add(folder)
-    # What one trial's bytes show of a name holds for the other trials of that name.
+    # Once a digest ties one trial to a task, other trials with the same task name belong there too.
     for trial in trials:
-        index["called", called(trial)] |= index.get(("bytes", trial.digest or trial.checksum), set())
+        index["called", task_name(trial)] |= index.get(("bytes", trial.digest or trial.checksum), set())
     assigned: dict[str | None, list[JobTrial]] = defaultdict(list)
     for trial in trials:
         assigned[_owner(trial, index, tasks)].append(trial)
     return assigned
 
 
-def called(trial: JobTrial) -> str:
+def task_name(trial: JobTrial) -> str:
     """The job's name for the trial's task."""
     name = trial.record.task
     return f"{trial.task_folder}/{name}" if name == UNNAMED_TASK and trial.task_folder else name
 
 
 def likely_name(trials: list[JobTrial], task: Task) -> str | None:
-    """What a job whose names fit no task calls this one, as when it was renamed or moved since."""
-    if len(names := set(map(called, trials))) > 1:
-        # Among several tasks, only one of which nothing else is known can be this.
+    """Guess the job's name for `task` when no name matches, as after the task was renamed or moved."""
+    if len(names := set(map(task_name, trials))) > 1:
+        # In a job of several tasks, only an unnamed one can be this task.
         return UNNAMED_TASK if UNNAMED_TASK in names else None
     is_likely = trials[0].record.task == UNNAMED_TASK or all(trial.digest for trial in trials)
     return names.pop() if is_likely or _quote_instruction(trials, task) else None
@@ -83,7 +83,7 @@ def _prompt(trial: JobTrial, task: Task) -> str:
     return "\n".join(part for step in steps if step.source != "agent" for part in step.message)
 
 
-def _owner(trial: JobTrial, index: Mapping[tuple[str, str], set[str]], tasks: Mapping[str, Identity]) -> str | None:
+def _owner(trial: JobTrial, index: Mapping[tuple[str, str], set[str]], tasks: Mapping[str, TaskIdentity]) -> str | None:
     def having(kind: str, value: str) -> set[str]:
         return index.get((kind, value), set()) if value else set()
 
@@ -96,7 +96,7 @@ def _owner(trial: JobTrial, index: Mapping[tuple[str, str], set[str]], tasks: Ma
     found: set[str] = set()
     by_bytes = having("bytes", trial.digest or trial.checksum)
     # The first clue that fits any task decides, and the later ones break a tie.
-    for clue in (by_bytes, having("title", name), *by_name, having("called", called(trial))):
+    for clue in (by_bytes, having("title", name), *by_name, having("called", task_name(trial))):
         found = (found & clue or found) if found else clue
     return min(found) if len(found) == 1 else None
 

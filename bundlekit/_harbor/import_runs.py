@@ -1,7 +1,4 @@
-"""The trials of agents: one run for each agent and model, and gold.
-
-What is derived from a run's trials: its traces, its stats.json and the manifest's counts.
-"""
+"""Import agents' trials: one run for each agent and model, the gold trial, and their traces and statistics."""
 
 import json
 import re
@@ -9,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +16,12 @@ from bundlekit._audit.trial_outlines import same_model
 from bundlekit._findings.content_codes import TRIALS_INCOMPLETE
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import encodable
-from bundlekit._harbor.import_staging import carry_over, write_folder
-from bundlekit._harbor.import_trial import NEXT, Draft, Remark, add_recordings, add_trajectories
+from bundlekit._harbor.import_staging import link_or_copy, write_folder
+from bundlekit._harbor.import_trial import CONTINUATION_KEY, Remark, TrialFiles, add_recordings, add_trajectories
 from bundlekit._harbor.importer import Importer, imported_from, with_records
 from bundlekit._harbor.init_files import as_id
 from bundlekit._integrity.listing import MANIFEST
-from bundlekit._task.atif import Json, Mender, file_name, parse_leniently
+from bundlekit._task.atif import AtifNormalizer, Json, file_name, parse_leniently
 from bundlekit._task.grading import REWARD_TEXT, number
 from bundlekit._task.harbor_job import TRIAL_RECORD, UNKNOWN_MODEL, UNNAMED_TASK, JobTrial, TrialRecord
 from bundlekit._task.task import GOLD, TRAJECTORIES, Task, json_lines
@@ -33,10 +30,11 @@ from bundlekit._task.trial_files import STATS, TRAJECTORY, encode_stats
 from bundlekit._util.files import encode_struct
 
 _SUMMARIES = (JSONL, PARQUET, STATS)
+_MAIN = "main"
 
 
 @dataclass(eq=False)
-class _Member:
+class _ImportedTrial:
     """A trial whose files are in `source`. `home` is the folder that it had before this import."""
 
     record: TrialRecord
@@ -44,9 +42,9 @@ class _Member:
     home: str = ""
     is_changed: bool = False
     remarks: list[Remark] | None = None
-    """None unless it is in the job."""
+    """None for a trial of an earlier import that this job does not have."""
 
-    def is_from(self, draft: Draft) -> bool:
+    def is_from(self, draft: TrialFiles) -> bool:
         if not self.record.is_of_same_trial(draft.trial.record):
             return False
         path, new = self.source / TRAJECTORY, draft.files.get(TRAJECTORY)
@@ -54,53 +52,53 @@ class _Member:
 
 
 @dataclass(eq=False)
-class _Run:
+class _AgentRun:
     """`name` is empty until a new run has one."""
 
     name: str
     agent: str
     model: str
-    trials: dict[str, _Member] = field(default_factory=dict)
-    has_lost_one: bool = False
+    trials: dict[str, _ImportedTrial] = field(default_factory=dict)
+    lost_a_trial: bool = False
 
-    def add(self, member: _Member) -> None:
+    def add(self, member: _ImportedTrial) -> None:
         numbers = (int(found[1]) for name in self.trials if (found := re.fullmatch(r"trial-([0-9]{1,9})", name)))
         self.trials[f"trial-{max(numbers, default=0) + 1}"] = member
 
 
 def import_runs(importer: Importer, trials: list[JobTrial], gold: JobTrial | None) -> None:
-    shelf = _Shelf(importer)
-    members = {trial.folder: member for trial in trials if (member := shelf.take(trial))}
-    shelf.seat_newcomers()
+    trajectories = _Trajectories(importer)
+    members = {trial.folder: member for trial in trials if (member := trajectories.take(trial))}
+    trajectories.place_new_trials()
     if gold and gold.folder in members:
-        shelf.make_gold(members[gold.folder])
-    shelf.write()
+        trajectories.make_gold(members[gold.folder])
+    trajectories.write()
 
 
-class _Shelf:
-    """The task's trajectories. A run with a trial that `import` did not write is the vendor's, and is left alone."""
+class _Trajectories:
+    """The task's trajectories/ folder. A run with any trial that `import` did not write is left alone."""
 
     def __init__(self, importer: Importer) -> None:
         self._importer, self._root = importer, importer.stage.root
-        self._known: dict[str, list[_Member]] = defaultdict(list)
-        self._newcomers: list[_Member] = []
+        self._known: dict[str, list[_ImportedTrial]] = defaultdict(list)
+        self._unplaced: list[_ImportedTrial] = []
         self._aliases: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._serial = count()
         self._gold = self._member(GOLD)
-        self._runs: list[_Run] = []
+        self._runs: list[_AgentRun] = []
         for name, run in importer.task.manifest.runs.items():
             members = {path: self._member(path) for path in importer.task.trial_folders(name)}
             trials = {path.rpartition("/")[2]: member for path, member in members.items() if member}
             if trials and len(trials) == len(members):
-                self._runs.append(_Run(name, next(iter(trials.values())).record.agent, run.model, trials))
+                self._runs.append(_AgentRun(name, next(iter(trials.values())).record.agent, run.model, trials))
 
-    def _member(self, folder: str) -> _Member | None:
+    def _member(self, folder: str) -> _ImportedTrial | None:
         if (record := imported_from(self._root / folder)) is None:
             return None
-        self._known[record.name].append(member := _Member(record, self._root / folder, folder))
+        self._known[record.name].append(member := _ImportedTrial(record, self._root / folder, folder))
         return member
 
-    def take(self, trial: JobTrial) -> _Member | None:
+    def take(self, trial: JobTrial) -> _ImportedTrial | None:
         importer = self._importer
         try:
             draft = importer.draft(trial)
@@ -118,14 +116,14 @@ class _Shelf:
         bound = importer.run_record(draft, [draft.reward], agent_run=True) if importer.is_bound(trial) else None
         files = with_records(draft, record, bound)
         if member is None:
-            self._known[record.name].append(member := _Member(record, Path()))
-            self._newcomers.append(member)
+            self._known[record.name].append(member := _ImportedTrial(record, Path()))
+            self._unplaced.append(member)
         if not (member.home and importer.holds(member.home, files)):
             self._renew(member, record, files)
-        member.remarks = [*draft.remarks, *_lacks(draft)]
+        member.remarks = [*draft.remarks, *_missing_parts(draft)]
         return member
 
-    def _renew(self, member: _Member, record: TrialRecord, files: dict[str, bytes]) -> None:
+    def _renew(self, member: _ImportedTrial, record: TrialRecord, files: dict[str, bytes]) -> None:
         source = self._importer.stage.scratch / str(next(self._serial))
         write_folder(source, files)
         for path in member.source.iterdir() if member.home else ():
@@ -133,23 +131,23 @@ class _Shelf:
             if not (
                 re.match(r"(trajectory|reward|run|traces|verifier-run)\.", path.name) or (source / path.name).exists()
             ):
-                carry_over(path, source / path.name)
+                link_or_copy(path, source / path.name)
         run = self._run_of(member)
         if run and not same_model(run.model, record.model):
-            self._unseat(member)
-            self._newcomers.append(member)
+            self._remove_from_run(member)
+            self._unplaced.append(member)
         member.record, member.source, member.is_changed = record, source, True
 
-    def seat_newcomers(self) -> None:
-        for member in self._newcomers:
+    def place_new_trials(self) -> None:
+        for member in self._unplaced:
             aliases = self._aliases[member.record.agent, member.record.model]
             if aliases and not (member.source / TRAJECTORY).exists():
                 # A trial that failed early belongs with those that were asked of the same model.
                 member.record = replace(member.record, model=encodable(aliases.most_common(1)[0][0]))
                 write_folder(member.source, {TRIAL_RECORD: encode_struct(member.record)})
-            self._seat(member)
+            self._add_to_run(member)
 
-    def make_gold(self, member: _Member) -> None:
+    def make_gold(self, member: _ImportedTrial) -> None:
         if member is self._gold:
             return
         if self._gold is None and self._importer.task.snapshot.files(GOLD):
@@ -158,59 +156,63 @@ class _Shelf:
             raise UsageError(f"{member.record.name} has no trajectory, so it cannot be gold. Name another trial.")
         if not self._run_of(member):
             raise UsageError(f"{self._root / member.home} is in a run that is not all imported. Move it out first.")
-        self._unseat(member, renumber=not member.home)
+        self._remove_from_run(member, renumber=not member.home)
         if self._gold:
             self._gold.is_changed = True
-            self._seat(self._gold)
+            self._add_to_run(self._gold)
         self._gold, member.is_changed = member, True
 
-    def _run_of(self, member: _Member) -> _Run | None:
+    def _run_of(self, member: _ImportedTrial) -> _AgentRun | None:
         return next((run for run in self._runs if member in run.trials.values()), None)
 
-    def _seat(self, member: _Member) -> None:
+    def _add_to_run(self, member: _ImportedTrial) -> None:
         agent, model = member.record.agent, member.record.model
         run = next((run for run in self._runs if (run.agent, run.model) == (agent, model)), None)
         if run is None:
-            self._runs.append(run := _Run("", agent, model))
+            self._runs.append(run := _AgentRun("", agent, model))
         run.add(member)
 
-    def _unseat(self, member: _Member, *, renumber: bool = False) -> None:
+    def _remove_from_run(self, member: _ImportedTrial, *, renumber: bool = False) -> None:
         if run := self._run_of(member):
-            newcomers = [each for each in run.trials.values() if renumber and not each.home and each is not member]
-            run.trials = {name: each for name, each in run.trials.items() if each not in (member, *newcomers)}
-            run.has_lost_one |= bool(member.home)
-            for each in newcomers:
+            new_trials = [each for each in run.trials.values() if renumber and not each.home and each is not member]
+            run.trials = {name: each for name, each in run.trials.items() if each not in (member, *new_trials)}
+            run.lost_a_trial |= bool(member.home)
+            for each in new_trials:
                 run.add(each)
 
     def write(self) -> None:
         rows: dict[str, int] = {}
         for run in self._runs:
-            if run.has_lost_one or any(each.is_changed for each in run.trials.values()) or self._is_untidy(run):
+            if (
+                run.lost_a_trial
+                or any(each.is_changed for each in run.trials.values())
+                or self._has_stale_summaries(run)
+            ):
                 self._write_run(run, rows)
             for name, member in run.trials.items():
                 self._remark(member, f"{TRAJECTORIES}/{run.name}/{name}")
         gold, staged = self._gold, None
         if gold and (gold.is_changed or not all((gold.source / name).exists() for name in (JSONL, PARQUET))):
             self._copy(gold.source, staged := self._importer.stage.folder(GOLD))
-            rows[GOLD] = write_summaries(staged, {"gold": staged}, None, self._importer.task.manifest.id)
+            rows[GOLD] = _write_summaries(staged, {"gold": staged}, None, self._importer.task.manifest.id)
         if gold:
             self._remark(gold, GOLD)
         if rows:
-            recount_claims(self._importer, rows, staged)
+            _recount_claims(self._importer, rows, staged)
 
-    def _is_untidy(self, run: _Run) -> bool:
-        """As after the vendor has taken a trial out."""
+    def _has_stale_summaries(self, run: _AgentRun) -> bool:
+        """True if, for example, the vendor has deleted a trial."""
         if not run.name:
             return False
         lacks = not all((self._root / TRAJECTORIES / run.name / name).exists() for name in _SUMMARIES)
         return lacks or self._importer.task.manifest.runs[run.name].trials != len(run.trials)
 
-    def _remark(self, member: _Member, folder: str) -> None:
+    def _remark(self, member: _ImportedTrial, folder: str) -> None:
         if member.remarks is not None:
             self._importer.folders.append(folder)
             self._importer.remarks.add(member.record.name, folder, *member.remarks)
 
-    def _write_run(self, run: _Run, rows: dict[str, int]) -> None:
+    def _write_run(self, run: _AgentRun, rows: dict[str, int]) -> None:
         stage, old = self._importer.stage, run.name
         run.name = self._name(run) if run.trials else ""
         _declare(self._importer, old, run)
@@ -221,20 +223,20 @@ class _Shelf:
             folder = stage.folder(f"{TRAJECTORIES}/{run.name}")
             for path in (self._root / TRAJECTORIES / old).iterdir() if old else ():
                 if not path.is_dir() and path.name not in _SUMMARIES:
-                    carry_over(path, folder / path.name)
+                    link_or_copy(path, folder / path.name)
             for name, member in run.trials.items():
                 self._copy(member.source, folder / name)
             trials = {name: folder / name for name in run.trials}
             task_id = self._importer.task.manifest.id
-            rows[f"{TRAJECTORIES}/{run.name}"] = write_summaries(folder, trials, run.model, task_id)
+            rows[f"{TRAJECTORIES}/{run.name}"] = _write_summaries(folder, trials, run.model, task_id)
 
     @staticmethod
     def _copy(source: Path, target: Path) -> None:
-        carry_over(source, target)
+        link_or_copy(source, target)
         for name in (JSONL, PARQUET):
             (target / name).unlink(missing_ok=True)
 
-    def _name(self, run: _Run) -> str:
+    def _name(self, run: _AgentRun) -> str:
         """pass-at-N-MODEL, where N follows the number of trials. A name that the vendor chose or relies on stays."""
         manifest, declared = self._importer.task.manifest, self._importer.fields.get("runs", {})
         there = {path.name.lower() for path in (self._root / TRAJECTORIES).glob("*")}
@@ -254,11 +256,12 @@ class _Shelf:
                 return name
         agent = as_id(run.agent)[:60]
         model = agent if run.model == UNKNOWN_MODEL else as_id(run.model.rpartition("/")[2])[:100]
-        names = (f"{prefix}{model}{f'-{agent}' * (number > 0)}{f'-{number}' * (number > 1)}" for number in count())
+        suffixes = chain(["", f"-{agent}"], (f"-{agent}-{number}" for number in count(2)))
+        names = (f"{prefix}{model}{suffix}" for suffix in suffixes)
         return next(name for name in names if name.lower() not in taken)
 
 
-def _declare(importer: Importer, old: str, run: _Run) -> None:
+def _declare(importer: Importer, old: str, run: _AgentRun) -> None:
     fields = importer.fields
     runs = {(run.name if name == old else name): entry for name, entry in fields.get("runs", {}).items()}
     runs[run.name] = runs.get(run.name, {}) | {"model": run.model, "trials": len(run.trials)}
@@ -270,19 +273,19 @@ def _declare(importer: Importer, old: str, run: _Run) -> None:
         fields["calibration"] = fields["calibration"] | {"runs": names}
 
 
-def _lacks(draft: Draft) -> list[Remark]:
+def _missing_parts(draft: TrialFiles) -> list[Remark]:
     exception = draft.trial.record.exception
     cause = f" ({exception[:100]})" if exception else ""
     hint = "It is imported as it is. Run it again if the buyer counts on it."
-    lacks = [f"It has no reward{cause}, and is left out of the mean"] * (draft.reward is None)
-    lacks += ["It has no trajectory"] * (TRAJECTORY not in draft.files)
+    lacks = []
+    if draft.reward is None:
+        lacks.append(f"It has no reward{cause}, and is left out of the mean")
+    if TRAJECTORY not in draft.files:
+        lacks.append("It has no trajectory")
     return [Remark(TRIALS_INCOMPLETE, lack, hint) for lack in lacks]
 
 
-_MAIN = "main"
-
-
-def write_summaries(folder: Path, trials: dict[str, Path], model: str | None, task_id: str) -> int:
+def _write_summaries(folder: Path, trials: dict[str, Path], model: str | None, task_id: str) -> int:
     """Returns the number of rows. Gold has no `model` of a run, and gets no stats.json."""
     records = {name: record for name, path in trials.items() if (record := imported_from(path))}
     rewards = {name: _reward(path) for name, path in trials.items()}
@@ -290,8 +293,11 @@ def write_summaries(folder: Path, trials: dict[str, Path], model: str | None, ta
         (folder / STATS).write_bytes(encode_stats(model, next(iter(records.values())).agent, list(rewards.values())))
     files = [file for path in trials.values() for file in path.glob("trajectory*.json")]
     # As in Harbor's export, these two columns are there only if some row needs them.
-    columns = [*LABELS, *["tool_definitions"] * any(b'\n    "tool_definitions": [\n' in f.read_bytes() for f in files)]
-    columns += ["trace_source"] * any(map(_subagent, files))
+    columns = list(LABELS)
+    if any(b'\n    "tool_definitions": [\n' in file.read_bytes() for file in files):
+        columns.append("tool_definitions")
+    if any(map(_subagent, files)):
+        columns.append("trace_source")
 
     def chats() -> Iterator[Chat]:
         for name, record in records.items():
@@ -301,7 +307,7 @@ def write_summaries(folder: Path, trials: dict[str, Path], model: str | None, ta
     return write_traces(folder, chats(), columns)
 
 
-def recount_claims(importer: Importer, rows: dict[str, int], gold: Path | None) -> None:
+def _recount_claims(importer: Importer, rows: dict[str, int], gold: Path | None) -> None:
     """`rows` has the count of each folder that is written anew, and `gold` is the new gold, if there is one."""
     task, claims = importer.task, dict(importer.fields.get("claims", {}))
     others = {GOLD, *(f"{TRAJECTORIES}/{run}" for run in task.manifest.runs)} - rows.keys()
@@ -372,13 +378,13 @@ def _chain(trial: Path) -> Iterator[Json]:
     while name and name not in seen and (trial / name).is_file():
         seen.add(name)
         yield (document := _read(trial / name))
-        name = file_name(document.get(NEXT, ""))
+        name = file_name(document.get(CONTINUATION_KEY, ""))
 
 
 def _read(path: Path) -> Json:
     """The vendor may have edited a trial since it was imported."""
     try:
-        return Mender("", "", lambda media: media).trajectory(parse_leniently(path.read_bytes()))
+        return AtifNormalizer("", "", lambda media: media).trajectory(parse_leniently(path.read_bytes()))
     except ValueError as error:
         name = "/".join(path.parts[-2:])
         raise UsageError(f"{name}, which was imported earlier: {error}. Restore it, or delete that trial.") from None

@@ -1,7 +1,7 @@
-"""Replacing several of a task's folders, and its manifest, as one change.
+"""Replace several of a task's folders, and its manifest, as one change.
 
-All is first written to a folder that no bundle includes. One rename then makes the change due, and a run that finds
-it due, because the last one was killed, completes it.
+Everything is first written to a staging folder that no bundle includes. One rename then commits the change, which is
+"due" until its folders are in place. If the process is killed in between, the next import completes it.
 """
 
 import os
@@ -19,16 +19,16 @@ from bundlekit._util.files import IMPORT_DUE, IMPORT_STAGE, blaming, uninterrupt
 _PARENTS = (EVIDENCE, TRAJECTORIES)
 
 
-class Stage:
+class ImportStage:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._is_torn = False
+        self._is_partly_applied = False
         self._due = root / IMPORT_DUE
         self._new, self._old, self.scratch = (root / IMPORT_STAGE / name for name in ("new", "old", "work"))
 
     def folder(self, path: str) -> Path:
-        """What will stand at `path`. Left empty, it takes away what is there."""
-        require_folder(self.root, path)
+        """The staged folder that will replace `path`. If it is left empty, `path` is removed."""
+        _require_folder(self.root, path)
         (self._new / path).mkdir(parents=True)
         return self._new / path
 
@@ -48,13 +48,13 @@ class Stage:
         return written
 
     def complete(self) -> list[str]:
-        """Do what is due or, on an error, none of it."""
+        """Move the committed change into place. On an error, undo the moves."""
         written: list[str] = []
-        self._is_torn = True
+        self._is_partly_applied = True
         with ExitStack() as undo:
-            undo.callback(self._mended_unless_undoing_failed)
+            undo.callback(self._note_whether_undone)
             for source in [path for parent in _PARENTS for path in sorted(self._due.glob(f"{parent}/*"))]:
-                require_folder(self.root, path := source.relative_to(self._due).as_posix())
+                _require_folder(self.root, path := source.relative_to(self._due).as_posix())
                 if (self.root / path).exists() and not (self._old / path).exists():
                     _move(self.root / path, self._old / path, undo)
                 if any(source.iterdir()):
@@ -64,15 +64,15 @@ class Stage:
                 os.replace(self._due / MANIFEST, self.root / MANIFEST)
                 written.append(MANIFEST)
             undo.pop_all()
-        self._is_torn = False
+        self._is_partly_applied = False
         return written
 
-    def _mended_unless_undoing_failed(self) -> None:
-        self._is_torn = any(self._old.glob("*/*"))
+    def _note_whether_undone(self) -> None:
+        self._is_partly_applied = any(self._old.glob("*/*"))
 
     def clear(self) -> None:
-        """A change that could be neither made nor undone stays due, since the task's own folders are in here."""
-        if self._is_torn:
+        """Remove the staging folder, unless a failed undo has left some of the task's own folders in it."""
+        if self._is_partly_applied:
             return
         # The change stops being due before any of it goes.
         if self._due.exists():
@@ -81,9 +81,9 @@ class Stage:
 
 
 @contextmanager
-def staging(root: Path) -> Iterator[Stage]:
-    """Imports into one task take turns."""
-    stage = Stage(root)
+def staging(root: Path) -> Iterator[ImportStage]:
+    """Lock the task against other imports, complete any that was killed, and yield an empty stage."""
+    stage = ImportStage(root)
     with blaming(root, root / IMPORT_STAGE), ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl
@@ -91,7 +91,7 @@ def staging(root: Path) -> Iterator[Stage]:
             descriptor = os.open(root, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-        require_folder(root, IMPORT_DUE)
+        _require_folder(root, IMPORT_DUE)
         stage.complete()
         stage.clear()
         stack.callback(stage.clear)
@@ -104,7 +104,7 @@ def finish_killed_import(root: Path) -> None:
             pass
 
 
-def require_folder(root: Path, path: str) -> None:
+def _require_folder(root: Path, path: str) -> None:
     for place in (root / path).parent, root / path:
         if place != root and (place.is_symlink() or (place.exists() and not place.is_dir())):
             raise UsageError(f"{place}: the import goes here, but it is a link or a file. Move it away.")
@@ -118,7 +118,7 @@ def write_folder(folder: Path, files: dict[str, bytes]) -> None:
         (folder / name).write_bytes(content)
 
 
-def carry_over(source: Path, target: Path) -> None:
+def link_or_copy(source: Path, target: Path) -> None:
     """Make `target` hold what `source` does, without copying bytes where the file system has hard links."""
 
     def link(old: str, new: str) -> None:

@@ -1,9 +1,4 @@
-"""What there is to say about a job's trials.
-
-What a trial's verifier and terminal left, under the layout's names.
-
-A trial's trajectory files, from wherever the job has them, as one chain of strict ATIF.
-"""
+"""Convert one Harbor trial's files: its log, reward, test results, recordings and trajectories."""
 
 import hashlib
 import io
@@ -21,7 +16,7 @@ from bundlekit._audit.trial_outlines import named_models, same_model
 from bundlekit._findings.content_codes import CLAIM_MISMATCH, EVIDENCE_REWARD_MISMATCH, LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Code, Finding, Severity
-from bundlekit._task.atif import Json, Mender, encode_trajectory, file_name, parse_leniently, set_aside
+from bundlekit._task.atif import AtifNormalizer, Json, encode_trajectory, file_name, parse_leniently, set_aside
 from bundlekit._task.grading import REWARD_JSON, REWARD_TEXT, number, parse_log, same_reward
 from bundlekit._task.harbor_job import JobTrial, Scrubber, numbers_in
 from bundlekit._task.run_record import LOG
@@ -31,9 +26,20 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.units import first_few
 
 _NAMED = 3
+_PATCH = "diff.patch"
+_PATCH_FOLDERS = ("agent", "verifier", "artifacts", "artifacts/logs/artifacts")
+_LOOK = "Look at the file in the job, and import again once it is whole."
+_ONE_REWARD = 'Have the grader write one number to reward.txt, or give reward.json the key "reward".'
+CONTINUATION_KEY = "continued_trajectory_ref"
+_FOLDERS = ("agent", "artifacts", "artifacts/logs/agent", "artifacts/logs/artifacts")
+_CONTINUATION = re.compile(r"trajectory\.cont-([0-9]{1,9})\.json")
+_SUBAGENT = re.compile(r"trajectory\.(?!cont-|main\.)[A-Za-z0-9._-]{1,150}\.json")
+_NORMALIZED = "Nothing need be done: what Harbor's ATIF refuses was moved to `extra`, or kept as text."
 
 
 class Remark(NamedTuple):
+    """A finding that is not yet tied to a trial or a path."""
+
     code: Code
     message: str
     hint: str
@@ -52,24 +58,20 @@ class Remarks:
 
     def findings(self) -> list[Finding]:
         return [
-            remark.code.at(path, f"{some(list(trials))}: {remark.message}.", remark.hint, severity=remark.severity)
+            remark.code.at(
+                path, f"{first_names(list(trials))}: {remark.message}.", remark.hint, severity=remark.severity
+            )
             for remark, (path, trials) in self._about.items()
         ]
 
 
-def some(names: list[str]) -> str:
+def first_names(names: list[str]) -> str:
     return first_few(names, _NAMED, 100)
 
 
-_PATCH = "diff.patch"
-_PATCH_FOLDERS = ("agent", "verifier", "artifacts", "artifacts/logs/artifacts")
-_LOOK = "Look at the file in the job, and import again once it is whole."
-_ONE_REWARD = 'Have the grader write one number to reward.txt, or give reward.json the key "reward".'
-
-
 @dataclass
-class Draft:
-    """A trial on its way into a folder."""
+class TrialFiles:
+    """The converted files of a trial, in memory, with remarks on what was wrong with it."""
 
     trial: JobTrial
     limits: Limits
@@ -89,7 +91,7 @@ class Draft:
         self.remarks.append(Remark(LAYOUT_INVALID, f"Its {name} is left out. {reason}", hint))
 
 
-def add_grading(draft: Draft) -> None:
+def add_grading(draft: TrialFiles) -> None:
     """The log, the reward and the results of each test."""
     stages = draft.trial.stages()
     last, given = stages[-1] / "verifier", _only(draft.trial.record.rewards)
@@ -109,18 +111,20 @@ def add_grading(draft: Draft) -> None:
     _add_checked(draft, last / JUNIT, lambda data: parse_junit(io.BytesIO(data)))
 
 
-def add_recordings(draft: Draft) -> None:
+def add_recordings(draft: TrialFiles) -> None:
     """The terminal, and the agent's change where the job kept it."""
     stages = draft.trial.stages()
     for position, stage in enumerate(stages, 1):
-        _add_checked(draft, stage / "agent" / CAST, _require_cast, f"recording.step-{position}.cast" * (position > 1))
+        _add_checked(
+            draft, stage / "agent" / CAST, _require_cast, f"recording.step-{position}.cast" if position > 1 else CAST
+        )
     patches = (draft.read(stages[-1] / folder / _PATCH) for folder in _PATCH_FOLDERS)
     # Its paths are the repo's, and any change to it would keep it from applying.
     if patch := next(filter(None, patches), None):
         draft.files[_PATCH] = patch
 
 
-def _log(draft: Draft, verifier: Path) -> bytes | None:
+def _log(draft: TrialFiles, verifier: Path) -> bytes | None:
     streams = [draft.read(verifier / name) for name in ("test-stdout.txt", "test-stderr.txt")]
     output = None if streams == [None, None] else b"\n".join(filter(None, streams))
     # A test.sh may send the grader's output to a file alone.
@@ -129,8 +133,8 @@ def _log(draft: Draft, verifier: Path) -> bytes | None:
     return output and draft.scrub(output)
 
 
-def _written_reward(draft: Draft, verifier: Path) -> str | None:
-    """reward.txt first, for its digits."""
+def _written_reward(draft: TrialFiles, verifier: Path) -> str | None:
+    """The reward in the verifier's files. reward.txt comes first, since it keeps the digits as printed."""
     text = (draft.read(verifier / REWARD_TEXT) or b"").decode("utf-8-sig", "replace").strip()
     if number(text) is not None:
         return text
@@ -144,7 +148,7 @@ def _only(rewards: dict[str, float]) -> str | None:
     return repr(values[0]) if len(values) == 1 else None
 
 
-def _choose_reward(draft: Draft, given: str | None, written: str | None, logged: str | None) -> None:
+def _choose_reward(draft: TrialFiles, given: str | None, written: str | None, logged: str | None) -> None:
     """`given` is Harbor's. A file alone is no reward where Harbor gave none, since the agent can write to it."""
     trial = draft.trial
     if given:
@@ -163,12 +167,12 @@ def _choose_reward(draft: Draft, given: str | None, written: str | None, logged:
         draft.remarks.append(Remark(LAYOUT_INVALID, message, _ONE_REWARD))
 
 
-def _set_reward(draft: Draft, reward: str | None) -> None:
+def _set_reward(draft: TrialFiles, reward: str | None) -> None:
     if reward:
         draft.reward, draft.files[REWARD_TEXT] = reward, f"{reward}\n".encode()
 
 
-def _add_checked(draft: Draft, path: Path, parse: Callable[[bytes], object], name: str = "") -> None:
+def _add_checked(draft: TrialFiles, path: Path, parse: Callable[[bytes], object], name: str = "") -> None:
     """These files are optional, so one that a crash has ruined must not fail the task."""
     if data := draft.scrub(draft.read(path) or b""):
         try:
@@ -184,15 +188,7 @@ def _require_cast(data: bytes) -> None:
     parse_cast([(1, data.removeprefix(b"\xef\xbb\xbf").lstrip().partition(b"\n")[0])])
 
 
-NEXT = "continued_trajectory_ref"
-
-_FOLDERS = ("agent", "artifacts", "artifacts/logs/agent", "artifacts/logs/artifacts")
-_CONTINUATION = re.compile(r"trajectory\.cont-([0-9]{1,9})\.json")
-_SUBAGENT = re.compile(r"trajectory\.(?!cont-|main\.)[A-Za-z0-9._-]{1,150}\.json")
-_MENDED = "Nothing need be done: what Harbor's ATIF refuses was moved to `extra`, or kept as text."
-
-
-def add_trajectories(draft: Draft) -> str | None:
+def add_trajectories(draft: TrialFiles) -> str | None:
     """Returns the model that ran, if the trajectory names one."""
     chain: list[Json] = []
     stages = draft.trial.stages()
@@ -213,8 +209,8 @@ def add_trajectories(draft: Draft) -> str | None:
     names = [TRAJECTORY, *(f"trajectory.cont-{number}.json" for number in range(1, len(chain) + 1))]
     for document, name, following in zip(chain, names, names[1:], strict=False):
         # The last keeps a reference only if its continuation is lost, which `lint` then reports.
-        if document is not chain[-1] or document.get(NEXT):
-            document[NEXT] = following
+        if document is not chain[-1] or document.get(CONTINUATION_KEY):
+            document[CONTINUATION_KEY] = following
         draft.files[name] = _encoded(draft, document)
     return model
 
@@ -223,11 +219,11 @@ def _has_trajectory(folder: Path) -> bool:
     return (folder / TRAJECTORY).is_symlink() or (folder / TRAJECTORY).is_file()
 
 
-def _encoded(draft: Draft, document: Json) -> bytes:
+def _encoded(draft: TrialFiles, document: Json) -> bytes:
     return draft.scrub(encode_trajectory(document))
 
 
-def _read_folder(draft: Draft, folder: Path) -> tuple[list[Json], dict[str, Json]]:
+def _read_folder(draft: TrialFiles, folder: Path) -> tuple[list[Json], dict[str, Json]]:
     """The chain, and each subagent's trajectory by its file's name."""
     names = sorted(path.name for path in folder.glob("trajectory.*.json"))
     numbered = {int(found[1]): name for name in names if (found := _CONTINUATION.fullmatch(name))}
@@ -235,31 +231,33 @@ def _read_folder(draft: Draft, folder: Path) -> tuple[list[Json], dict[str, Json
     name = TRAJECTORY
     while name and (document := _read(draft, folder / name)):
         chain[name] = document
-        if (name := file_name(document.get(NEXT, ""))) in chain:
-            name = document[NEXT] = ""
+        if (name := file_name(document.get(CONTINUATION_KEY, ""))) in chain:
+            name = document[CONTINUATION_KEY] = ""
         if not name:
-            document.pop(NEXT, None)
+            document.pop(CONTINUATION_KEY, None)
             name = next((each for _, each in sorted(numbered.items()) if each not in chain), "")
     others = {name: _read(draft, folder / name) for name in names if name not in chain and _SUBAGENT.fullmatch(name)}
     return list(chain.values()), {name: document for name, document in others.items() if document}
 
 
-def _read(draft: Draft, path: Path) -> Json | None:
+def _read(draft: TrialFiles, path: Path) -> Json | None:
     if "\0" in path.name or (data := draft.read(path)) is None:
         return None
     record = draft.trial.record
-    mender = Mender(record.agent, record.agent_version or "unknown", partial(_keep_media, draft, path.parent))
+    normalizer = AtifNormalizer(
+        record.agent, record.agent_version or "unknown", partial(_keep_media, draft, path.parent)
+    )
     try:
-        document = mender.trajectory(parse_leniently(data))
+        document = normalizer.trajectory(parse_leniently(data))
         encode_trajectory(document)
     except (ValueError, RecursionError) as error:
         draft.left_out(path.name, str(error) if isinstance(error, ValueError) else "It is nested too deeply")
         return None
-    draft.remarks += [Remark(LAYOUT_INVALID, trouble, _MENDED) for trouble in mender.troubles]
+    draft.remarks += [Remark(LAYOUT_INVALID, trouble, _NORMALIZED) for trouble in normalizer.troubles]
     return document
 
 
-def _keep_media(draft: Draft, folder: Path, path: str) -> str | None:
+def _keep_media(draft: TrialFiles, folder: Path, path: str) -> str | None:
     if path.startswith(("http://", "https://")):
         return path
     places = (path.removeprefix("/logs/agent/"), f"images/{file_name(path)}")
@@ -291,7 +289,7 @@ def _follow_renaming(document: Json, names: dict[str, str]) -> None:
                     reference["trajectory_path"] = names[reference["trajectory_path"]]
 
 
-def _model(draft: Draft, chain: list[Json]) -> str | None:
+def _model(draft: TrialFiles, chain: list[Json]) -> str | None:
     """Harbor knows the name that was asked for, which may be an alias. Each turn names the model that answered."""
     turns = (step for each in chain for step in each["steps"] if not step.get("is_copied_context"))
     counts = Counter(step.get("model_name", "") for step in turns)

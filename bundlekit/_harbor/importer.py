@@ -1,7 +1,4 @@
-"""What the gates and the runs of one task's import share.
-
-Gate evidence from the runs of Harbor's oracle and nop agents.
-"""
+"""The state of an import into one task, and the import of gate evidence from Harbor's oracle and nop agents."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,8 +22,8 @@ from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import has_error
 from bundlekit._gates.gate import OUTPUTS
 from bundlekit._harbor.import_matching import identity, ran_on
-from bundlekit._harbor.import_staging import Stage, carry_over, write_folder
-from bundlekit._harbor.import_trial import Draft, Remark, Remarks, add_grading
+from bundlekit._harbor.import_staging import ImportStage, link_or_copy, write_folder
+from bundlekit._harbor.import_trial import Remark, Remarks, TrialFiles, add_grading
 from bundlekit._task.grading import grade, number, same_reward
 from bundlekit._task.harbor_env import DOCKERFILE, TASK_TOML, read_document
 from bundlekit._task.harbor_job import TRIAL_FORMAT, TRIAL_RECORD, JobTrial, Scrubber, TrialRecord
@@ -46,6 +43,7 @@ from bundlekit._util.progress import Progress
 from bundlekit._util.workers import cached_property
 
 _RUN_AGAIN = "To bind it, run it again with a Harbor that writes lock.json, on env/ as it is."
+_FLAKY = "Make the setup and the tests deterministic, then run the job again."
 
 
 @dataclass
@@ -53,17 +51,17 @@ class Importer:
     task: Task
     fields: dict[str, Any]
     """The manifest, as it will be."""
-    stage: Stage
+    stage: ImportStage
     progress: Progress | None
     remarks: Remarks = field(default_factory=Remarks)
     folders: list[str] = field(default_factory=list)
     """Where the job's trials are, once the import is done."""
 
-    def draft(self, trial: JobTrial) -> Draft:
-        """With its grading. Raises a Refusal."""
+    def draft(self, trial: JobTrial) -> TrialFiles:
+        """Read a trial's log, reward and test results. Raises a Refusal."""
         if self.progress:
             self.progress(f"Importing {trial.record.name[:60]}", 0, None)
-        draft = Draft(trial, self.task.limits, Scrubber(trial.host_places, self._own_text))
+        draft = TrialFiles(trial, self.task.limits, Scrubber(trial.host_places, self._own_text))
         if trial.fault:
             draft.remarks.append(Remark(LAYOUT_INVALID, trial.fault, "Copy the job again, then import it again."))
         elif not trial.record.finished:
@@ -82,7 +80,7 @@ class Importer:
     def is_bound(self, trial: JobTrial) -> bool:
         return ran_on(trial, identity(self.task)) and not trial.departure
 
-    def run_record(self, draft: Draft, rewards: list[str | None], *, agent_run: bool) -> RunRecord:
+    def run_record(self, draft: TrialFiles, rewards: list[str | None], *, agent_run: bool) -> RunRecord:
         names = (name for name in BOUND_FILES if name in draft.files)
         return RunRecord(
             format="bundlekit.run/1",
@@ -121,7 +119,7 @@ class Importer:
         return b"\n".join(read_document(self.task, path) or b"" for path in paths)
 
 
-def with_records(draft: Draft, trial: TrialRecord, run: RunRecord | None) -> dict[str, bytes]:
+def with_records(draft: TrialFiles, trial: TrialRecord, run: RunRecord | None) -> dict[str, bytes]:
     records = {TRIAL_RECORD: draft.scrub(encode_struct(trial))} | ({RUN_RECORD: encode_struct(run)} if run else {})
     return draft.files | records
 
@@ -132,7 +130,7 @@ def imported_from(folder: Path) -> TrialRecord | None:
         fields = msgspec.json.decode((folder / TRIAL_RECORD).read_bytes().decode("utf-8-sig"))
         try:
             require_version(fields, TRIAL_FORMAT, TRIAL_RECORD)
-        except Refusal as newer:  # Taken for a stranger's folder, its trial would be imported twice.
+        except Refusal as newer:  # If it were ignored, its trial would be imported twice.
             raise UsageError(f"{folder / TRIAL_RECORD}: {newer.finding.message} {newer.finding.hint}") from None
         return msgspec.convert(fields, TrialRecord)
     return None
@@ -141,18 +139,15 @@ def imported_from(folder: Path) -> TrialRecord | None:
 def _why_unbound(trial: JobTrial) -> str:
     if trial.departure:
         return f"{trial.departure}, so it is not bound to these bytes"
-    differs = ", and its older checksum, which stray files change too, is another" * bool(trial.checksum)
+    differs = ", and its older checksum, which stray files change too, is another" if trial.checksum else ""
     return f"The job has no digest of its task{differs}, so only a name ties it to these bytes"
-
-
-_FLAKY = "Make the setup and the tests deterministic, then run the job again."
 
 
 def import_gate(importer: Importer, kind: str, trials: list[JobTrial]) -> None:
     """Several runs are repeats. The one that ships is the worst, so that none is hidden by a better one."""
     name = next((name for name, declared in importer.task.manifest.gates.items() if declared == kind), kind)
     folder = f"{EVIDENCE}/{name}"
-    drafts = sorted(_graded(importer, trials, folder), key=lambda draft: _merit(draft, kind))
+    drafts = sorted(_graded(importer, trials, folder), key=lambda draft: _worst_first(draft, kind))
     if not drafts:
         return
     shipped = drafts[0]
@@ -179,8 +174,8 @@ def import_gate(importer: Importer, kind: str, trials: list[JobTrial]) -> None:
             importer.remarks.add(draft.trial.record.name, folder, Remark(EVIDENCE_FLAKY, message, _FLAKY, "error"))
 
 
-def _graded(importer: Importer, trials: list[JobTrial], folder: str) -> list[Draft]:
-    """A run that never reached its grader says nothing about it."""
+def _graded(importer: Importer, trials: list[JobTrial], folder: str) -> list[TrialFiles]:
+    """The trials that reached the grader. The others get a remark."""
     drafts = []
     for trial in trials:
         try:
@@ -198,14 +193,14 @@ def _graded(importer: Importer, trials: list[JobTrial], folder: str) -> list[Dra
     return drafts
 
 
-def _merit(draft: Draft, kind: str) -> float:
+def _worst_first(draft: TrialFiles, kind: str) -> float:
     if (reward := number(draft.reward or "")) is None:
         return -float("inf")
     return float(reward if kind == "oracle" else -reward)
 
 
-def _is_kept(importer: Importer, folder: str, kind: str, drafts: list[Draft]) -> bool:
-    """Evidence gives way only where it is out of date, or to evidence that shows more."""
+def _is_kept(importer: Importer, folder: str, kind: str, drafts: list[TrialFiles]) -> bool:
+    """Whether the existing evidence stays. It is replaced only if it is stale, or if the job's proves more."""
     task = importer.task
     binding = gate_bindings(task).get(folder)
     if binding is None or (has_error(binding.findings) and not binding.bound) or grade(task, folder).reward is None:
@@ -224,5 +219,5 @@ def _replace(importer: Importer, folder: str, files: dict[str, bytes]) -> None:
     old, new = importer.stage.root / folder, importer.stage.folder(folder)
     for path in old.glob("*"):
         if path.name not in (*OUTPUTS, RUN_RECORD, TRIAL_RECORD) and not path.name.startswith("verifier-run."):
-            carry_over(path, new / path.name)
+            link_or_copy(path, new / path.name)
     write_folder(new, files)

@@ -1,11 +1,4 @@
-"""What `init` was asked for, and how --producer and --license meet a manifest that is there already.
-
-Adopting one task: its manifest, the documents that it lacks, and what is left for the vendor to do.
-
-`init --from`: copying a Harbor task in as env/, whole or not at all.
-
-Adopting a pack: each of its tasks, and then its own manifest.
-"""
+"""`init`: turn a Harbor task, or a folder of them, into a task bundle or a pack."""
 
 import json
 import os
@@ -26,7 +19,7 @@ from bundlekit._bundle.writer import write_tree
 from bundlekit._findings.content_codes import LAYOUT_INFERRED, LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
-from bundlekit._harbor.init_files import as_id, logged_reward, reward_fields, spdx, stubs, survey
+from bundlekit._harbor.init_files import as_id, infer_manifest, logged_reward, reward_fields, spdx, template_files
 from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._integrity.members import MAC_FOLDER
 from bundlekit._integrity.parts import part_holding
@@ -49,11 +42,12 @@ from bundlekit._util.files import Staging, encode_fields, staged_folder, write_f
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 
-NEXT_STEPS = Check("content", "skipped", "next: edit manifest.json, then `bundlekit record`, `lint` and `pack`")
+_NEXT_STEPS = Check("content", "skipped", "next: edit manifest.json, then `bundlekit record`, `lint` and `pack`")
+_TASK_MARKERS = ("task.toml", "instruction.md")
 
 
 @dataclass(frozen=True)
-class Adoption:
+class _InitRequest:
     target: Path
     producer: str | None
     license: str | None
@@ -63,13 +57,13 @@ class Adoption:
     """Whether env/ is what an earlier --from copied, so that values read off its files may be replaced."""
 
 
-def parties(fields: dict[str, Any]) -> dict[str, str]:
+def _producer_and_license(fields: dict[str, Any]) -> dict[str, str]:
     return {"producer": fields["producer"], "license": fields["source"]["license"]} if fields else {}
 
 
-def with_given(fields: dict[str, Any], inferred: dict[str, Any], request: Adoption) -> dict[str, Any]:
-    """An option replaces a placeholder, or a value that was only `inferred`, and never the vendor's own word."""
-    now, guessed = parties(fields), parties(inferred)
+def _with_options(fields: dict[str, Any], inferred: dict[str, Any], request: _InitRequest) -> dict[str, Any]:
+    """Apply --producer and --license. They replace a placeholder or an `inferred` value, never one the vendor set."""
+    now, guessed = _producer_and_license(fields), _producer_and_license(inferred)
     if request.producer and now["producer"] in (UNKNOWN_PRODUCER, guessed.get("producer")):
         fields = fields | {"producer": request.producer}
     if request.license and now["license"] in (UNKNOWN_LICENSE, guessed.get("license")):
@@ -77,9 +71,9 @@ def with_given(fields: dict[str, Any], inferred: dict[str, Any], request: Adopti
     return fields
 
 
-def not_applied(fields: dict[str, Any], request: Adoption) -> Iterator[str]:
+def _ignored_options(fields: dict[str, Any], request: _InitRequest) -> Iterator[str]:
     given = {"producer": request.producer, "license": request.license}
-    for key, value in parties(fields).items():
+    for key, value in _producer_and_license(fields).items():
         if given[key] not in (None, value):
             yield f'"{key}" is still {value}: --{key} does not change what a manifest already declares.'
 
@@ -94,67 +88,77 @@ def init(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Make `folder` a predev-task: write its manifest, from what the files show, and the documents that it lacks.
+    """Make a folder into a predev-task or a pack: infer its manifest from its files, and add missing documents.
 
-    `from_task` is a plain Harbor task to copy in as env/. Nothing is overwritten, and a failure leaves nothing behind.
-    What remains for the vendor to do is in the report's findings. A folder with tasks/ becomes a pack, and so does
-    a `from_task` that is a folder of Harbor tasks.
+    Nothing is overwritten, and a failure leaves nothing behind.
+
+    Args:
+        folder: The bundle's folder. One that has tasks/ becomes a pack.
+        from_task: A plain Harbor task to copy in as env/, or a folder of them to make a pack of.
+        producer: The vendor's name, for the manifest.
+        license: The source's licence, as an SPDX expression.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        A report whose findings list what the vendor still has to do.
+
+    Raises:
+        UsageError: There is no Harbor task, a different env/ is in the way, or an argument is invalid.
+        BundlekitError: A file cannot be read or written.
     """
     if producer is not None and not producer.strip():
         raise UsageError("--producer is blank. Give your name, or leave the option out.")
     if license is not None and not spdx(license):
         raise UsageError(f"--license {license!r} is not an SPDX expression. Write, say, MIT or LicenseRef-Proprietary.")
     producer = producer and encodable(producer)
-    request = Adoption(as_path(folder), producer, spdx(license), limits or Limits(), progress)
+    request = _InitRequest(as_path(folder), producer, spdx(license), limits or Limits(), progress)
     try:
         if from_task is not None:
-            sources = harbor_tasks(source := existing_folder(from_task))
-            return copy_in_all(source, sources, request) if sources else copy_in(source, request)
-        if (request.target / TASKS).is_dir() and not (is_task(request.target / ENV) or is_task(request.target)):
-            return adopt_pack({}, request)
-        return adopt_in_place(request)
+            sources = _harbor_tasks(source := existing_folder(from_task))
+            return _copy_in_all(source, sources, request) if sources else _copy_in(source, request)
+        if (request.target / TASKS).is_dir() and not (_is_task(request.target / ENV) or _is_task(request.target)):
+            return _init_pack({}, request)
+        return _init_in_place(request)
     except Refusal as refusal:
-        return refused([refusal.finding])
+        return _refused([refusal.finding])
 
 
-_MARKS_OF_A_TASK = ("task.toml", "instruction.md")
+def _is_task(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _TASK_MARKERS)
 
 
-def is_task(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _MARKS_OF_A_TASK)
-
-
-def adopt_in_place(request: Adoption) -> Report:
+def _init_in_place(request: _InitRequest) -> Report:
     _require_layout(request.target)
-    return adopt(request.target, request)
+    return _init_task(request.target, request)
 
 
 def _require_layout(target: Path) -> None:
     env, quoted = target / ENV, shlex.quote(str(target))
-    if is_task(env) and not env.is_symlink():
+    if _is_task(env) and not env.is_symlink():
         return
-    if is_task(target):
+    if _is_task(target):
         raise UsageError(f"{target} is a plain Harbor task. Copy it into a bundle: bundlekit init NEW --from {quoted}")
     remedy = f"Put a Harbor task in that folder, or copy one in: bundlekit init {quoted} --from HARBOR_TASK"
     raise UsageError(f"{env}: there is no folder of that name with a task.toml or an instruction.md. {remedy}")
 
 
-def adopt(root: Path, request: Adoption) -> Report:
-    """Raises a Refusal, before anything is written."""
+def _init_task(root: Path, request: _InitRequest) -> Report:
+    """Write the manifest and the missing documents. Raises a Refusal before anything is written."""
     with load(root, request.limits, request.progress) as loaded:
         if not loaded.whole:
             raise Refusal(next(finding for finding in loaded.findings if finding.severity == "error"))
         name = Path(os.path.abspath(request.target)).name
         if os.path.lexists(root / MANIFEST):
             _require_task_manifest(loaded, request)
-            inferred = survey(loaded.snapshot, request.limits, name, None, None)[0] if request.repeated else {}
-            fields = with_given(loaded.fields, inferred, request)
-            remarks = list(not_applied(fields, request))
+            inferred = infer_manifest(loaded.snapshot, request.limits, name, None, None)[0] if request.repeated else {}
+            fields = _with_options(loaded.fields, inferred, request)
+            remarks = list(_ignored_options(fields, request))
         else:
-            fields, remarks = survey(loaded.snapshot, request.limits, name, request.producer, request.license)
+            fields, remarks = infer_manifest(loaded.snapshot, request.limits, name, request.producer, request.license)
         task = Task(loaded.snapshot, parse_task_manifest(fields), request.limits)
         texts = {MANIFEST: encode_fields(fields).decode()} if fields != loaded.fields else {}
-        texts |= {path: text for path, text in stubs(task).items() if not os.path.lexists(root / path)}
+        texts |= {path: text for path, text in template_files(task).items() if not os.path.lexists(root / path)}
         found = [*loaded.findings, *check_layout(task).findings]
         advice = list(_reward_advice(task))
     to_do = [_as_advice(each) for each in found if each.path == MANIFEST or each.path not in texts]
@@ -165,7 +169,7 @@ def adopt(root: Path, request: Adoption) -> Report:
         staging.commit()
     checks = [
         Check("manifest", "pass", "written from what the files show" if MANIFEST in texts else "kept as it was"),
-        NEXT_STEPS,
+        _NEXT_STEPS,
     ]
     blockers = sum(each.severity == "error" for each in found if each.path not in texts)
     caveat = f"{blockers:,} to settle before signing" if blockers else ""
@@ -173,7 +177,7 @@ def adopt(root: Path, request: Adoption) -> Report:
     return conclude("init", BundleInfo(task.manifest.id, TASK_FORMAT), checks, to_do, caveat=caveat, written=written)
 
 
-def _require_task_manifest(loaded: Loaded, request: Adoption) -> None:
+def _require_task_manifest(loaded: Loaded, request: _InitRequest) -> None:
     if loaded.manifest is None:
         raise Refusal(loaded.manifest_fault or LAYOUT_INVALID.at(MANIFEST, "It cannot be read."))
     if loaded.manifest.format != TASK_FORMAT:
@@ -182,7 +186,7 @@ def _require_task_manifest(loaded: Loaded, request: Adoption) -> None:
 
 
 def _as_advice(finding: Finding) -> Finding:
-    """What would stop `sign` is a warning here, since the folder was adopted all the same."""
+    """What would stop `sign` is a warning here, since `init` has still done its work."""
     urgent = finding.severity == "error" or finding.path == MANIFEST
     return msgspec.structs.replace(finding, severity="warning" if urgent else "note")
 
@@ -204,50 +208,50 @@ def _reward_advice(task: Task) -> Iterator[Finding]:
     yield LAYOUT_MISSING.at(MANIFEST, message, hint, severity="note")
 
 
-def refused(findings: list[Finding]) -> Report:
+def _refused(findings: list[Finding]) -> Report:
     return conclude("init", None, [judged("layout", findings)], findings)
 
 
-def copy_in(source: Path, request: Adoption) -> Report:
+def _copy_in(source: Path, request: _InitRequest) -> Report:
     target = Path(os.path.realpath(request.target))
-    _require_room(source, target)
+    _require_copyable(source, target)
     with load(source, request.limits, request.progress) as loaded, ExitStack() as undo:
         if not loaded.whole or has_error(loaded.findings):
-            return refused(loaded.findings)
+            return _refused(loaded.findings)
         if os.path.lexists(target / ENV):
             _require_same(loaded, source, target / ENV, request)
-            return adopt(target, replace(request, repeated=True))
+            return _init_task(target, replace(request, repeated=True))
         if target.exists():
             with staged_folder(target / ENV) as staged:
                 _write_task(loaded, staged, request)
             undo.callback(shutil.rmtree, target / ENV, ignore_errors=True)
-            report = adopt(target, request)
+            report = _init_task(target, request)
         else:
             with staged_folder(target) as staged:
                 (staged / ENV).mkdir()
                 _write_task(loaded, staged / ENV, request)
-                report = adopt(staged, request)
+                report = _init_task(staged, request)
         undo.pop_all()
     report.written = [encodable(str(request.target / ENV)), *(report.written or ())]
     return report
 
 
-def _require_room(source: Path, target: Path) -> None:
-    if not is_task(source):
+def _require_copyable(source: Path, target: Path) -> None:
+    if not _is_task(source):
         inside = next((path.parent for path in sorted(source.glob("*/task.toml"))), None)
         remedy = f"Name the folder of one task, such as {inside}." if inside else "Name the folder that holds them."
         raise UsageError(f"{source} is not a Harbor task: it has no task.toml or instruction.md. {remedy}")
-    require_place(source, target)
+    _require_destination(source, target)
 
 
-def require_place(source: Path, target: Path) -> None:
+def _require_destination(source: Path, target: Path) -> None:
     if target.is_relative_to(source.resolve()):
         raise UsageError(f"{target} is inside the task that would be copied. Choose a place outside it.")
     if not (nearest := next(path for path in (target, *target.parents) if os.path.lexists(path))).is_dir():
         raise UsageError(f"{nearest} is not a folder. Choose another name.")
 
 
-def _require_same(task: Loaded, source: Path, env: Path, request: Adoption) -> None:
+def _require_same(task: Loaded, source: Path, env: Path, request: _InitRequest) -> None:
     """An env/ that is there already must be the copy that this would make."""
     if env.is_dir() and not env.is_symlink() and not env.samefile(source):
         with load(env, request.limits, request.progress) as copy:
@@ -258,71 +262,71 @@ def _require_same(task: Loaded, source: Path, env: Path, request: Adoption) -> N
         # The shim for Harbor may have been added.
         if theirs.items() <= ours.items() and ours.keys() - theirs.keys() <= {"tests/test.sh"}:
             return
-    raise UsageError(f"{env} already exists, and is never overwritten. Leave out --from to adopt it.")
+    raise UsageError(f"{env} already exists, and is never overwritten. Leave out --from to use it as it is.")
 
 
-def _write_task(loaded: Loaded, env: Path, request: Adoption) -> None:
+def _write_task(loaded: Loaded, env: Path, request: _InitRequest) -> None:
     write_tree(loaded.snapshot, env, request.progress)
     # The history of the task's own folder is no part of the task.
     shutil.rmtree(env / ".git", ignore_errors=True)
 
 
-def harbor_tasks(source: Path) -> dict[str, Path]:
-    """The Harbor tasks in `source`, or in its tasks/, by the ids that they will have. Nothing if it is one task."""
-    if is_task(source) or ((source / MANIFEST).exists() and is_task(source / ENV)):
+def _harbor_tasks(source: Path) -> dict[str, Path]:
+    """Map each id to a Harbor task in `source` or its tasks/. Empty if `source` is itself one task."""
+    if _is_task(source) or ((source / MANIFEST).exists() and _is_task(source / ENV)):
         return {}
     tasks: dict[str, Path] = {}
-    for folder in [each for each in _visible_folders(source) if is_task(each)] or _visible_folders(source / TASKS):
-        if is_task(folder) and (first := tasks.setdefault(as_id(folder.name).lower(), folder)) != folder:
+    for folder in [each for each in _visible_folders(source) if _is_task(each)] or _visible_folders(source / TASKS):
+        if _is_task(folder) and (first := tasks.setdefault(as_id(folder.name).lower(), folder)) != folder:
             raise UsageError(f"{first} and {folder} would get the same id. Rename one of them.")
     return {as_id(folder.name): folder for folder in tasks.values()}
 
 
-def copy_in_all(source: Path, sources: Mapping[str, Path], request: Adoption) -> Report:
-    require_place(source, Path(os.path.realpath(request.target / TASKS)))
+def _copy_in_all(source: Path, sources: Mapping[str, Path], request: _InitRequest) -> Report:
+    _require_destination(source, Path(os.path.realpath(request.target / TASKS)))
     if os.path.lexists(request.target / ENV):
         raise UsageError(f"{request.target} is one task, and {source} holds several. Choose a new folder for the pack.")
-    report = adopt_pack(sources, request)
-    beside = _visible_folders(next(iter(sources.values())).parent)
+    report = _init_pack(sources, request)
+    siblings = _visible_folders(next(iter(sources.values())).parent)
     message = "It has no task.toml or instruction.md, so it was not copied."
     left = [
         LAYOUT_MISSING.at(str(each), message, "If it is a task, add them and run this again.", severity="warning")
-        for each in beside
-        if not is_task(each)
+        for each in siblings
+        if not _is_task(each)
     ]
     report.findings += left
     return report
 
 
-def adopt_pack(sources: Mapping[str, Path], request: Adoption) -> Report:
-    """`sources` are copied in. The tasks that are there already are adopted as they are."""
+def _init_pack(sources: Mapping[str, Path], request: _InitRequest) -> Report:
+    """Copy in the `sources`, run `init` on every task of the pack, then write the pack's manifest."""
     from bundlekit._verify.pack_report import for_each_task, labelled, pack_outcome
 
     root, kept = request.target, _pack_manifest(request)
     present = [each.name for each in _visible_folders(root / TASKS) if not each.is_symlink()]
     if not (names := sorted({*sources, *present})):
         raise UsageError(f"{root / TASKS} holds no task. Put them there, or copy them in with --from.")
-    if plain := next((name for name in present if is_task(root / TASKS / name)), None):
+    if plain := next((name for name in present if _is_task(root / TASKS / name)), None):
         remedy = f"Copy them into a pack: bundlekit init NEW --from {shlex.quote(str(root / TASKS))}"
         raise UsageError(f"{root / TASKS / plain} is a plain Harbor task. {remedy}")
     producer = request.producer or (kept["producer"] if kept and kept["producer"] != UNKNOWN_PRODUCER else None)
     earlier = _pack_fields(root, _task_manifests(root, present, request.limits)) if sources else {}
 
-    def adopt_one(name: str) -> Report:
+    def init_one(name: str) -> Report:
         target = root / TASKS / name
         own = request.producer if os.path.lexists(target / MANIFEST) else producer
         one = replace(request, target=target, producer=own, progress=labelled(request.progress, name))
-        return copy_in(sources[name], one) if name in sources else adopt_in_place(one)
+        return _copy_in(sources[name], one) if name in sources else _init_in_place(one)
 
-    results, written = for_each_task("init", names, adopt_one)
+    results, written = for_each_task("init", names, init_one)
     manifests = _task_manifests(root, names, request.limits)
     fresh = _pack_fields(root, manifests)
-    fields = with_given(kept or fresh, earlier if kept else fresh, request)
+    fields = _with_options(kept or fresh, earlier if kept else fresh, request)
     if manifests and fields != kept:
         write_files({root / MANIFEST: encode_fields(fields)})
         written.insert(0, encodable(str(root / MANIFEST)))
     info, findings = BundleInfo(fields["id"], PACK_FORMAT), list(_pack_advice(fields, request))
-    return pack_outcome(conclude("init", info, [NEXT_STEPS], findings, written=written), fields, results)
+    return pack_outcome(conclude("init", info, [_NEXT_STEPS], findings, written=written), fields, results)
 
 
 def _visible_folders(parent: Path) -> list[Path]:
@@ -350,7 +354,7 @@ def _task_manifests(root: Path, names: list[str], limits: Limits) -> dict[str, M
     return {name: manifest for name, manifest in read.items() if manifest}
 
 
-def _pack_manifest(request: Adoption) -> dict[str, Any]:
+def _pack_manifest(request: _InitRequest) -> dict[str, Any]:
     if not os.path.lexists(path := request.target / MANIFEST):
         return {}
     document = path.read_bytes()
@@ -359,9 +363,9 @@ def _pack_manifest(request: Adoption) -> dict[str, Any]:
     return dict(manifest_fields(document, request.limits))
 
 
-def _pack_advice(fields: dict[str, Any], request: Adoption) -> Iterator[Finding]:
-    yield from (LAYOUT_INFERRED.at(MANIFEST, remark) for remark in not_applied(fields, request))
-    for key, value in parties(fields).items():
+def _pack_advice(fields: dict[str, Any], request: _InitRequest) -> Iterator[Finding]:
+    yield from (LAYOUT_INFERRED.at(MANIFEST, remark) for remark in _ignored_options(fields, request))
+    for key, value in _producer_and_license(fields).items():
         if value in (UNKNOWN_PRODUCER, UNKNOWN_LICENSE):
             yield LAYOUT_MISSING.at(
                 MANIFEST, f'"{key}" is not known.', f"Run this again with --{key}.", severity="warning"

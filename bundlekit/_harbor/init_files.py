@@ -1,11 +1,4 @@
-"""The files that `init` adds where they are absent. They claim nothing about the task.
-
-The manifest that can be read off a task's files. What only the vendor knows is left out.
-
-What the repo says of itself: its name and its licence.
-
-The reward that a grader's logs determine, if they determine one.
-"""
+"""The files that `init` writes: template documents, and a manifest inferred from the task's files and logs."""
 
 import json
 import re
@@ -92,10 +85,32 @@ line='^[][0-9TZ:.,+/[:space:]-]*REWARD:[[:space:]]*\([^[:space:]]*\).*'
 reward=$(tr '\r' '\n' < "$log" | sed -n -e $'s/\e\\[[0-?]*[@-~]//g' -e "s|$line|\\1|p" | tail -n 1)
 if [[ $reward =~ ^[-+.0-9eE]+$ ]]; then echo "$reward" > /logs/verifier/reward.txt; fi
 """
+_LONGEST_TITLE = 120
+_PACKAGE_FILES = (
+    ("pyproject.toml", ("project",)),
+    ("pyproject.toml", ("tool", "poetry")),
+    ("Cargo.toml", ("package",)),
+    ("package.json", ()),
+    ("composer.json", ()),
+)
+_LICENSE_FILE = re.compile(r"(licen[cs]e|copying)([-._].*)?", re.IGNORECASE)
+# The GNU licences are left out: their text does not say whether later versions apply.
+_TEXTS = {
+    "MIT": r"permission is hereby granted, free of charge, .{200,500} the above copyright notice",
+    "Apache-2.0": r"apache license,? version 2\.0",
+    "MPL-2.0": r"mozilla public license,? version 2\.0",
+    "ISC": r"distribute this software for any purpose with or without fee is hereby granted, provided that",
+    "BSD-3-Clause": r"with the distribution\. .{0,9}(neither the name|the names? of) .{0,200}to endorse or promote",
+    "BSD-2-Clause": r"provided with the distribution\. this software is provided",
+}
+_MORE_TERMS = re.compile(r"commons clause|general public license(?!, version)|all advertising materials|not evil")
+_Observation = tuple[Log, str]  # A log, and the reward that was printed for it.
+_MOST_LAYERS = 16
+_LARGEST_UNIT = 12
 
 
-def stubs(task: Task) -> dict[str, str]:
-    """Text by path, whether or not the path is taken."""
+def template_files(task: Task) -> dict[str, str]:
+    """The text of each template, by path. The caller skips those that exist."""
     snapshot, name = task.snapshot, task.manifest.id
     parts = "".join(f"| `{folder}/` | {text} |\n" for folder, text in _PARTS.items() if snapshot.under(folder))
     documents = {
@@ -111,25 +126,22 @@ def stubs(task: Task) -> dict[str, str]:
     return documents | {TASK_TOML: _TASK_TOML} | ({f"{TESTS}/test.sh": TEST_SHIM} if needs_shim else {})
 
 
-_LONGEST_TITLE = 120
-
-
-def survey(
+def infer_manifest(
     snapshot: Snapshot, limits: Limits, name: str, producer: str | None, license: str | None
 ) -> tuple[dict[str, Any], list[str]]:
-    """The manifest's fields, and a remark on each value that was read off the files and that the vendor must check."""
+    """Return the manifest's fields, and a remark on each inferred value that the vendor should check."""
     fields: dict[str, Any] = {"format": TASK_FORMAT, "id": as_id(name), "version": "1.0.0"}
     least = {**fields, "producer": UNKNOWN_PRODUCER, "source": {"license": UNKNOWN_LICENSE}}
     task, remarks = Task(snapshot, parse_task_manifest(least), limits), []
     if not producer and (producer := _authors(task)):
         remarks.append(f'"producer" is {producer}, the author in env/task.toml.')
-    if not license and (found := source_license(task)):
+    if not license and (found := _source_license(task)):
         license = found[0]
         remarks.append(f'"license" is {license}, as in {found[1]}.')
     if title := _title(task):
         fields["title"] = title
     fields["producer"] = producer or UNKNOWN_PRODUCER
-    named = {"name": encodable(source)} if (source := source_name(task)) else {}
+    named = {"name": encodable(source)} if (source := _source_name(task)) else {}
     fields["source"] = {**named, "license": license or UNKNOWN_LICENSE}
     gates = {gate: gate.lower() for gate in _folder_names(task, EVIDENCE) if gate.lower() in FIXED_GATES}
     declared = {"gates": gates, "runs": _runs(task)}
@@ -219,26 +231,6 @@ def _claims(task: Task) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-_PACKAGE_FILES = (
-    ("pyproject.toml", ("project",)),
-    ("pyproject.toml", ("tool", "poetry")),
-    ("Cargo.toml", ("package",)),
-    ("package.json", ()),
-    ("composer.json", ()),
-)
-_LICENSE_FILE = re.compile(r"(licen[cs]e|copying)([-._].*)?", re.IGNORECASE)
-# The GNU licences are left out: their text does not say whether later versions apply.
-_TEXTS = {
-    "MIT": r"permission is hereby granted, free of charge, .{200,500} the above copyright notice",
-    "Apache-2.0": r"apache license,? version 2\.0",
-    "MPL-2.0": r"mozilla public license,? version 2\.0",
-    "ISC": r"distribute this software for any purpose with or without fee is hereby granted, provided that",
-    "BSD-3-Clause": r"with the distribution\. .{0,9}(neither the name|the names? of) .{0,200}to endorse or promote",
-    "BSD-2-Clause": r"provided with the distribution\. this software is provided",
-}
-_MORE_TERMS = re.compile(r"commons clause|general public license(?!, version)|all advertising materials|not evil")
-
-
 def spdx(text: object) -> str | None:
     try:
         return canonicalize_license_expression(text) if isinstance(text, str) else None
@@ -246,11 +238,11 @@ def spdx(text: object) -> str | None:
         return None
 
 
-def source_name(task: Task) -> str | None:
+def _source_name(task: Task) -> str | None:
     return next((table["name"] for _, table in _packages(task) if isinstance(table.get("name"), str)), None)
 
 
-def source_license(task: Task) -> tuple[str, str] | None:
+def _source_license(task: Task) -> tuple[str, str] | None:
     """An SPDX expression, and the path that it was read from."""
     for path, table in (*_packages(task), (TASK_TOML, harbor_config(task).toml.metadata)):
         stated = table.get("license")
@@ -276,14 +268,7 @@ def _packages(task: Task) -> Iterator[tuple[str, dict[str, Any]]]:
                     yield path, table
 
 
-Observation = tuple[Log, str]
-"""A log, and the reward that was printed for it."""
-
-_MOST_LAYERS = 16
-_LARGEST_UNIT = 12
-
-
-def reward_from(oracle: Log, observed: list[Observation]) -> Reward:
+def reward_from(oracle: Log, observed: list[_Observation]) -> Reward:
     """The layers are the oracle's. The kind is opaque unless exactly one formula explains every log."""
     sizes = {name: counts.counted for name, counts in oracle.layers.items() if counts.counted}
     if len(sizes) > 1:
@@ -302,7 +287,7 @@ def reward_from(oracle: Log, observed: list[Observation]) -> Reward:
     return Reward("opaque", layers)
 
 
-def _explains(reward: Reward, observed: list[Observation]) -> bool:
+def _explains(reward: Reward, observed: list[_Observation]) -> bool:
     return all(agrees(printed, derive(reward, log) or Fraction()) for log, printed in observed)
 
 
@@ -310,7 +295,7 @@ def _is_partial(reward: Reward, log: Log) -> bool:
     return 0 < (derive(Reward("weighted", reward.layers), log) or 0) < 1
 
 
-def _weightings(layers: dict[str, Layer], observed: list[Observation]) -> Iterator[Reward]:
+def _weightings(layers: dict[str, Layer], observed: list[_Observation]) -> Iterator[Reward]:
     """Whole weights near the solution of `passes x worth = reward`, simplest first."""
     rows = [[*(Fraction(layer.tests) for layer in layers.values()), Fraction(1)]]
     for log, printed in observed:
@@ -342,7 +327,7 @@ def _solved(rows: list[list[Fraction]], unknowns: int) -> list[Fraction] | None:
 
 
 def _neighbours(reward: Reward) -> Iterator[Reward]:
-    """If one of these fits too, the rewards were printed with too few digits to tell."""
+    """Rewards with one weight changed by 1. If one of them fits too, the logs do not determine the weights."""
     for name, layer in reward.layers.items() if len(reward.layers) > 1 else ():
         for weight in filter(None, (layer.weight - 1, layer.weight + 1)):
             yield Reward("weighted", {**reward.layers, name: Layer(layer.tests, weight)})

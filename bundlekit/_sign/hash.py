@@ -1,3 +1,5 @@
+"""`hash`: compute the id that signing would give a folder, and its file-tree hash."""
+
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -26,12 +28,12 @@ from bundlekit._util.units import counted, size_text
 from bundlekit._util.workers import job_count
 
 
-class _Task(NamedTuple):
+class _HashedTask(NamedTuple):
     name: str
     id: str | None
     errors: list[Finding]
     entries: list[Entry]
-    """From the pack's root, and only if parts were given for it, which a reading of the pack's folder would lack."""
+    """Its files, by their paths in the pack. Empty unless withheld parts were given for it."""
 
 
 @explaining_os_errors()
@@ -43,9 +45,21 @@ def hash(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Give any folder its `content_root`, the identity that signing would give it, and its `tree_hash`.
+    """Compute a folder's `content_root`, the identity that signing would give it, and its `tree_hash`.
 
-    `with_parts` are withheld parts that are not in the folder, and count as if they were.
+    Args:
+        folder: Any folder.
+        with_parts: Withheld parts that are not in the folder, as archives or folders.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        A report with `content_root` and `tree_hash`. They are absent if the folder could not be signed as it is.
+
+    Raises:
+        UsageError: The folder or a part does not exist.
+        BundlekitError: A file cannot be read.
     """
     root, parts = existing_folder(folder), existing_parts(with_parts)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True, parts=parts)
@@ -87,21 +101,21 @@ def _read_pack(found: Pack, request: Request, parts: list[Path]) -> tuple[Receiv
         return received, replace(own, info=BundleInfo(own.info.name, own.info.format), findings=findings)
     # The file-tree hash is that of any folder. Each task has been held to the limits already.
     bundles, limits = len(tasks) + 1, request.limits
-    roomy = msgspec.structs.replace(
+    pack_limits = msgspec.structs.replace(
         limits, max_entries=(limits.max_entries + 3) * bundles, max_total_size=limits.max_total_size * bundles
     )
-    whole = _read(found.path, replace(request, in_pack=True, limits=roomy, parts=()))[1]
+    whole = _read(found.path, replace(request, in_pack=True, limits=pack_limits, parts=()))[1]
     if given := {entry.path: entry for task in tasks for entry in task.entries}:
         whole = replace(whole, snapshot=Snapshot(in_listing_order((given | whole.snapshot.entries).values()), Store()))
     identity = bundle_id(encode_listing(with_tasks(own.public, ids))) if whole.info.id else None
     return received, replace(whole, info=BundleInfo(own.info.name, own.info.format, identity))
 
 
-def _task_id(request: Request, withheld: list[str], task: TaskSource) -> _Task:
+def _task_id(request: Request, withheld: list[str], task: TaskSource) -> _HashedTask:
     assert isinstance(task.source, Path), "only a folder is hashed"
     received, loaded = _read(task.source, replace(request, parts=task.parts))
     loaded = loaded.in_pack_withholding(parts_for_task(withheld, task.name))
     errors = [in_task(task.name, finding) for finding in loaded.findings if finding.severity == "error"]
     kept = (entry for entry in received.entries.values() if task.parts and not entry.litter)
     entries = [msgspec.structs.replace(entry, path=f"{TASKS}/{task.name}/{entry.path}") for entry in kept]
-    return _Task(task.name, loaded.info.id, errors, entries)
+    return _HashedTask(task.name, loaded.info.id, errors, entries)

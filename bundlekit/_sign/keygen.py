@@ -1,3 +1,5 @@
+"""`keygen`: write a new signing key."""
+
 import os
 from pathlib import Path
 
@@ -14,7 +16,16 @@ from bundlekit._util.files import Staging
 def keygen(name: StrPath, *, passphrase: Passphrase = None) -> Report:
     """Write a new Ed25519 key: `name` (private, mode 0600), `name.pub` (OpenSSH) and `name.pem` (public).
 
-    Nothing is ever overwritten. Without a passphrase the private key is stored in the clear.
+    Args:
+        name: The path of the private key.
+        passphrase: A passphrase, or a function that returns it. Without one, the private key is not encrypted.
+
+    Returns:
+        A report with the key's id in `signers`, and the three paths in `written`.
+
+    Raises:
+        UsageError: One of the files exists. A key is never overwritten.
+        BundlekitError: A file cannot be written.
     """
     private = as_path(name)
     targets = [private, Path(f"{private}.pub"), Path(f"{private}.pem")]

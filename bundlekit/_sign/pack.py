@@ -1,7 +1,4 @@
-"""Writing archives and their .sha256 files, all of which appear together or not at all.
-
-Writing a pack as one archive or as volumes, each of which has the pack's own files and some whole tasks.
-"""
+"""`pack`: write a bundle as an archive, or a pack as volumes. The files appear together or not at all."""
 
 import json
 import re
@@ -37,12 +34,14 @@ from bundlekit._util.workers import job_count
 if TYPE_CHECKING:
     from bundlekit._sign.prepare_pack import PackCargo
 
-WITHHELD = ".withheld"
+_WITHHELD = ".withheld"
 
 _SUFFIXES = (".tar.zst", ".tzst", ".zip")
+_MOST_OVERSIZE = 1000
+_UNCOUNTED = Meter(None, "", None)
 
 
-class Archives:
+class _Archives:
     def __init__(self, output: Path, root: Path, staging: Staging, jobs: int) -> None:
         """Refuses an `output` that could not be written, before any long work."""
         suffix = next((suffix for suffix in _SUFFIXES if output.name.lower().endswith(suffix)), None)
@@ -76,7 +75,7 @@ class Archives:
         self.written += [archive, sidecar]
         return entry.size
 
-    def left_beside(self, infix_pattern: str) -> list[str]:
+    def stale(self, infix_pattern: str) -> list[str]:
         """The archives with such an infix that lie where these go, and that these will not replace."""
         name, folder = self._output.name, self._output.parent
         pattern = re.escape(name[: -self._suffix_size]) + infix_pattern + re.escape(name[-self._suffix_size :])
@@ -103,11 +102,26 @@ def pack(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Write `folder` as the archive `output`, a .tar.zst or .zip, with `output.sha256` beside it.
+    """Write a folder as an archive, with a .sha256 file beside it. On an error nothing is written.
 
-    With a `key` it is signed first; without one it must be signed and unchanged. On an error nothing is written.
-    Withheld parts go into a second archive: x.tar.zst comes with x.withheld.tar.zst. `volume_size`, in bytes, cuts
-    a pack into x.vol-001.tar.zst and so on.
+    Args:
+        folder: The bundle or pack.
+        output: The archive, a .tar.zst or .zip. Withheld parts go into a second one, such as x.withheld.tar.zst.
+        key: A private key to sign with first. Without one, the folder must be signed and unchanged.
+        passphrase: The key's passphrase, or a function that returns it.
+        lint: Whether to run the content checks first.
+        volume_size: Cut a pack into volumes of about this many bytes: x.vol-001.tar.zst and so on.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report, with the bundle's id and the paths written.
+
+    Raises:
+        UsageError: `output` has another suffix or lies inside the bundle, the key cannot be used, or `volume_size`
+            does not apply.
+        BundlekitError: A file cannot be read or written.
     """
     root = existing_folder(folder) if key is not None else unwrapped(existing_folder(folder))
     if isinstance(volume_size, str):
@@ -116,10 +130,10 @@ def pack(
         raise UsageError("The volume size must be above 0, such as 2GB.")
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True)
     with Staging() as staging:
-        archives = Archives(as_path(output), root, staging, request.jobs)
+        archives = _Archives(as_path(output), root, staging, request.jobs)
         signing = None if key is None else signing_with(key, passphrase, lint)
         if found := pack_in(root, request.limits, None if signing else Trust((), datetime.min)):
-            report, cargo = _pack_pack(found, archives, signing, lint, volume_size, request)
+            report, cargo = _pack_tasks(found, archives, signing, lint, volume_size, request)
         else:
             report, cargo = _pack_bundle(root, archives, signing, lint, volume_size, request)
         if cargo and report.verdict != "fail":
@@ -132,7 +146,7 @@ def pack(
 
 
 def _pack_bundle(
-    root: Path, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
+    root: Path, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
 ) -> tuple[Report, Cargo | None]:
     if signing:
         prepared = prepare_signing("pack", root, signing, request)
@@ -146,7 +160,7 @@ def _pack_bundle(
         try:
             archives.write(cargo.members(top, meter, request.jobs))
             if cargo.withheld:
-                archives.write(cargo.members(top, meter, request.jobs, withheld=True), WITHHELD)
+                archives.write(cargo.members(top, meter, request.jobs, withheld=True), _WITHHELD)
         except Refusal as refusal:
             report = _unwritten(report, refusal.finding)
     if not signing and any(finding.code.startswith("tree.file-") for finding in report.findings):
@@ -156,8 +170,8 @@ def _pack_bundle(
     return report, cargo
 
 
-def _pack_pack(
-    found: Pack, archives: Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
+def _pack_tasks(
+    found: Pack, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
 ) -> tuple[Report, Cargo | None]:
     from bundlekit._sign.prepare_pack import PackCargo
 
@@ -166,7 +180,7 @@ def _pack_pack(
     manifest = manifest_if_any(found.documents, request.limits)
     top = manifest.id if manifest else ""
     cutting = (
-        partial(cut, size=volume_size, top=top, is_zip=archives.is_zip, progress=request.progress)
+        partial(_plan_volumes, size=volume_size, top=top, is_zip=archives.is_zip, progress=request.progress)
         if volume_size
         else None
     )
@@ -178,8 +192,8 @@ def _pack_pack(
                 return report, None
             signed_volumes = parse_statement(pack.own.documents[STATEMENT], request.limits).predicate.volumes
             volumes = signed_volumes if volume_size else None
-            report.findings += write_pack(pack, top, archives, volumes, volume_size, request.progress)
-            report.findings += stale_volumes(archives)
+            report.findings += _write_pack(pack, top, archives, volumes, volume_size, request.progress)
+            report.findings += _stale_volumes(archives)
         except Refusal as refusal:
             return _unwritten(report or conclude("pack", None), refusal.finding), None
         pack.write_envelopes(request.progress)
@@ -192,14 +206,12 @@ def _unwritten(report: Report, finding: Finding) -> Report:
     )
 
 
-_MOST_OVERSIZE = 1000
-_UNCOUNTED = Meter(None, "", None)
-
-
-def cut(pack: "PackCargo", size: int, *, top: str, is_zip: bool, progress: Progress | None) -> list[list[str]]:
-    """Compress the tasks on trial, and start a new volume wherever the next would not fit."""
+def _plan_volumes(
+    pack: "PackCargo", size: int, *, top: str, is_zip: bool, progress: Progress | None
+) -> list[list[str]]:
+    """Assign tasks to volumes by compressing them, and starting a new volume when the next does not fit."""
     meter = Meter(progress, "Measuring", sum(task.size for task in pack.tasks.values()))
-    room = size * 0.99 - _envelope_room(pack)
+    room = size * 0.99 - _envelope_size(pack)
     volumes: list[list[str]] = []
     gauges: list[TarGauge | ZipGauge] = []
 
@@ -210,8 +222,8 @@ def cut(pack: "PackCargo", size: int, *, top: str, is_zip: bool, progress: Progr
 
     for name in pack.tasks:
         if not (volumes and fits(name, meter)):
-            halves = 1 + any(task.withholds for task in pack.tasks.values()) if not volumes else len(gauges)
-            gauges = [ZipGauge() if is_zip else TarGauge() for _ in range(halves)]
+            archive_count = 1 + any(task.withholds for task in pack.tasks.values()) if not volumes else len(gauges)
+            gauges = [ZipGauge() if is_zip else TarGauge() for _ in range(archive_count)]
             own = pack.own.members(top, _UNCOUNTED) if pack.own else ()
             gauges[0].add(each for each in own if each.name not in (f"{top}/{SIGNATURE}", f"{top}/{STATEMENT}"))
             if gauges[0].size > room and len(pack.tasks) > _MOST_OVERSIZE:
@@ -223,23 +235,23 @@ def cut(pack: "PackCargo", size: int, *, top: str, is_zip: bool, progress: Progr
     return volumes
 
 
-def _envelope_room(pack: "PackCargo") -> int:
-    """For the statement and the signature's copy of it. An earlier cut does not count, so that cutting repeats."""
+def _envelope_size(pack: "PackCargo") -> int:
+    """Estimate the statement's and signature's size. Earlier volumes are ignored, so a rerun cuts the same."""
     statement = json.loads(pack.own.documents[STATEMENT]) if pack.own else {}
     statement.get("predicate", {}).pop("volumes", None)
     return 2 * len(json.dumps(statement)) + 3 * sum(len(name) + 2 for name in pack.tasks) + 1024
 
 
-def stale_volumes(archives: Archives) -> Iterator[Finding]:
-    if names := archives.left_beside(r"\.vol-[0-9]{3,}(\.withheld)?"):
+def _stale_volumes(archives: _Archives) -> Iterator[Finding]:
+    if names := archives.stale(r"\.vol-[0-9]{3,}(\.withheld)?"):
         message = f"{first_few(names, 1)}, from an earlier cut, would be taken for part of this one."
         yield PACK_VOLUME_STALE.at("", message)
 
 
-def write_pack(
+def _write_pack(
     pack: "PackCargo",
     top: str,
-    archives: Archives,
+    archives: _Archives,
     volumes: list[list[str]] | None,
     size: int | None,
     progress: Progress | None,
@@ -252,7 +264,7 @@ def write_pack(
         sizes = [archives.write(_public_members(pack, top, names, meter), infix, long_window=True)]
         if hidden := [name for name in names if pack.tasks[name].withholds]:
             sizes.append(
-                archives.write(_task_members(pack, top, hidden, meter, True), infix + WITHHELD, long_window=True)
+                archives.write(_task_members(pack, top, hidden, meter, True), infix + _WITHHELD, long_window=True)
             )
         if size and max(sizes) > size:
             message = f"Volume {number}, with {counted(len(names), 'task')}, takes {size_text(max(sizes))}."

@@ -1,4 +1,4 @@
-"""Getting a pack's folder ready to be written out. The tasks' cargo waits on disk, so that any number fit."""
+"""Check and sign each task of a pack, then the pack itself. Results wait on disk, so any number of tasks fit."""
 
 import os
 import pickle
@@ -31,13 +31,13 @@ from bundlekit._verify.packs import task_result, traits_if_any
 
 Cut = Callable[["PackCargo"], list[list[str]]]
 
-_SYNCED_APART = 64
+_MAX_SYNCED_SINGLY = 64
 _BATCH = 64
 _SMALL_TASK = 64 << 10
 
 
 @dataclass(frozen=True)
-class _Stowed:
+class _TaskSummary:
     repo: str
     size: int
     withholds: bool
@@ -52,7 +52,7 @@ class _TaskPreparation:
     pack_excludes: Sequence[str]
     archiving: bool
 
-    def __call__(self, task: TaskSource) -> tuple[TaskResult, _Stowed | None, bytes]:
+    def __call__(self, task: TaskSource) -> tuple[TaskResult, _TaskSummary | None, bytes]:
         """The cargo comes pickled: the one process that takes every worker's results has no use for it yet."""
         assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
         if self.signing:
@@ -68,8 +68,8 @@ class _TaskPreparation:
         if self.archiving and cargo.size() <= _SMALL_TASK:
             # Its files are in the page cache now. Once all the others are read, each would cost a trip to the disk.
             cargo.take_aboard()
-        stowed = _Stowed(repo, cargo.size(), bool(cargo.withheld), bool(cargo.changed or cargo.obsolete))
-        return task_result(task.name, prepared.report, traits), stowed, pickle.dumps(cargo)
+        summary = _TaskSummary(repo, cargo.size(), bool(cargo.withheld), bool(cargo.changed or cargo.obsolete))
+        return task_result(task.name, prepared.report, traits), summary, pickle.dumps(cargo)
 
     def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None]:
         repo = (loaded.manifest.source.name if loaded.manifest else None) or ""
@@ -81,16 +81,16 @@ class PackCargo:
 
     def __init__(self, found: Pack, request: Request) -> None:
         self._found, self._request = found, request
-        self._hold = tempfile.TemporaryFile()  # noqa: SIM115
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._places: dict[str, tuple[int, int]] = {}
-        self.tasks: dict[str, _Stowed] = {}
+        self.tasks: dict[str, _TaskSummary] = {}
         self.own: Cargo | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_error: object) -> None:
-        self._hold.close()
+        self._spool.close()
 
     def cargo(self, name: str) -> Cargo:
         cargo: Cargo = pickle.loads(self._pickled(name))
@@ -99,15 +99,17 @@ class PackCargo:
     def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Report:
         found, request = self._found, self._request
         manifest = manifest_if_any(found.documents, request.limits)
-        wanted = [_for_all(folder) for folder in signing.withhold] if signing else []
+        wanted = [_relative_to_task(folder) for folder in signing.withhold] if signing else []
         for_tasks = (
-            replace(signing, withhold=[*wanted, *map(_for_all, manifest.withheld_folders() if manifest else ())])
+            replace(
+                signing, withhold=[*wanted, *map(_relative_to_task, manifest.withheld_folders() if manifest else ())]
+            )
             if signing
             else None
         )
         per_task, exclude = replace(request, jobs=1, progress=None, in_pack=True), manifest.exclude if manifest else ()
         preparation = _TaskPreparation(for_tasks, lint, per_task, exclude if signing else (), command == "pack")
-        results, withheld = self._stow(preparation)
+        results, withheld = self._prepare_tasks(preparation)
         sound = len(self.tasks) == len(results)
         for folder in for_tasks.withhold if for_tasks and sound else ():
             if folder not in withheld:
@@ -124,7 +126,7 @@ class PackCargo:
                 )
 
             own = prepare_own()
-            if own.cargo and (names := [name for name, stowed in self.tasks.items() if stowed.withholds]):
+            if own.cargo and (names := [name for name, summary in self.tasks.items() if summary.withholds]):
                 from bundlekit._audit.withheld_leaks import copies_in_pack
 
                 own.report.findings += copies_in_pack(own.cargo.public, ((n, self.cargo(n).withheld) for n in names))
@@ -145,7 +147,7 @@ class PackCargo:
 
     def write_envelopes(self, progress: Progress | None) -> None:
         """Sign the tasks that need it, each whole or not at all."""
-        many = sum(stowed.changed for stowed in self.tasks.values()) > _SYNCED_APART and hasattr(os, "sync")
+        many = sum(summary.changed for summary in self.tasks.values()) > _MAX_SYNCED_SINGLY and hasattr(os, "sync")
         names, done = sorted(self.tasks), 0
         batches = (list(map(self._pickled, names[at : at + _BATCH])) for at in range(0, len(names), _BATCH))
         work = partial(_write_envelopes, durable=not many)
@@ -158,19 +160,19 @@ class PackCargo:
 
     def _pickled(self, name: str) -> bytes:
         offset, length = self._places[name]
-        self._hold.seek(offset)
-        return self._hold.read(length)
+        self._spool.seek(offset)
+        return self._spool.read(length)
 
-    def _stow(self, preparation: _TaskPreparation) -> tuple[list[TaskResult], set[str]]:
+    def _prepare_tasks(self, preparation: _TaskPreparation) -> tuple[list[TaskResult], set[str]]:
         request, results, tasks, interned, withheld = self._request, [], {}, Interner(), set[str]()
         with PackSource(
             [self._found], request.limits, jobs=request.jobs, progress=request.progress, excluding=True
         ) as pack:
-            for result, stowed, pickled in pack.results(preparation):
+            for result, summary, pickled in pack.results(preparation):
                 results.append(interned(result))
-                if stowed:
-                    tasks[result.name] = stowed
-                    self._places[result.name] = self._hold.tell(), self._hold.write(pickled)
+                if summary:
+                    tasks[result.name] = summary
+                    self._places[result.name] = self._spool.tell(), self._spool.write(pickled)
                     withheld.update(_withheld_folders(result, preparation.signing))
         self.tasks = dict(sorted(tasks.items(), key=lambda task: (task[1].repo, task[0])))
         return results, withheld
@@ -206,7 +208,7 @@ def _fields(loaded: Loaded) -> dict[str, Any]:
     return loaded.fields
 
 
-def _for_all(folder: str) -> str:
+def _relative_to_task(folder: str) -> str:
     return folder.removeprefix(f"{TASKS}/*/")
 
 

@@ -1,4 +1,4 @@
-"""Getting one folder ready to be written out: by signing it, or by checking it against its envelope."""
+"""`sign`, and the step that it shares with `pack`: check one folder, and build or confirm its envelope."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,6 +31,8 @@ from bundlekit._util.units import counted, size_text
 from bundlekit._util.workers import job_count
 from bundlekit._verify.verified import verified
 
+NO_LINT = "--no-lint was given"
+
 
 @explaining_os_errors()
 def sign(
@@ -44,18 +46,33 @@ def sign(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Check `folder`, then write its envelope. On an error nothing is written.
+    """Check a folder, then write its envelope. On an error nothing is written.
 
-    If the folder is unchanged since it was last signed, `key` is added to its signers. The folders in `withhold`
-    are added to the manifest's `withheld`, to be delivered apart. In a pack, each task is signed first, and
-    `withhold` is relative to a task.
+    If the folder is unchanged since it was last signed, the key is added to its signers.
+
+    Args:
+        folder: The bundle. In a pack, each task is signed first.
+        key: The private key's file.
+        passphrase: The key's passphrase, or a function that returns it.
+        withhold: Folders to add to the manifest's `withheld`. In a pack they are relative to a task.
+        lint: Whether to run the content checks first.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report, with the bundle's id and the paths written.
+
+    Raises:
+        UsageError: The key cannot be used or lies inside the bundle, or a folder to withhold does not exist.
+        BundlekitError: A file cannot be read or written.
     """
     root = existing_folder(folder)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True)
     signing = signing_with(key, passphrase, lint, () if withhold is None else withhold)
     if not (found := pack_in(root, request.limits)):
         prepared = prepare_signing("sign", root, signing, request)
-        return _written(prepared.report, prepared.cargo)
+        return _write_envelope(prepared.report, prepared.cargo)
     from bundlekit._sign.prepare_pack import PackCargo
 
     with PackCargo(found, request) as pack:
@@ -63,10 +80,10 @@ def sign(
         if report.verdict == "fail":
             return report
         pack.write_envelopes(progress)
-        return _written(report, pack.own)
+        return _write_envelope(report, pack.own)
 
 
-def _written(report: Report, cargo: Cargo | None) -> Report:
+def _write_envelope(report: Report, cargo: Cargo | None) -> Report:
     if cargo:
         with Staging() as staging:
             paths = cargo.stage(staging)
@@ -74,9 +91,6 @@ def _written(report: Report, cargo: Cargo | None) -> Report:
         cargo.drop_obsolete()
         report.written = [encodable(str(path)) for path in paths]
     return report
-
-
-NO_LINT = "--no-lint was given"
 
 
 @dataclass(frozen=True)
@@ -131,7 +145,7 @@ def prepare_signing(
         salts, rewritten = withhold(folder, received, store, signing.withhold, request)
         loaded, parts = loaded_from(received, store, limits, salts)
         listing, manifest = loaded.snapshot.entries, loaded.manifest
-        _refuse_to_ship(signing, folder, listing)
+        _refuse_private_key(signing, folder, listing)
         findings = [*loaded.findings, *signing_findings(received, listing)]
         files, size = totals(listing)
         checks = [
@@ -178,7 +192,7 @@ def prepare_signed(
 ) -> Prepared:
     request = replace(request, store_plain=False)
     with verified("pack", root, read_trust(None), request, unaudited=None if lint else NO_LINT) as result:
-        # Whose signature it is, is the buyer's question; and litter is left out, as at signing.
+        # The buyer checks who signed it, so that finding is dropped. OS clutter is left out, as at signing.
         findings = [
             litter_left_out(finding.path) if finding.code == TREE_LITTER.code else finding
             for finding in result.report.findings
@@ -207,8 +221,8 @@ def _withholds(folder: Path, request: Request) -> bool:
     return bool(manifest and manifest.withheld)
 
 
-def _refuse_to_ship(signing: Signing, folder: Path, listing: Listing) -> None:
-    """By content, so that a copy is caught too."""
+def _refuse_private_key(signing: Signing, folder: Path, listing: Listing) -> None:
+    """Raise if the signing key, or a copy of it, is among the bundle's files."""
     for entry in listing.values():
         if entry.sha256 == signing.key_sha256:
             raise UsageError(f"{folder / entry.path}: the private key would ship inside the bundle. Move it out.")

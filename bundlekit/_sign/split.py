@@ -1,3 +1,5 @@
+"""`split`: assign whole families of a pack's tasks to train or eval."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,9 +39,24 @@ def split(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Give whole families of tasks to `train` or `eval`, and write that into the manifest of the pack in `folder`.
+    """Assign whole families of tasks to `train` or `eval`, and write that into the pack's manifest.
 
-    `eval` is the share of the tasks to hold out. Earlier assignments are kept. On an error nothing is written.
+    Earlier assignments are kept. On an error nothing is written.
+
+    Args:
+        folder: The pack.
+        eval: The share of the tasks to hold out, from 0 to 1.
+        with_parts: Withheld parts that are not in the folder, as archives or folders.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report. It fails if a family is already on two sides.
+
+    Raises:
+        UsageError: The folder is not a pack, or `eval` is out of range.
+        BundlekitError: The manifest changed meanwhile, or a file cannot be read or written.
     """
     if not isinstance(eval, int | float) or not 0 <= eval <= 1:
         raise UsageError(f"The share for eval is {eval!r}, but must be from 0 to 1. For a fifth, give 0.2.")
@@ -69,7 +86,7 @@ def split(
     write_files({path: encode_fields(fields | {"splits": splits})})
     if gone := {name for names in manifest.splits.values() for name in names} - traits.keys():
         caveat += f"; dropped {counted(len(gone), 'name')} that no task in the folder has"
-    caveat += "; now sign the pack" + " again" * (found.path / LISTING).exists()
+    caveat += "; now sign the pack again" if (found.path / LISTING).exists() else "; now sign the pack"
     return conclude("split", info, checks, findings, caveat=caveat, written=[encodable(str(path))])
 
 

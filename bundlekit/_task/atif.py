@@ -107,7 +107,7 @@ def set_aside(fields: Json, key: str) -> None:
 
 
 @dataclass
-class Mender:
+class AtifNormalizer:
     """`agent` names the one that ran. `keep_media` gives a file's new path, or None if the file is lost."""
 
     agent: str

@@ -30,7 +30,7 @@ def test_a_folder_of_harbor_tasks_becomes_a_pack_that_verifies(harbor, tmp_path,
     assert [(each.name, each.verdict) for each in report.tasks] == [("fix-login", "pass"), ("two", "pass")]
 
 
-def test_tasks_are_adopted_in_place_past_one_that_fails(tmp_path, key):
+def test_tasks_are_initialised_in_place_past_one_that_fails(tmp_path, key):
     pack = Pack.example(tmp_path / "p", key, 3).remove("manifest.json").remove("tasks/task-003/manifest.json")
     kept = pack.remove("tasks/task-001/env").read("tasks/task-002/manifest.json")
     report = bundlekit.init(pack, producer="Vendor", license="MIT")

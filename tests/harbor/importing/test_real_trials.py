@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bundlekit._task.atif import Mender, encode_trajectory, parse_leniently
+from bundlekit._task.atif import AtifNormalizer, encode_trajectory, parse_leniently
 from bundlekit._task.harbor_job import Scrubber, host_places
 from tests.support.jobs import HOST, trajectory
 from tests.support.odd_trajectories import odd_trajectory
@@ -218,7 +218,7 @@ VALUES = st.recursive(
 @given(st.lists(st.dictionaries(KEYS, VALUES).map(lambda step: {"source": "agent"} | step), min_size=1, max_size=4))
 def test_mending_a_mended_trajectory_changes_nothing(steps):
     def mended(data):
-        return encode_trajectory(Mender("agent", "1", str).trajectory(parse_leniently(data)))
+        return encode_trajectory(AtifNormalizer("agent", "1", str).trajectory(parse_leniently(data)))
 
     once = mended(json.dumps({"steps": steps}).encode())
     assert json.loads(mended(once)) == json.loads(once)

@@ -121,7 +121,7 @@ def test_hash_holds_each_task_to_the_rules_apart(pack):
 
 
 def test_small_tasks_and_large_ones_are_packed_alike_and_all_signed(tmp_path, key, monkeypatch):
-    monkeypatch.setattr("bundlekit._sign.prepare_pack._SYNCED_APART", 2)
+    monkeypatch.setattr("bundlekit._sign.prepare_pack._MAX_SYNCED_SINGLY", 2)
     pack = Pack.example(tmp_path / "pack-1", key, count=5)
     pack.task("task-001").write("PROVENANCE.withheld.txt", "An ordinary file.\n")
     pack.task("task-002").write("notes.txt", "Too long to be kept while the others are read.\n" * 2000)
