@@ -218,6 +218,9 @@ def _is_table(head: bytes) -> bool:
     """A drawing in SVG is mostly numbers too, and nearly every repo has some."""
     kept = head.translate(None, _NOT_ALPHANUMERIC)
     is_numeric = 2 * len(kept.translate(None, _DIGITS)) < len(kept)
+    if is_numeric:
+        # Digits that end a name are no numbers.
+        is_numeric = 2 * sum(map(len, re.findall(rb"[A-Za-z_]\w*", head))) < len(kept)
     return is_numeric and head.count(b"\n") >= _FEWEST_ROWS and b"<svg" not in head
 
 
