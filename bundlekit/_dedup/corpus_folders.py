@@ -18,9 +18,9 @@ from msgspec.structs import replace
 from bundlekit._corpus.formats import is_code, is_named_like_a_shard
 from bundlekit._corpus.model import INSIDE, Ledger, Source
 from bundlekit._corpus.shards import Corpus
-from bundlekit._dedup.judging import Seen
 from bundlekit._dedup.query import Folder
 from bundlekit._dedup.scan import Sightings
+from bundlekit._dedup.verdict import Seen
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.snapshot import tree_hashes
 from bundlekit._report.sections import FolderMatch

@@ -10,8 +10,7 @@ import msgspec
 import numpy as np
 
 from bundlekit._corpus.model import Origin
-from bundlekit._dedup.common_paths import common_by_path, is_source_path
-from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
+from bundlekit._dedup.common_code import HEAD_SIZE, common_by_path, common_by_text, is_source_path
 from bundlekit._dedup.query import Probe, Target
 from bundlekit._dedup.rules import Channel, hits_needed, kind_of
 from bundlekit._dedup.scan import Sighting, Sightings

@@ -80,7 +80,7 @@ def fingerprint(
 
 def _written(sources: list[Path], target: Path, request: Request, renamed: bool) -> Report:
     from bundlekit._bundle.load import read_one
-    from bundlekit._dedup.wording import shown
+    from bundlekit._dedup.outcome import shown
 
     read = read_one(sources, request, partial(_sketch, request.limits, renamed, bool(request.parts)))
     info = read.own.info

@@ -21,7 +21,7 @@ from bundlekit._corpus.reader import ShardReader
 from bundlekit._corpus.shards import Corpus, shards_of
 from bundlekit._corpus.streams import content_digest, digest_or_gap, for_each
 from bundlekit._dedup import index_store
-from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
+from bundlekit._dedup.common_code import HEAD_SIZE, common_by_text
 from bundlekit._dedup.index_segment import (
     DOCUMENT_WEIGHT,
     KEY_BITS,

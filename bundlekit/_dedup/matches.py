@@ -8,12 +8,12 @@ from typing import cast
 import numpy as np
 
 from bundlekit._corpus.model import Origin
-from bundlekit._dedup import own_code
+from bundlekit._dedup import verdict
 from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, evidence_of
-from bundlekit._dedup.judging import Seen, severity_of
 from bundlekit._dedup.query import Probe, Query, Sketch, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.scan import Sightings
+from bundlekit._dedup.verdict import Seen, severity_of
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.reference import Located
@@ -47,8 +47,8 @@ def seen_in(
     for sketch in sketches:
         probes = sorted(sighted[id(sketch)].values(), key=lambda each: (each[0].entry, each[0].path or ""))
         repo = [probe for probe in sketch.probes if _is_in_repo(probe)] if probes else []
-        kinds = own_code.common_kinds(repo, [evidence(each, COMMON_KINDS) for each in probes if _is_in_repo(each[0])])
-        held = list(own_code.without_repeated_shapes([evidence(each, kinds) for each in probes]))
+        kinds = verdict.common_kinds(repo, [evidence(each, COMMON_KINDS) for each in probes if _is_in_repo(each[0])])
+        held = list(verdict.without_repeated_shapes([evidence(each, kinds) for each in probes]))
         every.append(_seen(sketch, repo, held, name_corpus))
     return every
 
@@ -57,7 +57,7 @@ def _is_in_repo(probe: Probe) -> bool:
     return probe.role == "repo" and not probe.apart
 
 
-def _seen(sketch: Sketch, repo: list[Probe], found: own_code.Found, name_corpus: bool) -> Seen:
+def _seen(sketch: Sketch, repo: list[Probe], found: verdict.Found, name_corpus: bool) -> Seen:
     seen = Seen(sketch)
     files: defaultdict[tuple[int, str | None], list[tuple[Probe, Evidence]]] = defaultdict(list)
     for probe, evidence in found:
@@ -72,16 +72,16 @@ def _seen(sketch: Sketch, repo: list[Probe], found: own_code.Found, name_corpus:
         else:
             seen.apart.append(_apart(*probes[0], sketch.label, name_corpus))
     in_repo = [(probe, evidence) for probe, evidence in found if _is_in_repo(probe)]
-    seen.holders, seen.doubt = own_code.holders_of(in_repo), own_code.doubt(repo, in_repo)
+    seen.holders, seen.doubt = verdict.holders_of(in_repo), verdict.doubt(repo, in_repo)
     if len(seen.holders) > 1:
-        seen.source_files = own_code.source_files(
-            (evidence.own for probe, evidence in in_repo if own_code.is_text(probe)), of_one_repo=False
+        seen.source_files = verdict.source_files(
+            (evidence.own for probe, evidence in in_repo if verdict.is_text(probe)), of_one_repo=False
         )
     seen.documents = {holder.repo: _reference(holder.best, name_corpus) for holder in seen.holders}
     return seen
 
 
-def _matches(probes: own_code.Found, label: str | None, name_corpus: bool) -> list[Match]:
+def _matches(probes: verdict.Found, label: str | None, name_corpus: bool) -> list[Match]:
     def gravity(each: tuple[Probe, Evidence, Piece]) -> tuple[float, ...]:
         # In a fingerprint file, a withheld part is one entry with files of several roles.
         probe, evidence, piece = each

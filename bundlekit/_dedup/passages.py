@@ -26,10 +26,10 @@ from bundlekit._corpus.formats import is_index
 from bundlekit._corpus.model import INSIDE, Batch, Shard, Source
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._corpus.shards import Corpus, corpus_of_documents, find_corpus, shards_of
+from bundlekit._dedup.outcome import shown
 from bundlekit._dedup.query import Probe
 from bundlekit._dedup.search import ScanRequest
 from bundlekit._dedup.subjects import Subjects
-from bundlekit._dedup.wording import shown
 from bundlekit._findings.errors import BundlekitError
 from bundlekit._findings.findings import encodable
 from bundlekit._html.model import Found, FoundFile, Line, Passage, folder_rows

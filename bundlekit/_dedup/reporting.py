@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from bundlekit._bundle.load import EDITED
 from bundlekit._bundle.packs import codes_of
 from bundlekit._dedup.deliveries import History, compared
-from bundlekit._dedup.judging import Seen, Tolerance
-from bundlekit._dedup.outcome import Outcome, outcome_of, parameters_of
+from bundlekit._dedup.outcome import Outcome, outcome_of, parameters_of, roles_found, shown
 from bundlekit._dedup.search import ScanRequest, search
 from bundlekit._dedup.subjects import Subject, Subjects
-from bundlekit._dedup.wording import roles_found, shown
+from bundlekit._dedup.verdict import Seen, Tolerance
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import (
     DEDUP_KNOWN_REPO,

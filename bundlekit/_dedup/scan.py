@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from bundlekit._corpus.fields import record_scan
 from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard, Source
 from bundlekit._corpus.reader import ShardReader
-from bundlekit._dedup.common_text import HEAD_SIZE, common_by_text
+from bundlekit._dedup.common_code import HEAD_SIZE, common_by_text
 from bundlekit._dedup.query import Query, shared_pairs
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._fingerprint.arrays import Indexes, Numbers, among, run_starts

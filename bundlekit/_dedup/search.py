@@ -28,11 +28,11 @@ from bundlekit._corpus.shards import (
 from bundlekit._dedup.corpus_folders import Place, corpus_folders, folder_name, with_repos
 from bundlekit._dedup.coverage import coverage, require_fields
 from bundlekit._dedup.index_search import search_index
-from bundlekit._dedup.judging import Seen
 from bundlekit._dedup.matches import seen_in
 from bundlekit._dedup.query import Query, Sketch, Target, build_query
 from bundlekit._dedup.runner import Runner, Spread, Stage
 from bundlekit._dedup.scan import ShardResult, Sightings, scan
+from bundlekit._dedup.verdict import Seen
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._fingerprint.arrays import Numbers
 from bundlekit._report.sections import CorpusSummary, Depth

@@ -1,7 +1,6 @@
 import pytest
 
-from bundlekit._dedup.common_paths import common_by_path
-from bundlekit._dedup.common_text import common_by_text
+from bundlekit._dedup.common_code import common_by_path, common_by_text
 
 CODE = "def total(basket):\n    price = sum(item.price for item in basket)\n    return round(price, 2)\n" * 9
 
