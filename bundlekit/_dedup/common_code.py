@@ -1,7 +1,4 @@
-"""Telling common code from an application's own by its path in the corpus, which a vendor cannot change.
-
-Telling common code from an application's own by the start of a corpus document, which a vendor cannot change.
-"""
+"""Telling common code from an application's own, by a corpus document's path and text."""
 
 import re
 from functools import lru_cache
@@ -54,22 +51,6 @@ _PATTERNS: dict[Common, str] = {
     "data": r"\.(?:css|less|s[ac]ss)(?:\.\w+)?(?:\.map)?$",
     "asset": r"\.(?:svg|png|jpe?g|gif|webp|avif|ico|woff2?|[ot]tf|eot)$",
 }
-
-
-@lru_cache(4096)
-def common_by_path(path: str) -> Common | None:
-    """`path` starts at its repo's root. An ending such as `.txt` or `.json` says nothing: any text may be inside."""
-    name = "/" + path.replace("\\", "/").lower()
-    return next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, name, re.VERBOSE)), None)
-
-
-def is_source_path(path: str) -> bool:
-    return bool(_SOURCE.search(path))
-
-
-def may_hold_libraries(path: str) -> bool:
-    return bool(re.search(f"{_ASSET_FOLDER}|/(?:libs|deps|ext(?:ernal|ern)?|vendors)/", f"/{path}"))
-
 
 HEAD_SIZE = 4096
 
@@ -126,6 +107,21 @@ _PROGRAM = re.compile(rb"\b(?:function|return|def|const|export|class)[ (]|=>|<\w
 # Six words. It starts at the first space, since trying each letter would take most of the time of indexing.
 _SENTENCE = re.compile(rb" (?:(?<=L )|(?<=L, ))L++(?:[,.]? L++){4}".replace(b"L", rb"[A-Za-z\x80-\xff']"))
 _SHORT_NAME = re.compile(rb"[(,=;{&|][A-Za-z_$]\w?(?=[.,()=;\[&|])")
+
+
+@lru_cache(4096)
+def common_by_path(path: str) -> Common | None:
+    """`path` starts at its repo's root. An ending such as `.txt` or `.json` says nothing: any text may be inside."""
+    name = "/" + path.replace("\\", "/").lower()
+    return next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, name, re.VERBOSE)), None)
+
+
+def is_source_path(path: str) -> bool:
+    return bool(_SOURCE.search(path))
+
+
+def may_hold_libraries(path: str) -> bool:
+    return bool(re.search(f"{_ASSET_FOLDER}|/(?:libs|deps|ext(?:ernal|ern)?|vendors)/", f"/{path}"))
 
 
 def common_by_text(head: bytes) -> Common | None:

@@ -20,7 +20,7 @@ from bundlekit._corpus.model import INSIDE, Ledger, Source
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.query import Folder
 from bundlekit._dedup.scan import Sightings
-from bundlekit._dedup.verdict import Seen
+from bundlekit._dedup.verdict import SketchOverlap
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.snapshot import tree_hashes
 from bundlekit._report.sections import FolderMatch
@@ -156,7 +156,7 @@ _UNKNOWN = bytes(32)
 _MIN_FILES = 2
 
 
-def whole_folders(seen: Seen, theirs: Mapping[str, Place]) -> list[FolderMatch]:
+def whole_folders(seen: SketchOverlap, theirs: Mapping[str, Place]) -> list[FolderMatch]:
     """Only the outermost, and only those with two files or more that count. `theirs` is by file-tree hash."""
     taken: set[int] = set()
     chosen = []
@@ -199,7 +199,7 @@ def _telling_names(corpus: Corpus, digests: Mapping[str, bytes]) -> Iterator[str
                 yield name
 
 
-def _candidates(seen: Seen, theirs: Mapping[str, Place]) -> Iterator[tuple[int, FolderMatch]]:
+def _candidates(seen: SketchOverlap, theirs: Mapping[str, Place]) -> Iterator[tuple[int, FolderMatch]]:
     """Each with its number of files that count."""
     counting = {(probe.entry, probe.path) for probe in seen.sketch.probes if not probe.apart}
     copies = {file: best[0].document for file, best in seen.matches.items() if best[0].kind == "exact"}
@@ -223,7 +223,7 @@ def _within(entries: list[int], folder: Folder) -> range:
     return range(bisect_left(entries, folder.first_entry), bisect_right(entries, folder.last_entry))
 
 
-def _match(seen: Seen, folder: Folder, source: str, corpus: str | None, *, identical: bool) -> FolderMatch:
+def _match(seen: SketchOverlap, folder: Folder, source: str, corpus: str | None, *, identical: bool) -> FolderMatch:
     return FolderMatch(
         path=None if folder.path is None else encodable(folder.path or "."),
         entries=(folder.first_entry, folder.last_entry),

@@ -13,7 +13,7 @@ from bundlekit._dedup.evidence import COMMON_KINDS, Evidence, Piece, evidence_of
 from bundlekit._dedup.query import Probe, Query, Sketch, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.scan import Sightings
-from bundlekit._dedup.verdict import Seen, severity_of
+from bundlekit._dedup.verdict import SketchOverlap, severity_of
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.reference import Located
@@ -27,7 +27,7 @@ _Sighted = tuple[Probe, list[int]]
 
 def seen_in(
     sketches: list[Sketch], query: Query, targets: list[Target], found: Sightings, *, name_corpus: bool
-) -> list[Seen]:
+) -> list[SketchOverlap]:
     """For each sketch, its files in the order of their entries."""
     sighted: defaultdict[int, dict[int, _Sighted]] = defaultdict(dict)
     for number in sorted(found.best):
@@ -57,8 +57,8 @@ def _is_in_repo(probe: Probe) -> bool:
     return probe.role == "repo" and not probe.apart
 
 
-def _seen(sketch: Sketch, repo: list[Probe], found: verdict.Found, name_corpus: bool) -> Seen:
-    seen = Seen(sketch)
+def _seen(sketch: Sketch, repo: list[Probe], found: verdict.ProbeEvidence, name_corpus: bool) -> SketchOverlap:
+    seen = SketchOverlap(sketch)
     files: defaultdict[tuple[int, str | None], list[tuple[Probe, Evidence]]] = defaultdict(list)
     for probe, evidence in found:
         files[probe.entry, probe.path].append((probe, evidence))
@@ -81,7 +81,7 @@ def _seen(sketch: Sketch, repo: list[Probe], found: verdict.Found, name_corpus: 
     return seen
 
 
-def _matches(probes: verdict.Found, label: str | None, name_corpus: bool) -> list[Match]:
+def _matches(probes: verdict.ProbeEvidence, label: str | None, name_corpus: bool) -> list[Match]:
     def gravity(each: tuple[Probe, Evidence, Piece]) -> tuple[float, ...]:
         # In a fingerprint file, a withheld part is one entry with files of several roles.
         probe, evidence, piece = each

@@ -1,7 +1,4 @@
-"""Overlap put into words: a few findings for each role, however many matches there are.
-
-A search's answer becomes a report's parts: what was found, what was not looked at, and the headline.
-"""
+"""A search's answer in the words of a report: its findings, its checks and its headline."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +11,7 @@ from bundlekit._dedup.query import Probe, Sketch
 from bundlekit._dedup.search import Answer, ScanRequest
 from bundlekit._dedup.verdict import (
     Doubt,
-    Seen,
+    SketchOverlap,
     Tolerance,
     failing_roles,
     found_shares,
@@ -70,6 +67,18 @@ _REPOS_SHOWN = 20
 _RANGES_SHOWN = 4
 _ID_SHOWN = 120
 
+_UNSCANNED_SHOWN = 20
+_DOUBTS: dict[Doubt, tuple[str, str]] = {
+    "old-index": (
+        "Files that look like common code are in the index, which is too old to confirm that they are.",
+        "Ask for a new index, or scan the corpus itself.",
+    ),
+    "no-paths": (
+        "Most of the repo is vendored or generated code in the corpus. Without paths, it may be the repo's own.",
+        "Scan the bundle itself, not its fingerprint file.",
+    ),
+}
+
 
 class _Line(msgspec.Struct, frozen=True):
     """One file, or one folder's files of one role."""
@@ -80,7 +89,7 @@ class _Line(msgspec.Struct, frozen=True):
     containment: float
 
 
-def overlap_findings(seen: list[Seen], folders: list[FolderMatch]) -> Iterator[Finding]:
+def overlap_findings(seen: list[SketchOverlap], folders: list[FolderMatch]) -> Iterator[Finding]:
     """Each role has room of its own, so that no number of repo files can crowd out the solution."""
     lines: defaultdict[tuple[MatchRole, Severity], list[_Line]] = defaultdict(list)
     folders_of: defaultdict[str | None, list[FolderMatch]] = defaultdict(list)
@@ -97,7 +106,7 @@ def overlap_findings(seen: list[Seen], folders: list[FolderMatch]) -> Iterator[F
         yield from _findings(role, "note", lines[role, "note"], "")
 
 
-def roles_found(seen: list[Seen]) -> str:
+def roles_found(seen: list[SketchOverlap]) -> str:
     """For a headline: "the corpus holds the solution; 212 of your 640 source files match acme/shop"."""
     roles, repos = failing_roles(seen), [each for each in seen if each.severity == "error"]
     nouns = [noun for role, noun in _NOUNS.items() if role in roles and role != "repo"]
@@ -106,16 +115,16 @@ def roles_found(seen: list[Seen]) -> str:
     held = " and ".join(filter(None, (", ".join(nouns[:-1]), *nouns[-1:])))
     clauses = [f"the corpus holds {held}"] if held else []
     if len(repos) == 1:
-        clauses.append(_summary(repos[0]))
+        clauses.append(_repo_headline(repos[0]))
     return "; ".join(clauses)
 
 
-def _repo_findings(seen: list[Seen]) -> Iterator[Finding]:
+def _repo_findings(seen: list[SketchOverlap]) -> Iterator[Finding]:
     """Of a pack, the first few tasks. Each that fails has a finding of its own besides."""
     repos = sorted((each for each in seen if each.sources), key=lambda each: each.severity != "error")
     for each in repos[:_REPOS_SHOWN]:
         is_task = any(probe.path and probe.path.startswith(f"{REPO}/") for probe, _ in each.holders[0].files)
-        place = shown(each.sketch.label, REPO * is_task)
+        place = shown(each.sketch.label, REPO if is_task else "")
         for number, source in enumerate(each.sources[:_SOURCES_SHOWN]):
             message = (
                 f"{_matching(source.found, source.repo)}: {percent(source.found.by_bytes)} of the repo's own text."
@@ -129,7 +138,7 @@ def _repo_findings(seen: list[Seen]) -> Iterator[Finding]:
             yield DEDUP_OVERLAP.at(place, message, hint, severity=source.severity)
 
 
-def _summary(seen: Seen) -> str:
+def _repo_headline(seen: SketchOverlap) -> str:
     """One repo's files are the news, unless the text is spread over several or gathered in a few large files."""
     top, share = seen.sources[0], found_shares([seen])["repo"]
     if top.repo and 2 * top.found.bytes >= share.bytes and top.found.files > 1:
@@ -168,7 +177,7 @@ def _lead(role: MatchRole) -> str:
     return f"{_NOUNS[role].capitalize()} {'are' if role == 'tests' else 'is'} in your corpus. "
 
 
-def _lines(seen: Seen, folders: list[FolderMatch]) -> Iterator[tuple[Match, _Line]]:
+def _lines(seen: SketchOverlap, folders: list[FolderMatch]) -> Iterator[tuple[Match, _Line]]:
     folder_of = {entry: folder for folder in folders for entry in range(folder.entries[0], folder.entries[1] + 1)}
     groups: defaultdict[object, list[tuple[int, Match]]] = defaultdict(list)
     for (entry, path), (best, *_) in seen.matches.items():
@@ -219,19 +228,6 @@ def _of(corpus: str | None) -> str:
     return f" of {corpus}" if corpus else ""
 
 
-_UNSCANNED_SHOWN = 20
-_DOUBTS: dict[Doubt, tuple[str, str]] = {
-    "old-index": (
-        "Files that look like common code are in the index, which is too old to confirm that they are.",
-        "Ask for a new index, or scan the corpus itself.",
-    ),
-    "no-paths": (
-        "Most of the repo is vendored or generated code in the corpus. Without paths, it may be the repo's own.",
-        "Scan the bundle itself, not its fingerprint file.",
-    ),
-}
-
-
 class Outcome(msgspec.Struct, frozen=True):
     """`findings` are about the matches, and `unjudged` is by a sketch's label. `caveat` follows the verdict."""
 
@@ -241,7 +237,7 @@ class Outcome(msgspec.Struct, frozen=True):
     corpus: CorpusSummary
     overlap: OverlapSummary
     matches: list[Match]
-    seen: list[Seen]
+    seen: list[SketchOverlap]
     gaps: list[Finding]
     unjudged: dict[str | None, list[Finding]]
     waived: bool
@@ -256,7 +252,7 @@ def outcome_of(
     if any(before != after for before, after in grades.items()):
         seen = [regraded(each, grades) for each in seen]
     matches = [match for each in seen for best in each.matches.values() for match in best]
-    corpus, overlap = answer.corpus(), _summary_outcome(seen, answer, request)
+    corpus, overlap = answer.corpus(), _overlap_summary(seen, answer, request)
     by_label = {each.sketch.label: list(_unjudged(each, request, tolerance)) for each in seen}
     unjudged = [finding for own in by_label.values() for finding in own]
     findings = list(overlap_findings(seen, overlap.folders))
@@ -292,7 +288,7 @@ def parameters_of(request: ScanRequest, tolerance: Tolerance, fingerprint_files:
     )
 
 
-def _summary_outcome(seen: list[Seen], answer: Answer, request: ScanRequest) -> OverlapSummary:
+def _overlap_summary(seen: list[SketchOverlap], answer: Answer, request: ScanRequest) -> OverlapSummary:
     sketches = [each.sketch for each in seen]
     probes = [(sketch, probe) for sketch in sketches for probe in sketch.probes]
     files, sought = _files(probes), _files(pair for pair in probes if pair[1].apart != "tiny")
@@ -329,7 +325,7 @@ def _blind_spots(probes: list[tuple[Sketch, Probe]], request: ScanRequest) -> It
         yield "It speaks for the bundle only once `bundlekit verify --fingerprint` has confirmed it."
 
 
-def _unjudged(seen: Seen, request: ScanRequest, tolerance: Tolerance) -> Iterator[Finding]:
+def _unjudged(seen: SketchOverlap, request: ScanRequest, tolerance: Tolerance) -> Iterator[Finding]:
     sketch, name = seen.sketch, shown(seen.sketch.label, "")
     if seen.doubt:
         yield DEDUP_NOT_SCANNED.at(name, *_DOUBTS[seen.doubt])
@@ -358,7 +354,7 @@ def _unjudged(seen: Seen, request: ScanRequest, tolerance: Tolerance) -> Iterato
 
 
 def _checks(
-    corpus: CorpusSummary, overlap: OverlapSummary, seen: list[Seen], gaps: list[Finding], renamed: bool
+    corpus: CorpusSummary, overlap: OverlapSummary, seen: list[SketchOverlap], gaps: list[Finding], renamed: bool
 ) -> Iterator[Check]:
     scanned = f"{counted(corpus.documents, 'document')}, {size_text(corpus.bytes)} of text"
     if gaps:
@@ -384,7 +380,11 @@ def _checks(
 
 
 def _caveats(
-    overlap: OverlapSummary, seen: list[Seen], gaps: list[Finding], unjudged: list[Finding], request: ScanRequest
+    overlap: OverlapSummary,
+    seen: list[SketchOverlap],
+    gaps: list[Finding],
+    unjudged: list[Finding],
+    request: ScanRequest,
 ) -> Iterator[str]:
     if found := roles_found(seen):
         yield found

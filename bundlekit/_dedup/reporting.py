@@ -13,7 +13,7 @@ from bundlekit._dedup.deliveries import History, compared
 from bundlekit._dedup.outcome import Outcome, outcome_of, parameters_of, roles_found, shown
 from bundlekit._dedup.search import ScanRequest, search
 from bundlekit._dedup.subjects import Subject, Subjects
-from bundlekit._dedup.verdict import Seen, Tolerance
+from bundlekit._dedup.verdict import SketchOverlap, Tolerance
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import (
     DEDUP_KNOWN_REPO,
@@ -201,7 +201,7 @@ def _tolerance(policy: Policy | None) -> Tolerance:
     return Tolerance(policy.overlap.repo, policy.overlap.repo_files, policy.overlap.third_party)
 
 
-def _overlap(seen: Seen) -> Iterator[Finding]:
+def _overlap(seen: SketchOverlap) -> Iterator[Finding]:
     label = seen.sketch.label or ""
     if found := roles_found([seen]):
         hint = "Reject or replace these tasks. With --json, `matches` has each file."

@@ -32,7 +32,7 @@ from bundlekit._dedup.matches import seen_in
 from bundlekit._dedup.query import Query, Sketch, Target, build_query
 from bundlekit._dedup.runner import Runner, Spread, Stage
 from bundlekit._dedup.scan import ShardResult, Sightings, scan
-from bundlekit._dedup.verdict import Seen
+from bundlekit._dedup.verdict import SketchOverlap
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._fingerprint.arrays import Numbers
 from bundlekit._report.sections import CorpusSummary, Depth
@@ -71,7 +71,7 @@ class Answer(msgspec.Struct, kw_only=True):
     """What every corpus and index said. `gaps` are findings on what was not scanned; `folders` is by tree hash."""
 
     targets: list[Target]
-    seen: list[Seen] = []
+    seen: list[SketchOverlap] = []
     summaries: list[CorpusSummary] = []
     digests: list[str] = []
     gaps: list[Finding] = []

@@ -1,7 +1,4 @@
-"""How much of a repo's own code the corpus holds, and which corpus repos hold it. No I/O.
-
-What counts against a bundle. A repo is judged as a whole, and any other file by itself. No I/O.
-"""
+"""What counts against a bundle. A repo is judged as a whole, by its own code, and any other file by itself."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +16,7 @@ from bundlekit._dedup.query import Probe, Sketch
 from bundlekit._findings.findings import Severity
 from bundlekit._report.sections import ApartMatch, Common, CorpusRepo, DocumentRef, Match, MatchRole, Share
 
-Found = Sequence[tuple[Probe, Evidence]]
+ProbeEvidence = Sequence[tuple[Probe, Evidence]]
 Doubt = Literal["old-index", "no-paths"]
 
 # The fingerprints that make one source file: of a copy, of a part of a longer file, and of a renamed copy.
@@ -29,6 +26,12 @@ _SMALL_TEXT_SIZE = 2048
 _FEWEST_OF_A_KIND, _LIBRARY_FILES = 5, 15
 _MACHINE_WRITTEN = ("generated", "data", "asset")
 _BULK = ("vendored", *_MACHINE_WRITTEN)
+
+SECRET_ROLES = ("instruction", "solution", "tests")
+
+# Documents that name no repo may be of many, and so is the whole corpus. More of each is needed than of one repo.
+_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.6, 3
+_SOURCES_LISTED = 20
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -52,7 +55,7 @@ def is_text(probe: Probe) -> bool:
     return bool(len(probe.fingerprints)) or probe.size < _SMALL_TEXT_SIZE
 
 
-def common_kinds(repo: Sequence[Probe], found: Found) -> frozenset[Common]:
+def common_kinds(repo: Sequence[Probe], found: ProbeEvidence) -> frozenset[Common]:
     """The kinds that are common code in this repo. What a repo is mostly made of is its own, whatever it looks like.
 
     So it is with a library that the corpus holds only inside `vendor/` folders, or a repo of deployment files.
@@ -88,7 +91,7 @@ def _lies_apart(probe: Probe, kind: Common | None) -> bool:
     return common_by_path(probe.path) not in (None, "configuration") or may_hold_libraries(probe.path)
 
 
-def doubt(repo: Sequence[Probe], found: Found) -> Doubt | None:
+def doubt(repo: Sequence[Probe], found: ProbeEvidence) -> Doubt | None:
     """What was lacking to be sure of the files that were set apart, where they are enough to change a verdict."""
     apart = [(probe, evidence.common) for probe, evidence in found if not evidence.own]
     if sum(all(piece.is_assumed for piece in pieces) for _, pieces in apart) >= _FEWEST_OF_A_KIND:
@@ -98,7 +101,7 @@ def doubt(repo: Sequence[Probe], found: Found) -> Doubt | None:
     return "no-paths" if most >= _FEWEST_OF_A_KIND and 2 * most > sum(map(is_text, repo)) else None
 
 
-def without_repeated_shapes(found: Found) -> Iterator[tuple[Probe, Evidence]]:
+def without_repeated_shapes(found: ProbeEvidence) -> Iterator[tuple[Probe, Evidence]]:
     """Files written to one pattern, as data classes and routes are, have one shape. Only the first is evidence."""
     counted: set[int] = set()
     for probe, evidence in found:
@@ -112,7 +115,7 @@ def without_repeated_shapes(found: Found) -> Iterator[tuple[Probe, Evidence]]:
         yield probe, evidence
 
 
-def holders_of(found: Found) -> list[Holder]:
+def holders_of(found: ProbeEvidence) -> list[Holder]:
     """The one with the most evidence first."""
     pieces: defaultdict[str | None, list[tuple[Probe, list[Piece]]]] = defaultdict(list)
     common: Counter[str | None] = Counter()
@@ -195,13 +198,6 @@ def _weight(pieces: list[Piece], counted: set[int], of_one_repo: bool) -> float:
     return max(min(1.0, max(plain, renamed)), parts)
 
 
-SECRET_ROLES = ("instruction", "solution", "tests")
-
-# Documents that name no repo may be of many, and so is the whole corpus. More of each is needed than of one repo.
-_UNNAMED_FACTOR, _CORPUS_FACTOR = 1.6, 3
-_SOURCES_LISTED = 20
-
-
 class Tolerance(msgspec.Struct, frozen=True):
     """A repo fails if more than `repo_share` of its own text is in the corpus, or if one corpus repo holds
     `repo_files` of its source files. Its manifest may exempt `third_party_share` of it.
@@ -212,7 +208,7 @@ class Tolerance(msgspec.Struct, frozen=True):
     third_party_share: float = 0.2
 
 
-class Seen(msgspec.Struct):
+class SketchOverlap(msgspec.Struct):
     """What the scan saw of one sketch. `matches` has each file's, best first, by its entry and path."""
 
     sketch: Sketch
@@ -239,7 +235,7 @@ def severity_of(piece: Piece, role: MatchRole, evidence: Evidence) -> Severity:
     return "error" if not piece.is_weak and (is_copy or role in SECRET_ROLES) else "warning"
 
 
-def judged(seen: Seen, tolerance: Tolerance) -> Seen:
+def judged(seen: SketchOverlap, tolerance: Tolerance) -> SketchOverlap:
     if not seen.holders:
         return seen
     share = found_shares([seen])["repo"]
@@ -275,7 +271,7 @@ def judged(seen: Seen, tolerance: Tolerance) -> Seen:
     return replace(seen, matches=matches, sources=sources, severity="error" if failing else "warning")
 
 
-def regraded(seen: Seen, grades: Mapping[Severity, Severity]) -> Seen:
+def regraded(seen: SketchOverlap, grades: Mapping[Severity, Severity]) -> SketchOverlap:
     """`grades` gives the severity that a policy puts in the place of each."""
     matches = {
         file: [replace(match, severity=grades[match.severity]) for match in best] for file, best in seen.matches.items()
@@ -284,7 +280,7 @@ def regraded(seen: Seen, grades: Mapping[Severity, Severity]) -> Seen:
     return replace(seen, matches=matches, sources=sources, severity=seen.severity and grades[seen.severity])
 
 
-def failing_roles(seen: Iterable[Seen]) -> set[MatchRole]:
+def failing_roles(seen: Iterable[SketchOverlap]) -> set[MatchRole]:
     roles: set[MatchRole] = set()
     for each in seen:
         roles.update(best[0].role for best in each.matches.values() if best[0].severity == "error")
@@ -293,7 +289,7 @@ def failing_roles(seen: Iterable[Seen]) -> set[MatchRole]:
     return roles
 
 
-def found_shares(seen: list[Seen]) -> dict[MatchRole, Share]:
+def found_shares(seen: list[SketchOverlap]) -> dict[MatchRole, Share]:
     """A file that was found counts as one, and for its size times its coverage. Of a repo, only own text counts."""
     counting: defaultdict[MatchRole, list[tuple[Sketch, Probe]]] = defaultdict(list)
     for each in seen:

@@ -103,7 +103,7 @@ def test_solution_is_found_in_each_form(found, change, has_repo):
     new = CHANGES[change]
     files = task({PATCH: diff(OLD, new)} | ({} if has_repo else {f"{REPO}/a.py": None, f"{REPO}/lib/b.py": None}))
     for held in (diff(OLD, new), new, diff(new, OLD)):
-        assert found(files, f"Seen somewhere:\n{held}").get(PATCH) == "solution"
+        assert found(files, f"SketchOverlap somewhere:\n{held}").get(PATCH) == "solution"
     assert PATCH not in found(files, OLD, *[OTHER] * has_repo, diff(OLD, edited(OLD, {51: code("else", 9)})))
 
 
