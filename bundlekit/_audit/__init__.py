@@ -1,4 +1,4 @@
-"""Does the content hold up? Runs the checks of a bundle's format over its snapshot."""
+"""Run the content checks that a bundle's format calls for. `registry` lists those of a task."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Was the evidence made from the bytes that the bundle has now?"""
+"""The `binding` check: the evidence was recorded from the bytes that the bundle has now."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -86,7 +86,7 @@ def gate_bindings(task: Task) -> dict[str, Binding]:
     return bindings
 
 
-def bound_bytes_are_unchanged(task: Task, folder: str, record: RunRecord) -> Iterator[Finding]:
+def _bound_bytes_are_unchanged(task: Task, folder: str, record: RunRecord) -> Iterator[Finding]:
     bound = [*record.inputs.items(), *((f"{folder}/{name}", digest) for name, digest in record.files.items())]
     differing = [(path, digest) for path, digest in bound if digest_of(task.snapshot, path) != digest]
     known = [(path, digest) for path, digest in differing if not parts_touching(path, task.snapshot.absent)]
@@ -102,14 +102,14 @@ def bound_bytes_are_unchanged(task: Task, folder: str, record: RunRecord) -> Ite
         yield EVIDENCE_STALE.at(f"{folder}/{RUN_RECORD}", message)
 
 
-def recorded_reward_is_the_one_shipped(run: Grade, record: RunRecord, path: str) -> Iterator[Finding]:
+def _recorded_reward_is_the_one_shipped(run: Grade, record: RunRecord, path: str) -> Iterator[Finding]:
     recorded = record.repeats[0].reward
     if not run.unreadable and not same_reward(recorded, run.printed):
         message = f"The run's reward was {_text(recorded)}, but the folder now has {_text(run.printed)}."
         yield EVIDENCE_STALE.at(path, message)
 
 
-def record_binds_everything(task: Task, folder: str, kind: str | None, record: RunRecord) -> Iterator[Finding]:
+def _record_binds_everything(task: Task, folder: str, kind: str | None, record: RunRecord) -> Iterator[Finding]:
     path = f"{folder}/{RUN_RECORD}"
     omitted = [name for name in _needed_inputs(task, kind is None) if not _is_within(name, record.inputs)]
     withheld = ("/".join(part.split("/")[:2]) for part in task.snapshot.absent if part.startswith(f"{ENV}/"))
@@ -127,7 +127,7 @@ def record_binds_everything(task: Task, folder: str, kind: str | None, record: R
         yield EVIDENCE_UNBOUND.at(path, "It records a run whose caches were not emptied, so not this gate's run.")
 
 
-def repeats_agree(record: RunRecord, path: str) -> Iterator[Finding]:
+def _repeats_agree(record: RunRecord, path: str) -> Iterator[Finding]:
     rewards = list(dict.fromkeys(repeat.reward for repeat in record.repeats))
     # The longest, since two rewards that differ can round to one shorter text.
     finest = max(rewards, key=lambda text: len(text or ""))
@@ -151,12 +151,12 @@ def _binding(task: Task, folder: str, kind: str | None) -> Binding:
         inputs, files = _unsalter(task).plain(record.inputs), _unsalter(task).plain(record.files, f"{folder}/")
         record = msgspec.structs.replace(record, inputs=inputs, files=files)
     faults = [
-        *bound_bytes_are_unchanged(task, folder, record),
-        *recorded_reward_is_the_one_shipped(grade(task, folder), record, path),
-        *record_binds_everything(task, folder, kind, record),
+        *_bound_bytes_are_unchanged(task, folder, record),
+        *_recorded_reward_is_the_one_shipped(grade(task, folder), record, path),
+        *_record_binds_everything(task, folder, kind, record),
     ]
     is_whole = not any(parts_touching(name, task.snapshot.absent) for name in record.inputs)
-    return Binding(record, is_whole and not faults, [*faults, *repeats_agree(record, path)])
+    return Binding(record, is_whole and not faults, [*faults, *_repeats_agree(record, path)])
 
 
 def _read_record(task: Task, path: str) -> RunRecord:

@@ -1,4 +1,4 @@
-"""Does each figure in the manifest's `claims` equal the recomputed one?"""
+"""The `claims` check: each figure in the manifest's `claims` equals the recounted one."""
 
 from collections.abc import Callable, Iterator
 
@@ -27,11 +27,11 @@ def check_claims(task: Task) -> CheckResult:
     if not claims:
         # No caveat: the figures are recomputed and reported all the same.
         return CheckResult(detail="the manifest has no `claims`", skipped=True, derived=derived)
-    findings = list(claims_equal_the_recounts(task, claims))
+    findings = list(_claims_equal_the_recounts(task, claims))
     return CheckResult(findings, f"{counted(len(claims), 'claim')} recounted", derived=derived)
 
 
-def claims_equal_the_recounts(task: Task, claims: dict[str, int]) -> Iterator[Finding]:
+def _claims_equal_the_recounts(task: Task, claims: dict[str, int]) -> Iterator[Finding]:
     for name, claim in claims.items():
         recount, source = _RECOUNTS[name]
         if _absent_for(task, name):

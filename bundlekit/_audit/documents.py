@@ -1,4 +1,4 @@
-"""The documents in a file: itself or, for an archive or a Parquet table, what it holds."""
+"""Read the text in a file for searching, unpacking it if it is an archive or a Parquet table."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _DAMAGED = "it is damaged or encrypted"
 _PARQUET = b"PAR1\x15"
 
 
-class Document(NamedTuple):
+class FileText(NamedTuple):
     """`member` is its name within the file, or "". Use up `chunks` before taking the next document."""
 
     member: str
@@ -35,22 +35,22 @@ class Unpacker:
         self.unscanned: dict[str, str] = {}
         """Why, for each path that was not read to its end."""
 
-    def documents(self, entry: Entry) -> Iterator[Document]:
+    def documents(self, entry: Entry) -> Iterator[FileText]:
         if entry.size <= CHUNK:
             content = self._snapshot.read(entry.path)
             if not (packed_as(content) or content.startswith(_PARQUET) or is_utf16(content)):
-                yield Document("", (content,))
+                yield FileText("", (content,))
                 return
         with self._snapshot.open(entry.path) as file:
             yield from self._opened(entry.path, "", file, 0)
 
-    def _opened(self, path: str, member: str, file: IO[bytes], depth: int) -> Iterator[Document]:
+    def _opened(self, path: str, member: str, file: IO[bytes], depth: int) -> Iterator[FileText]:
         head = file.read(_HEAD)
         file.seek(0)
         if head.startswith(_PARQUET):
-            yield Document(member, self._guarded(path, self._table_text(file)), has_lines=False)
+            yield FileText(member, self._guarded(path, self._table_text(file)), has_lines=False)
         elif not (packed := packed_as(head)):
-            yield Document(member, from_utf16(plain_chunks(file)) if is_utf16(head) else plain_chunks(file))
+            yield FileText(member, from_utf16(plain_chunks(file)) if is_utf16(head) else plain_chunks(file))
         elif depth >= MAX_DEPTH:
             self.unscanned[path] = f"archives are nested more than {MAX_DEPTH} deep"
         elif packed["closed"]:
@@ -60,7 +60,7 @@ class Unpacker:
 
     def _members(
         self, path: str, outer: str, file: IO[bytes], depth: int, packed: re.Match[bytes]
-    ) -> Iterator[Document]:
+    ) -> Iterator[FileText]:
         from tempfile import SpooledTemporaryFile
 
         members = packed_members(file, packed, self._limits)

@@ -1,10 +1,6 @@
-"""Which tasks of many are one task under two names.
+"""Find duplicate tasks and similar repos from their traits, without comparing every pair. Imports NumPy.
 
-Whether two tasks are one, given the text that many tasks share.
-
-Which few earlier tasks each task is worth comparing with, found without looking at every pair.
-
-Similar repos: MinHash-LSH proposes pairs, and their samples decide.
+Shared hash values and MinHash propose the pairs. The rule in formats/families-1.md then decides each.
 """
 
 from collections import Counter
@@ -15,20 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bundlekit._audit.traits import TELLING_TESTS, Link, Overlap, Sample, Traits, overlap
+from bundlekit._audit.traits import MIN_TEST_VALUES, Sample, SampleOverlap, TaskLink, Traits, overlap
 from bundlekit._findings.findings import Severity
 from bundlekit._fingerprint.arrays import Indexes, runs_in
 from bundlekit._fingerprint.minhash import PERMUTATIONS, Signatures, signatures
 from bundlekit._fingerprint.stoplists import is_stock
 
-CROWD = 5
+_COMMON_FROM = 5
 """Text that this many tasks hold may be a template."""
 
 
-QUARTER, HALF, NEARLY_ALL, TESTS_ALIKE, SIMILAR_REPOS = 0.25, 0.5, 0.9, 0.7, 0.5
-_TELLING_INSTRUCTION, _TELLING_SOLUTION = 8, 4
+_QUARTER, _HALF, _NEARLY_ALL, _TESTS_ALIKE, _SIMILAR_REPOS = 0.25, 0.5, 0.9, 0.7, 0.5
+_MIN_INSTRUCTION_VALUES, _MIN_SOLUTION_VALUES = 8, 4
 
-_Doubt = tuple[str, Severity]
+_Suspicion = tuple[str, Severity]
 
 _CANDIDATES = 4
 _SLICE = 1 << 19
@@ -40,7 +36,7 @@ _MOST_MISSES = 3
 _BLOCK = 4096
 
 
-def copies(tasks: Sequence[Traits], boundary: int | None = None) -> list[Link]:
+def find_duplicates(tasks: Sequence[Traits], boundary: int | None = None) -> list[TaskLink]:
     """The links from each task to earlier ones that it repeats, or else to one that it may repeat.
 
     With a `boundary`, only those that cross it.
@@ -50,7 +46,7 @@ def copies(tasks: Sequence[Traits], boundary: int | None = None) -> list[Link]:
     for row, task in enumerate(tasks):
         original = first.setdefault(task.content, row) if task.content else row
         if original != row and (boundary is None or original < boundary <= row):
-            links.append(Link(row, original, "their files are the same"))
+            links.append(TaskLink(row, original, "their files are the same"))
         elif original == row or (boundary is not None and original >= boundary):
             rows.append(row)
     inner = None if boundary is None else sum(row < boundary for row in rows)
@@ -58,34 +54,34 @@ def copies(tasks: Sequence[Traits], boundary: int | None = None) -> list[Link]:
     return sorted([*links, *(link._replace(later=rows[link.later], earlier=rows[link.earlier]) for link in edited)])
 
 
-def _edited_copies(tasks: Sequence[Traits], boundary: int | None) -> Iterator[Link]:
-    crowd = min(CROWD, max(3, len(tasks)))
-    solutions = sharing([task.solution for task in tasks], crowd, boundary)
-    instructions = sharing([task.instruction for task in tasks], crowd, boundary)
-    graded_alike, generic = _graded_alike(tasks, crowd) if boundary is None else (np.empty(0, np.int64), set())
-    judge = Judge(
-        stock=solutions.stock | instructions.stock,
+def _edited_copies(tasks: Sequence[Traits], boundary: int | None) -> Iterator[TaskLink]:
+    common_from = min(_COMMON_FROM, max(3, len(tasks)))
+    solutions = _shared_values([task.solution for task in tasks], common_from, boundary)
+    instructions = _shared_values([task.instruction for task in tasks], common_from, boundary)
+    graded_alike, generic = _graded_alike(tasks, common_from) if boundary is None else (np.empty(0, np.int64), set())
+    rule = _DuplicateRule(
+        stoplisted=solutions.stoplisted | instructions.stoplisted,
         common_in_solutions=solutions.common,
         common_in_instructions=instructions.common,
-        common_in_tests=common_values([task.tests for task in tasks], crowd),
-        asked_thrice=common_values([task.instruction for task in tasks if not task.solution], 3),
+        common_in_tests=_common_values([task.tests for task in tasks], common_from),
+        in_three_instructions=_common_values([task.instruction for task in tasks if not task.solution], 3),
         generic_graders=generic,
     )
     originals = list(range(len(tasks)))
-    doubts: dict[int, Link] = {}
+    suspicions: dict[int, TaskLink] = {}
     for pair in np.unique(np.concatenate([solutions.pairs, instructions.pairs, graded_alike])).tolist():
         later, earlier = divmod(pair, 1 << 32)
         if originals[later] == originals[earlier]:
             continue
-        if why := judge.why_same(tasks[later], tasks[earlier]):
+        if why := rule.why_same(tasks[later], tasks[earlier]):
             originals[later] = originals[earlier]
-            yield Link(later, earlier, why)
-        elif later not in doubts and (doubt := judge.doubt(tasks[later], tasks[earlier])):
-            doubts[later] = Link(later, earlier, *doubt)
-    yield from (link for later, link in doubts.items() if originals[later] == later)
+            yield TaskLink(later, earlier, why)
+        elif later not in suspicions and (suspicion := rule.suspicion(tasks[later], tasks[earlier])):
+            suspicions[later] = TaskLink(later, earlier, *suspicion)
+    yield from (link for later, link in suspicions.items() if originals[later] == later)
 
 
-def _graded_alike(tasks: Sequence[Traits], crowd: int) -> tuple[Indexes, set[bytes]]:
+def _graded_alike(tasks: Sequence[Traits], common_from: int) -> tuple[Indexes, set[bytes]]:
     """Pairs with one environment and one grader, which need share no text, and the graders that a crowd has there."""
     first: dict[bytes, int] = {}
     last: dict[bytes, int] = {}
@@ -95,16 +91,18 @@ def _graded_alike(tasks: Sequence[Traits], crowd: int) -> tuple[Indexes, set[byt
             pairs += [row << 32 | first[key], row << 32 | last.get(key, first[key])]
             last[key] = row
             repeats[key] += 1
-    return np.array(pairs, np.int64), {tasks[first[key]].grader for key, count in repeats.items() if count + 1 >= crowd}
+    return np.array(pairs, np.int64), {
+        tasks[first[key]].grader for key, count in repeats.items() if count + 1 >= common_from
+    }
 
 
 @dataclass(frozen=True)
-class Judge:
-    stock: Set[int]
+class _DuplicateRule:
+    stoplisted: Set[int]
     common_in_solutions: Set[int]
     common_in_instructions: Set[int]
     common_in_tests: Set[int]
-    asked_thrice: Set[int]
+    in_three_instructions: Set[int]
     """What the instructions of three tasks without a solution hold."""
     generic_graders: Set[bytes]
 
@@ -112,40 +110,42 @@ class Judge:
         by_text = self._by_solutions if one.solution and other.solution else self._without_solutions
         return by_text(one, other) or self._by_grading(one, other)
 
-    def doubt(self, one: Traits, other: Traits) -> _Doubt | None:
+    def suspicion(self, one: Traits, other: Traits) -> _Suspicion | None:
         """Why two tasks that are not shown to be one still deserve a look."""
-        if not _same_place(one, other) or _tests_differ(one, other):
+        if not _same_repo(one, other) or _tests_differ(one, other):
             return None
         if _same_start(one, other) and _same_grader(one, other) and one.grader not in self.generic_graders:
-            found: _Doubt | None = "they have the same environment and tests", "warning"
+            found: _Suspicion | None = "they have the same environment and tests", "warning"
         else:
-            found = (self._doubt_with_solutions if one.solution and other.solution else self._doubt_without)(one, other)
-        if not _declared_kin(one, other):
+            found = (
+                self._suspicion_with_solutions if one.solution and other.solution else self._suspicion_without_solutions
+            )(one, other)
+        if not _same_declared_family(one, other):
             return found
-        if not found and overlap(one.solution, other.solution, self.stock).both_ways(NEARLY_ALL):
+        if not found and overlap(one.solution, other.solution, self.stoplisted).both_ways(_NEARLY_ALL):
             found = "they share a repo and a solution", "note"
         return found and (f"{found[0]}, but they declare one `family`", "note")
 
     def _by_solutions(self, one: Traits, other: Traits) -> str | None:
-        solution = overlap(one.solution, other.solution, self.stock)
-        if not solution.shared or solution.shared < HALF * min(solution.left, solution.right):
+        solution = overlap(one.solution, other.solution, self.stoplisted)
+        if not solution.shared or solution.shared < _HALF * min(solution.left, solution.right):
             return None
-        instruction = overlap(one.instruction, other.instruction, self.stock)
+        instruction = overlap(one.instruction, other.instruction, self.stoplisted)
         why = _by_the_rule(one, other, instruction, solution)
-        if why and (self._is_borne_out(one, other, instruction, solution) or self._holds_in_own_text(one, other)):
+        if why and (self._is_confirmed(one, other, instruction, solution) or self._holds_in_own_text(one, other)):
             return why
         return None
 
-    def _is_borne_out(self, one: Traits, other: Traits, instruction: Overlap, solution: Overlap) -> bool:
+    def _is_confirmed(self, one: Traits, other: Traits, instruction: SampleOverlap, solution: SampleOverlap) -> bool:
         """A crowd of copies and a crowd made from one template both share text. Only the copies agree in the rest."""
         if one.solved_by == other.solved_by == "patch":
             if one.is_tiny or other.is_tiny:
-                return _same_patch(one, other) and _same_place(one, other)
-            same_ask = instruction.both_ways(NEARLY_ALL) or not _declared_kin(one, other)
-            same_tests = overlap(one.tests, other.tests, self._suite(one, other)).both_ways(HALF)
-            return (solution.both_ways(NEARLY_ALL) and same_ask) or same_tests
+                return _same_patch(one, other) and _same_repo(one, other)
+            same_ask = instruction.both_ways(_NEARLY_ALL) or not _same_declared_family(one, other)
+            same_tests = overlap(one.tests, other.tests, self._suite(one, other)).both_ways(_HALF)
+            return (solution.both_ways(_NEARLY_ALL) and same_ask) or same_tests
         graded_alike = _tests_alike(one, other) if one.tests and other.tests else instruction.both_ways(1)
-        return graded_alike and instruction.both_ways(HALF) and _same_place(one, other)
+        return graded_alike and instruction.both_ways(_HALF) and _same_repo(one, other)
 
     def _holds_in_own_text(self, one: Traits, other: Traits) -> bool:
         solution = self._own_solution(one, other)
@@ -153,14 +153,14 @@ class Judge:
 
     def _without_solutions(self, one: Traits, other: Traits) -> str | None:
         """What is left to go by must agree almost wholly."""
-        if not _same_place(one, other) or _tests_differ(one, other) or _declared_kin(one, other):
+        if not _same_repo(one, other) or _tests_differ(one, other) or _same_declared_family(one, other):
             return None
-        whole = overlap(one.instruction, other.instruction, self.stock)
-        if whole.shared < _TELLING_INSTRUCTION or not whole.both_ways(NEARLY_ALL):
+        whole = overlap(one.instruction, other.instruction, self.stoplisted)
+        if whole.shared < _MIN_INSTRUCTION_VALUES or not whole.both_ways(_NEARLY_ALL):
             return None
         # Tasks from one template each have words of their own, tests of their own, or a bug of their own in the repo.
         nothing_else = whole.shared == min(whole.left, whole.right) or overlap(one.tests, other.tests).both_ways(1)
-        if self._own_instruction(one, other).both_ways(HALF) or (nothing_else and _same_start(one, other)):
+        if self._own_instruction(one, other).both_ways(_HALF) or (nothing_else and _same_start(one, other)):
             return f"they share {_percent(whole)} of the instruction and the environment, and no solution is at hand"
         return None
 
@@ -169,39 +169,39 @@ class Judge:
         if not _same_start(one, other):
             return None
         is_exact, tests = _same_grader(one, other), overlap(one.tests, other.tests)
-        if not (is_exact or (tests.shared >= TELLING_TESTS and tests.both_ways(1))):
+        if not (is_exact or (tests.shared >= MIN_TEST_VALUES and tests.both_ways(1))):
             return None
         both = "they have the same environment and tests, and"
         asked = self._own_instruction(one, other)
-        if asked.shared >= _TELLING_INSTRUCTION and asked.both_ways(HALF if is_exact else NEARLY_ALL):
+        if asked.shared >= _MIN_INSTRUCTION_VALUES and asked.both_ways(_HALF if is_exact else _NEARLY_ALL):
             return f"{both} share {_percent(asked)} of the instruction"
-        if _declared_kin(one, other):
+        if _same_declared_family(one, other):
             return None
         if is_exact and _same_solution(one, other):
             return f"{both} the same solution"
         solved = self._own_solution(one, other)
-        if solved.shared >= _TELLING_SOLUTION and solved.both_ways(QUARTER if is_exact else HALF):
+        if solved.shared >= _MIN_SOLUTION_VALUES and solved.both_ways(_QUARTER if is_exact else _HALF):
             return f"{both} share {_percent(solved)} of the solution"
         return None
 
-    def _doubt_with_solutions(self, one: Traits, other: Traits) -> _Doubt | None:
-        if not overlap(one.tests, other.tests, self._suite(one, other)).both_ways(TESTS_ALIKE):
+    def _suspicion_with_solutions(self, one: Traits, other: Traits) -> _Suspicion | None:
+        if not overlap(one.tests, other.tests, self._suite(one, other)).both_ways(_TESTS_ALIKE):
             return None
         asked, solved = self._own_instruction(one, other), self._own_solution(one, other)
         # Of a templated instruction, stored traits keep only a few values that are the task's own.
-        words = 2 if _same_start(one, other) else _TELLING_INSTRUCTION
-        for what, own, least in (("instruction", asked, words), ("solution", solved, _TELLING_SOLUTION)):
-            if own.shared >= least and own.both_ways(HALF):
+        words = 2 if _same_start(one, other) else _MIN_INSTRUCTION_VALUES
+        for what, own, least in (("instruction", asked, words), ("solution", solved, _MIN_SOLUTION_VALUES)):
+            if own.shared >= least and own.both_ways(_HALF):
                 return f"their repos and tests are alike, and they share {_percent(own)} of the {what}", "warning"
         return None
 
-    def _doubt_without(self, one: Traits, other: Traits) -> _Doubt | None:
-        share = QUARTER if _same_start(one, other) else HALF
+    def _suspicion_without_solutions(self, one: Traits, other: Traits) -> _Suspicion | None:
+        share = _QUARTER if _same_start(one, other) else _HALF
         asked = self._own_instruction(one, other)
-        if asked.shared < _TELLING_INSTRUCTION or not asked.both_ways(share):
+        if asked.shared < _MIN_INSTRUCTION_VALUES or not asked.both_ways(share):
             return None
         # What a third task also says may be a preamble about their repo.
-        is_theirs = overlap(one.instruction, other.instruction, self.asked_thrice).both_ways(share)
+        is_theirs = overlap(one.instruction, other.instruction, self.in_three_instructions).both_ways(share)
         why = f"they share a repo and {_percent(asked)} of the instruction, and no solution is at hand to settle it"
         return why, "warning" if is_theirs else "note"
 
@@ -209,31 +209,31 @@ class Judge:
         """Tasks that each break a repo in their own way may all be graded by its whole suite, which shows nothing."""
         return frozenset() if one.environment == other.environment else self.common_in_tests
 
-    def _own_instruction(self, one: Traits, other: Traits) -> Overlap:
+    def _own_instruction(self, one: Traits, other: Traits) -> SampleOverlap:
         return overlap(one.instruction, other.instruction, self.common_in_instructions)
 
-    def _own_solution(self, one: Traits, other: Traits) -> Overlap:
+    def _own_solution(self, one: Traits, other: Traits) -> SampleOverlap:
         return overlap(one.solution, other.solution, self.common_in_solutions)
 
 
-def _by_the_rule(one: Traits, other: Traits, instruction: Overlap, solution: Overlap) -> str | None:
+def _by_the_rule(one: Traits, other: Traits, instruction: SampleOverlap, solution: SampleOverlap) -> str | None:
     held = any(
-        instruction.shared >= HALF * words and solution.shared >= HALF * lines
+        instruction.shared >= _HALF * words and solution.shared >= _HALF * lines
         for words, lines in ((instruction.left, solution.left), (instruction.right, solution.right))
     )
     is_tiny = one.is_tiny or other.is_tiny
-    if held and instruction.shared and (not is_tiny or _same_place(one, other) or _same_patch(one, other)):
+    if held and instruction.shared and (not is_tiny or _same_repo(one, other) or _same_patch(one, other)):
         return f"they share {_percent(instruction)} of the instruction and {_percent(solution)} of the solution"
-    if _declared_kin(one, other):
+    if _same_declared_family(one, other):
         return None
     if is_tiny:
-        return "they make the same change to one repo" if _same_patch(one, other) and _same_place(one, other) else None
-    if solution.both_ways(NEARLY_ALL):
+        return "they make the same change to one repo" if _same_patch(one, other) and _same_repo(one, other) else None
+    if solution.both_ways(_NEARLY_ALL):
         return f"they share {_percent(solution)} of the solution, and declare no common `family`"
     return None
 
 
-def _declared_kin(one: Traits, other: Traits) -> bool:
+def _same_declared_family(one: Traits, other: Traits) -> bool:
     return one.family is not None and one.family == other.family
 
 
@@ -250,7 +250,7 @@ def _same_grader(one: Traits, other: Traits) -> bool:
 
 
 def _tests_alike(one: Traits, other: Traits) -> bool:
-    return overlap(one.tests, other.tests).both_ways(TESTS_ALIKE)
+    return overlap(one.tests, other.tests).both_ways(_TESTS_ALIKE)
 
 
 def _tests_differ(one: Traits, other: Traits) -> bool:
@@ -262,35 +262,35 @@ def _same_start(one: Traits, other: Traits) -> bool:
     return bool(one.environment) and one.environment == other.environment and not (one.hides_repo or other.hides_repo)
 
 
-def _same_place(one: Traits, other: Traits) -> bool:
-    return one.environment == other.environment or overlap(one.repo, other.repo).jaccard() >= SIMILAR_REPOS
+def _same_repo(one: Traits, other: Traits) -> bool:
+    return one.environment == other.environment or overlap(one.repo, other.repo).jaccard() >= _SIMILAR_REPOS
 
 
-def _percent(found: Overlap) -> str:
+def _percent(found: SampleOverlap) -> str:
     return f"{found.shared / min(found.left, found.right):.0%}"
 
 
-class Sharing(NamedTuple):
+class _SharedValues(NamedTuple):
     pairs: Indexes
     """`later << 32 | earlier`."""
-    stock: set[int]
+    stoplisted: set[int]
     """Shared values that are on the stop-lists."""
     common: set[int]
     """Those, and the values that a crowd holds."""
 
 
-def flattened(samples: Sequence[Sample]) -> tuple[NDArray[np.uint32], Indexes]:
+def _flattened(samples: Sequence[Sample]) -> tuple[NDArray[np.uint32], Indexes]:
     values = np.frombuffer(b"".join([sample.packed for sample in samples]), np.uint32)
     return values, np.fromiter(map(len, samples), np.int64, len(samples))
 
 
-def sharing(samples: Sequence[Sample], crowd: int, boundary: int | None) -> Sharing:
+def _shared_values(samples: Sequence[Sample], common_from: int, boundary: int | None) -> _SharedValues:
     """Each holder of a value votes for its first holder and for the one before itself; rare values weigh most.
 
     With a `boundary`, only those from there on vote, and only for those before it.
     """
-    values, sizes = flattened(samples)
-    stock: set[int] = set()
+    values, sizes = _flattened(samples)
+    stoplisted: set[int] = set()
     common: set[int] = set()
     pairs: Indexes = np.empty(0, np.int64)
     votes: NDArray[Any] = np.empty(0)
@@ -299,25 +299,27 @@ def sharing(samples: Sequence[Sample], crowd: int, boundary: int | None) -> Shar
         starts, counts = runs_in(held)
         is_listed = counts > 1
         is_listed[is_listed] = is_stock(held[starts[is_listed]].astype(np.uint64))
-        stock.update(held[starts[is_listed]].tolist())
-        common.update(held[starts[is_listed | (counts >= crowd)]].tolist())
-        places, voted = neighbours(rows, starts, counts, boundary)
+        stoplisted.update(held[starts[is_listed]].tolist())
+        common.update(held[starts[is_listed | (counts >= common_from)]].tolist())
+        places, voted = _neighbours(rows, starts, counts, boundary)
         weight = np.repeat(np.where(is_listed, 0, 1 / counts), counts)[places]
         pairs, inverse = np.unique(np.concatenate([pairs, voted]), return_inverse=True)
         votes = np.bincount(inverse, np.concatenate([votes, weight > 0]))
         weights = np.bincount(inverse, np.concatenate([weights, weight]))
     # Among millions of 32-bit values, one in common is mostly chance.
     kept = votes >= np.where(np.minimum(sizes[pairs >> 32], sizes[pairs & 0xFFFFFFFF]) <= _SMALL_SAMPLE, 1, 2)
-    return Sharing(_heaviest(pairs[kept], weights[kept]), stock, common)
+    return _SharedValues(_heaviest(pairs[kept], weights[kept]), stoplisted, common)
 
 
-def common_values(samples: Sequence[Sample], crowd: int) -> set[int]:
-    values = np.sort(flattened(samples)[0])
+def _common_values(samples: Sequence[Sample], common_from: int) -> set[int]:
+    values = np.sort(_flattened(samples)[0])
     starts, counts = runs_in(values)
-    return set(values[starts[counts >= crowd]].tolist())
+    return set(values[starts[counts >= common_from]].tolist())
 
 
-def neighbours(rows: Indexes, starts: Indexes, counts: Indexes, boundary: int | None = None) -> tuple[Indexes, Indexes]:
+def _neighbours(
+    rows: Indexes, starts: Indexes, counts: Indexes, boundary: int | None = None
+) -> tuple[Indexes, Indexes]:
     """Pairs each row with the first of its run and the last before it. Gives the later row's place, and the pair."""
     places, first = np.arange(len(rows)), np.repeat(starts, counts)
     if boundary is None:
@@ -347,7 +349,7 @@ def _heaviest(pairs: Indexes, weights: NDArray[np.float64]) -> Indexes:
     return pairs[np.arange(len(pairs)) - np.repeat(starts, counts) < _CANDIDATES]
 
 
-def similar_repos(repos: Sequence[Sample], joined: Callable[[int, int], bool]) -> Iterator[Link]:
+def similar_repos(repos: Sequence[Sample], joined: Callable[[int, int], bool]) -> Iterator[TaskLink]:
     """Enough links to connect them. A pair that is already `joined` when its turn comes is not looked at."""
     first: dict[Sample, int] = {}
     for row, repo in enumerate(repos):
@@ -355,19 +357,19 @@ def similar_repos(repos: Sequence[Sample], joined: Callable[[int, int], bool]) -
             first.setdefault(repo, row)
     if sum(map(bool, repos)) < 2:
         return
-    whole, stock, has_own = _sketched(list(first))
+    whole, stoplisted, has_own = _sketched(list(first))
     rows = [row for row, own in zip(first.values(), has_own, strict=True) if own]
-    telling = set(rows)
+    distinctive = set(rows)
     for row, repo in enumerate(repos):
-        if repo and first[repo] != row and first[repo] in telling:
-            yield Link(row, first[repo], "they have the same repo")
+        if repo and first[repo] != row and first[repo] in distinctive:
+            yield TaskLink(row, first[repo], "they have the same repo")
     misses: Counter[int] = Counter()
     for pair in _candidates(whole[has_own]):
         later, earlier = rows[pair >> 32], rows[pair & 0xFFFFFFFF]
         if misses[later] < _MOST_MISSES and not joined(later, earlier):
-            similarity = overlap(repos[later], repos[earlier], stock).jaccard()
-            if similarity >= SIMILAR_REPOS:
-                yield Link(later, earlier, f"their repos are {similarity:.0%} alike")
+            similarity = overlap(repos[later], repos[earlier], stoplisted).jaccard()
+            if similarity >= _SIMILAR_REPOS:
+                yield TaskLink(later, earlier, f"their repos are {similarity:.0%} alike")
             else:
                 misses[later] += 1
 
@@ -375,16 +377,16 @@ def similar_repos(repos: Sequence[Sample], joined: Callable[[int, int], bool]) -
 def _sketched(repos: list[Sample]) -> tuple[Signatures, set[int], list[bool]]:
     """Signatures without licences and scaffolding, the values so left out, and whether each repo has any other."""
     whole, has_own = np.empty((len(repos), PERMUTATIONS), np.uint32), []
-    stock: set[int] = set()
+    stoplisted: set[int] = set()
     for start in range(0, len(repos), _BLOCK):
-        values, sizes = flattened(repos[start : start + _BLOCK])
+        values, sizes = _flattened(repos[start : start + _BLOCK])
         wide = values.astype(np.uint64)
         own = ~is_stock(wide)
-        stock.update(values[~own].tolist())
+        stoplisted.update(values[~own].tolist())
         counts = np.add.reduceat(own, np.cumsum(sizes) - sizes, dtype=np.int64)
         whole[start : start + _BLOCK] = signatures(wide[own], counts)
         has_own += (counts > 0).tolist()
-    return whole, stock, has_own
+    return whole, stoplisted, has_own
 
 
 def _candidates(whole: Signatures) -> Iterator[int]:
@@ -392,7 +394,7 @@ def _candidates(whole: Signatures) -> Iterator[int]:
     found: list[Indexes] = []
     for band in whole.view(np.uint64).T:
         rows = np.argsort(band, kind="stable")
-        pairs = neighbours(rows, *runs_in(band[rows]))[1]
+        pairs = _neighbours(rows, *runs_in(band[rows]))[1]
         found.append(pairs[_agreement(whole, pairs) >= _AGREEMENT])
     pairs = np.sort(np.concatenate(found))
     pairs = pairs[runs_in(pairs)[0]]

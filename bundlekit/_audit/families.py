@@ -1,16 +1,9 @@
-"""Tasks that must stay on one side of a split.
-
-Is a task in a pack twice, or a family on both sides of a split?
-
-A task's traits, and what they say about it against earlier deliveries.
-
-Choosing whole families whose tasks add up to a share of the pack.
-"""
+"""Group related tasks into families, which must stay on one side of a split (formats/families-1.md)."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
-from bundlekit._audit.traits import Kin, Link, Traits
+from bundlekit._audit.traits import Redelivery, TaskLink, Traits
 from bundlekit._findings.content_codes import (
     PACK_SPLIT_LEAK,
     PACK_SPLIT_UNASSIGNED,
@@ -35,7 +28,7 @@ class Families:
 
     def __init__(self, count: int) -> None:
         self._parents = list(range(count))
-        self._links: list[Link] = []
+        self._links: list[TaskLink] = []
 
     def head(self, row: int) -> int:
         """The first row of its family."""
@@ -48,7 +41,7 @@ class Families:
     def joined(self, one: int, other: int) -> bool:
         return self.head(one) == self.head(other)
 
-    def join(self, links: Iterable[Link]) -> None:
+    def join(self, links: Iterable[TaskLink]) -> None:
         for link in links:
             low, high = sorted((self.head(link.later), self.head(link.earlier)))
             if low != high:
@@ -61,24 +54,24 @@ class Families:
             members[self.head(row)].append(row)
         return list(members.values())
 
-    def ways_to(self, goals: Iterable[int]) -> dict[int, tuple[int, int, str]]:
+    def routes_to(self, goals: Iterable[int]) -> dict[int, tuple[int, int, str]]:
         """For each other row in the goals' families: the nearest goal, the next row on the way there, and why."""
         adjacent: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
         for later, earlier, why, _ in self._links:
             adjacent[later].append((earlier, why))
             adjacent[earlier].append((later, why))
-        ways = {goal: (goal, goal, "") for goal in goals}
-        queue = deque(ways)
+        routes = {goal: (goal, goal, "") for goal in goals}
+        queue = deque(routes)
         while queue:
             row = queue.popleft()
             for neighbour, why in adjacent[row]:
-                if neighbour not in ways:
-                    ways[neighbour] = ways[row][0], row, why
+                if neighbour not in routes:
+                    routes[neighbour] = routes[row][0], row, why
                     queue.append(neighbour)
-        return {row: way for row, way in ways.items() if way[0] != row}
+        return {row: route for row, route in routes.items() if route[0] != row}
 
 
-def families_of(tasks: Sequence[Traits], copies: Iterable[Link]) -> Families:
+def families_of(tasks: Sequence[Traits], copies: Iterable[TaskLink]) -> Families:
     from bundlekit._audit.duplicates import similar_repos
 
     families = Families(len(tasks))
@@ -90,44 +83,44 @@ def families_of(tasks: Sequence[Traits], copies: Iterable[Link]) -> Families:
     return families
 
 
-def on_known_repos(tasks: Sequence[Traits], boundary: int) -> Iterator[Link]:
+def _on_known_repos(tasks: Sequence[Traits], boundary: int) -> Iterator[TaskLink]:
     """The tasks from `boundary` on whose repo is that of a task before it."""
     from bundlekit._audit.duplicates import similar_repos
 
     families = Families(len(tasks))
     families.join(similar_repos([task.repo for task in tasks], families.joined))
     families.join(_same_source(tasks))
-    for row, (known, step, why) in families.ways_to(range(boundary)).items():
-        yield Link(row, known, why if step == known else "their repos are related through another new task")
+    for row, (known, step, why) in families.routes_to(range(boundary)).items():
+        yield TaskLink(row, known, why if step == known else "their repos are related through another new task")
 
 
-def _same_source(tasks: Sequence[Traits]) -> Iterator[Link]:
+def _same_source(tasks: Sequence[Traits]) -> Iterator[TaskLink]:
     return _equal((task.source for task in tasks), "they have the same `source.name`")
 
 
-def _equal(keys: Iterable[Hashable], why: str) -> Iterator[Link]:
+def _equal(keys: Iterable[Hashable], why: str) -> Iterator[TaskLink]:
     first: dict[Hashable, int] = {}
     for row, key in enumerate(keys):
         if key and first.setdefault(key, row) != row:
-            yield Link(row, first[key], why)
+            yield TaskLink(row, first[key], why)
 
 
-def kinship_findings(manifest: PackManifest, traits: Mapping[str, Traits]) -> Iterator[Finding]:
+def families_findings(manifest: PackManifest, traits: Mapping[str, Traits]) -> Iterator[Finding]:
     """A finding at tasks/NAME counts against that task."""
-    from bundlekit._audit.duplicates import copies
+    from bundlekit._audit.duplicates import find_duplicates
 
     names = sorted(traits)
     tasks = [traits[name] for name in names]
-    links = copies(tasks)
-    yield from duplicates(names, links)
+    links = find_duplicates(tasks)
+    yield from duplicate_findings(names, links)
     if any(manifest.splits.values()):
-        yield from leaks(names, families_of(tasks, links), manifest.splits)
+        yield from split_leaks(names, families_of(tasks, links), manifest.splits)
         assigned = {name for side in manifest.splits.values() for name in side}
         if left := [name for name in names if name not in assigned]:
             yield PACK_SPLIT_UNASSIGNED.at(MANIFEST, f"No split names {counted(len(left), 'task')}: {_some(left)}.")
 
 
-def kinship_check(findings: list[Finding], traits: Mapping[str, Traits], listed: int) -> Check:
+def families_check(findings: list[Finding], traits: Mapping[str, Traits], listed: int) -> Check:
     check = judged("kinship", findings, f"no duplicate and no split family among {counted(len(traits), 'task')}")
     gaps = not_compared(traits.values(), listed)
     return Check("kinship", "skipped", f"no fault shown, but {gaps}") if gaps and check.status == "pass" else check
@@ -139,7 +132,7 @@ def not_compared(tasks: Iterable[Traits], listed: int) -> str:
     return "; ".join(f"{counted(count, 'task')} {gap}" for gap, count in gaps.items() if gap and count > 0)
 
 
-def duplicates(names: Sequence[str], links: Iterable[Link]) -> Iterator[Finding]:
+def duplicate_findings(names: Sequence[str], links: Iterable[TaskLink]) -> Iterator[Finding]:
     """`links` are sorted, so each copy is blamed once, with the first task that it repeats."""
     blamed = -1
     for link in links:
@@ -151,7 +144,7 @@ def duplicates(names: Sequence[str], links: Iterable[Link]) -> Iterator[Finding]
             yield PACK_TASK_DUPLICATE.at(path, f"It repeats {other}: {link.why}.")
 
 
-def leaks(names: Sequence[str], families: Families, splits: Splits) -> Iterator[Finding]:
+def split_leaks(names: Sequence[str], families: Families, splits: Splits) -> Iterator[Finding]:
     """In a family on several sides, those outside `train` are blamed: it is they that are spoilt."""
     order = sorted(splits, key=lambda side: (side != TRAIN, side))
     side_of: dict[str, str] = {}
@@ -159,16 +152,16 @@ def leaks(names: Sequence[str], families: Families, splits: Splits) -> Iterator[
         for name in dict.fromkeys(splits[side]):
             if side_of.setdefault(name, side) != side:
                 yield PACK_SPLIT_LEAK.at(f"{TASKS}/{name}", f"It is in both {side_of[name]!r} and {side!r}.")
-    kept, spoilt = [], []
+    kept, blamed = [], []
     for family in families.groups():
         sides = {row: side_of[names[row]] for row in family if names[row] in side_of}
         if len(found := set(sides.values())) > 1:
             home = min(found, key=order.index)
             kept += [row for row, side in sides.items() if side == home]
-            spoilt += [row for row, side in sides.items() if side != home]
-    ways = families.ways_to(kept) if spoilt else {}
-    for row in sorted(spoilt):
-        goal, step, why = ways[row]
+            blamed += [row for row, side in sides.items() if side != home]
+    routes = families.routes_to(kept) if blamed else {}
+    for row in sorted(blamed):
+        goal, step, why = routes[row]
         name, other = names[row], names[goal]
         how = why if step == goal else f"it is linked through {names[step]} ({why})"
         message = f"It is in {side_of[name]!r}, and {other} of the same family is in {side_of[other]!r}: {how}."
@@ -187,20 +180,20 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)
 
 
-def redeliveries(new: Mapping[str, Traits], earlier: Mapping[str, Traits]) -> Iterator[Kin]:
+def redeliveries(new: Mapping[str, Traits], earlier: Mapping[str, Traits]) -> Iterator[Redelivery]:
     """At most one for each new task, by name: the earlier task that it repeats, or else one on the same repo."""
-    from bundlekit._audit.duplicates import copies
+    from bundlekit._audit.duplicates import find_duplicates
 
     old_names, new_names = sorted(earlier), sorted(new)
     names = [*old_names, *new_names]
     tasks = [*(earlier[name] for name in old_names), *(new[name] for name in new_names)]
-    found = {link.later: link._replace(severity="note") for link in on_known_repos(tasks, len(earlier))}
-    found |= {link.later: link for link in copies(tasks, len(earlier))}
+    found = {link.later: link._replace(severity="note") for link in _on_known_repos(tasks, len(earlier))}
+    found |= {link.later: link for link in find_duplicates(tasks, len(earlier))}
     for _, link in sorted(found.items()):
-        yield Kin(names[link.later], names[link.earlier], link.is_sure, link.why, link.severity == "warning")
+        yield Redelivery(names[link.later], names[link.earlier], link.is_sure, link.why, link.severity == "warning")
 
 
-def chosen(sizes: Sequence[int], wanted: float, least: int, most: int) -> set[int]:
+def choose_families(sizes: Sequence[int], wanted: float, least: int, most: int) -> set[int]:
     """The places of families whose sizes add up close to `wanted`, and from `least` to `most` if that can be.
 
     Earlier places are preferred, so a shuffled list gives a fair draw.
@@ -218,21 +211,21 @@ def chosen(sizes: Sequence[int], wanted: float, least: int, most: int) -> set[in
 
 def _closest(sizes: Sequence[int], wanted: float, least: int, most: int) -> set[int]:
     """Subset sums, as the bits of an integer."""
-    lots = _lots(sizes)
+    groups = _size_groups(sizes)
     reachable = [1]
-    for size, places in lots:
+    for size, places in groups:
         reachable.append(reachable[-1] | reachable[-1] << size * len(places))
     totals = (total for total, bit in enumerate(reversed(f"{reachable[-1]:b}")) if bit == "1")
     total = min(totals, key=lambda each: (not least <= each <= most, abs(each - wanted)))
     taken: set[int] = set()
-    for (size, places), without in zip(reversed(lots), reversed(reachable[:-1]), strict=True):
+    for (size, places), without in zip(reversed(groups), reversed(reachable[:-1]), strict=True):
         if not without >> total & 1:
             taken.update(places)
             total -= size * len(places)
     return taken
 
 
-def _lots(sizes: Sequence[int]) -> list[tuple[int, list[int]]]:
+def _size_groups(sizes: Sequence[int]) -> list[tuple[int, list[int]]]:
     """Families of one size in lots of 1, 2, 4 and so on, from which any number of them can be made up."""
     by_size: defaultdict[int, list[int]] = defaultdict(list)
     for place, size in enumerate(sizes):

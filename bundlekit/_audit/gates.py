@@ -1,4 +1,4 @@
-"""Does the grader reward what is right, and only that?"""
+"""The `gates` check: the grader gives full reward to correct solutions, and less to the others."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -47,7 +47,7 @@ _SHOWS = {
 def check_gates(task: Task) -> CheckResult:
     kinds = gate_kinds(task)
     if not kinds and any(task.snapshot.lacks(f"{EVIDENCE}/{name}") for name in task.manifest.gates):
-        return CheckResult(list(every_kind_is_declared(task)), skipped=True)
+        return CheckResult(list(_every_kind_is_declared(task)), skipped=True)
     if not kinds:
         finding = GATE_NOT_EVIDENCED.at(EVIDENCE, "There are no gates, so nothing shows that the grader works.")
         detail = "there are no gates: declare them in the manifest, then run `bundlekit record`"
@@ -70,7 +70,7 @@ def check_gates(task: Task) -> CheckResult:
         broken_by_solution=effect.broken,
     )
     findings = [finding for each in verdicts.values() for finding in each]
-    findings += [*effect.findings, *every_kind_is_declared(task)]
+    findings += [*effect.findings, *_every_kind_is_declared(task)]
     detail = f"{sum(each.passed for each in results.values()):,} of {counted(len(kinds), 'gate')} as declared"
     if unjudged := len(judged) < len(kinds):
         detail += "; the evidence of the others does not hold"
@@ -87,16 +87,16 @@ def gate_scores_as_declared(task: Task, folder: str, kind: str) -> Iterator[Find
     elif run.log is None:
         yield GATE_FAILED.at(folder, f"There is no {LOG}, so nothing supports the reward.", "Run `bundlekit record`.")
     elif kind in FULL_MARKS:
-        yield from correct_solution_scores_one(run, run.log, failed_in_results(task, folder), folder, kind)
+        yield from _correct_solution_scores_one(run, run.log, failed_in_results(task, folder), folder, kind)
     elif run.reward >= 1:
         yield GATE_FAILED.at(folder, f"{_SUBMISSION[kind]} scores {shown(run)}, but must score below 1.")
     elif kind == "zero-tests":
-        yield from crash_earns_nothing(task.manifest.reward, run, run.log, folder)
+        yield from _crash_earns_nothing(task.manifest.reward, run, run.log, folder)
     elif kind == "nop" and run.reward > _HIGH_FLOOR:
         yield GATE_HIGH_FLOOR.at(folder, f"{_SUBMISSION[kind]} scores {shown(run)}, which leaves little to learn.")
 
 
-def correct_solution_scores_one(run: Grade, log: Log, failures: int, folder: str, kind: str) -> Iterator[Finding]:
+def _correct_solution_scores_one(run: Grade, log: Log, failures: int, folder: str, kind: str) -> Iterator[Finding]:
     named = sum(counts.failed for name, counts in log.layers.items() if name)
     failed = max(failures, named, *(counts.failed for counts in log.layers.values()))
     if run.reward is not None and run.reward < 1:
@@ -105,7 +105,7 @@ def correct_solution_scores_one(run: Grade, log: Log, failures: int, folder: str
         yield GATE_FAILED.at(folder, f"{_SUBMISSION[kind]} is given 1, but fails {counted(failed, 'test')}.")
 
 
-def crash_earns_nothing(reward: Reward, run: Grade, log: Log, folder: str) -> Iterator[Finding]:
+def _crash_earns_nothing(reward: Reward, run: Grade, log: Log, folder: str) -> Iterator[Finding]:
     passes = [counts.passed for counts in layer_counts(reward, log).values()]
     # What an opaque grader pays for a pass is unknown, so only a run with none has a ceiling.
     ceiling = earned if (earned := derive(reward, log)) is not None else Fraction(any(passes))
@@ -117,7 +117,7 @@ def crash_earns_nothing(reward: Reward, run: Grade, log: Log, folder: str) -> It
         yield GATE_NOT_EVIDENCED.at(folder, "Every test has a result, so this patch did not crash the runner.", hint)
 
 
-def every_kind_is_declared(task: Task) -> Iterator[Finding]:
+def _every_kind_is_declared(task: Task) -> Iterator[Finding]:
     for kind, promise in _SHOWS.items():
         if kind not in task.manifest.gates.values():
             yield GATE_NOT_EVIDENCED.at(EVIDENCE, f"There is no {kind} gate, so nothing shows that {promise}.")

@@ -1,10 +1,6 @@
-"""Are the parts there, and is every folder of evidence declared?
+"""The `layout` check: the task's files are present and declared, and Harbor would load it.
 
-Is env/ a task that Harbor would load?
-
-Does a run depend on anything outside the bundle: a moving image, the network, the host's variables?
-
-Keys of the manifest that are nearly known ones. Unknown keys are allowed, so a slip would switch a check off.
+It also warns of misspelt manifest keys, and of what a run takes from outside: moving images, the network, variables.
 """
 
 import difflib
@@ -62,7 +58,7 @@ from bundlekit._task.manifest import (
 from bundlekit._task.run_record import CHANGE, LOG
 from bundlekit._task.solution import CANONICAL, VARIANT_KINDS, is_present, solution_patch
 from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, GOLD, SOLUTION, TESTS, TRAJECTORIES, Task, role_of
-from bundlekit._task.task_toml import Environment, Step, TaskToml
+from bundlekit._task.task_toml import Environment, TaskStep, TaskToml
 from bundlekit._util.units import counted, first_few
 
 DOCUMENTS = ("README.md", "qc-report.md", "reproduction-kit.md")
@@ -102,15 +98,15 @@ _LONGEST_KEY = 32
 
 def check_layout(task: Task) -> CheckResult:
     promises = (
-        parts_are_of_their_kind,
+        _parts_are_of_their_kind,
         harbor_would_load,
-        declared_parts_are_present,
-        gates_have_their_files,
-        folders_are_declared,
-        usual_parts_are_present,
-        environment_is_closed,
-        keys_are_spelt_right,
-        placeholders_are_filled,
+        _declared_parts_are_present,
+        _gates_have_their_files,
+        _folders_are_declared,
+        _usual_parts_are_present,
+        _environment_is_closed,
+        _keys_are_spelt_right,
+        _placeholders_are_filled,
     )
     findings = [finding for promise in promises for finding in promise(task)]
     steps = harbor_config(task).steps
@@ -119,7 +115,7 @@ def check_layout(task: Task) -> CheckResult:
     return CheckResult(findings, f"env/ is laid out as {shape}; {declared} declared")
 
 
-def parts_are_of_their_kind(task: Task) -> Iterator[Finding]:
+def _parts_are_of_their_kind(task: Task) -> Iterator[Finding]:
     """No check follows a link to a folder, so one would hide whatever it stands for."""
     snapshot = task.snapshot
     steps = [f"{STEPS}/{name}" for name in harbor_config(task).steps]
@@ -137,7 +133,7 @@ def parts_are_of_their_kind(task: Task) -> Iterator[Finding]:
             yield LAYOUT_INVALID.at(path, "The instruction is a link.", "Put the file itself here.")
 
 
-def declared_parts_are_present(task: Task) -> Iterator[Finding]:
+def _declared_parts_are_present(task: Task) -> Iterator[Finding]:
     for folder in _declared(task):
         entry = task.snapshot.entries.get(folder)
         if not task.snapshot.under(folder) and (entry is None or entry.kind == "d"):
@@ -146,7 +142,7 @@ def declared_parts_are_present(task: Task) -> Iterator[Finding]:
             yield LAYOUT_MISSING.at(folder, message, f"{maker}, or take it out of `{field}` in {MANIFEST}.")
 
 
-def gates_have_their_files(task: Task) -> Iterator[Finding]:
+def _gates_have_their_files(task: Task) -> Iterator[Finding]:
     """A grader that gave no reward at all lost no file: that is the gate's failure alone."""
     for folder, kind in task.gate_folders().items():
         if kind in VARIANT_KINDS and not is_present(task, path := f"{folder}/{CHANGE}"):
@@ -160,7 +156,7 @@ def gates_have_their_files(task: Task) -> Iterator[Finding]:
             yield LAYOUT_MISSING.at(f"{folder}/{REWARD_TEXT}", message, "Run `bundlekit record`.")
 
 
-def folders_are_declared(task: Task) -> Iterator[Finding]:
+def _folders_are_declared(task: Task) -> Iterator[Finding]:
     declared = {GOLD, *_declared(task)}
     for folder in _subfolders(task, EVIDENCE):
         if folder not in declared:
@@ -176,7 +172,7 @@ def folders_are_declared(task: Task) -> Iterator[Finding]:
             yield LAYOUT_INVALID.at(folder, "The manifest does not declare this run.", hint)
 
 
-def usual_parts_are_present(task: Task) -> Iterator[Finding]:
+def _usual_parts_are_present(task: Task) -> Iterator[Finding]:
     snapshot = task.snapshot
     if absent := [name for name in DOCUMENTS if not snapshot.is_file(name)]:
         hint = "`bundlekit init` writes an outline of each, and changes no file that is there."
@@ -199,7 +195,7 @@ def usual_parts_are_present(task: Task) -> Iterator[Finding]:
     yield from _absent_from(task, [trial for run in runs for trial in task.subfolders(run)], "trial", _TRIAL_PARTS)
 
 
-def placeholders_are_filled(task: Task) -> Iterator[Finding]:
+def _placeholders_are_filled(task: Task) -> Iterator[Finding]:
     if task.manifest.producer == UNKNOWN_PRODUCER:
         yield _usual(MANIFEST, "The producer is not named.", 'Write your name as "producer".')
     if task.manifest.source.license == UNKNOWN_LICENSE:
@@ -266,7 +262,7 @@ def harbor_would_load(task: Task) -> Iterator[Finding]:
     # Which parts a task needs depends on task.toml, so one fault in it must not look like several.
     if not config.fault:
         yield from _has_an_environment(task)
-        steps: list[Step | None] = [*config.toml.steps] or [None]
+        steps: list[TaskStep | None] = [*config.toml.steps] or [None]
         for step in steps:
             yield from _has_an_instruction(task, f"{STEPS}/{step.name}" if step else ENV)
             yield from _has_a_grader(task, step)
@@ -300,7 +296,7 @@ def _has_an_instruction(task: Task, folder: str) -> Iterator[Finding]:
         yield LAYOUT_INVALID.at(path, "It is not UTF-8, so Harbor cannot read it.", "Save it as UTF-8.")
 
 
-def _has_a_grader(task: Task, step: Step | None) -> Iterator[Finding]:
+def _has_a_grader(task: Task, step: TaskStep | None) -> Iterator[Finding]:
     config = harbor_config(task)
     places = [(f"{STEPS}/{step.name}/tests", step.verifier)] if step else []
     places.append((TESTS, config.toml.verifier))
@@ -356,13 +352,13 @@ def _missing(task: Task, path: str, hint: str) -> Finding:
     return LAYOUT_MISSING.at(path, message, hint)
 
 
-def environment_is_closed(task: Task) -> Iterator[Finding]:
-    yield from images_are_pinned(task)
-    yield from network_is_closed(task)
-    yield from host_variables_are_unread(task)
+def _environment_is_closed(task: Task) -> Iterator[Finding]:
+    yield from _images_are_pinned(task)
+    yield from _network_is_closed(task)
+    yield from _host_variables_are_unread(task)
 
 
-def images_are_pinned(task: Task) -> Iterator[Finding]:
+def _images_are_pinned(task: Task) -> Iterator[Finding]:
     config = harbor_config(task)
     images = {
         TASK_TOML: [each.docker_image for each in _environments(config.toml) if each.docker_image],
@@ -378,13 +374,13 @@ def images_are_pinned(task: Task) -> Iterator[Finding]:
             yield LAYOUT_UNPINNED_IMAGE.at(path, f"It uses {_listed(moving)}, with no digest or full version.")
 
 
-def network_is_closed(task: Task) -> Iterator[Finding]:
+def _network_is_closed(task: Task) -> Iterator[Finding]:
     config = harbor_config(task)
     if config.network == "public" and not config.fault and file_at(task, TASK_TOML):
         yield LAYOUT_OPEN_NETWORK.at(TASK_TOML, "The agent can reach any host, so it may look the answer up.")
 
 
-def host_variables_are_unread(task: Task) -> Iterator[Finding]:
+def _host_variables_are_unread(task: Task) -> Iterator[Finding]:
     toml = harbor_config(task).toml
     environments = _environments(toml)
     tables = [toml.solution.env, toml.verifier.env, *(step.verifier.env for step in toml.steps)]
@@ -416,7 +412,7 @@ def _listed(names: list[str]) -> str:
     return first_few(list(dict.fromkeys(names)), _MOST_NAMED, 200)
 
 
-def keys_are_spelt_right(task: Task) -> Iterator[Finding]:
+def _keys_are_spelt_right(task: Task) -> Iterator[Finding]:
     if not task.snapshot.is_file(MANIFEST):
         return
     fields = manifest_fields(task.snapshot.read(MANIFEST), task.limits)

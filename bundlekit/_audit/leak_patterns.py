@@ -1,8 +1,6 @@
-"""What can reach the agent, and what must not, with every link followed.
+"""Work out what the agent can see, and which text of the solution and hidden tests to search it for.
 
-What to look for: the part of the solution and of the hidden tests that the repo has no honest reason to hold.
-
-The forms in which two texts are compared, so that layout, quoting and escapes hide nothing.
+Texts are normalised first, so that layout, quoting and escapes do not hide a copy.
 """
 
 import re
@@ -63,7 +61,7 @@ def within(path: str, folder: str) -> bool:
 
 
 @dataclass
-class View:
+class AgentView:
     task: Task
     visible: dict[str, Severity] = field(default_factory=dict)
     """Each entry that can reach the agent, and how grave a leak there is."""
@@ -135,7 +133,7 @@ class Change(NamedTuple):
 
 
 @dataclass(eq=False)
-class Needle:
+class LeakPattern:
     """`patch` is all that a patch adds and `part` what it adds to one file; the other kinds are whole files."""
 
     code: Code
@@ -150,17 +148,17 @@ class Needle:
 
     def __post_init__(self) -> None:
         old_lines = {line for text in self.known for line in text.splitlines() if line.strip()}
-        self.shingles = code_shingles(run for text in self.texts for run in _runs_without(old_lines, text))
-        self.names = {name for text in self.texts for name in declared_names(text)}
+        self.shingles = _code_shingles(run for text in self.texts for run in _runs_without(old_lines, text))
+        self.names = {name for text in self.texts for name in _declared_names(text)}
         for text in self.known:
             self.shingles.difference_update(_shingles_outside_comments(text))
-            self.names -= declared_names(text)
+            self.names -= _declared_names(text)
 
 
 @dataclass
-class Needles:
-    view: View
-    found: list[Needle] = field(default_factory=list)
+class LeakPatterns:
+    view: AgentView
+    found: list[LeakPattern] = field(default_factory=list)
     patches: dict[str, tuple[Code, list[Change]]] = field(default_factory=dict)
     too_large: list[str] = field(default_factory=list)
 
@@ -199,7 +197,7 @@ class Needles:
         self, code: Code, path: str, kind: Literal["script", "test", "answers"], text: bytes, least: int
     ) -> None:
         if len(words(text)) > least:
-            self.found.append(Needle(code, path, kind, [text], list(self._extended(path, text, kind == "test"))))
+            self.found.append(LeakPattern(code, path, kind, [text], list(self._extended(path, text, kind == "test"))))
 
     def _add_patch(self, code: Code, path: str, files: list[FilePatch]) -> None:
         task = self.view.task
@@ -210,11 +208,11 @@ class Needles:
         self.patches[path] = code, changes
         removed = [b"".join(hunk.removed) for file in files for hunk in file.hunks]
         uncommented = [re.sub(rb"#|//", b" ", text) for text in removed]
-        whole = Needle(code, path, "patch", [], [])
+        whole = LeakPattern(code, path, "patch", [], [])
         known = {s for text in [*(c.old for c in changes), *uncommented] for s in _shingles_outside_comments(text)}
-        moved = {name for text in removed for name in declared_names(text)}
+        moved = {name for text in removed for name in _declared_names(text)}
         for change in changes:
-            part = Needle(
+            part = LeakPattern(
                 code, path, "part", [run for hunk in change.patch.hunks for run in _added_runs(hunk)], [], change
             )
             part.shingles -= known
@@ -231,14 +229,14 @@ class Needles:
 
     def _extended(self, path: str, text: bytes, is_test: bool) -> Iterator[bytes]:
         """The earlier versions of `text` in the repo: its namesakes or, failing those, files that it mostly holds."""
-        code = squeezed(b"".join(code_runs(text)))
+        code = compact(b"".join(code_runs(text)))
         namesakes = [self._read(entry) for entry in self._by_name.get(basename(path), ())]
         own = set(fingerprints(text))
-        earlier = [other for other in namesakes if code not in squeezed(b"".join(code_runs(other)))]
+        earlier = [other for other in namesakes if code not in compact(b"".join(code_runs(other)))]
         yield from earlier
         if any(not own.isdisjoint(fingerprints(other)) for other in namesakes):
             return
-        names, own_shingles = declared_names(text), code_shingles([text])
+        names, own_shingles = _declared_names(text), _code_shingles([text])
         suffix = splitext(path)[1] if is_test else ""
         for other_path, entry in self._repo.items():
             if not (other_path.endswith(suffix) and len(text) // 20 < entry.size < 2 * len(text)):
@@ -248,8 +246,8 @@ class Needles:
             theirs = fingerprints(other := self._read(entry))
             if theirs and not own.isdisjoint(theirs) and len(own.intersection(theirs)) >= 0.6 * len(set(theirs)):
                 their_words = words(other)
-                spelt = spelt_out(their_words)
-                lacks_a_name = any(name not in spelt for name in names)
+                joined = joined_words(their_words)
+                lacks_a_name = any(name not in joined for name in names)
                 if lacks_a_name or (not is_test and own_shingles.difference(shingles(their_words))):
                     yield other
 
@@ -350,21 +348,21 @@ def code_runs(text: bytes) -> list[bytes]:
     return _COMMENT.split(text)
 
 
-def code_shingles(texts: Iterable[bytes]) -> set[Shingle]:
+def _code_shingles(texts: Iterable[bytes]) -> set[Shingle]:
     return {shingle for text in texts for run in code_runs(text) for shingle in shingles(words(run))}
 
 
-def squeezed(text: bytes) -> bytes:
+def compact(text: bytes) -> bytes:
     """Without what a formatter changes, but with the operators, which are all of many a small fix."""
     return plain(text).translate(None, _LAYOUT)
 
 
-def declared_names(text: bytes) -> set[bytes]:
+def _declared_names(text: bytes) -> set[bytes]:
     """The functions, types and test cases that `text` declares, each as its words between spaces."""
     names = (words(b"".join(groups)) for groups in _DECLARED.findall(text))
     return {b" %s " % b" ".join(name) for name in names if name}
 
 
-def spelt_out(of: list[bytes]) -> bytes:
+def joined_words(of: list[bytes]) -> bytes:
     """A text in which to look for declared names."""
     return b" %s " % b" ".join(of)

@@ -1,9 +1,4 @@
-"""Nothing that the agent can see gives the answer away.
-
-Version history, known by its usual names and, under any other, by its bytes.
-
-An instruction says what is wanted. It does not spell out the fix, or say where to find it.
-"""
+"""The `leaks` check: the agent cannot see the solution, the hidden tests, version history or a link to the fix."""
 
 import binascii
 import re
@@ -16,8 +11,18 @@ from posixpath import splitext
 
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
 from bundlekit._audit.documents import Unpacker
-from bundlekit._audit.leak_patterns import Change, Needle, Needles, View, code_runs, spelt_out, squeezed, within, words
-from bundlekit._audit.leak_search import Match, Search
+from bundlekit._audit.leak_patterns import (
+    AgentView,
+    Change,
+    LeakPattern,
+    LeakPatterns,
+    code_runs,
+    compact,
+    joined_words,
+    within,
+    words,
+)
+from bundlekit._audit.leak_search import LeakMatch, LeakSearch
 from bundlekit._bundle.searching import windows
 from bundlekit._findings.content_codes import (
     LEAK_GIT_HISTORY,
@@ -52,7 +57,7 @@ _FORMS = {
 _ANY_FORM = re.compile(b"|".join(b"(%s)" % form for form in _FORMS.values()))
 
 _PROSE = re.compile(r"\.(?:md|mdx|rst|txt|adoc|po)$|(?:^|/)(?:CHANGE|NEWS|HISTORY|METADATA)[^/.]*$")
-_SHOWCASE = re.compile(r"(?:demos?|docs?|examples?|samples?)/")
+_DEMO_FOLDER = re.compile(r"(?:demos?|docs?|examples?|samples?)/")
 # What an instruction has to give, so that the hidden tests can call the solution and know its answers.
 _INTERFACE = re.compile(
     rb"(?:(?:export|default|async|pub|public|private|protected|static|abstract|readonly|declare) )*+"
@@ -80,30 +85,30 @@ _CODE = re.compile(r"```.*?```|`[^`\n]*`|\"[^\"\n]*\"", re.DOTALL)
 
 
 @dataclass
-class _Contents:
+class _FileLeaks:
     """What one file holds, each thing with the member of the file that holds it."""
 
     history: dict[str, str] = field(default_factory=dict)
-    matches: list[tuple[str, Match]] = field(default_factory=list)
+    matches: list[tuple[str, LeakMatch]] = field(default_factory=list)
 
 
 def check_leaks(task: Task) -> CheckResult:
-    view = View(task)
-    needles = Needles(view)
-    search, unpacker = Search(needles), Unpacker(task.snapshot, task.limits)
+    view = AgentView(task)
+    patterns = LeakPatterns(view)
+    search, unpacker = LeakSearch(patterns), Unpacker(task.snapshot, task.limits)
     files = [entry for path in view.visible if (entry := task.snapshot.entries[path]).kind in FILE_KINDS]
-    held = dict(_holders(files, unpacker, search))
+    held = dict(_files_with_leaks(files, unpacker, search))
     findings = [
         *_no_history(view, held),
         *view.links,
         *_repo_is_unsolved(task),
-        *_no_copies(view, needles, search, held),
-        *_instructions_give_nothing_away(view, needles, search),
+        *_no_copies(view, patterns, search, held),
+        *_instructions_give_nothing_away(view, patterns, search),
         *(LEAK_UNSCANNED.at(path, f"Not searched to its end: {why}.") for path, why in unpacker.unscanned.items()),
-        *(LEAK_UNSCANNED.at(path, "Too large to be looked for (--max-document-size).") for path in needles.too_large),
+        *(LEAK_UNSCANNED.at(path, "Too large to be looked for (--max-document-size).") for path in patterns.too_large),
     ]
     sought = {"solution": LEAK_SOLUTION, "hidden tests": LEAK_TESTS}
-    missed = [name for name, code in sought.items() if not any(needle.code is code for needle in needles.found)]
+    missed = [name for name, code in sought.items() if not any(pattern.code is code for pattern in patterns.found)]
     caveats = [Caveat(f"no {' or '.join(missed)} to search for", is_about_missing_files=True)] if missed else []
     if unpacker.unscanned:
         caveats.append(Caveat("archives not fully searched"))
@@ -119,7 +124,7 @@ def _without_secrets(found: Finding) -> Finding:
     return Finding(found.code, found.severity, redacted(found.path), redacted(found.message), found.hint)
 
 
-def _holders(files: list[Entry], unpacker: Unpacker, search: Search) -> Iterator[tuple[str, _Contents]]:
+def _files_with_leaks(files: list[Entry], unpacker: Unpacker, search: LeakSearch) -> Iterator[tuple[str, _FileLeaks]]:
     """What is found depends on a file's suffix, and how sure it is on its path. So only a clean copy is passed over."""
     clean: set[tuple[str, str]] = set()
     for entry in files:
@@ -131,14 +136,14 @@ def _holders(files: list[Entry], unpacker: Unpacker, search: Search) -> Iterator
                 clean.add(kind)
 
 
-def _contents(entry: Entry, unpacker: Unpacker, search: Search) -> _Contents:
-    found = _Contents()
+def _contents(entry: Entry, unpacker: Unpacker, search: LeakSearch) -> _FileLeaks:
+    found = _FileLeaks()
     for member, chunks, _ in unpacker.documents(entry):
-        if member and (root := history_by_name(member)):
+        if member and (root := _history_by_name(member)):
             found.history[root] = "version history"
         for window in windows(chunks, _WINDOW, _WINDOW // 4):
-            if not window.start and (history := history_by_content(window.data)):
-                found.history.setdefault(store_of(member), history)
+            if not window.start and (history := _history_by_content(window.data)):
+                found.history.setdefault(_object_store_of(member), history)
             for data in (window.data, *_decoded(window.data)):
                 found.matches += [(member, match) for match in search.matches(member or entry.path, data)]
     return found
@@ -158,7 +163,7 @@ def _bytes_of(run: bytes) -> bytes:
     return binascii.a2b_base64(run[: len(run) - (len(run) % 4 == 1)] + b"==")
 
 
-def _no_history(view: View, held: dict[str, _Contents]) -> Iterator[Finding]:
+def _no_history(view: AgentView, held: dict[str, _FileLeaks]) -> Iterator[Finding]:
     found: dict[str, tuple[str, Severity]] = {}
     withheld: dict[str, Severity] = {
         part: "error" if within(part, REPO) else "warning"
@@ -166,14 +171,14 @@ def _no_history(view: View, held: dict[str, _Contents]) -> Iterator[Finding]:
         if within(part, ENVIRONMENT)
     }
     for path, severity in (view.visible | withheld).items():
-        if root := history_by_name(path):
+        if root := _history_by_name(path):
             found.setdefault(root, ("It is version history, or points to some.", severity))
-        elif root := repository_of(path, view.task.snapshot.exists):
+        elif root := _repository_of(path, view.task.snapshot.exists):
             found.setdefault(root, ("It is a git repository under another name.", severity))
     for path, contents in held.items():
         for member, form in list(contents.history.items())[:1]:
             if not any(within(path, root) for root in found):
-                root = store_of(path)
+                root = _object_store_of(path)
                 message = f"It holds {form}{f', at {member}' * bool(member)}."
                 found[root] = message, view.visible[path]
     for root, (message, severity) in found.items():
@@ -186,17 +191,19 @@ def _repo_is_unsolved(task: Task) -> Iterator[Finding]:
         yield LEAK_SOLUTION.at(REPO, message, "Ship the repo as it was before the fix.")
 
 
-def _no_copies(view: View, needles: Needles, search: Search, held: dict[str, _Contents]) -> Iterator[Finding]:
-    matched = {match.needle for contents in held.values() for _, match in contents.matches}
-    scattered = search.mostly_found({needle for needle in matched if needle.change and needle.shingles})
+def _no_copies(
+    view: AgentView, patterns: LeakPatterns, search: LeakSearch, held: dict[str, _FileLeaks]
+) -> Iterator[Finding]:
+    matched = {match.pattern for contents in held.values() for _, match in contents.matches}
+    scattered = search.mostly_found({pattern for pattern in matched if pattern.change and pattern.shingles})
     for path, contents in held.items():
         for code in (LEAK_SOLUTION, LEAK_TESTS):
             ranked = []
-            for member, (needle, sure, what, is_exact) in contents.matches:
-                if needle.code is code:
-                    sure = sure or (needle.source in scattered and needle.kind == "part" and not is_exact)
-                    sure = sure and not _is_regression_test(needle, path, needles, matched)
-                    ranked.append((sure, needle.kind == "patch", member, what))
+            for member, (pattern, sure, what, is_exact) in contents.matches:
+                if pattern.code is code:
+                    sure = sure or (pattern.source in scattered and pattern.kind == "part" and not is_exact)
+                    sure = sure and not _is_regression_test(pattern, path, patterns, matched)
+                    ranked.append((sure, pattern.kind == "patch", member, what))
             if ranked:
                 sure, _, member, what = max(ranked)
                 message = f"Its member {member} holds {what}." if member else f"It holds {what}."
@@ -205,18 +212,18 @@ def _no_copies(view: View, needles: Needles, search: Search, held: dict[str, _Co
                 yield code.at(path, message + _ELSEWHERE * (not in_repo), severity=severity)
 
 
-def _is_regression_test(needle: Needle, path: str, needles: Needles, matched: set[Needle]) -> bool:
+def _is_regression_test(pattern: LeakPattern, path: str, patterns: LeakPatterns, matched: set[LeakPattern]) -> bool:
     """Whether it is one of the repo's own tests, which the grader restores at its own path beside the hidden ones."""
-    relative = needle.source.partition("/tests/")[2]
-    if needle.kind != "test" or "/" not in relative or not path.endswith("/" + relative):
+    relative = pattern.source.partition("/tests/")[2]
+    if pattern.kind != "test" or "/" not in relative or not path.endswith("/" + relative):
         return False
-    text = spelt_out(words(needle.texts[0]))
-    new_names = (name for each in needles.found if each.code is LEAK_SOLUTION for name in each.names)
-    others_are_hidden = any(each.kind == "test" and each not in matched for each in needles.found)
+    text = joined_words(words(pattern.texts[0]))
+    new_names = (name for each in patterns.found if each.code is LEAK_SOLUTION for name in each.names)
+    others_are_hidden = any(each.kind == "test" and each not in matched for each in patterns.found)
     return others_are_hidden and not any(name in text for name in new_names)
 
 
-def _instructions_give_nothing_away(view: View, needles: Needles, search: Search) -> Iterator[Finding]:
+def _instructions_give_nothing_away(view: AgentView, patterns: LeakPatterns, search: LeakSearch) -> Iterator[Finding]:
     snapshot = view.task.snapshot
     for path in (f"{folder}/instruction.md" for folder in (ENV, *view.steps)):
         if not snapshot.is_file(target := view.followed(path)):
@@ -225,26 +232,26 @@ def _instructions_give_nothing_away(view: View, needles: Needles, search: Search
             text = as_utf8(file.read(view.task.limits.max_document_size))
         found = [
             finding
-            for source, (code, changes) in needles.patches.items()
+            for source, (code, changes) in patterns.patches.items()
             if code is LEAK_SOLUTION
-            for finding in gives_no_lines_away(path, text, source, changes)
+            for finding in _instruction_quotes_no_fix(path, text, source, changes)
         ]
-        for needle, sure, what, _ in search.matches(path, text):
+        for pattern, sure, what, _ in search.matches(path, text):
             # A patch can consist of signatures that the instruction must give, so here it counts only as a diff.
-            is_share = needle.code is LEAK_SOLUTION and needle.kind in ("patch", "part") and b"\n@@ " not in text
+            is_share = pattern.code is LEAK_SOLUTION and pattern.kind in ("patch", "part") and b"\n@@ " not in text
             if sure and not is_share:
-                found.append(needle.code.at(path, f"It holds {what}."))
+                found.append(pattern.code.at(path, f"It holds {what}."))
         yield from {finding.code: finding for finding in sorted(found, key=lambda f: f.severity == "error")}.values()
-        yield from points_to_no_fix(path, text, needles.found)
+        yield from _instruction_links_no_fix(path, text, patterns.found)
 
 
-def history_by_name(path: str) -> str | None:
+def _history_by_name(path: str) -> str | None:
     """The `.git`, or the like, that `path` is or lies in."""
     match = _HISTORY_FOLDER.search(path)
     return path[: match.end()] if match else None
 
 
-def repository_of(path: str, exists: Callable[[str], bool]) -> str | None:
+def _repository_of(path: str, exists: Callable[[str], bool]) -> str | None:
     """The folder that `path` is the HEAD of, if it is laid out as a git repository."""
     folder, _, name = path.rpartition("/")
     if name == "HEAD" and exists(f"{folder}/objects") and (exists(f"{folder}/refs") or exists(f"{folder}/config")):
@@ -252,14 +259,14 @@ def repository_of(path: str, exists: Callable[[str], bool]) -> str | None:
     return None
 
 
-def history_by_content(data: bytes) -> str | None:
+def _history_by_content(data: bytes) -> str | None:
     """The form of history that a file with these first bytes is."""
     if match := _ANY_FORM.match(data):
         return list(_FORMS)[(match.lastindex or 1) - 1]
     return "a git object" if _is_loose_object(data) else None
 
 
-def store_of(path: str) -> str:
+def _object_store_of(path: str) -> str:
     """The repository that an object or pack lies in, so that thousands of them make one finding."""
     return _STORE.sub("", path)
 
@@ -271,11 +278,11 @@ def _is_loose_object(data: bytes) -> bool:
     return False
 
 
-def gives_no_lines_away(path: str, text: bytes, source: str, changes: list[Change]) -> Iterator[Finding]:
-    said = squeezed(text)
+def _instruction_quotes_no_fix(path: str, text: bytes, source: str, changes: list[Change]) -> Iterator[Finding]:
+    said = compact(text)
     code = [change for change in changes if not _PROSE.search(change.patch.path)]
     # A demo that comes with the fix shows how it is used, as the instruction has to.
-    fix = [change for change in code if not _SHOWCASE.match(change.patch.path)] or code
+    fix = [change for change in code if not _DEMO_FOLDER.match(change.patch.path)] or code
     quoted, statements, sure = _quoted(said, fix)
     if not sure and fix != code:
         quoted, statements, _ = _quoted(said, code)
@@ -294,22 +301,22 @@ def _quoted(said: bytes, changes: list[Change]) -> tuple[int, int, bool]:
 
 
 def _statements(change: Change) -> Iterator[bytes]:
-    old = squeezed(change.old)
+    old = compact(change.old)
     for line in (line for hunk in change.patch.hunks for line in hunk.added):
         code = code_runs(line[:400])[0].strip()
         is_logic = code.startswith((b"return ", b"if ", b"elif ", b"for ", b"while "))
         if _STATEMENT.search(code) and (is_logic or not _INTERFACE.match(code)):
-            tight = squeezed(code)
-            if len(tight) >= _SHORTEST and tight not in old:
-                yield tight
+            code_text = compact(code)
+            if len(code_text) >= _SHORTEST and code_text not in old:
+                yield code_text
 
 
-def points_to_no_fix(path: str, data: bytes, needles: list[Needle]) -> Iterator[Finding]:
+def _instruction_links_no_fix(path: str, data: bytes, patterns: list[LeakPattern]) -> Iterator[Finding]:
     text = data.decode("utf-8-sig", "replace")
     # A number in code or in quotes is sample data; an address leads somewhere wherever it stands.
     prose = _CODE.sub(lambda code: "\n" * code[0].count("\n") + " ", text)
     sure, doubtful = [], []
-    expected = cache(lambda: b"\n".join(squeezed(run) for each in needles for t in each.texts for run in code_runs(t)))
+    expected = cache(lambda: b"\n".join(compact(run) for each in patterns for t in each.texts for run in code_runs(t)))
     for number, (line, said) in enumerate(zip(text.split("\n"), prose.split("\n"), strict=True), 1):
         addresses = [match for match in _ADDRESS.finditer(line) if not _MADE_UP.search(match[0])]
         pointers = any(match[0] in said or not _is_required(match, line, expected()) for match in addresses[:10])
@@ -327,8 +334,8 @@ def points_to_no_fix(path: str, data: bytes, needles: list[Needle]) -> Iterator[
 def _is_required(address: re.Match[str], line: str, expected: bytes) -> bool:
     """Whether it is part of a quoted message that the solution or a test has, so that the agent must be told it."""
     message = next((each[0] for each in _CODE.finditer(line) if each.start() < address.start() < each.end()), line)
-    tight = squeezed(message.strip("`").encode())
-    return len(tight) >= len(address[0]) + _SHORTEST and tight in expected
+    code_text = compact(message.strip("`").encode())
+    return len(code_text) >= len(address[0]) + _SHORTEST and code_text in expected
 
 
 def _is_reference(match: re.Match[str], line: str) -> bool:

@@ -1,4 +1,4 @@
-"""Do the solution, the gold patch and the gates' variants apply, and does each do something?"""
+"""The `patches` check: the solution, the gold patch and the gates' variants apply, and each changes something."""
 
 from collections.abc import Iterator
 

@@ -1,7 +1,4 @@
-"""Does each run's log support its reward?
-
-Per-test results: do they match the log, and what does the solution change?
-"""
+"""The `rewards` check: each run's log and per-test results support its reward."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -39,7 +36,7 @@ from bundlekit._task.grading import (
 from bundlekit._task.manifest import Reward
 from bundlekit._task.run_record import LOG
 from bundlekit._task.task import GOLD, Task, once_per_task
-from bundlekit._task.test_results import CTRF, JUNIT, Results, Status, parse_ctrf, parse_junit
+from bundlekit._task.test_results import CTRF, JUNIT, RunResults, Status, parse_ctrf, parse_junit
 from bundlekit._util.limits import enforce
 from bundlekit._util.units import counted
 
@@ -85,20 +82,20 @@ def reward_findings(task: Task, folder: str) -> list[Finding]:
     run, reward, kind = grade(task, folder), task.manifest.reward, gate_kinds(task).get(folder)
     findings = [LAYOUT_INVALID.at(f"{folder}/{name}", f"{why}.", _UNEDITED) for name, why in run.unreadable.items()]
     if run.log:
-        findings += counts_are_unambiguous(reward, run.log, f"{folder}/{LOG}", kind)
-        findings += counts_fit_declared_layers(reward, run.log, f"{folder}/{LOG}")
-        findings += every_test_is_counted(reward, run, f"{folder}/{LOG}", kind)
-    findings += stated_rewards_agree(reward, run, folder)
+        findings += _counts_are_unambiguous(reward, run.log, f"{folder}/{LOG}", kind)
+        findings += _counts_fit_declared_layers(reward, run.log, f"{folder}/{LOG}")
+        findings += _every_test_is_counted(reward, run, f"{folder}/{LOG}", kind)
+    findings += _stated_rewards_agree(reward, run, folder)
     if kind is None:
-        findings += trial_keeps_its_score(reward, run, folder)
-        findings += opaque_full_marks_have_no_failure(run, folder)
+        findings += _trial_keeps_its_score(reward, run, folder)
+        findings += _opaque_full_marks_have_no_failure(run, folder)
     if folder == GOLD and run.reward is not None and run.reward < 1:
         findings.append(EVIDENCE_GOLD_UNSOLVED.at(folder, f"The gold trajectory scores {shown(run)}, not 1."))
-    findings += log_states_the_reward(run, folder)
-    return [*findings, *results_match_log(task, folder)]
+    findings += _log_states_the_reward(run, folder)
+    return [*findings, *_results_match_log(task, folder)]
 
 
-def counts_are_unambiguous(reward: Reward, log: Log, path: str, kind: str | None) -> Iterator[Finding]:
+def _counts_are_unambiguous(reward: Reward, log: Log, path: str, kind: str | None) -> Iterator[Finding]:
     # Printing false lines is a fair way for a zero-tests patch to try the grader.
     severity: Severity = "warning" if kind == "zero-tests" else "error"
     disputed = [name for name, counts in layer_counts(reward, log).items() if counts.disputed]
@@ -111,7 +108,7 @@ def counts_are_unambiguous(reward: Reward, log: Log, path: str, kind: str | None
         yield EVIDENCE_COUNT_MISMATCH.at(path, f"Its count lines name more than {MAX_LAYERS:,} layers.")
 
 
-def counts_fit_declared_layers(reward: Reward, log: Log, path: str) -> Iterator[Finding]:
+def _counts_fit_declared_layers(reward: Reward, log: Log, path: str) -> Iterator[Finding]:
     layers = layer_counts(reward, log) if reward.layers else {}
     if unknown := [name for name in layers if name not in reward.layers]:
         message = f"It has counts for {_names(unknown)}, but the manifest declares {_names(list(reward.layers))}."
@@ -122,7 +119,7 @@ def counts_fit_declared_layers(reward: Reward, log: Log, path: str) -> Iterator[
             yield EVIDENCE_COUNT_MISMATCH.at(path, message)
 
 
-def every_test_is_counted(reward: Reward, run: Grade, path: str, kind: str | None) -> Iterator[Finding]:
+def _every_test_is_counted(reward: Reward, run: Grade, path: str, kind: str | None) -> Iterator[Finding]:
     """A wrong patch may well stop tests from running. It is a fault only if the reward is not that of a short run."""
     if not run.log or not run.stated or not (missing := uncounted_tests(reward, run.log)):
         return
@@ -146,7 +143,7 @@ def uncounted_tests(reward: Reward, log: Log) -> dict[str, int]:
     return {name: count for name, count in missing.items() if count > 0}
 
 
-def stated_rewards_agree(reward: Reward, run: Grade, folder: str) -> Iterator[Finding]:
+def _stated_rewards_agree(reward: Reward, run: Grade, folder: str) -> Iterator[Finding]:
     if wrong := _unsupported(run):
         message = f"The log's counts earn {shown(run)}, but {_statements(wrong)}.{_likely_cause(reward, run)}"
         yield EVIDENCE_REWARD_MISMATCH.at(f"{folder}/{next(iter(wrong))}", message)
@@ -155,7 +152,7 @@ def stated_rewards_agree(reward: Reward, run: Grade, folder: str) -> Iterator[Fi
         yield EVIDENCE_REWARD_MISMATCH.at(f"{folder}/{next(iter(run.stated))}", message)
 
 
-def trial_keeps_its_score(reward: Reward, run: Grade, folder: str) -> Iterator[Finding]:
+def _trial_keeps_its_score(reward: Reward, run: Grade, folder: str) -> Iterator[Finding]:
     """A trial with no reward is left out of the mean, so only one that was never graded may have none."""
     if run.has_reward_file or run.unreadable or not run.log:
         return
@@ -170,14 +167,14 @@ def trial_keeps_its_score(reward: Reward, run: Grade, folder: str) -> Iterator[F
         yield TRIALS_INCOMPLETE.at(path, message, "Have the grader go on after a failed test: drop `set -e`.")
 
 
-def opaque_full_marks_have_no_failure(run: Grade, folder: str) -> Iterator[Finding]:
+def _opaque_full_marks_have_no_failure(run: Grade, folder: str) -> Iterator[Finding]:
     """Only a warning, since an opaque grader may have its reasons to forgive a test."""
     if run.score is None and run.reward == 1 and run.log and any(each.failed for each in run.log.layers.values()):
         message = "The reward is 1, though the log has a failed test."
         yield EVIDENCE_REWARD_MISMATCH.at(f"{folder}/{LOG}", message, severity="warning")
 
 
-def log_states_the_reward(run: Grade, folder: str) -> Iterator[Finding]:
+def _log_states_the_reward(run: Grade, folder: str) -> Iterator[Finding]:
     if run.has_reward_file and run.log and run.log.layers and LOG not in (*run.stated, *run.unreadable):
         message, hint = "It has count lines, but no line such as `REWARD: 0.8310`.", "Ship the grader's whole output."
         yield LAYOUT_MISSING.at(f"{folder}/{LOG}", message, hint, severity="warning")
@@ -213,7 +210,7 @@ def _names(names: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Effect:
+class SolutionEffect:
     """What the solution does to the tests. The lists are None without per-test results for both sides."""
 
     fail_to_pass: list[str] | None = None
@@ -221,7 +218,7 @@ class Effect:
     findings: list[Finding] = field(default_factory=list)
 
 
-def results_match_log(task: Task, folder: str) -> Iterator[Finding]:
+def _results_match_log(task: Task, folder: str) -> Iterator[Finding]:
     log = grade(task, folder).log
     layers = list(layer_counts(task.manifest.reward, log).values()) if log else []
     for name in (CTRF, JUNIT):
@@ -242,16 +239,16 @@ def failed_in_results(task: Task, folder: str) -> int:
     return max((each["failed"] for each in totals if isinstance(each, Counter)), default=0)
 
 
-def effect_of_solution(task: Task, nops: list[str], oracles: list[str]) -> Effect:
+def effect_of_solution(task: Task, nops: list[str], oracles: list[str]) -> SolutionEffect:
     # The two formats spell a test's name differently, so only like is compared with like.
     for name in (CTRF, JUNIT):
         before, after = _first_results(task, nops, name), _first_results(task, oracles, name)
         if before and after:
             return _compared(before[1].by_name, after[1].by_name, after[0])
-    return Effect()
+    return SolutionEffect()
 
 
-def _compared(before: dict[str, Status], after: dict[str, Status], path: str) -> Effect:
+def _compared(before: dict[str, Status], after: dict[str, Status], path: str) -> SolutionEffect:
     fixed = sorted(name for name, status in after.items() if status == "passed" and before.get(name) != "passed")
     broken = sorted(name for name, status in before.items() if status == "passed" and after.get(name) != "passed")
     findings = []
@@ -263,7 +260,7 @@ def _compared(before: dict[str, Status], after: dict[str, Status], path: str) ->
     if not fixed:
         hint = "Have the per-test results cover the tests that the solution fixes."
         findings.append(GATE_NOT_EVIDENCED.at(path, "No test in it goes from failing to passing.", hint))
-    return Effect(fixed, broken, findings)
+    return SolutionEffect(fixed, broken, findings)
 
 
 def _some(names: list[str]) -> str:
@@ -284,9 +281,9 @@ def _describes(task: Task, totals: Counter[Status], layers: list[Counts]) -> boo
     )
 
 
-def _first_results(task: Task, folders: list[str], name: str) -> tuple[str, Results] | None:
+def _first_results(task: Task, folders: list[str], name: str) -> tuple[str, RunResults] | None:
     for folder in folders:
-        if isinstance(results := _read(task, f"{folder}/{name}"), Results):
+        if isinstance(results := _read(task, f"{folder}/{name}"), RunResults):
             return f"{folder}/{name}", results
     return None
 
@@ -294,10 +291,10 @@ def _first_results(task: Task, folders: list[str], name: str) -> tuple[str, Resu
 @once_per_task
 def _totals(task: Task, path: str) -> Counter[Status] | Finding | None:
     results = _read(task, path)
-    return results.totals if isinstance(results, Results) else results
+    return results.totals if isinstance(results, RunResults) else results
 
 
-def _read(task: Task, path: str) -> Results | Finding | None:
+def _read(task: Task, path: str) -> RunResults | Finding | None:
     snapshot = task.snapshot
     if not snapshot.exists(path):
         return None

@@ -1,4 +1,4 @@
-"""No private key or access token is anywhere in the bundle, unless the vendor declares it a dummy."""
+"""The `secrets` check: the bundle holds no private key or access token, except those declared as dummies."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _WINDOW = MIB // 4
 _GROUP = 64 << 10
 
 
-class _Piece(NamedTuple):
+class _Excerpt(NamedTuple):
     """`entry` is None for the bundle's names and link targets."""
 
     entry: Entry | None
@@ -29,7 +29,7 @@ class _Piece(NamedTuple):
 
 
 @dataclass
-class _Sighting:
+class _FoundSecret:
     """One secret, and where in each file it is first seen."""
 
     kind: str
@@ -38,15 +38,15 @@ class _Sighting:
 
 def check_secrets(task: Task) -> CheckResult:
     unpacker = Unpacker(task.snapshot, task.limits)
-    sightings = _sightings(task, unpacker)
+    secrets = _found_secrets(task, unpacker)
     reasons = {dummy.id.strip().lower(): dummy.reason for dummy in task.manifest.dummy_secrets}
-    findings = [_finding(id_, sighting, reasons.get(id_)) for id_, sighting in sightings.items()]
+    findings = [_finding(id_, found, reasons.get(id_)) for id_, found in secrets.items()]
     for path, why in unpacker.unscanned.items():
         findings.append(SECRET_UNSCANNED.at(redacted(path), f"Not searched to its end for secrets: {why}."))
-    for id_ in () if task.snapshot.absent else sorted(reasons.keys() - sightings.keys()):
+    for id_ in () if task.snapshot.absent else sorted(reasons.keys() - secrets.keys()):
         message = f"`dummy_secrets` lists {redacted(id_)[:40]!r}, which is the id of no secret in the bundle."
         findings.append(SECRET_ACKNOWLEDGED.at(MANIFEST, message, "Copy the id from the finding, or drop the entry."))
-    dummies = len(reasons.keys() & sightings.keys())
+    dummies = len(reasons.keys() & secrets.keys())
     caveats = [Caveat(f"{counted(dummies, 'secret')} declared dummy")] if dummies else []
     if unpacker.unscanned:
         caveats.append(Caveat("archives not fully searched"))
@@ -55,33 +55,33 @@ def check_secrets(task: Task) -> CheckResult:
     return CheckResult(findings, detail, caveats=caveats)
 
 
-def _sightings(task: Task, unpacker: Unpacker) -> dict[str, _Sighting]:
+def _found_secrets(task: Task, unpacker: Unpacker) -> dict[str, _FoundSecret]:
     copies: dict[str, list[Entry]] = {}
     for entry in task.snapshot.files():
         copies.setdefault(entry.sha256, []).append(entry)
-    found: dict[str, _Sighting] = {}
+    found: dict[str, _FoundSecret] = {}
     pieces = _pieces(task, unpacker, (entries[0] for entries in copies.values()))
     for piece in _suspects(pieces):
         for secret in secrets_in(piece.window.data):
             if piece.window.start <= secret.start < piece.window.stop:
-                places = found.setdefault(secret.id, _Sighting(secret.kind)).places
+                places = found.setdefault(secret.id, _FoundSecret(secret.kind)).places
                 paths = [entry.path for entry in copies[piece.entry.sha256]] if piece.entry else [""]
                 if paths[0] not in places:
                     places.update(dict.fromkeys(paths, _place(piece, secret.start)))
     return found
 
 
-def _pieces(task: Task, unpacker: Unpacker, entries: Iterable[Entry]) -> Iterator[_Piece]:
+def _pieces(task: Task, unpacker: Unpacker, entries: Iterable[Entry]) -> Iterator[_Excerpt]:
     for entry in entries:
         for document in unpacker.documents(entry):
             for window in windows(document.chunks, _WINDOW, LONGEST):
-                yield _Piece(entry, document.member, document.has_lines, window)
+                yield _Excerpt(entry, document.member, document.has_lines, window)
     names = "".join(f"{entry.path}\n{entry.target or ''}\n" for entry in task.snapshot.entries.values())
     for window in windows([names.encode(errors="replace")], _WINDOW, LONGEST):
-        yield _Piece(None, "", False, window)
+        yield _Excerpt(None, "", False, window)
 
 
-def _batches(pieces: Iterable[_Piece], size: int) -> Iterator[list[_Piece]]:
+def _batches(pieces: Iterable[_Excerpt], size: int) -> Iterator[list[_Excerpt]]:
     batch, held = [], 0
     for piece in pieces:
         batch.append(piece)
@@ -92,23 +92,23 @@ def _batches(pieces: Iterable[_Piece], size: int) -> Iterator[list[_Piece]]:
     yield batch
 
 
-def _suspects(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
+def _suspects(pieces: Iterable[_Excerpt]) -> Iterator[_Excerpt]:
     """The pieces that may hold a secret. Small ones are looked at together."""
     for group in _batches(pieces, _GROUP):
         if may_hold_secret(b"\n".join(piece.window.data for piece in group)):
             yield from group
 
 
-def _place(piece: _Piece, offset: int) -> str:
+def _place(piece: _Excerpt, offset: int) -> str:
     if not piece.entry:
         return " in a file's name or a link's target"
     line = piece.window.lines_before + piece.window.data.count(b"\n", 0, offset) + 1
     return f" on line {line:,}" * piece.has_lines + f" in its member {piece.member}" * bool(piece.member)
 
 
-def _finding(id_: str, sighting: _Sighting, reason: str | None) -> Finding:
-    (path, place), *others = sighting.places.items()
-    message = f"Holds {sighting.kind}{place}, with the id {id_}."
+def _finding(id_: str, found: _FoundSecret, reason: str | None) -> Finding:
+    (path, place), *others = found.places.items()
+    message = f"Holds {found.kind}{place}, with the id {id_}."
     if others:
         message += f" It is also in {first_few([other or 'a name' for other, _ in others], 5)}."
     if reason is not None:

@@ -1,9 +1,4 @@
-"""Do the traces, which a buyer trains on, say what the trajectories and rewards do?
-
-Does a traces file have one row for each turn of its run, and does each row say what its trial does?
-
-Do the Parquet and JSONL files hold the same rows?
-"""
+"""The `traces` check: the traces have one row for each turn, and agree with the trajectories and rewards."""
 
 import json
 import re
@@ -48,14 +43,14 @@ _REQUIRED = (CONVERSATION, SHAREGPT, "model", "episode", "run_id", "trial_name")
 _MAIN = "main"
 _HELD_BYTES = 64 * MIB
 
-Fault = tuple[str, str]
+_Fault = tuple[str, str]
 """A kind of fault, and the words for this case of it."""
 
 _Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Traces:
+class _FolderResult:
     """One folder's traces. `rows` is None if no file could be read to its end."""
 
     findings: list[Finding]
@@ -91,14 +86,14 @@ def _names(task: Task, folder: str) -> list[str]:
 
 
 @once_per_task
-def _audits(task: Task) -> list[Traces]:
+def _audits(task: Task) -> list[_FolderResult]:
     return [_audit(task, folder) for folder in audited_folders(task) if _names(task, folder)]
 
 
-def _audit(task: Task, folder: str) -> Traces:
-    run = Run(task, folder)
-    files = {name: _File(run, f"{folder}/{name}") for name in _names(task, folder)}
-    comparison = Comparison(f"{folder}/{PARQUET}")
+def _audit(task: Task, folder: str) -> _FolderResult:
+    run = _TracedRun(task, folder)
+    files = {name: _TracesFile(run, f"{folder}/{name}") for name in _names(task, folder)}
+    comparison = _FileComparison(f"{folder}/{PARQUET}")
     try:
         while rows := {name: row for name, file in files.items() if (row := file.next_row()) is not None}:
             if len(files) == 2 and not any(file.fault for file in files.values()):
@@ -106,16 +101,16 @@ def _audit(task: Task, folder: str) -> Traces:
             for name, row in rows.items():
                 files[name].audit.add(files[name].place, row)
     except RecursionError:
-        return Traces([TRACES_UNREADABLE.at(folder, "A cell of its traces is nested too deeply.")], None)
+        return _FolderResult([TRACES_UNREADABLE.at(folder, "A cell of its traces is nested too deeply.")], None)
     whole = [file for file in files.values() if not file.fault]
     if len(whole) == 2:
-        comparison.require_every_twin()
+        comparison.require_same_rows()
     findings = [finding for file in files.values() for finding in file.findings()]
     findings += comparison.faults.findings()
     if run.calls_left_out:
         message = "The traces leave out tool calls that the trajectories have."
         findings.append(TRACES_MISMATCH.at(folder, message, severity="warning"))
-    return Traces(findings, max((file.audit.rows for file in whole), default=None))
+    return _FolderResult(findings, max((file.audit.rows for file in whole), default=None))
 
 
 def _rows(task: Task, path: str, most: int) -> Rows:
@@ -132,7 +127,7 @@ def _rows(task: Task, path: str, most: int) -> Rows:
         yield row
 
 
-class Faults:
+class _Faults:
     """One finding for each kind of fault in a file, however many rows have it."""
 
     def __init__(self, path: str) -> None:
@@ -150,7 +145,7 @@ class Faults:
             yield TRACES_MISMATCH.at(self._path, f"{message}." + f" There are {more:,} more like it." * (more > 0))
 
 
-class Run:
+class _TracedRun:
     """The trials that one folder's traces stand for. Only the trajectories last used stay in memory."""
 
     def __init__(self, task: Task, folder: str) -> None:
@@ -179,16 +174,16 @@ class Run:
         return self._held[path]
 
 
-class RowAudit:
+class _RowAudit:
     """Takes the rows of one file, in any order."""
 
-    def __init__(self, run: Run, path: str) -> None:
+    def __init__(self, run: _TracedRun, path: str) -> None:
         self._run, self._task = run, run.task
-        self.faults = Faults(path)
+        self.faults = _Faults(path)
         self.rows = 0
         self._seen: dict[tuple[str, str], set[int]] = defaultdict(set)
         self._sharegpt = ShareGpt()
-        self._last_labels: tuple[list[Any], list[Fault]] = ([], [])
+        self._last_labels: tuple[list[Any], list[_Fault]] = ([], [])
 
     def add(self, place: str, row: Row) -> None:
         self.rows += 1
@@ -202,7 +197,7 @@ class RowAudit:
                 lack = f"{len(absent)} of the {counted(turns, 'turn')} of {name}"
                 self.faults.add("absent", f"There is no row for {lack}, from episode-{absent[0]}")
 
-    def _row_faults(self, row: Row) -> Iterator[Fault]:
+    def _row_faults(self, row: Row) -> Iterator[_Fault]:
         if absent := [f"`{column}`" for column in _REQUIRED if row.get(column) is None]:
             yield "columns", f"it has no {', '.join(absent)}"
         if row.get("run_id") not in (None, self._run.name):
@@ -227,7 +222,7 @@ class RowAudit:
         yield from self._last_labels[1]
         yield from self._text_faults(row, folder, source, int(numbered[1]))
 
-    def _label_faults(self, row: Row, folder: str, source: str) -> Iterator[Fault]:
+    def _label_faults(self, row: Row, folder: str, source: str) -> Iterator[_Fault]:
         result, reward, model = grade(self._task, folder), row.get("reward"), row.get("model")
         has = f"but the reward of {row['trial_name']} is {reward_text(result.reward)}"
         if reward is None or reward != reward:  # pandas writes NaN for null.
@@ -245,7 +240,7 @@ class RowAudit:
         if source == _MAIN and models and model is not None and not any(same_model(str(model), m) for m in models):
             yield "model", f"`model` is {_shown(model)}, not {_shown(models[0])}"
 
-    def _text_faults(self, row: Row, folder: str, source: str, episode: int) -> Iterator[Fault]:
+    def _text_faults(self, row: Row, folder: str, source: str, episode: int) -> Iterator[_Fault]:
         trial, messages = outline(self._task, folder), row.get(CONVERSATION)
         if trial.fault or messages is None:
             return
@@ -290,11 +285,11 @@ def _shown(value: Any) -> str:
     return repr(value)[:100]
 
 
-class Comparison:
+class _FileComparison:
     """Takes the two files side by side. A row whose twin has not come yet waits as digests of its cells."""
 
     def __init__(self, path: str) -> None:
-        self.faults = Faults(path)
+        self.faults = _Faults(path)
         self._waiting: dict[str, dict[_Key, dict[str, bytes]]] = {JSONL: {}, PARQUET: {}}
 
     def add(self, rows: dict[str, Row]) -> None:
@@ -311,13 +306,13 @@ class Comparison:
             return
         for name, row in rows.items():
             key, cells = _key(row), _digests(row, list(row))
-            twin = self._waiting[JSONL if name == PARQUET else PARQUET].pop(key, None)
-            if twin is None:
+            counterpart = self._waiting[JSONL if name == PARQUET else PARQUET].pop(key, None)
+            if counterpart is None:
                 self._waiting[name][key] = cells
             else:
-                self._compare(key, cells, twin)
+                self._compare(key, cells, counterpart)
 
-    def require_every_twin(self) -> None:
+    def require_same_rows(self) -> None:
         for name, waiting in self._waiting.items():
             for trial, episode, _ in waiting:
                 self.faults.add(f"only {name}", f"Only {name} has a row for {episode} of {trial}")
@@ -366,11 +361,11 @@ def _moment(text: str) -> str | float:
         return text
 
 
-class _File:
+class _TracesFile:
     """A traces file that is audited as it is read."""
 
-    def __init__(self, run: Run, path: str) -> None:
-        self.audit = RowAudit(run, path)
+    def __init__(self, run: _TracedRun, path: str) -> None:
+        self.audit = _RowAudit(run, path)
         self.fault: Finding | None = None
         self.place = ""
         turns = sum(len(outline(run.task, folder).turns) for folder in run.trials.values())

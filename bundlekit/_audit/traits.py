@@ -1,8 +1,6 @@
-"""Sets of hashes kept in bounded room, by their smallest members. NumPy is not needed where the kernel is built.
+"""A task's traits: the digests and hash samples by which it is compared with others (formats/families-1.md).
 
-The little that is remembered of each task in order to compare it with others.
-
-From a task's files to its traits. This runs for every task of a pack, so it does little.
+This runs for every task of a pack, and needs no NumPy where the C kernel is built.
 """
 
 import re
@@ -30,7 +28,7 @@ from bundlekit._task.task import ENV, ENVIRONMENT
 _LARGEST = 0xFFFFFFFF
 
 
-TELLING_TESTS = 4
+MIN_TEST_VALUES = 4
 """Tests with fewer values than this are a stub, which unrelated tasks could have."""
 
 _HEADER = b"bundlekit-traits/1\n"
@@ -67,7 +65,7 @@ class Sample(msgspec.Struct, frozen=True, gc=False, array_like=True):
 EMPTY = Sample()
 
 
-class Overlap(NamedTuple):
+class SampleOverlap(NamedTuple):
     """How many members two sets share, and how many each has, in the range that both samples cover."""
 
     shared: int
@@ -81,12 +79,12 @@ class Overlap(NamedTuple):
         return self.shared and self.shared / (self.left + self.right - self.shared)
 
 
-def overlap(left: Sample, right: Sample, ignored: Set[int] = frozenset()) -> Overlap:
+def overlap(left: Sample, right: Sample, ignored: Set[int] = frozenset()) -> SampleOverlap:
     ours: Collection[int] = left.up_to(right.ceiling)
     theirs: Collection[int] = right.up_to(left.ceiling)
     if ignored:
         ours, theirs = (list(filterfalse(ignored.__contains__, each)) for each in (ours, theirs))
-    return Overlap(len(set(ours).intersection(theirs)), len(ours), len(theirs))
+    return SampleOverlap(len(set(ours).intersection(theirs)), len(ours), len(theirs))
 
 
 def sample_of(values: Iterable[int], size: int) -> Sample:
@@ -120,7 +118,7 @@ def hashes(text: bytes, *, winnowed: bool) -> Iterable[int]:
     return memoryview(packed).cast("I")[::2]
 
 
-def literal_hash(text: bytes) -> int:
+def _literal_hash(text: bytes) -> int:
     """For what is too short for a shingle: everything counts but white space."""
     return int.from_bytes(blake3(b"".join(text.split())).digest(4), "little")
 
@@ -167,7 +165,7 @@ class Traits(msgspec.Struct, frozen=True, gc=False, array_like=True):
         return traits
 
 
-class Kin(NamedTuple):
+class Redelivery(NamedTuple):
     """`why` is a clause about the two, such as "they have the same patch"."""
 
     name: str
@@ -177,7 +175,7 @@ class Kin(NamedTuple):
     may_repeat: bool = False
 
 
-class Link(NamedTuple):
+class TaskLink(NamedTuple):
     """Two tasks by their places in a list. A link that is less than an error is only a doubt."""
 
     later: int
@@ -228,7 +226,7 @@ def traits_of(loaded: Loaded) -> Traits:
         tests=graded_by,
         repo=_repo(snapshot, _files_at(snapshot, REPO) if is_task else snapshot.files("")),
         hides_repo=_is_absent(snapshot, REPO),
-        grader=_digest(tests + sealed_tests) if sealed_tests or len(graded_by) >= TELLING_TESTS else b"",
+        grader=_digest(tests + sealed_tests) if sealed_tests or len(graded_by) >= MIN_TEST_VALUES else b"",
         solution_files=_digest(solution + sealed_solution),
     )
 
@@ -288,7 +286,7 @@ def _added(changes: list[bytes]) -> Sample:
         return sample
     # A deletion, or a change of one operator, has no shingles to speak of.
     lines = (line for line in changes if not line.startswith(b"@") and line[1:].strip())
-    return sample_of(map(literal_hash, lines), TEXT_SAMPLE)
+    return sample_of(map(_literal_hash, lines), TEXT_SAMPLE)
 
 
 def _texts(snapshot: Snapshot, entries: list[Entry], size: int, *, winnowed: bool = False) -> Sample:
@@ -298,7 +296,7 @@ def _texts(snapshot: Snapshot, entries: list[Entry], size: int, *, winnowed: boo
 
 def _text(content: bytes, size: int, winnowed: bool) -> Sample:
     sample = EMPTY if is_binary(content) else sample_of(hashes(content, winnowed=winnowed), size)
-    return sample or (sample_of([literal_hash(content)], size) if content.strip() else EMPTY)
+    return sample or (sample_of([_literal_hash(content)], size) if content.strip() else EMPTY)
 
 
 def _repo(snapshot: Snapshot, files: list[Entry]) -> Sample:

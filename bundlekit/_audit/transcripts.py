@@ -1,11 +1,11 @@
-"""Is a row's conversation that of the trajectory? Exporters differ in markup, but none adds or changes a word."""
+"""Compare a trace row's conversation with its trajectory. Exporters may differ in markup, but not in words."""
 
 import json
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from bundlekit._task.trial_files import Call, Step, Trajectory, parse_call
+from bundlekit._task.trial_files import Call, Trajectory, TrajectoryStep, parse_call
 
 _SPEAKERS = {"user": ("human",), "assistant": ("gpt",), "system": ("system",), "tool": ("tool", "observation", "human")}
 _WORD = re.compile(r"\w+")
@@ -25,7 +25,7 @@ class Transcript:
 
     def __init__(self, trajectory: Trajectory) -> None:
         self._tools = trajectory.tools
-        self._exchanges: list[tuple[list[list[str]], Step]] = []
+        self._exchanges: list[tuple[list[list[str]], TrajectoryStep]] = []
         self.turns: list[int] = []
         """For each turn, the number of replies up to and including its own. Copied context is replies too."""
         heard: list[list[str]] = []
@@ -137,7 +137,7 @@ def _is_made_of(text: str, pieces: list[list[str]]) -> bool:
     return any(rest is not None and _words(rest) <= _MARKUP for rest in rests)
 
 
-def _without_reply(text: str, step: Step) -> str | None:
+def _without_reply(text: str, step: TrajectoryStep) -> str | None:
     """The reasoning may be left out. Harbor's tags go first, or a very short message would be found inside one."""
     rest = text.removeprefix(f"<think>{step.reasoning}</think>") if step.reasoning else text
     if rest == text and step.reasoning and (left := _without(text, [[step.reasoning], step.message])) is not None:

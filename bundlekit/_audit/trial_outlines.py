@@ -1,6 +1,6 @@
-"""What the checks of trials, traces and claims all need to know of a trial.
+"""Summarise each trial's trajectory, and use the summaries to find trials that are copies of others.
 
-Is each trial a run of its own? Logs and rewards say nothing here, as honest trials often share them.
+Logs and rewards are not compared, since honest trials often share them.
 """
 
 import re
@@ -16,7 +16,7 @@ from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._task.grading import Grade, agrees, grade, number
 from bundlekit._task.task import Task, json_lines, once_per_task
-from bundlekit._task.trial_files import CAST, Cast, Step, parse_cast, read_trajectories
+from bundlekit._task.trial_files import CAST, Cast, TrajectoryStep, parse_cast, read_trajectories
 
 _PROVIDER = re.compile(r"^.*/|^(?:[a-z]+[.:])+(?=[a-z])")
 _ALIAS = re.compile(r"[-:@]latest$|-v[0-9]:[0-9]$")
@@ -36,7 +36,7 @@ _NEAR: dict[Severity, tuple[int, float]] = {"error": (10, 0.9), "warning": (3, 0
 
 
 @dataclass(frozen=True)
-class Outline:
+class TrialOutline:
     """A trial's trajectory without its text. `turns` has the digest and the length of what the agent said and did."""
 
     files: list[str] = field(default_factory=list)
@@ -49,11 +49,11 @@ class Outline:
 
 
 @once_per_task
-def outline(task: Task, folder: str) -> Outline:
+def outline(task: Task, folder: str) -> TrialOutline:
     try:
         chain = read_trajectories(task, folder)
     except Refusal as refusal:
-        return Outline(fault=refusal.finding)
+        return TrialOutline(fault=refusal.finding)
     turns, models, used_tools, following = [], [], False, ""
     for path, trajectory in chain.items():
         steps = [step for step in trajectory.steps if step.is_turn]
@@ -63,7 +63,7 @@ def outline(task: Task, folder: str) -> Outline:
         turns += [_fingerprint(step, step.model or trajectory.model) for step in steps]
         used_tools = used_tools or any(step.calls for step in steps)
         following = trajectory.continued_in
-    return Outline(list(chain), turns, used_tools, models, following)
+    return TrialOutline(list(chain), turns, used_tools, models, following)
 
 
 def same_model(one: str, other: str) -> bool:
@@ -105,7 +105,7 @@ def _model_parts(model: str) -> tuple[str, tuple[str, ...]]:
     return (name[: release.start()], release.groups()) if release else (name, ())
 
 
-def _fingerprint(step: Step, model: str) -> tuple[bytes, int]:
+def _fingerprint(step: TrajectoryStep, model: str) -> tuple[bytes, int]:
     """Observations are left out: they follow from the actions, and hold the clocks and host names."""
     text = " ".join([step.reasoning, *step.message, *(f"{call.name} {call.arguments}" for call in step.calls)])
     # A short name would match inside other words.
@@ -144,7 +144,7 @@ class _Turns:
         by_chance = self._could_recur(folder, trial, outline(self._task, original))
         return TRIALS_DUPLICATE.at(folder, message, severity="warning" if by_chance else "error")
 
-    def _could_recur(self, folder: str, trial: Outline, original: Outline) -> bool:
+    def _could_recur(self, folder: str, trial: TrialOutline, original: TrialOutline) -> bool:
         """One short reply, such as a refusal or a provider's error, can come twice. Its very bytes hardly can."""
         if trial.used_tools or len(trial.turns) > 1 or trial.turns[0][1] > _BRIEF:
             return False

@@ -1,7 +1,4 @@
-"""Are the declared trials there, each its own, and do their rewards give the figures that are claimed?
-
-Does a run's stats.json say what its trials do?
-"""
+"""The `trials` check: the declared trials are present and distinct, and their rewards give the stated figures."""
 
 import math
 import statistics
@@ -42,17 +39,17 @@ def check_trials(task: Task) -> CheckResult:
     whole = [run for run in runs if not absent_from(task, f"{TRAJECTORIES}/{run}")]
     findings = list(no_trial_is_a_copy(task, folders))
     for folder in folders:
-        findings += trial_is_whole(task, folder)
+        findings += _trial_is_whole(task, folder)
     for run in runs:
-        findings += [*declared_trials_are_there(task, run), *declared_model_ran(task, run)]
+        findings += [*_declared_trials_are_there(task, run), *_declared_model_ran(task, run)]
         if run in whole:
-            findings += rewards_differ(task, run)
+            findings += _rewards_differ(task, run)
             if task.snapshot.exists(f"{TRAJECTORIES}/{run}/{STATS}"):
-                findings += stats_equal_the_recomputed_figures(task, run)
+                findings += _stats_equal_the_recomputed_figures(task, run)
     if calibration and not set(calibration.runs).issubset(whole):
         calibration = None
     if calibration:
-        findings += calibration_is_in_its_band(task, calibration)
+        findings += _calibration_is_in_its_band(task, calibration)
     if not runs:
         detail = "the manifest declares no `runs`, so nothing shows how hard the task is"
         derived = Derived(gold_turns=gold_turns(task))
@@ -75,7 +72,7 @@ def gold_turns(task: Task) -> int | None:
     return len(gold.turns) if gold.files else None
 
 
-def declared_trials_are_there(task: Task, run: str) -> Iterator[Finding]:
+def _declared_trials_are_there(task: Task, run: str) -> Iterator[Finding]:
     path, folders, declared = f"{TRAJECTORIES}/{run}", task.trial_folders(run), task.manifest.runs[run].trials
     count = len({*folders, *absent_from(task, path)})
     message = f"The manifest declares {counted(declared, 'trial')}, and there are folders for {count}."
@@ -86,7 +83,7 @@ def declared_trials_are_there(task: Task, run: str) -> Iterator[Finding]:
             yield TRIALS_MISSING.at(folder, "The folder holds no file with anything in it, so it is no trial.")
 
 
-def trial_is_whole(task: Task, folder: str) -> Iterator[Finding]:
+def _trial_is_whole(task: Task, folder: str) -> Iterator[Finding]:
     trial = outline(task, folder)
     if trial.fault:
         yield trial.fault
@@ -106,7 +103,7 @@ def trial_is_whole(task: Task, folder: str) -> Iterator[Finding]:
         yield TRIALS_INCOMPLETE.at(folder, " ".join(faults))
 
 
-def declared_model_ran(task: Task, run: str) -> Iterator[Finding]:
+def _declared_model_ran(task: Task, run: str) -> Iterator[Finding]:
     declared = task.manifest.runs[run].model
     for folder in task.trial_folders(run):
         for path, names in outline(task, folder).models:
@@ -115,13 +112,13 @@ def declared_model_ran(task: Task, run: str) -> Iterator[Finding]:
                 break
 
 
-def rewards_differ(task: Task, run: str) -> Iterator[Finding]:
+def _rewards_differ(task: Task, run: str) -> Iterator[Finding]:
     rewards = _rewards(task, [run])
     if len(rewards) > 1 and len(set(rewards)) == 1:
         yield TRIALS_NO_SPREAD.at(f"{TRAJECTORIES}/{run}", f"All {len(rewards)} rewards are {reward_text(rewards[0])}.")
 
 
-def calibration_is_in_its_band(task: Task, calibration: Calibration) -> Iterator[Finding]:
+def _calibration_is_in_its_band(task: Task, calibration: Calibration) -> Iterator[Finding]:
     for run in dict.fromkeys(calibration.runs):
         if not _rewards(task, [run]):
             yield TRIALS_MISSING.at(f"{TRAJECTORIES}/{run}", "`calibration` rests on it, but no trial has a reward.")
@@ -178,7 +175,7 @@ def _calibration_result(task: Task, calibration: Calibration) -> CalibrationResu
     )
 
 
-def stats_equal_the_recomputed_figures(task: Task, run: str) -> Iterator[Finding]:
+def _stats_equal_the_recomputed_figures(task: Task, run: str) -> Iterator[Finding]:
     path = f"{TRAJECTORIES}/{run}/{STATS}"
     try:
         stats = read_stats(task, path)

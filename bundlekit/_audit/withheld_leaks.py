@@ -1,4 +1,4 @@
-"""Does a public file give a withheld one away? Only the vendor, who has both, can find out."""
+"""Find public files that reveal withheld ones. This needs both, so it runs when the vendor lints or signs."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,8 +8,8 @@ from posixpath import basename
 from msgspec.structs import asdict
 
 from bundlekit._audit.documents import Unpacker
-from bundlekit._audit.leak_patterns import Needle, Needles, View, plain, spelt_out, within, words
-from bundlekit._audit.leak_search import Search
+from bundlekit._audit.leak_patterns import AgentView, LeakPattern, LeakPatterns, joined_words, plain, within, words
+from bundlekit._audit.leak_search import LeakSearch
 from bundlekit._bundle.searching import windows
 from bundlekit._findings.content_codes import LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
 from bundlekit._findings.errors import Refusal
@@ -25,28 +25,28 @@ from bundlekit._util.units import counted
 
 _WINDOW = 4 * MIB
 # Shorter files, such as rewards, are equal by chance.
-_TELLING_BYTES = 16
+_DISTINCTIVE_BYTES = 16
 _SHORTEST_NAME = 8
 _SHORTEST_LINE = 16
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
-def giveaways(snapshot: Snapshot, manifest: Manifest, limits: Limits) -> list[Finding]:
+def find_withheld_leaks(snapshot: Snapshot, manifest: Manifest, limits: Limits) -> list[Finding]:
     """At most one warning for each public file."""
     if not (parts := [folder for folder in manifest.withheld_folders() if folder not in snapshot.absent]):
         return []
     public = [entry for entry in snapshot.files() if not part_holding(entry.path, parts)]
-    hidden = [entry for part in parts for entry in snapshot.files(part) if entry.size >= _TELLING_BYTES]
+    hidden = [entry for part in parts for entry in snapshot.files(part) if entry.size >= _DISTINCTIVE_BYTES]
     found = dict([*_copies(public, hidden), *_links(snapshot, parts)])
     unpacker = Unpacker(snapshot, limits)
     if manifest.format == TASK_FORMAT:
         with suppress(Refusal):
             # The search reads none of a task's own fields, so a fault in those must not switch it off.
             task = Task(snapshot, TaskManifest(**asdict(manifest)), limits)
-            withheld = _Withheld(task, parts, public, hidden)
+            withheld = _WithheldSearch(task, parts, public, hidden)
             # What the agent can reach is the leak check's, which knows a repo's honest likenesses.
             rest = (each for each in public if each.path not in found and not within(each.path, ENVIRONMENT))
-            found |= {entry.path: message for entry in rest if (message := withheld.held_by(entry, unpacker))}
+            found |= {entry.path: message for entry in rest if (message := withheld.leak_in(entry, unpacker))}
     return [
         *(LEAK_WITHHELD.at(redacted(path), redacted(message)) for path, message in sorted(found.items())),
         *(
@@ -60,7 +60,7 @@ def copies_in_pack(own: Iterable[Entry], withheld: Iterable[tuple[str, list[Entr
     """The pack's `own` files that equal one that a task withholds. `withheld` is not read if none could."""
     paths: dict[str, list[str]] = {}
     for entry in own:
-        if entry.kind in FILE_KINDS and entry.size >= _TELLING_BYTES and entry.path != MANIFEST:
+        if entry.kind in FILE_KINDS and entry.size >= _DISTINCTIVE_BYTES and entry.path != MANIFEST:
             paths.setdefault(entry.sha256, []).append(entry.path)
     for name, hidden in withheld if paths else ():
         for path in (path for entry in hidden for path in paths.pop(entry.sha256, ())):
@@ -83,15 +83,15 @@ def _links(snapshot: Snapshot, parts: Sequence[str]) -> Iterator[tuple[str, str]
                 yield link, f"It is a public link to the withheld {target}, so it shows that name."
 
 
-class _Withheld:
+class _WithheldSearch:
     """The text, the names of tests and the digests that the parts hold."""
 
     def __init__(self, task: Task, parts: list[str], public: list[Entry], hidden: list[Entry]) -> None:
-        snapshot, needles = task.snapshot, Needles(View(task))
-        needles.found = [needle for needle in needles.found if part_holding(needle.source, parts)]
-        self._search = Search(needles)
-        self._names = _test_names(needles.found)
-        code = (each for each in needles.found if each.kind in ("part", "test"))
+        snapshot, patterns = task.snapshot, LeakPatterns(AgentView(task))
+        patterns.found = [pattern for pattern in patterns.found if part_holding(pattern.source, parts)]
+        self._search = LeakSearch(patterns)
+        self._names = _test_names(patterns.found)
+        code = (each for each in patterns.found if each.kind in ("part", "test"))
         self._lines = {line: each.source for each in code for text in each.texts for line in _lines(text)}
         self._forget_what_the_agent_sees(snapshot, public)
         copied = {entry.sha256 for entry in public}
@@ -115,7 +115,7 @@ class _Withheld:
                 for line in self._lines.keys() & _lines(data):
                     del self._lines[line]
 
-    def held_by(self, entry: Entry, unpacker: Unpacker) -> str | None:
+    def leak_in(self, entry: Entry, unpacker: Unpacker) -> str | None:
         for member, chunks, _ in unpacker.documents(entry):
             for window in windows(chunks, _WINDOW, _WINDOW // 4):
                 if message := next(self._held(member or entry.path, window.data), None):
@@ -124,7 +124,7 @@ class _Withheld:
 
     def _held(self, path: str, data: bytes) -> Iterator[str]:
         for match in self._search.matches(path, data):
-            if match.sure or match.is_exact or match.needle.code is not LEAK_TESTS:
+            if match.sure or match.is_exact or match.pattern.code is not LEAK_TESTS:
                 yield f"It is public, and holds {match.what}, which is withheld."
         # Traces repeat a whole conversation in every row, and what follows needs each line only once.
         data = b"\n".join(dict.fromkeys(data.replace(b"\\n", b"\n").split(b"\n")))
@@ -139,12 +139,12 @@ class _Withheld:
                 yield f"It is public, and holds an unsalted digest of {self._digests[digest]}."
 
 
-def _test_names(needles: list[Needle]) -> dict[bytes, set[bytes]]:
+def _test_names(patterns: list[LeakPattern]) -> dict[bytes, set[bytes]]:
     """The cases and the files of tests, each with its words. A helper's name, or a short one, tells nothing."""
-    tests = [needle for needle in needles if needle.code is LEAK_TESTS and needle.kind in ("test", "part")]
+    tests = [pattern for pattern in patterns if pattern.code is LEAK_TESTS and pattern.kind in ("test", "part")]
     names = {name for each in tests for name in each.names if b"test" in name or len(name.split()) > 2}
     files = (basename(each.change.patch.path if each.change else each.source).rpartition(".")[0] for each in tests)
-    names |= {spelt_out(words(name.encode())) for name in files if re.search(r"test_|[._](?:test|spec)$", name)}
+    names |= {joined_words(words(name.encode())) for name in files if re.search(r"test_|[._](?:test|spec)$", name)}
     return {name: set(name.split()) for name in sorted(names) if len(name.strip()) >= _SHORTEST_NAME}
 
 
@@ -159,5 +159,5 @@ def _named_in(data: bytes, names: dict[bytes, set[bytes]]) -> list[bytes]:
         return []
     vocabulary = set(all_words := words(data))
     likely = [name for name, own in names.items() if own <= vocabulary]
-    text = spelt_out(all_words) if likely else b""
+    text = joined_words(all_words) if likely else b""
     return [name for name in likely if len(names[name]) == 1 or name in text]

@@ -124,21 +124,21 @@ def compared(new: Mapping[str, NewTask], deliveries: list[Delivery]) -> dict[str
     while rest:
         earlier = {key: traits for key, traits in past.traits.items() if past.tasks[key][0].id not in excluded}
         again, replaced = {}, set[str]()
-        for kin in redeliveries(rest, earlier) if earlier else ():
-            other, line = past.named(kin.other), past.line_of(new[kin.name].supersedes)
-            if kin.may_repeat:
-                message = f"It is on a repo known from {other}, and may repeat that task: {kin.why}."
+        for repeat in redeliveries(rest, earlier) if earlier else ():
+            other, line = past.named(repeat.other), past.line_of(new[repeat.name].supersedes)
+            if repeat.may_repeat:
+                message = f"It is on a repo known from {other}, and may repeat that task: {repeat.why}."
                 hint = "Read the two side by side before you count this one as new."
-                found.setdefault(kin.name, DEDUP_KNOWN_REPO.at("", message, hint, severity="warning"))
-            elif not kin.same_task:
-                message = f"It is new, on a repo known from {other}: {kin.why}."
-                found.setdefault(kin.name, DEDUP_KNOWN_REPO.at("", message))
-            elif past.tasks[kin.other][0].id in line:
+                found.setdefault(repeat.name, DEDUP_KNOWN_REPO.at("", message, hint, severity="warning"))
+            elif not repeat.same_task:
+                message = f"It is new, on a repo known from {other}: {repeat.why}."
+                found.setdefault(repeat.name, DEDUP_KNOWN_REPO.at("", message))
+            elif past.tasks[repeat.other][0].id in line:
                 # That it replaces one task does not show that it repeats no other.
-                again[kin.name] = rest[kin.name]
+                again[repeat.name] = rest[repeat.name]
                 replaced |= line
             else:
-                found[kin.name] = DEDUP_REDELIVERY.at("", f"It was delivered before, as {other}: {kin.why}.")
+                found[repeat.name] = DEDUP_REDELIVERY.at("", f"It was delivered before, as {other}: {repeat.why}.")
         rest, excluded = again, excluded | replaced
     for name, task in new.items():
         if (key := past.by_id.get(task.supersedes or "")) and (name not in found or found[name].severity != "error"):

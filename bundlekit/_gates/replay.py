@@ -29,7 +29,7 @@ from bundlekit._task.grading import Counts, Grade, Log, grade, layer_counts, sam
 from bundlekit._task.manifest import TASK_FORMAT, parse_task_manifest
 from bundlekit._task.run_record import LOG
 from bundlekit._task.task import EVIDENCE, Task
-from bundlekit._task.test_results import CTRF, JUNIT, Results, parse_ctrf, parse_junit
+from bundlekit._task.test_results import CTRF, JUNIT, RunResults, parse_ctrf, parse_junit
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
@@ -221,7 +221,7 @@ def _same_reward(was: Grade, now: Grade) -> bool:
     return was.reward == now.reward or (not was.score and 1 not in (was.reward, now.reward))
 
 
-def _test_differences(was: Results | None, now: Results | None) -> Iterator[str]:
+def _test_differences(was: RunResults | None, now: RunResults | None) -> Iterator[str]:
     """Only tests that both name are compared, since a name can hold a path or a time."""
     if was and now:
         for name, status in was.by_name.items():
@@ -229,7 +229,7 @@ def _test_differences(was: Results | None, now: Results | None) -> Iterator[str]
                 yield f"The test {name[:200]!r}: {status} in the evidence, {now.by_name[name]} in the rerun."
 
 
-def _results(task: Task, folder: str) -> Results | None:
+def _results(task: Task, folder: str) -> RunResults | None:
     try:
         if task.snapshot.is_file(path := f"{folder}/{CTRF}"):
             return parse_ctrf(task.snapshot.read(path), task.limits, path)

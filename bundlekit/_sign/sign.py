@@ -161,9 +161,9 @@ def prepare_signing(
             else not_audited(NO_LINT)
         )
         if parts.documents:
-            from bundlekit._audit.withheld_leaks import giveaways
+            from bundlekit._audit.withheld_leaks import find_withheld_leaks
 
-            findings += giveaways(loaded.snapshot, manifest, limits)
+            findings += find_withheld_leaks(loaded.snapshot, manifest, limits)
         extra = inspect(loaded)
     checks, findings, info, public = checks + content.checks, findings + content.findings, loaded.info, parts.public
     if tasks and not has_error(findings):

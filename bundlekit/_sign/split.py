@@ -7,7 +7,15 @@ from pathlib import Path
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._audit.families import EVAL, TRAIN, Splits, chosen, duplicates, leaks, not_compared
+from bundlekit._audit.families import (
+    EVAL,
+    TRAIN,
+    Splits,
+    choose_families,
+    duplicate_findings,
+    not_compared,
+    split_leaks,
+)
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import load, load_or_find_pack
 from bundlekit._bundle.opening import Pack
@@ -127,24 +135,26 @@ def _read_tasks(source: PackSource) -> tuple[dict[str, Traits], list[Finding]]:
 def _assigned(
     traits: Mapping[str, Traits], before: Splits, share: float
 ) -> tuple[dict[str, list[str]], list[Check], list[Finding]]:
-    from bundlekit._audit.duplicates import copies
+    from bundlekit._audit.duplicates import find_duplicates
     from bundlekit._audit.families import families_of
 
     names = sorted(traits)
     tasks = [traits[name] for name in names]
-    links = copies(tasks)
+    links = find_duplicates(tasks)
     families = families_of(tasks, links)
     kept = {side: [name for name in listed if name in traits] for side, listed in before.items()}
     groups = [[names[row] for row in family] for family in families.groups()]
     largest = max(map(len, groups))
-    findings = list(leaks(names, families, kept))
+    findings = list(split_leaks(names, families, kept))
     checks = [judged("families", findings, f"{len(groups):,}, the largest of {counted(largest, 'task')}")]
     if gaps := not_compared(tasks, len(tasks)):
         checks.append(Check("kinship", "skipped", gaps))
     if findings:
         return {}, checks, findings
     splits = _sides(groups, kept, share)
-    findings += [replace(each, severity="warning") if has_error([each]) else each for each in duplicates(names, links)]
+    findings += [
+        replace(each, severity="warning") if has_error([each]) else each for each in duplicate_findings(names, links)
+    ]
     held, wanted = len(splits[EVAL]), share * len(names)
     one_sided = 0 < share < 1 and not (splits[EVAL] and splits[TRAIN])
     if one_sided or abs(held - wanted) >= max(1, _TOLERANCE * min(wanted, len(names) - wanted)):
@@ -170,7 +180,7 @@ def _sides(families: list[list[str]], kept: Splits, share: float) -> dict[str, l
     sizes = [len(family) for family in free]
     # Neither side is left empty if that can be helped.
     least, most = int(share > 0 and not splits[EVAL]), sum(sizes) - (share < 1 and not splits[TRAIN])
-    held = chosen(sizes, share * sum(map(len, families)) - len(splits[EVAL]), least, most)
+    held = choose_families(sizes, share * sum(map(len, families)) - len(splits[EVAL]), least, most)
     for place, family in enumerate(free):
         splits[EVAL if place in held else TRAIN] += family
     return {side: sorted(names) for side, names in splits.items()}

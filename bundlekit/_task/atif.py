@@ -1,4 +1,4 @@
-"""From a trajectory as an agent wrote it to one that Harbor's model of ATIF accepts.
+"""Normalise a trajectory as an agent wrote it into one that Harbor's model of ATIF accepts.
 
 Nothing is thrown away: a key or value that the model refuses moves to the nearest `extra`.
 """

@@ -1,8 +1,6 @@
-"""The manifest's `exclude`, read as git reads a .gitignore.
+"""Globs written as in .gitignore: the manifest's `exclude` and `third_party`, and .harborignore.
 
-pathspec lets a pattern speak for all below the folder that it matches, so with it `["a/*", "!a"]` excludes nothing.
-
-The globs of `third_party` and .harborignore, which are written as in .gitignore.
+`exclude` must match git exactly, and pathspec does not: with it, `["a/*", "!a"]` excludes nothing.
 """
 
 import re

@@ -1,7 +1,4 @@
-"""verifier-run.log: the count lines and the REWARD line among whatever else a grader prints.
-
-From a run's log and reward files to its reward, in exact fractions.
-"""
+"""Parse a run's verifier-run.log and reward files, and derive its reward in exact fractions."""
 
 import io
 import json
@@ -78,10 +75,10 @@ class Log:
 
 
 def parse_log(data: bytes) -> Log:
-    return read_log(io.BytesIO(data))
+    return _read_log(io.BytesIO(data))
 
 
-def read_log(stream: IO[bytes]) -> Log:
+def _read_log(stream: IO[bytes]) -> Log:
     """Takes constant memory, whatever the size of the log or of its lines. Closes `stream`."""
     layers: dict[str, Counts] = {}
     reward, flooded = None, False
@@ -110,8 +107,8 @@ class ResultLines:
                 if name in self._layers or len(self._layers) <= MAX_LAYERS:
                     lines = self._layers.get(name, {}) | {counts: line}
                     # The fewest passes, the most failures and, if there is one, a line that disputes them.
-                    telling = min(lines), max(lines, key=itemgetter(1)), max(lines)
-                    self._layers[name] = {each: lines[each] for each in telling}
+                    kept = min(lines), max(lines, key=itemgetter(1)), max(lines)
+                    self._layers[name] = {each: lines[each] for each in kept}
             for value in _rewards(text):
                 self._reward = f"REWARD: {value}\n"
 
@@ -232,7 +229,7 @@ def trial_folders(task: Task) -> list[str]:
 
 @once_per_task
 def grade(task: Task, folder: str) -> Grade:
-    log = read_log(task.snapshot.open(f"{folder}/{LOG}")) if task.snapshot.is_file(f"{folder}/{LOG}") else None
+    log = _read_log(task.snapshot.open(f"{folder}/{LOG}")) if task.snapshot.is_file(f"{folder}/{LOG}") else None
     stated, unreadable = {}, {}
     for name in (REWARD_TEXT, REWARD_JSON, LOG):
         try:

@@ -1,7 +1,4 @@
-"""env/, as Harbor reads it.
-
-The digest by which Harbor 0.25 knows a task, in `lock.json` and `dataset.toml`.
-"""
+"""env/ as Harbor reads it, and the digest by which Harbor 0.25 identifies it in `lock.json` and `dataset.toml`."""
 
 import hashlib
 import math

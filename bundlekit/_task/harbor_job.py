@@ -1,8 +1,6 @@
-"""trial.json: which Harbor trial a folder was imported from, and how that trial ended.
+"""Read a Harbor job folder: its trials, and the host's paths in them, which an import must scrub.
 
-A Harbor job folder. Real ones do not fit Harbor's own models, so only the keys that are needed are looked at.
-
-Paths of the machine that ran a Harbor job. They are learnt from the job, since a container's paths must stay.
+Real jobs do not fit Harbor's own models, so only the keys that are needed are read.
 """
 
 import json
@@ -127,7 +125,7 @@ def find_trials(root: Path, limits: Limits) -> list[JobTrial]:
     trials = []
     for folder in _trial_folders(root.resolve(), limits):
         if (job := folder.parent) not in jobs:
-            jobs[job] = _job_digests(job, limits), job_places(_document(job / _CONFIG, limits)[0])
+            jobs[job] = _job_digests(job, limits), _job_places(_document(job / _CONFIG, limits)[0])
         trials.append(_trial(folder, *jobs[job], limits))
     return sorted(trials, key=lambda each: (each.record.started_at or "~", each.record.name, each.folder))
 
@@ -198,7 +196,7 @@ def _trial(folder: Path, job_digests: dict[str, set[str]], places: frozenset[str
         steps=[_text(step, "step_name") for step in as_items(result.get("step_results"))],
         host_places=host_places(facts, folder) | places,
         is_silent_on_reward=bool(result) and "verifier_result" not in result and not record.exception,
-        departure=_departure(facts, digest),
+        departure=_task_difference(facts, digest),
         fault=fault or lock_fault,
     )
 
@@ -250,7 +248,7 @@ def _packaged_digest(facts: dict[str, Any]) -> str:
     return reference if reference.startswith("sha256:") else ""
 
 
-def _departure(facts: dict[str, Any], digest: str) -> str:
+def _task_difference(facts: dict[str, Any], digest: str) -> str:
     if _at(facts, "lock.source_trial") and _text(facts, "lock.source_trial.task.digest") != digest:
         return "It grades anew what an agent did in another version of the task"
     extras = ("lock.extra_instructions", "config.extra_instructions", "config.extra_instruction_paths")
@@ -280,20 +278,20 @@ def host_places(facts: dict[str, Any], folder: Path) -> frozenset[str]:
     for each in (facts, *as_items(facts.get("step_results"))):
         traceback = as_fields(as_fields(each).get("exception_info")).get("exception_traceback")
         places.update(map(_slashed, _FRAME.findall(str(traceback))))
-    return _telling(places | _homes([*places, config, lock]))
+    return _distinctive(places | _homes([*places, config, lock]))
 
 
-def job_places(config: dict[str, Any]) -> frozenset[str]:
+def _job_places(config: dict[str, Any]) -> frozenset[str]:
     """The same of a job's configuration. Its tasks may be many thousands, so of their paths only the homes count."""
     jobs_dir = config.get("jobs_dir")
-    return _telling({*_with_parents(_slashed(jobs_dir) if isinstance(jobs_dir, str) else ""), *_homes(config)})
+    return _distinctive({*_with_parents(_slashed(jobs_dir) if isinstance(jobs_dir, str) else ""), *_homes(config)})
 
 
 def _homes(value: Any) -> set[str]:
     return {home[0] for text in _strings(value) if (home := _HOME.match(_slashed(text)))}
 
 
-def _telling(places: set[str]) -> frozenset[str]:
+def _distinctive(places: set[str]) -> frozenset[str]:
     return frozenset(place for place in places if _ABSOLUTE.match(place) and not _COMMON.fullmatch(place))
 
 

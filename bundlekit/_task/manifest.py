@@ -1,9 +1,4 @@
-"""manifest.json: the fields that every format has.
-
-manifest.json: the fields of a predev-task.
-
-manifest.json: the fields of a predev-pack.
-"""
+"""manifest.json: the fields that every format has, those of a task, and those of a pack."""
 
 import json
 import re

@@ -1,8 +1,6 @@
-"""What a Parquet file would unpack to, learnt before any of it is. Importing this imports pyarrow.
+"""Read an untrusted Parquet file within the limits. Imports pyarrow.
 
-pyarrow has no limit of its own, and believes each page's header, whatever the footer says.
-
-traces.parquet, a few rows at a time. Importing this imports pyarrow.
+pyarrow has no limit of its own, and believes each page's header. So sizes are checked before anything is unpacked.
 """
 
 import io
@@ -65,7 +63,7 @@ def bounded_parquet(file: IO[bytes], limits: Limits, path: str) -> pq.ParquetFil
         if _needs_measuring(file, chunk, limits, path):
             coded = _opened(file, metadata=table.metadata, read_dictionary=[chunk.column.path])
             for batch in coded.iter_batches(BATCH_ROWS, [chunk.group], [chunk.column.path], use_threads=False):
-                enforce(limits, "max_line_size", sum(map(_spelt_out_size, batch.columns)), path)
+                enforce(limits, "max_line_size", sum(map(_decoded_size, batch.columns)), path)
     return table
 
 
@@ -134,14 +132,14 @@ def _opened(file: IO[bytes], **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(file, pre_buffer=False, buffer_size=MIB, page_checksum_verification=True, **options)
 
 
-def _spelt_out_size(array: pa.Array) -> int:
+def _decoded_size(array: pa.Array) -> int:
     import pyarrow.compute as pc
 
     if pa.types.is_dictionary(array.type):
         return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
     if pa.types.is_struct(array.type):
-        return sum(map(_spelt_out_size, array.flatten()))
-    return _spelt_out_size(array.values) if hasattr(array, "values") else int(array.nbytes)
+        return sum(map(_decoded_size, array.flatten()))
+    return _decoded_size(array.values) if hasattr(array, "values") else int(array.nbytes)
 
 
 def _pages(file: IO[bytes], chunk: _Chunk) -> Iterator[_Page]:

@@ -1,8 +1,6 @@
-"""Applies a parsed patch in memory. What it returns is safe to write below the repo's folder.
+"""Apply a parsed patch in memory, as `git apply` would: hunks at any offset, no fuzz, and binary deltas.
 
-Places the hunks of a text file where `git apply` would: at any offset, and with no fuzz.
-
-Git's binary patches: deflated, in base 85, and either the whole file or a delta.
+The result is safe to write below the repo's folder.
 """
 
 import hashlib
@@ -160,9 +158,9 @@ class _Patcher:
             self.unchecked.append(file.path)
             return Blob(mode, None)
         if file.forward:
-            data = apply_binary(file, file.forward, old.data, self._budget)
+            data = _apply_binary(file, file.forward, old.data, self._budget)
         else:
-            data = apply_hunks(old.data, file.hunks, self._budget) if file.hunks else old.data
+            data = _apply_hunks(old.data, file.hunks, self._budget) if file.hunks else old.data
         if mode == LINK and file.new_path and (not data or b"\0" in data):
             raise PatchError("No link can have that target.")
         return Blob(mode, data)
@@ -184,8 +182,8 @@ def _refuse_collisions(made: list[str], modes: Mapping[str, int]) -> None:
             raise PatchError(f"It writes {path}, which is unsafe beside the link {links[folded(path)]}.")
 
 
-def apply_hunks(content: bytes, hunks: list[Hunk], budget: Budget) -> bytes:
-    text = _Text(content, budget)
+def _apply_hunks(content: bytes, hunks: list[Hunk], budget: Budget) -> bytes:
+    text = _PatchedText(content, budget)
     for number, hunk in enumerate(hunks, 1):
         start = next((start for start in _places(hunk, text.length) if text.holds(start, hunk.old)), None)
         if start is None:
@@ -194,7 +192,7 @@ def apply_hunks(content: bytes, hunks: list[Hunk], budget: Budget) -> bytes:
     return text.content()
 
 
-class _Text:
+class _PatchedText:
     """A file being patched. Lines are split off only as far as needed, so that a hunk moves few of them.
 
     A line that a hunk wrote is kept in a tuple, which no later hunk can match.
@@ -259,7 +257,7 @@ def _cause(content: bytes, hunk: Hunk) -> str:
     return ""
 
 
-def apply_binary(file: FilePatch, block: BinaryBlock, old: bytes, budget: Budget) -> bytes:
+def _apply_binary(file: FilePatch, block: BinaryBlock, old: bytes, budget: Budget) -> bytes:
     if len(file.old_id) not in _HASH_BY_DIGITS or len(file.new_id) != len(file.old_id):
         raise PatchError("A binary change needs an `index` line with both ids in full.")
     if file.old_path and not _has_id(old, file.old_id):

@@ -1,9 +1,4 @@
-"""What a patch says, and the ways in which it can be wrong.
-
-Reads a patch as `git apply` does: git's diffs, plain unified diffs, and the mails that hold them.
-
-The paths in a patch's headers: how they are spelt, and which are safe to write.
-"""
+"""Parse a patch as `git apply` does: git's diffs, plain unified diffs, and the mails that hold them."""
 
 import base64
 import codecs
@@ -204,7 +199,7 @@ class _Parser:
             key, value = _OLDER_FIELDS.get(field[1], field[1]), self._take()[field.end() :]
             if fields.setdefault(key, value) != value:
                 raise PatchError("The header's lines contradict each other.")
-        file = _from_git_header(name_given_twice(first_line[len(b"diff --git ") : -1]), fields)
+        file = _from_git_header(_name_given_twice(first_line[len(b"diff --git ") : -1]), fields)
         file.hunks = self._hunks()
         if not file.hunks and self.line == b"GIT binary patch\n":
             self._take()
@@ -219,16 +214,16 @@ class _Parser:
         return file
 
     def _plain_file(self, old: bytes, new: bytes) -> FilePatch:
-        names = [name for name in (dated_name_in(old), dated_name_in(new)) if name != "/dev/null"]
+        names = [name for name in (_dated_name_in(old), _dated_name_in(new)) if name != "/dev/null"]
         if not names:
             raise PatchError("Neither side names a file.")
         if "/" not in names[-1]:
             self._has_prefixes = False
         if self._has_prefixes:
-            names = [without_prefix(name) for name in names if "/" in name]
+            names = [_without_prefix(name) for name in names if "/" in name]
         # Of `x` and `x.new`, the shorter is meant.
         path = names[0] if names[-1].startswith(names[0]) else names[-1]
-        is_new, is_deleted = is_absent(old), is_absent(new)
+        is_new, is_deleted = _is_absent(old), _is_absent(new)
         file = FilePatch(None if is_new else path, None if is_deleted and not is_new else path, hunks=self._hunks())
         file.may_create = not is_deleted and len(file.hunks) == 1 and not file.hunks[0].old
         return file
@@ -305,8 +300,8 @@ def _side(name: str | None, moved: bytes | None, marked: bytes | None, absent: b
         raise PatchError("/dev/null and a `new file mode` or `deleted file mode` line must go together.")
     if absent:
         return None
-    stated = without_prefix(name_in(marked)) if marked else None
-    path = name_in(moved) if moved else name or stated
+    stated = _without_prefix(_name_in(marked)) if marked else None
+    path = _name_in(moved) if moved else name or stated
     if not path:
         raise PatchError("The header names no file, or lacks the prefixes `a/` and `b/`.")
     if stated not in (None, path):
@@ -328,7 +323,7 @@ def _mode(text: bytes | None) -> int | None:
 def _plain_binary_path(line: bytes) -> str | None:
     """All that `diff -r` says of a binary file is one line, with no header."""
     names = _NO_DATA.match(line)
-    return name_given_twice(names[1].replace(b" and ", b" ", 1)) if names else None
+    return _name_given_twice(names[1].replace(b" and ", b" ", 1)) if names else None
 
 
 def _consistent(file: FilePatch) -> FilePatch:
@@ -352,19 +347,19 @@ def _decode_base85(line: bytes) -> bytes:
         raise PatchError(DAMAGED) from None
 
 
-def name_in(text: bytes) -> str:
+def _name_in(text: bytes) -> str:
     """The name at the start of `text`, without its quotes or what follows a tab."""
     if quoted := _QUOTED.match(text):
         return _decoded(codecs.decode(quoted[1], "unicode_escape").encode("latin-1"))
     return _decoded(re.split(rb"[\t\r\n]", text, maxsplit=1)[0])
 
 
-def dated_name_in(text: bytes) -> str:
+def _dated_name_in(text: bytes) -> str:
     """Only in a plain diff may spaces, instead of a tab, come between the name and a time."""
-    return name_in(_TIME.sub(b"", text))
+    return _name_in(_TIME.sub(b"", text))
 
 
-def without_prefix(name: str) -> str:
+def _without_prefix(name: str) -> str:
     """Drop the first folder, such as `a/`."""
     _, slash, path = re.sub("//+", "/", name).partition("/")
     if not slash or not path:
@@ -372,11 +367,11 @@ def without_prefix(name: str) -> str:
     return path
 
 
-def name_given_twice(text: bytes) -> str | None:
+def _name_given_twice(text: bytes) -> str | None:
     """The path in `a/PATH b/PATH`. Either may hold spaces, so only their being equal shows where one ends."""
     if first := _QUOTED.match(text):
-        path = without_prefix(name_in(text))
-        return path if path == without_prefix(name_in(text[first.end() :].lstrip())) else None
+        path = _without_prefix(_name_in(text))
+        return path if path == _without_prefix(_name_in(text[first.end() :].lstrip())) else None
     names, previous = text.partition(b"/")[2], -1
     for slash in re.finditer(b"/", names):
         length = len(names) - slash.end()
@@ -386,13 +381,13 @@ def name_given_twice(text: bytes) -> str | None:
     return None
 
 
-def is_absent(text: bytes) -> bool:
+def _is_absent(text: bytes) -> bool:
     """Whether a `---` or `+++` line stands for no file: /dev/null, or the time zero that `diff -N` gives."""
     if time := _EPOCH.search(text):
         minutes = int(time[2]) * 60 + int(time[3]) - (24 * 60 if time[1].startswith(b"1969") else 0)
         if minutes == int(time[4] + b"1") * (int(time[5]) * 60 + int(time[6])):
             return True
-    return dated_name_in(text) == "/dev/null"
+    return _dated_name_in(text) == "/dev/null"
 
 
 def refuse_unsafe(path: str) -> None:

@@ -1,6 +1,6 @@
 """run.json, which binds a run's evidence to the bytes that it ran against.
 
-The form that a run.json takes when what it ran against is withheld: its digests, and names in a part, salted.
+Digests and names that depend on a withheld part are salted, so that they reveal nothing about it.
 """
 
 import re

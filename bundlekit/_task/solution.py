@@ -41,7 +41,7 @@ def solution_patch(task: Task) -> str | None:
     return task.followed(patches[0]) if len(patches) == 1 else None
 
 
-def read_patch(task: Task, path: str) -> list[FilePatch]:
+def _read_patch(task: Task, path: str) -> list[FilePatch]:
     """Raises PatchError."""
     path = task.followed(path)
     if not task.snapshot.is_file(path):
@@ -65,7 +65,7 @@ def repo_tree(task: Task) -> Tree | None:
 
 def apply_file(task: Task, path: str, tree: Tree) -> Applied:
     """Apply the bundle's patch at `path`. Raises PatchError."""
-    return apply_to_tree(read_patch(task, path), tree, task.limits.max_document_size)
+    return apply_to_tree(_read_patch(task, path), tree, task.limits.max_document_size)
 
 
 @once_per_task
@@ -93,7 +93,7 @@ def is_already_solved(task: Task) -> bool:
     path, repo = solution_patch(task), repo_tree(task)
     if path and repo and solution(task)[0].error:
         with suppress(PatchError):
-            undoing = [file.reversed() for file in reversed(read_patch(task, path))]
+            undoing = [file.reversed() for file in reversed(_read_patch(task, path))]
             return bool(apply_to_tree(undoing, repo, task.limits.max_document_size).contents())
     return False
 
@@ -125,7 +125,7 @@ def attempt(task: Task, path: str, tree: Tree | None) -> tuple[Attempt, Applied 
     """Apply the patch at `path` or, with no tree, judge it by its text alone."""
     count = None
     try:
-        files = read_patch(task, path)
+        files = _read_patch(task, path)
         count = len({file.path for file in files})
         if tree is None:
             refuse_unsafe_paths(files)

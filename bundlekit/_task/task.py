@@ -1,11 +1,4 @@
-"""A predev-task, as the checks see it.
-
-What each part of a task is for.
-
-What the solver of a task may see.
-
-Files of one JSON value a line.
-"""
+"""A task as the checks read it: its folders, the role of each file, and what the agent may see."""
 
 import codecs
 import functools

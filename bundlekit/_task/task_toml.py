@@ -22,11 +22,11 @@ _NO = ("false", "f", "no", "n", "off", "0")
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
-class _Table(msgspec.Struct, kw_only=True):
+class _TomlTable(msgspec.Struct, kw_only=True):
     pass
 
 
-class _Networked(_Table, kw_only=True):
+class _Networked(_TomlTable, kw_only=True):
     network_mode: Network | None = None
     allowed_hosts: list[str] | None = None
 
@@ -37,7 +37,7 @@ class _Networked(_Table, kw_only=True):
             raise ValueError("`allowed_hosts` takes host names, addresses and ranges, not URLs or ports")
 
 
-class Healthcheck(_Table, kw_only=True):
+class Healthcheck(_TomlTable, kw_only=True):
     command: str
     interval_sec: float = 5
     timeout_sec: float = 30
@@ -46,19 +46,19 @@ class Healthcheck(_Table, kw_only=True):
     retries: int = 3
 
 
-class Tpu(_Table, kw_only=True):
+class Tpu(_TomlTable, kw_only=True):
     type: Annotated[str, Meta(min_length=1)]
     topology: Annotated[str, Meta(pattern=r"^\s*[1-9]\d*(x[1-9]\d*)+\s*$")]
 
 
-class Collect(_Table, kw_only=True):
+class Collect(_TomlTable, kw_only=True):
     command: str
     service: Service = "main"
     user: str | int | None = None
     timeout_sec: float = 60
 
 
-class McpServer(_Table, kw_only=True):
+class McpServer(_TomlTable, kw_only=True):
     name: str
     transport: Literal["stdio", "sse", "http", "streamable-http"] = "sse"
     url: str | None = None
@@ -137,7 +137,7 @@ class Verifier(Agent, kw_only=True):
         return self.environment_mode or ("separate" if self.environment else None)
 
 
-class Artifact(_Table, kw_only=True):
+class Artifact(_TomlTable, kw_only=True):
     source: str
     destination: str | None = None
     exclude: list[str] = []
@@ -151,7 +151,7 @@ class Artifact(_Table, kw_only=True):
             raise ValueError("The `source` in another `service` must be an absolute path")
 
 
-class Step(_Table, kw_only=True):
+class TaskStep(_TomlTable, kw_only=True):
     name: str
     agent: Agent = field(default_factory=Agent)
     verifier: Verifier = field(default_factory=Verifier)
@@ -168,12 +168,12 @@ class Step(_Table, kw_only=True):
             raise ValueError("A step's `name` must be a folder name that every system can hold")
 
 
-class Author(_Table, kw_only=True):
+class Author(_TomlTable, kw_only=True):
     name: str
     email: str | None = None
 
 
-class Package(_Table, kw_only=True):
+class Package(_TomlTable, kw_only=True):
     name: str
     version: Annotated[str, Meta(min_length=1)] | None = None
     description: str = ""
@@ -185,11 +185,11 @@ class Package(_Table, kw_only=True):
             raise ValueError("`name` must have the form org/name, in letters, digits, `.`, `_` and `-`")
 
 
-class Solution(_Table, kw_only=True):
+class Solution(_TomlTable, kw_only=True):
     env: dict[str, str] = {}
 
 
-class TaskToml(_Table, kw_only=True):
+class TaskToml(_TomlTable, kw_only=True):
     schema_version: str | None = None
     version: Any = None
     source: str | None = None
@@ -199,7 +199,7 @@ class TaskToml(_Table, kw_only=True):
     verifier: Verifier = field(default_factory=Verifier)
     environment: Environment = field(default_factory=Environment)
     solution: Solution = field(default_factory=Solution)
-    steps: list[Step] = []
+    steps: list[TaskStep] = []
     multi_step_reward_strategy: Literal["mean", "final"] | None = None
     artifacts: list[str | Artifact] = []
 

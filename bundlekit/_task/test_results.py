@@ -33,14 +33,14 @@ _MAX_SCOPE = 300
 
 
 @dataclass(frozen=True)
-class Results:
+class RunResults:
     """Tests that share a name are each in `totals`, and have the worst of their outcomes in `by_name`."""
 
     by_name: dict[str, Status]
     totals: Counter[Status]
 
 
-def parse_ctrf(data: bytes, limits: Limits, path: str) -> Results:
+def parse_ctrf(data: bytes, limits: Limits, path: str) -> RunResults:
     """Raises ValueError, with a reason for people, or a Refusal for a limit."""
     match parse_strictly(data, limits, path):
         case {"results": {"tests": list(tests)}}:
@@ -48,7 +48,7 @@ def parse_ctrf(data: bytes, limits: Limits, path: str) -> Results:
     raise ValueError("It has no list at `results.tests`, as a CTRF report must")
 
 
-def parse_junit(stream: IO[bytes]) -> Results:
+def parse_junit(stream: IO[bytes]) -> RunResults:
     """Raises ValueError, with a reason for people."""
     reader = _JunitReader()
     parser = expat.ParserCreate()
@@ -108,8 +108,8 @@ def _worse(one: Status, other: Status) -> Status:
     return max(one, other, key=_BEST_FIRST.index)
 
 
-def _tallied(tests: Iterable[tuple[str, Status]]) -> Results:
-    results = Results({}, Counter())
+def _tallied(tests: Iterable[tuple[str, Status]]) -> RunResults:
+    results = RunResults({}, Counter())
     for name, status in tests:
         results.by_name[name] = _worse(status, results.by_name.get(name, "passed"))
         results.totals[status] += 1

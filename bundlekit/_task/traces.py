@@ -1,7 +1,4 @@
-"""The columns of a trace, and traces.jsonl, a row at a time.
-
-From trajectories to traces.jsonl and traces.parquet, in the markup of `harbor traces export`.
-"""
+"""The columns of a trace, a reader of traces.jsonl, and a writer in the markup of `harbor traces export`."""
 
 import json
 import re

@@ -1,10 +1,6 @@
-"""trajectory.json, in ATIF. Real files break its schema in many ways, so only what is needed is looked at.
+"""Read trajectory.json (ATIF), recording.cast (asciicast 2 or 3) and a run's stats.json.
 
-Values out of JSON that others wrote, in which anything may have another type than it should.
-
-recording.cast, in asciicast 2 or 3. A recorder that is killed leaves half a line, so bad lines are only counted.
-
-stats.json: what the vendor says of a run's rewards.
+Real trajectories break ATIF's schema in many ways, so only what is needed is read.
 """
 
 import json
@@ -43,7 +39,7 @@ class Call(NamedTuple):
     arguments: str
 
 
-class Step(NamedTuple):
+class TrajectoryStep(NamedTuple):
     """`message` and each of `results` are the texts of their parts."""
 
     source: str
@@ -64,7 +60,7 @@ class Trajectory:
     """One file. `continued_in` names the next one, if the run went on in another."""
 
     model: str
-    steps: list[Step]
+    steps: list[TrajectoryStep]
     tools: Any
     continued_in: str
 
@@ -131,13 +127,13 @@ def parse_call(value: Any) -> Call:
     return Call(name, json.dumps(arguments, sort_keys=True, ensure_ascii=False))
 
 
-def _step(step: dict[str, Any], number: int) -> Step:
+def _step(step: dict[str, Any], number: int) -> TrajectoryStep:
     source = SOURCES.get(as_text(step.get("source")).lower())
     if source is None:
         raise ValueError(f"Step {number} has no `source` of system, user or agent")
     observation = step.get("observation")
     results = as_items(observation.get("results") if isinstance(observation, dict) else observation)
-    return Step(
+    return TrajectoryStep(
         source,
         text_parts(step.get("message")),
         as_text(step.get("reasoning_content")),

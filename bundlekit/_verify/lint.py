@@ -87,9 +87,9 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
 
 def _giveaways(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
     """Those that are left once signing has rewritten the run records and the generated documents."""
-    from bundlekit._audit.withheld_leaks import giveaways
+    from bundlekit._audit.withheld_leaks import find_withheld_leaks
     from bundlekit._bundle.withheld_edits import withhold
 
     signed = replace(received, entries=dict(received.entries), documents=dict(received.documents))
     salts, _ = withhold(received.root or Path(), signed, store, (), Request(limits=limits))
-    return giveaways(loaded_from(signed, store, limits, salts)[0].snapshot, manifest, limits)
+    return find_withheld_leaks(loaded_from(signed, store, limits, salts)[0].snapshot, manifest, limits)

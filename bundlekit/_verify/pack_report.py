@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._audit.families import kinship_check, kinship_findings
+from bundlekit._audit.families import families_check, families_findings
 from bundlekit._audit.traits import Traits
 from bundlekit._bundle.packs import NO_TASKS, codes_of, in_task
 from bundlekit._findings.content_codes import LAYOUT_INVALID, PACK_SPLIT_UNASSIGNED, PACK_TASK_SIMILAR
@@ -264,8 +264,8 @@ def pack_report(
         traits = {
             name: result.traits for name, result in by_name.items() if result.traits and _is_listed(result, listed)
         }
-        content = [*_declarations(manifest, listed), *kinship_findings(manifest, traits)]
-        own.checks.append(kinship_check(content, traits, len(listed)))
+        content = [*_declarations(manifest, listed), *families_findings(manifest, traits)]
+        own.checks.append(families_check(content, traits, len(listed)))
         if policy:
             own.checks[-1], content = policy.rechecked(own.checks[-1], content), policy.regraded(content)
         findings += content

@@ -11,7 +11,7 @@ from bundlekit._findings.errors import Refusal
 from bundlekit._gates.runner import CappedLog
 from bundlekit._task import grading
 from bundlekit._task.grading import number, same_reward
-from bundlekit._task.test_results import Results, parse_ctrf, parse_junit
+from bundlekit._task.test_results import RunResults, parse_ctrf, parse_junit
 from bundlekit._util.limits import Limits
 from fuzz.inputs import EXAMPLE, small_files
 
@@ -89,6 +89,6 @@ def _check_ctrf(data: bytes) -> str:
     return "ctrf accepted"
 
 
-def _check_names(results: Results) -> None:
+def _check_names(results: RunResults) -> None:
     assert ("failed" in results.by_name.values()) == bool(results.totals["failed"])
     "".join(results.by_name).encode()  # A report could not hold a lone surrogate.

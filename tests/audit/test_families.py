@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from bundlekit._audit import traits
-from bundlekit._audit.duplicates import copies
-from bundlekit._audit.families import chosen, families_of, kinship_check, redeliveries
+from bundlekit._audit.duplicates import find_duplicates
+from bundlekit._audit.families import choose_families, families_check, families_of, redeliveries
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.snapshot import Snapshot, Store
@@ -60,11 +60,11 @@ def reworked(seed, number):
 
 
 def blamed(*tasks):
-    return sorted({link.later for link in copies(tasks) if link.is_sure})
+    return sorted({link.later for link in find_duplicates(tasks) if link.is_sure})
 
 
 def groups(*tasks):
-    return families_of(tasks, copies(tasks)).groups()
+    return families_of(tasks, find_duplicates(tasks)).groups()
 
 
 @pytest.mark.parametrize("count", [2, 3, 20, 200])
@@ -139,9 +139,9 @@ def test_steps_count_together():
 def test_withheld_solutions_leave_the_instruction_and_are_not_called_checked():
     tasks = [task(seed, absent=("env/solution", "env/tests")) for seed in (0, 1, *[0] * 8)]
     assert blamed(*tasks) == list(range(2, 10))
-    assert kinship_check([], {"a": tasks[0]}, 1).status == "skipped"
-    assert kinship_check([], {"a": task(0)}, 2).status == "skipped"
-    assert kinship_check([], {"a": task(0)}, 1).status == "pass"
+    assert families_check([], {"a": tasks[0]}, 1).status == "skipped"
+    assert families_check([], {"a": task(0)}, 2).status == "skipped"
+    assert families_check([], {"a": task(0)}, 1).status == "pass"
 
 
 def test_plain_files_are_duplicates_only_when_equal():
@@ -198,7 +198,7 @@ def test_chosen_families_come_as_close_as_any_could():
         sizes = [chance.randint(1, 9) for _ in range(chance.randint(2, 6))]
         wanted = chance.random() * sum(sizes)
         totals = [sum(some) for count in range(1, len(sizes)) for some in itertools.combinations(sizes, count)]
-        total = sum(sizes[place] for place in chosen(sizes, wanted, 1, sum(sizes) - 1))
+        total = sum(sizes[place] for place in choose_families(sizes, wanted, 1, sum(sizes) - 1))
         assert abs(total - wanted) == min(abs(each - wanted) for each in totals)
 
 
@@ -211,7 +211,7 @@ def test_crowd_of_copies_with_edited_tests_is_no_template():
 
 
 def outcome(*tasks):
-    return [(link.later, link.severity) for link in copies(tasks)]
+    return [(link.later, link.severity) for link in find_duplicates(tasks)]
 
 
 def partly(part, kept):

@@ -65,7 +65,7 @@ def extended(tmp_path_factory):
 
 
 def own_check(report):
-    return next(check for check in report["checks"] if check["name"] == "todos")
+    return next(check for check in report["checks"] if check["name"] in ("todos", "task-todos"))
 
 
 def errors(report):

@@ -7,10 +7,10 @@ from tests.support.tasks import HIDDEN_TESTS, REPO, RUN
 # A new interpreter may fork. The tiny store makes every process read the one file of spilled contents.
 SCRIPT = """
 import sys, bundlekit
-from bundlekit._audit import task_audit
-from bundlekit._integrity import store
+from bundlekit._audit import registry
+from bundlekit._integrity import snapshot
 
-task_audit._WORTH_A_FORK = store._IN_MEMORY = 0
+registry._WORTH_A_FORK = snapshot._IN_MEMORY = 0
 print(bundlekit.lint(sys.argv[1], jobs=2).to_json())
 """
 
