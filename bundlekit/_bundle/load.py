@@ -180,7 +180,11 @@ def changes_since_signing(received: Received | None, limits: Limits, parts: Sequ
 
 
 def as_edit(finding: Finding) -> Finding:
-    return msgspec.structs.replace(finding, severity="warning", hint=EDITED) if finding.severity == "error" else finding
+    return (
+        msgspec.structs.replace(finding, severity="warning", hint=EDITED, edited=True)
+        if finding.severity == "error"
+        else finding
+    )
 
 
 def with_changes(findings: list[Finding], changes: list[Finding]) -> list[Finding]:

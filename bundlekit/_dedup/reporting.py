@@ -7,7 +7,6 @@ from typing import TypeVar
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._bundle.load import EDITED
 from bundlekit._bundle.packs import codes_of
 from bundlekit._dedup.deliveries import History, compared
 from bundlekit._dedup.outcome import Outcome, outcome_of, parameters_of, roles_found, shown
@@ -28,8 +27,7 @@ from bundlekit._fingerprint import backend
 from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._policy.policy import Policy
-from bundlekit._policy.severities import WAIVED, waivers
-from bundlekit._report.report import Check, Report, conclude, judged, verdict_of
+from bundlekit._report.report import Assessment, Check, Report, judged, verdict_of
 from bundlekit._report.sections import ApartMatch, CorpusSummary, FolderMatch, Match, TaskVerdict
 from bundlekit._util.units import counted
 
@@ -55,7 +53,7 @@ class Reporter:
         subjects, history = self._subjects, self._history
         if has_error(faults := [fault for own in self._own for fault in own]):
             self._checks.append(judged("container", faults))
-        if any(fault.hint == EDITED for fault in faults):
+        if any(fault.edited for fault in faults):
             self._caveats.append("edited since it was signed")
         found = self._scan()
         if history:
@@ -70,16 +68,17 @@ class Reporter:
             slow = DEDUP_SLOW_BACKEND.at("", "The C kernel is not built, so the scan ran many times slower.")
             findings += self._graded([slow])
         info = subjects.infos[0] if len(subjects.infos) == 1 else None
-        report = conclude("dedup", info, self._checks, findings, backend=backend.backend_name(), matches=[])
+        report = Assessment("dedup", info, self._checks, findings, backend=backend.backend_name(), matches=[])
         passed = f"{sum(task.verdict == 'pass' for task in tasks):,} of {counted(len(tasks), 'task')} pass"
-        caveats = "; ".join(filter(None, (passed * bool(tasks), *self._caveats, WAIVED * bool(waivers(findings)))))
-        report.headline = ", ".join(filter(None, (report.verdict, caveats)))
+        phrases = [phrase for phrase in (passed if tasks else "", *self._caveats) if phrase]
+        if phrases:
+            report.summary, *report.caveats = phrases
         report.parameters = parameters_of(self._request, self._tolerance, subjects.fingerprint_files)
         report.tasks, report.policy = tasks or None, self._policy.info if self._policy else None
         report.corpus = self._corpus(found)
         if found:
             self._add_matches(report, found)
-        return report
+        return report.conclude()
 
     def _scan(self) -> Outcome | None:
         if not (sketches := [each.sketch for each in self._subjects.each if each.sketch]):
@@ -153,7 +152,7 @@ class Reporter:
         digest = "blake3:" + blake3("\n".join(lines).encode()).hexdigest() if self._request.wants_digest else None
         return replace(corpus, unread=unread, digest=digest)
 
-    def _add_matches(self, report: Report, found: Outcome) -> None:
+    def _add_matches(self, report: Assessment, found: Outcome) -> None:
         tasks = {each.label: each for each in self._subjects.each if each.task}
 
         def from_root(match: M) -> M:

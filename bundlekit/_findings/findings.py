@@ -15,6 +15,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     """One thing that is wrong, or worth knowing. `path` is empty when it concerns the whole bundle.
 
     `regraded_from` is the severity that it had before a policy changed it. `rule` is the policy's key that was broken.
+    `edited` marks a change to a signed folder, which was then read as it is now.
     """
 
     code: str
@@ -24,6 +25,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     hint: str
     regraded_from: Severity | None = None
     rule: str | None = None
+    edited: bool = False
 
 
 class Code(msgspec.Struct, frozen=True):

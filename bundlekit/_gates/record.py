@@ -22,7 +22,7 @@ from bundlekit._gates.host_runner import HostRunner
 from bundlekit._gates.runner import CannotRun, Platform, PreparedTask, Runner, check_timeout
 from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._integrity.parts import part_holding
-from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
+from bundlekit._report.report import Assessment, BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Derived, RunResult
 from bundlekit._task import qc_report
 from bundlekit._task.manifest import FIXED_GATES, PACK_FORMAT, TASK_FORMAT, manifest_fields, parse_task_manifest
@@ -128,7 +128,7 @@ def _record_pack(pack: Pack, job: _RecordJob) -> Report:
 
         results, written = for_each_task("record", folders, record_one)
     fields = manifest_fields(pack.documents[MANIFEST], job.limits)
-    own = conclude("record", BundleInfo(fields["id"], PACK_FORMAT), [], source.findings, written=written)
+    own = Assessment("record", BundleInfo(fields["id"], PACK_FORMAT), [], list(source.findings), written=written)
     return pack_outcome(own, fields, results)
 
 

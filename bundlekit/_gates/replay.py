@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import structs
 
 from bundlekit._bundle.opening import Pack, Request
@@ -22,8 +21,8 @@ from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase, TrustFiles
-from bundlekit._policy.severities import WAIVED, waivers
-from bundlekit._report.report import Check, Report, revised, verdict_of
+from bundlekit._policy.severities import waivers
+from bundlekit._report.report import Assessment, Check, Report, verdict_of
 from bundlekit._report.sections import TaskVerdict, recounted
 from bundlekit._task.grading import Counts, Grade, Log, grade, layer_counts, same_reward
 from bundlekit._task.manifest import TASK_FORMAT, parse_task_manifest
@@ -93,10 +92,10 @@ def replay(
     terms = read_terms(trust, policy, attestation, request.limits)
     signer = attester("replay", attest, key, passphrase, [source, *parts, *trust, *terms.inputs])
     report = _replay(source, terms, request, task, HostRunner(source, sandbox, network, timeout))
-    return signer.signed(report, [report.bundle])
+    return signer.signed(report.conclude(), [report.bundle])
 
 
-def _replay(source: Path, trust: Trust, request: Request, only: str | None, runner: Runner) -> Report:
+def _replay(source: Path, trust: Trust, request: Request, only: str | None, runner: Runner) -> Assessment:
     with verify_or_find_pack("replay", source, trust, request) as result:
         if not isinstance(result, Pack):
             report = result.report
@@ -148,16 +147,17 @@ def _apply_policy(outcome: _Rerun, trust: Trust) -> _Rerun:
     findings = policy.regraded(outcome.findings)
     if waived := waivers(findings):
         detail = f"{counted(waived, 'gate')} gave other results, which the policy waives"
-        return _Rerun(run_check("replay", findings, detail), findings, f"{outcome.caveat}, {WAIVED}")
+        return _Rerun(run_check("replay", findings, detail), findings, outcome.caveat)
     return _Rerun(outcome.check, findings, outcome.caveat)
 
 
-def _with_replay(report: Report, outcome: _Rerun) -> Report:
-    checks = [*(each for each in report.checks if each.name != outcome.check.name), outcome.check]
-    # Unless the rerun agreed, the evidence's figures are left out: a reader would take them for the rerun's.
-    derived = report.derived if outcome.check.status == "pass" else None
-    qualified = msgspec.structs.replace(report, headline=f"{report.headline}, {outcome.caveat}", derived=derived)
-    return revised(qualified, checks, [*report.findings, *outcome.findings])
+def _with_replay(report: Assessment, outcome: _Rerun) -> Assessment:
+    report.checks = [each for each in report.checks if each.name != outcome.check.name]
+    report.add(outcome.findings, outcome.check)
+    report.caveats.append(outcome.caveat)
+    if outcome.check.status != "pass":
+        report.derived = None  # A reader would take the evidence's figures for the rerun's.
+    return report
 
 
 def _rerun_gates(task: Task, prepared: PreparedTask, progress: Progress | None) -> Iterator[Finding]:
@@ -272,7 +272,7 @@ class _PackTaskRerun:
             ).findings
 
 
-def _replay_pack(pack: PackSource, check: "PackCheck", only: str | None, runner: Runner) -> Report:
+def _replay_pack(pack: PackSource, check: "PackCheck", only: str | None, runner: Runner) -> Assessment:
     """Verify the whole pack, then rerun the tasks that passed, one at a time."""
     from bundlekit._verify.packs import verify_pack
 
@@ -287,7 +287,7 @@ def _replay_pack(pack: PackSource, check: "PackCheck", only: str | None, runner:
     outcomes = {task.name: skipped if (ran := reruns.get(task.name)) is None else ran for task in tasks}
     findings = [in_task(name, finding) for name in ids for finding in outcomes[name]]
     report.tasks = [_judged(task, outcomes[task.name]) if task.verdict == "pass" else task for task in tasks]
-    return _concluded(report, findings, runner, ran=bool(ids), sample=_other_task_count(pack) if only else None)
+    return _with_reruns(report, findings, runner, ran=bool(ids), sample=_other_task_count(pack) if only else None)
 
 
 def _other_task_count(pack: PackSource) -> int:
@@ -301,7 +301,9 @@ def _judged(task: TaskVerdict, findings: list[Finding]) -> TaskVerdict:
     return structs.replace(task, verdict=verdict_of(findings), errors=errors, warnings=warnings)
 
 
-def _concluded(report: Report, findings: list[Finding], runner: Runner, *, ran: bool, sample: int | None) -> Report:
+def _with_reruns(
+    report: Assessment, findings: list[Finding], runner: Runner, *, ran: bool, sample: int | None
+) -> Assessment:
     tasks = report.tasks or []
     verdicts = Counter(task.verdict for task in tasks)
     total = (report.pack.listed if report.pack else len(tasks)) + (sample or 0)
@@ -314,11 +316,8 @@ def _concluded(report: Report, findings: list[Finding], runner: Runner, *, ran: 
     checks = [*(each for each in report.checks if each.name not in ("replay", "task-replay")), check]
     if sample:
         checks.append(Check("other-tasks", "skipped", f"{sample:,} neither verified nor rerun: leave out --task"))
-    result = revised(report, checks, [*report.findings, *findings])
-    worst = {report.verdict, result.verdict, *verdicts}
-    result.verdict = "fail" if "fail" in worst else "incomplete" if "incomplete" in worst else "pass"
     scope = f"a sample, {tasks[0].name} alone: " if sample and tasks else ""
-    result.headline = f"{result.verdict}, " + (f"{scope}{detail}, {runner.summary}" if ran else "nothing was run")
-    result.headline += f"; {WAIVED}" * bool(waivers(result.findings))
-    result.pack = result.pack and recounted(result.pack, tasks)
-    return result
+    report.checks, report.findings, report.caveats = checks, [*report.findings, *findings], []
+    report.summary = f"{scope}{detail}, {runner.summary}" if ran else "nothing was run"
+    report.pack = report.pack and recounted(report.pack, tasks)
+    return report

@@ -17,7 +17,7 @@ from bundlekit._findings.findings import encodable
 from bundlekit._harbor.export_staging import ExportFormat, ExportStager, VerifiedDelivery, require_split, signed_splits
 from bundlekit._integrity.listing import MANIFEST, STATEMENT
 from bundlekit._policy.keyfiles import TrustFiles
-from bundlekit._report.report import Check, Report, revised
+from bundlekit._report.report import Assessment, Check, Report
 from bundlekit._task.manifest import FILES_FORMAT, Manifest, parse_pack_manifest, typed
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts, one_or_many
 from bundlekit._util.files import staged_folder
@@ -84,12 +84,12 @@ def export(
         report = _verify(sources, terms, request, stager, split)
         if not _may_export(report):
             raise NothingToKeep
-        report = _finish(report, stager, split, root, request, terms)
+        _finish(report, stager, split, root, request, terms)
         if not _may_export(report):
             raise NothingToKeep
         shutil.rmtree(stager.work)
         report.written = [encodable(os.fspath(output))]
-    return report
+    return report.conclude()
 
 
 def _target(to: str, min_reward: float | None, whole: bool) -> ExportFormat:
@@ -108,7 +108,7 @@ def _target(to: str, min_reward: float | None, whole: bool) -> ExportFormat:
     return HarborFormat()
 
 
-def _verify(sources: list[Path], terms: Terms, request: Request, stager: ExportStager, split: str | None) -> Report:
+def _verify(sources: list[Path], terms: Terms, request: Request, stager: ExportStager, split: str | None) -> Assessment:
     volumes: list[Pack] = []
     for source in sources:
         with verify_or_find_pack("export", source, terms, request, scratch=stager.work) as result:
@@ -135,7 +135,7 @@ def _require_one_task(manifest: Manifest, paths: int, split: str | None) -> None
 
 def _verify_pack(
     volumes: list[Pack], terms: Terms, request: Request, stager: ExportStager, split: str | None
-) -> Report:
+) -> Assessment:
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     first = volumes[0]
@@ -145,15 +145,15 @@ def _verify_pack(
         return verify_pack(pack, PackCheck("export", terms, request, None, False, stager))
 
 
-def _may_export(report: Report) -> bool:
+def _may_export(report: Assessment) -> bool:
     """Whether it passed, or lacks only a volume, in which case every task that is present has passed."""
     gaps = {finding.code for finding in report.findings if CODES[finding.code].incomplete}
     return bool(report) or (report.verdict == "incomplete" and gaps == {PACK_VOLUME_MISSING.code})
 
 
 def _finish(
-    report: Report, stager: ExportStager, split: str | None, root: Path, request: Request, terms: Terms
-) -> Report:
+    report: Assessment, stager: ExportStager, split: str | None, root: Path, request: Request, terms: Terms
+) -> None:
     manifest = typed(stager.own, Manifest, MANIFEST)
     try:
         splits = parse_pack_manifest(stager.own).splits if report.pack else {}
@@ -165,10 +165,10 @@ def _finish(
         sides |= dict.fromkeys(require_split(side, splits), side)
     chosen = (name for name in names if split is None or name in sides)
     receipts, findings = stager.receipts(chosen, in_pack=bool(report.pack))
-    delivery = VerifiedDelivery(report, manifest, split, sides, receipts)
+    delivery = VerifiedDelivery(report.conclude(), manifest, split, sides, receipts)
     result = stager.target.finish(delivery, stager.work, root, request.jobs, request.progress)
     findings += [EXPORT_EMPTY.at("", result.summary)] if result.is_empty else result.findings
     check = Check("export", "skipped" if result.is_empty else "pass", encodable(result.summary))
     if terms.policy:
         check, findings = terms.policy.rechecked(check, findings), terms.policy.regraded(findings)
-    return revised(report, [*report.checks, check], [*report.findings, *findings])
+    report.add(findings, check)

@@ -24,7 +24,7 @@ from bundlekit._harbor.import_staging import finish_killed_import, staging
 from bundlekit._harbor.import_trial import Remark, first_names
 from bundlekit._harbor.importer import Importer, import_gate
 from bundlekit._integrity.listing import MANIFEST, TASKS
-from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
+from bundlekit._report.report import Assessment, BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Derived
 from bundlekit._task import qc_report
 from bundlekit._task.harbor_job import UNNAMED_TASK, JobTrial, find_trials
@@ -279,7 +279,7 @@ def _into_pack(
         message = f"The job has no trial of {counted(len(idle), 'task')}: {first_names(idle)}."
         notes.append(TRIALS_MISSING.at(TASKS, message, _HOW_MATCHED, severity="warning"))
     fields = manifest_fields(pack.documents[MANIFEST], target.limits)
-    own = conclude("import", BundleInfo(fields["id"], PACK_FORMAT), [], [*source.findings, *notes], written=written)
+    own = Assessment("import", BundleInfo(fields["id"], PACK_FORMAT), [], [*source.findings, *notes], written=written)
     return pack_outcome(own, fields, results)
 
 

@@ -23,7 +23,7 @@ from bundlekit._harbor.init_files import as_id, infer_manifest, logged_reward, r
 from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._integrity.members import MAC_FOLDER
 from bundlekit._integrity.parts import part_holding
-from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
+from bundlekit._report.report import Assessment, BundleInfo, Check, Report, conclude, judged
 from bundlekit._task.manifest import (
     PACK_FORMAT,
     TASK_FORMAT,
@@ -326,7 +326,7 @@ def _init_pack(sources: Mapping[str, Path], request: _InitRequest) -> Report:
         write_files({root / MANIFEST: encode_fields(fields)})
         written.insert(0, encodable(str(root / MANIFEST)))
     info, findings = BundleInfo(fields["id"], PACK_FORMAT), list(_pack_advice(fields, request))
-    return pack_outcome(conclude("init", info, [_NEXT_STEPS], findings, written=written), fields, results)
+    return pack_outcome(Assessment("init", info, [_NEXT_STEPS], findings, written=written), fields, results)
 
 
 def _visible_folders(parent: Path) -> list[Path]:

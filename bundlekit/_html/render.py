@@ -151,11 +151,18 @@ def sheet_of(report: Report, fields: dict[str, Any]) -> Sheet:
     return Sheet(
         report,
         (manifest.title if manifest else None) or "",
-        [each for each in report.headline.partition(", ")[2].split("; ") if each],
+        _phrases(report),
         sorted((check for check in report.checks if check.status != "skipped"), key=lambda c: c.status != "fail"),
         skipped + [_UNSIGNED] * (report.command == "dedup"),
         report.derived or Derived(),
         {title: known for title, rows in claims.items() if (known := [(name, said) for name, said in rows if said])},
+    )
+
+
+def _phrases(report: Report) -> list[str]:
+    """What follows the verdict."""
+    return (
+        [report.summary, *report.caveats] if report.summary else [", ".join(report.caveats)] if report.caveats else []
     )
 
 
@@ -299,8 +306,8 @@ def table_of(content: Content, plain: Plain) -> Table | None:
         return None
     named.sort(key=lambda item: (_VERDICTS.index(item[1].verdict), item[0]))
     places: dict[Outcome, int] = {}
-    common = _common_caveat([task for _, task in named], content.report.headline)
-    kinds = [places.setdefault(_outcome(task, common), len(places)) for _, task in named]
+    is_shared = _is_caveat_shared(content.report)
+    kinds = [places.setdefault(_outcome(task, is_shared), len(places)) for _, task in named]
     outcomes = [each._replace(split=plain.text(each.split), caveat=plain.text(each.caveat)) for each in places]
     names = plain.texts([name for name, _ in named])
     rewards = [task.mean_reward for _, task in named]
@@ -317,13 +324,13 @@ def table_of(content: Content, plain: Plain) -> Table | None:
     )
 
 
-def _common_caveat(tasks: list[TaskVerdict], headline: str) -> str:
-    """What the verdict says of every task that passes need not stand in each row."""
-    caveats = {task.caveat for task in tasks if task.verdict == "pass"}
-    caveat = caveats.pop() if len(caveats) == 1 else ""
-    return caveat if set(caveat.split(", ")) <= set(headline.split("; ")) else ""
+def _is_caveat_shared(report: Report) -> bool:
+    """A pack's headline gives the caveats that all its passing tasks share, so the rows need not repeat them."""
+    return (
+        bool(report.pack and report.caveats) and len({t.caveat for t in report.tasks or () if t.verdict == "pass"}) == 1
+    )
 
 
-def _outcome(task: TaskVerdict, common: str) -> Outcome:
-    caveat = "" if (task.verdict, task.caveat) == ("pass", common) else task.caveat
+def _outcome(task: TaskVerdict, is_shared: bool) -> Outcome:
+    caveat = "" if task.verdict == "pass" and is_shared else task.caveat
     return Outcome(task.verdict, task.split or "", task.errors, task.warnings, caveat)

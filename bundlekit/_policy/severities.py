@@ -7,8 +7,6 @@ from msgspec.structs import replace
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import SEVERITY_RANK, Finding, Severity, is_waived
 
-WAIVED = "findings waived by the policy"
-
 
 def is_waivable(code: str) -> bool:
     return CODES[code].waivable and not CODES[code].incomplete

@@ -1,12 +1,16 @@
-"""The one shape in which every operation answers."""
+"""The report that every operation returns, and the assessment from which it is made.
+
+Stages add findings, checks and caveats to an `Assessment`. `Assessment.conclude` makes the `Report`, once, at the end.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.findings import Code, Finding
+from bundlekit._findings.findings import SEVERITY_RANK, Code, Finding, is_waived
 from bundlekit._report.sections import (
     Changes,
     CorpusSummary,
@@ -17,13 +21,14 @@ from bundlekit._report.sections import (
     ScanParameters,
     TaskVerdict,
 )
+from bundlekit._util.units import counted
 
 Verdict = Literal["pass", "fail", "incomplete"]
 Status = Literal["pass", "fail", "skipped"]
 
-_SEVERITY_ORDER = {"error": 0, "warning": 1, "note": 2}
 _STATUS_ORDER = ("fail", "skipped", "pass")
-_VERDICT_ORDER = ("fail", "incomplete", "pass")
+_VERDICT_ORDER: tuple[Verdict, ...] = ("fail", "incomplete", "pass")
+WAIVED = "findings waived by the policy"
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -86,16 +91,11 @@ class PolicyInfo(msgspec.Struct, frozen=True):
     key_files: dict[str, str]
 
 
-class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """The result of an operation. It is true only for a pass."""
+class _Sections(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The parts of a report that only some commands fill in."""
 
-    schema: Literal["bundlekit.report/1"]
-    command: str
-    verdict: Verdict
-    headline: str
-    bundle: BundleInfo | None
-    checks: list[Check]
-    findings: list[Finding]
+    summary: str = ""
+    caveats: list[str] = []
     signers: list[Signer] | None = None
     derived: Derived | None = None
     attested: dict[str, str] | None = None
@@ -115,12 +115,71 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True):
     overlap: OverlapSummary | None = None
     matches: list[Match] | None = None
 
+
+class Report(_Sections):
+    """The result of an operation. It is true only for a pass.
+
+    `headline` is for people: the verdict, then the `summary`, such as a count of tasks, then the `caveats`.
+    """
+
+    schema: Literal["bundlekit.report/1"]
+    command: str
+    verdict: Verdict
+    headline: str
+    bundle: BundleInfo | None
+    checks: list[Check]
+    findings: list[Finding]
+
     def __bool__(self) -> bool:
         return self.verdict == "pass"
 
     def to_json(self) -> str:
         """The text that `--json` prints."""
         return msgspec.json.format(msgspec.json.encode(self), indent=2).decode()
+
+
+class Assessment(_Sections):
+    """What the stages of an operation have found so far. It stores no verdict, so none can go stale."""
+
+    command: str
+    bundle: BundleInfo | None
+    checks: list[Check] = []
+    findings: list[Finding] = []
+    strict: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict if nothing more were found. A stage asks before it writes or runs anything."""
+        parts: list[TaskVerdict | Delivered] = [*(self.tasks or ()), *(self.deliveries or ())]
+        verdicts = {verdict_of(self.findings, strict=self.strict), *(part.verdict for part in parts)}
+        return min(verdicts, key=_VERDICT_ORDER.index)
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def add(self, findings: list[Finding], *checks: Check) -> None:
+        """Add a stage's results. If they fail, an earlier summary such as "3 of 3 tasks pass" would mislead."""
+        self.findings, self.checks = [*self.findings, *findings], [*self.checks, *checks]
+        if verdict_of(findings, strict=self.strict) == "fail":
+            self.summary, self.caveats = "", []
+
+    def conclude(self) -> Report:
+        """Make the report. No other code gives a report its verdict or its headline."""
+        verdict = self.verdict
+        findings = sorted(dict.fromkeys(self.findings), key=lambda finding: -SEVERITY_RANK[finding.severity])
+        caveats = list(dict.fromkeys(filter(None, self.caveats)))
+        if any(map(is_waived, findings)):
+            caveats.append(WAIVED)
+        if self.summary:
+            headline = f"{verdict}, " + "; ".join([self.summary, *caveats])
+        elif verdict == "fail":
+            headline, caveats = verdict, []
+        else:
+            headline = ", ".join([verdict, *caveats])
+        sections = {name: getattr(self, name) for name in _Sections.__struct_fields__}
+        sections["caveats"] = caveats
+        checks = list(self.checks)
+        return Report("bundlekit.report/1", self.command, verdict, headline, self.bundle, checks, findings, **sections)
 
 
 def conclude(
@@ -133,64 +192,38 @@ def conclude(
     caveat: str = "",
     **sections: Any,
 ) -> Report:
-    """Build a report whose verdict follows from its findings. `caveat` qualifies a verdict that is no failure."""
-    ordered = sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITY_ORDER[finding.severity])
-    verdict = verdict_of(ordered, strict=strict)
-    return Report(
-        schema="bundlekit.report/1",
-        command=command,
-        verdict=verdict,
-        headline=f"{verdict}, {caveat}" if caveat and verdict != "fail" else verdict,
-        bundle=bundle,
-        checks=list(checks),
-        findings=ordered,
-        **sections,
-    )
+    """The report of an operation that has only one stage."""
+    sections.setdefault("caveats", [caveat])
+    return Assessment(command, bundle, list(checks), list(findings), strict, **sections).conclude()
 
 
-def combined(reports: dict[str, Report]) -> Report:
-    """One report for several bundles, by the paths that were given. Each verdict and check is the worst of them."""
-    findings = [
-        msgspec.structs.replace(finding, path=f"{path}/{finding.path}".removesuffix("/"))
-        for path, report in reports.items()
-        for finding in report.findings
-    ]
+def combined(assessments: dict[str, Assessment]) -> Assessment:
+    """One assessment for several bundles, by the paths that were given. Each check is the worst of theirs."""
+    first = next(iter(assessments.values()))
+    whole = Assessment(first.command, None, strict=first.strict)
+    whole.deliveries = []
     statuses: dict[str, list[Status]] = {}
-    for check in (check for report in reports.values() for check in report.checks):
-        statuses.setdefault(check.name, []).append(check.status)
-    checks = [
+    for path, each in assessments.items():
+        own = each.conclude()
+        whole.deliveries.append(Delivered(path, own.verdict, own.headline, own.bundle, own.signers or []))
+        whole.findings += [replace(f, path=f"{path}/{f.path}".removesuffix("/")) for f in own.findings]
+        whole.caveats += each.caveats if own.verdict != "fail" else []
+        for check in own.checks:
+            statuses.setdefault(check.name, []).append(check.status)
+    whole.checks = [
         Check(name, min(each, key=_STATUS_ORDER.index), f"{each.count('pass')} of {len(each)} passed")
         for name, each in statuses.items()
     ]
-    worst = min(reports.values(), key=lambda report: (_VERDICT_ORDER.index(report.verdict), -len(report.headline)))
-    deliveries = [
-        Delivered(path, each.verdict, each.headline, each.bundle, each.signers or []) for path, each in reports.items()
-    ]
-    report = conclude(worst.command, None, checks, findings, deliveries=deliveries)
-    headline = worst.headline
-    if packs := [each.pack for each in reports.values() if each.pack]:
+    if packs := [each.pack for each in assessments.values() if each.pack]:
         # One pack's count of tasks would read as that of them all.
-        passed = sum(each.verdict == "pass" for each in reports.values())
+        passed = sum(each.verdict == "pass" for each in whole.deliveries)
         tasks = f"{sum(each.accepted for each in packs):,} of {sum(each.listed for each in packs):,} packed tasks"
-        caveats = dict.fromkeys(part for each in reports.values() if each for part in _caveats(each))
-        headline = "; ".join([f"{worst.verdict}, {passed:,} of {len(reports):,} deliveries and {tasks} pass", *caveats])
-    return msgspec.structs.replace(report, verdict=worst.verdict, headline=headline)
-
-
-def _caveats(report: Report) -> list[str]:
-    return report.headline.split("; ")[1:] if report.pack else report.headline.split(", ")[1:]
-
-
-def revised(report: Report, checks: list[Check], findings: list[Finding], *, strict: bool = False) -> Report:
-    """`report` with other checks and findings, and the verdict that follows from those."""
-    caveat = report.headline.partition(", ")[2]
-    fresh = conclude(report.command, report.bundle, checks, findings, strict=strict, caveat=caveat)
-    return msgspec.structs.replace(
-        report, verdict=fresh.verdict, headline=fresh.headline, checks=fresh.checks, findings=fresh.findings
-    )
+        whole.summary = f"{passed:,} of {len(assessments):,} deliveries and {tasks} pass"
+    return whole
 
 
 def verdict_of(findings: list[Finding], *, strict: bool = False) -> Verdict:
+    """The one rule: an error fails, as does a warning under `strict`. Else anything unchecked is `incomplete`."""
     failing = ("error", "warning") if strict else ("error",)
     if any(finding.severity in failing and not CODES[finding.code].incomplete for finding in findings):
         return "fail"
@@ -199,5 +232,6 @@ def verdict_of(findings: list[Finding], *, strict: bool = False) -> Verdict:
 
 def judged(name: str, findings: list[Finding], detail: str = "") -> Check:
     """The check that `findings` decide. `detail` describes a pass."""
-    errors = sum(finding.severity == "error" for finding in findings)
-    return Check(name, "fail", f"{errors:,} error{'s' * (errors > 1)}") if errors else Check(name, "pass", detail)
+    if errors := sum(finding.severity == "error" for finding in findings):
+        return Check(name, "fail", counted(errors, "error"))
+    return Check(name, "pass", detail)

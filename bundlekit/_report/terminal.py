@@ -94,7 +94,7 @@ def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
 
 
 def _verdict(report: Report) -> str:
-    caveat = report.headline.removeprefix(report.verdict)
+    caveat = report.headline[len(report.verdict) :]
     return style(report.verdict.upper(), fg=COLOURS[report.verdict], bold=True) + style(printable(caveat), bold=True)
 
 

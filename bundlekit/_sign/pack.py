@@ -22,7 +22,7 @@ from bundlekit._integrity.listing import SIGNATURE, STATEMENT, TASKS, character_
 from bundlekit._integrity.members import Member, digest
 from bundlekit._integrity.verify import Trust
 from bundlekit._policy.keyfiles import Passphrase
-from bundlekit._report.report import Check, Report, conclude, revised
+from bundlekit._report.report import Assessment, Check, Report
 from bundlekit._sign.sign import Signing, prepare_signed, prepare_signing, signing_with
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
 from bundlekit._util.files import Staging, remove_leftovers
@@ -89,6 +89,9 @@ def _written(chunks: Iterable[bytes], file: IO[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
+_UNWRITTEN = Check("archive", "fail", "it was not written")
+
+
 @explaining_os_errors()
 def pack(
     folder: StrPath,
@@ -142,12 +145,12 @@ def pack(
             cargo.drop_obsolete()
             remove_leftovers(Path(output).parent, archives.written)
             report.written = [encodable(str(path)) for path in paths]
-    return report
+    return report.conclude()
 
 
 def _pack_bundle(
     root: Path, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
-) -> tuple[Report, Cargo | None]:
+) -> tuple[Assessment, Cargo | None]:
     if signing:
         prepared = prepare_signing("pack", root, signing, request)
     else:
@@ -162,7 +165,7 @@ def _pack_bundle(
             if cargo.withheld:
                 archives.write(cargo.members(top, meter, request.jobs, withheld=True), _WITHHELD)
         except Refusal as refusal:
-            report = _unwritten(report, refusal.finding)
+            report.add([refusal.finding], _UNWRITTEN)
     if not signing and any(finding.code.startswith("tree.file-") for finding in report.findings):
         # Files were hashed only as they were written, so it takes another look to name all that differ.
         thorough = prepare_signed(root, False, request).report
@@ -172,7 +175,7 @@ def _pack_bundle(
 
 def _pack_tasks(
     found: Pack, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
-) -> tuple[Report, Cargo | None]:
+) -> tuple[Assessment, Cargo | None]:
     from bundlekit._sign.prepare_pack import PackCargo
 
     if volume_size and found.signed and not found.signed.statement.predicate.volumes:
@@ -185,7 +188,7 @@ def _pack_tasks(
         else None
     )
     with PackCargo(found, request) as pack:
-        report = None
+        report = Assessment("pack", None)
         try:
             report = pack.prepare("pack", signing, lint, cutting)
             if report.verdict == "fail" or pack.own is None:
@@ -195,15 +198,10 @@ def _pack_tasks(
             report.findings += _write_pack(pack, top, archives, volumes, volume_size, request.progress)
             report.findings += _stale_volumes(archives)
         except Refusal as refusal:
-            return _unwritten(report or conclude("pack", None), refusal.finding), None
+            report.add([refusal.finding], _UNWRITTEN)
+            return report, None
         pack.write_envelopes(request.progress)
         return report, pack.own
-
-
-def _unwritten(report: Report, finding: Finding) -> Report:
-    return revised(
-        report, [*report.checks, Check("archive", "fail", "it was not written")], [*report.findings, finding]
-    )
 
 
 def _plan_volumes(

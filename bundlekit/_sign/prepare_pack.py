@@ -20,7 +20,7 @@ from bundlekit._findings.findings import Finding
 from bundlekit._integrity.folder import prefetching
 from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.parts import part_holding
-from bundlekit._report.report import Report, revised
+from bundlekit._report.report import Assessment
 from bundlekit._sign.sign import Prepared, Signing, prepare_signed, prepare_signing
 from bundlekit._task.globs import excluder
 from bundlekit._util.files import Staging
@@ -96,7 +96,7 @@ class PackCargo:
         cargo: Cargo = pickle.loads(self._pickled(name))
         return cargo
 
-    def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Report:
+    def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Assessment:
         found, request = self._found, self._request
         manifest = manifest_if_any(found.documents, request.limits)
         wanted = [_relative_to_task(folder) for folder in signing.withhold] if signing else []
@@ -141,8 +141,7 @@ class PackCargo:
         if signing and cut and report.verdict != "fail":
             own = prepare_own(cut(self))
             self.own = own.cargo
-            report.findings += [each for each in own.report.findings if each not in report.findings]
-            report = report if own.cargo else revised(report, report.checks, report.findings)
+            report.add([each for each in own.report.findings if each not in report.findings])
         return report
 
     def write_envelopes(self, progress: Progress | None) -> None:

@@ -21,7 +21,7 @@ from bundlekit._integrity.listing import TASKS, WITHHELD_FOLDER, Listing, bundle
 from bundlekit._integrity.members import litter_left_out
 from bundlekit._integrity.snapshot import Store
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, read_trust, signing_time
-from bundlekit._report.report import BundleInfo, Check, Report, Signer, conclude, judged, revised
+from bundlekit._report.report import Assessment, BundleInfo, Check, Report, Signer, judged
 from bundlekit._task.manifest import plain_folder
 from bundlekit._util.arguments import StrPath, existing_folder, one_or_many, path_text
 from bundlekit._util.files import Staging
@@ -78,19 +78,19 @@ def sign(
     with PackCargo(found, request) as pack:
         report = pack.prepare("sign", signing, lint)
         if report.verdict == "fail":
-            return report
+            return report.conclude()
         pack.write_envelopes(progress)
         return _write_envelope(report, pack.own)
 
 
-def _write_envelope(report: Report, cargo: Cargo | None) -> Report:
+def _write_envelope(report: Assessment, cargo: Cargo | None) -> Report:
     if cargo:
         with Staging() as staging:
             paths = cargo.stage(staging)
             staging.commit()
         cargo.drop_obsolete()
         report.written = [encodable(str(path)) for path in paths]
-    return report
+    return report.conclude()
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Signing:
 class Prepared:
     """It has a `cargo` unless the report is a failure. `extra` is what the caller's `inspect` returned."""
 
-    report: Report
+    report: Assessment
     cargo: Cargo | None = None
     extra: Any = None
 
@@ -154,7 +154,7 @@ def prepare_signing(
         if not (loaded.whole and manifest):
             faults = [loaded.manifest_fault] if loaded.whole and loaded.manifest_fault else []
             checks += [judged("manifest", faults)] if faults else []
-            return Prepared(conclude(command, loaded.info, checks, findings + faults))
+            return Prepared(Assessment(command, loaded.info, checks, findings + faults))
         content = (
             audit(loaded.snapshot, manifest, loaded.fields, limits, request.jobs)
             if signing.lint
@@ -177,10 +177,12 @@ def prepare_signing(
     except Refusal as refusal:
         sealed, findings = None, [*findings, refusal.finding]
     if sealed is None:
-        return Prepared(conclude(command, info, checks, findings, derived=content.derived), None, extra)
+        return Prepared(Assessment(command, info, checks, findings, derived=content.derived), None, extra)
     signers = [Signer(signing.key.public.keyid, signing.key_name)]
     findings += sealed.findings
-    report = conclude(command, info, checks, findings, caveat=content.caveat, signers=signers, derived=content.derived)
+    report = Assessment(
+        command, info, checks, findings, caveats=list(content.caveats), signers=signers, derived=content.derived
+    )
     cargo = cargo_of(folder, listing, public, rewritten | parts.documents | sealed.documents)
     cargo.changed = [name for name, document in cargo.documents.items() if document != on_disk.get(name)]
     cargo.obsolete = [name for name in on_disk if name.startswith(WITHHELD_FOLDER) and name not in parts.documents]
@@ -204,7 +206,8 @@ def prepare_signed(
             else check
             for check in result.report.checks
         ]
-        report, loaded, contents = revised(result.report, checks, findings), result.as_loaded(), result.contents
+        report, loaded, contents = result.report, result.as_loaded(), result.contents
+        report.checks, report.findings = checks, findings
         if not (loaded and contents):
             return Prepared(report)
         documents = {name: document for name, document in contents.documents.items() if is_envelope(name)}

@@ -1,7 +1,6 @@
 """`verify --attestation`: what the attestations that come with a bundle add to its report."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,16 @@ from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import Attestation, OpenedAttestation, open_attestation
-from bundlekit._report.report import AttestationInfo, BundleInfo, Check, Report, judged, revised
+from bundlekit._report.report import (
+    Assessment,
+    AttestationInfo,
+    BundleInfo,
+    Check,
+    judged,
+)
 from bundlekit._report.sections import recounted
 from bundlekit._util.limits import Limits, past
 from bundlekit._util.units import counted, size_text
-
-
-@dataclass(frozen=True)
-class Attached:
-    check: Check
-    findings: list[Finding]
-    attestations: list[AttestationInfo]
-    rejected: set[str]
-    """The names of a pack's tasks that an attestation fails."""
 
 
 def read_attestations(files: list[Path], trust: Trust, limits: Limits) -> dict[str, OpenedAttestation]:
@@ -40,7 +36,9 @@ def read_attestations(files: list[Path], trust: Trust, limits: Limits) -> dict[s
     return opened
 
 
-def attached(opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], confirmed: Collection[str]) -> Attached:
+def add_attestations(
+    report: Assessment, opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], confirmed: Collection[str] = ()
+) -> None:
     """`confirmed` has the digests of the fingerprint files that are known to have been made from these bundles."""
     findings, infos, rejected = [], [], set[str]()
     for name, each in opened.items():
@@ -60,19 +58,14 @@ def attached(opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], co
         check = judged("attestation", findings, f"{len(infos)} for these bytes, signed by a key that you trust")
     else:
         check = Check("attestation", "skipped", "it needs --trust, and a bundle whose signature holds")
-    return Attached(check, findings, infos, rejected)
-
-
-def with_attestations(report: Report, extra: Attached, strict: bool) -> Report:
-    report = revised(report, [*report.checks, extra.check], [*report.findings, *extra.findings], strict=strict)
-    report.attestations = extra.attestations
-    _reject(report, extra.rejected)
+    report.add(findings, check)
+    report.attestations = infos
+    _reject(report, rejected)
     for verdict in ("incomplete", "fail"):
-        ids = {bundle for each in extra.attestations if each.verdict == verdict for bundle in each.bundles}
+        ids = {bundle for each in infos if each.verdict == verdict for bundle in each.bundles}
         for index, delivery in enumerate(report.deliveries or ()):
             if report.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
                 report.deliveries[index] = replace(delivery, verdict=verdict, headline=f"{verdict}, by an attestation")
-    return report
 
 
 def _failed_tasks(said: dict[str, Any]) -> Iterator[str]:
@@ -80,7 +73,7 @@ def _failed_tasks(said: dict[str, Any]) -> Iterator[str]:
     return (str(each.get("name")) for each in tasks if isinstance(each, dict) and each.get("verdict") == "fail")
 
 
-def _reject(report: Report, names: set[str]) -> None:
+def _reject(report: Assessment, names: set[str]) -> None:
     """A buyer accepts the tasks that pass, so one that an attestation fails must not be among them."""
     if not (names and report.tasks and report.pack):
         return
@@ -90,7 +83,7 @@ def _reject(report: Report, names: set[str]) -> None:
         for task in report.tasks
     ]
     report.tasks, report.pack = tasks, recounted(report.pack, tasks)
-    report.headline = f"fail, {report.pack.accepted:,} of {counted(report.pack.listed, 'task')} pass"
+    report.summary = f"{report.pack.accepted:,} of {counted(report.pack.listed, 'task')} pass"
 
 
 def _consequences(attestation: Attestation, name: str, confirmed: Collection[str]) -> Iterator[Finding]:

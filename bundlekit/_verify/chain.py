@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from bundlekit._findings.delivery_codes import PACK_CHAIN_BROKEN, PACK_CHAIN_UNCHECKED
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._integrity.listing import MANIFEST
-from bundlekit._report.report import BundleInfo, Check, Report, judged, revised
+from bundlekit._report.report import Assessment, BundleInfo, Check, judged, verdict_of
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._util.units import counted
 from bundlekit._verify.verified import Verified
@@ -51,36 +49,24 @@ class KeptManifest:
             self.fields = result.contents.fields
 
 
-def with_chain(
-    report: Report,
-    each: dict[str, Report],
-    manifests: dict[str, dict[str, Any]],
-    *,
-    strict: bool,
-    policy: "Policy | None" = None,
-) -> Report:
-    """`report` on all the deliveries, with their chain judged. It never gets a better verdict than it had."""
+def add_chain(
+    report: Assessment, each: dict[str, Assessment], manifests: dict[str, dict[str, Any]], policy: "Policy | None"
+) -> None:
+    """Judge the chain of the deliveries in `each`, and add the result to the `report` on them all."""
     deliveries = [(path, own.bundle, manifests[path]) for path, own in each.items() if own.bundle]
     if len({info.id for _, info, _ in deliveries if info.id and info.format in (PACK_FORMAT, TASK_FORMAT)}) > 1:
-        report = replace(report, checks=[*report.checks, _NOT_COMPARED])
+        report.add([], _NOT_COMPARED)
     packs = sum(info.format == PACK_FORMAT for _, info, _ in deliveries)
     if packs < 2 and not any(_bundle_id(fields, "previous") for _, _, fields in deliveries):
-        return report
+        return
     check, findings = chain_findings(deliveries)
-    caveat = ""
     if policy:
-        from bundlekit._policy.severities import WAIVED, waivers
-
         check, findings = policy.rechecked(check, findings), policy.regraded(findings)
-        caveat = f"; {WAIVED}" if waivers(findings) and WAIVED not in report.headline else ""
     # Of a delivery that was given alone, the skipped check says all that there is to say.
     findings = findings if len(each) > 1 or has_error(findings) else []
-    chained = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
-    if chained.verdict != "fail" or report.verdict == "fail":
-        chained.verdict, chained.headline = report.verdict, report.headline + caveat
-    else:
-        chained.headline = f"fail, the chain of deliveries is broken{caveat}"
-    return chained
+    report.add(findings, check)
+    if verdict_of(findings, strict=report.strict) == "fail":
+        report.summary = "the chain of deliveries is broken"
 
 
 def chain_findings(deliveries: list[tuple[str, BundleInfo, dict[str, Any]]]) -> tuple[Check, list[Finding]]:

@@ -14,7 +14,7 @@ from bundlekit._html.page import page_at
 from bundlekit._integrity.listing import MANIFEST, totals
 from bundlekit._integrity.received import Received
 from bundlekit._integrity.snapshot import Store
-from bundlekit._report.report import Check, Report, conclude, judged
+from bundlekit._report.report import Assessment, Check, Report, judged
 from bundlekit._task.manifest import Manifest, manifest_fields
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts
 from bundlekit._util.limits import Limits
@@ -46,12 +46,12 @@ def lint(
         if isinstance(loaded, Pack):
             volumes = [loaded]
         else:
-            return page.written(lint_report(loaded, limits, strict, job_count(jobs)), loaded.fields)
+            return page.written(lint_report(loaded, limits, strict, job_count(jobs)).conclude(), loaded.fields)
     from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.packs import lint_pack
 
     with PackSource(volumes, limits, parts=parts, jobs=job_count(jobs), progress=progress, excluding=True) as pack:
-        return page.written(lint_pack(pack, strict), _manifest_of(volumes[0], limits))
+        return page.written(lint_pack(pack, strict).conclude(), _manifest_of(volumes[0], limits))
 
 
 def _manifest_of(pack: Pack, limits: Limits) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def _manifest_of(pack: Pack, limits: Limits) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> Report:
+def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> Assessment:
     files, size = totals(loaded.snapshot.entries)
     findings = list(loaded.findings)
     if received := loaded.received:
@@ -80,8 +80,8 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
         content = not_audited("it could not be read")
     checks += [*content.checks, Check("signature", "skipped", "`bundlekit verify --trust` checks it")]
     findings += content.findings
-    return conclude(
-        "lint", loaded.info, checks, findings, strict=strict, caveat=content.caveat, derived=content.derived
+    return Assessment(
+        "lint", loaded.info, checks, findings, strict, caveats=list(content.caveats), derived=content.derived
     )
 
 

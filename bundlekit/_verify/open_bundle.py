@@ -41,7 +41,7 @@ from bundlekit._integrity.listing import (
 from bundlekit._integrity.parts import part_holding, parts_touching
 from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._policy.keyfiles import TrustFiles
-from bundlekit._report.report import Report
+from bundlekit._report.report import Assessment, Report
 from bundlekit._task.manifest import TASK_FORMAT, manifest_fields, parse_task_manifest
 from bundlekit._task.task import TRAJECTORIES, Task
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many, path_text
@@ -378,7 +378,7 @@ def open_bundle(
     discard = weakref.finalize(shelf, _remove, shelf.folder, os.getpid())
     with ExitStack() as on_failure:
         on_failure.callback(discard)
-        report = _verify(paths, terms, request, strict, _Keeper(shelf, task))
+        report = _verify(paths, terms, request, strict, _Keeper(shelf, task)).conclude()
         report.policy = terms.policy.info if terms.policy else None
         if not report:
             raise VerificationError(_why_not(paths[0], report), report)
@@ -388,7 +388,7 @@ def open_bundle(
     return bundle
 
 
-def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, keeper: _Keeper) -> Report:
+def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, keeper: _Keeper) -> Assessment:
     volumes: list[Pack] = []
     for path in paths:
         with verify_or_find_pack(_COMMAND, path, terms, request, strict=strict) as result:

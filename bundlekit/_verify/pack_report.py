@@ -28,17 +28,20 @@ from bundlekit._findings.delivery_codes import (
     TREE_FILE_UNEXPECTED,
 )
 from bundlekit._findings.errors import Refusal, UsageError
-from bundlekit._findings.findings import Finding, encodable, has_error
+from bundlekit._findings.findings import Finding, encodable, has_error, is_waived
 from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._policy.policy import Policy
-from bundlekit._policy.severities import WAIVED, waivers
-from bundlekit._report.report import Check, Report, Status, conclude, judged, verdict_of
+from bundlekit._report.report import WAIVED, Assessment, Check, Report, Status, conclude, judged, verdict_of
 from bundlekit._report.sections import Derived, Difficulty, PackSummary, TaskVerdict
 from bundlekit._task.manifest import PackManifest, parse_pack_manifest
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 
+_Kind = tuple[str, str, str | None]
+
 _TASKS_NAMED = 20
+_CAVEATS_NAMED = 6
+_VERDICTS = ("pass", "incomplete", "fail")
 
 
 class TaskResult(msgspec.Struct, gc=False):
@@ -47,7 +50,7 @@ class TaskResult(msgspec.Struct, gc=False):
     name: str
     declared_name: str | None
     id: str | None
-    caveat: str
+    caveats: tuple[str, ...]
     findings: list[Finding]
     checks: tuple[tuple[str, Status], ...]
     mean_reward: float | None
@@ -55,13 +58,14 @@ class TaskResult(msgspec.Struct, gc=False):
     withheld: tuple[str, ...] = ()
 
 
-def result_of(name: str, report: Report, traits: Traits | None) -> TaskResult:
+def result_of(name: str, report: Report | Assessment, traits: Traits | None) -> TaskResult:
     bundle = report.bundle
     declared, identity = (bundle.name if bundle.format else None, bundle.id) if bundle else (None, None)
     checks = tuple((check.name, check.status) for check in report.checks)
-    caveat, mean = report.headline.partition(", ")[2], _mean_reward(report.derived or Derived())
+    caveats = () if report.verdict == "fail" else tuple(dict.fromkeys(report.caveats))
+    findings, mean = list(dict.fromkeys(report.findings)), _mean_reward(report.derived or Derived())
     withheld = bundle.withheld if bundle else ()
-    return TaskResult(encodable(name), declared, identity, caveat, report.findings, checks, mean, traits, withheld)
+    return TaskResult(encodable(name), declared, identity, caveats, findings, checks, mean, traits, withheld)
 
 
 class Interner:
@@ -73,27 +77,25 @@ class Interner:
     def __call__(self, result: TaskResult) -> TaskResult:
         known = self._known.setdefault
         result.findings = [known(each, each) for each in result.findings]  # type: ignore[misc]
-        result.checks, result.caveat = known(result.checks, result.checks), sys.intern(result.caveat)  # type: ignore[assignment]
+        result.checks, result.caveats = known(result.checks, result.checks), known(result.caveats, result.caveats)  # type: ignore[assignment]
         result.withheld = known(result.withheld, result.withheld)  # type: ignore[assignment]
         return result
 
 
-def with_tasks(
-    own: Report,
+def _add_tasks(
+    own: Assessment,
     manifest: PackManifest | None,
     results: list[TaskResult],
     about_pack: list[Finding],
     listed: Collection[str],
-    *,
-    strict: bool,
-) -> Report:
-    """`own` is the report on the pack's own files. A finding `about_pack` below tasks/NAME counts against that task."""
+) -> None:
+    """Add the tasks to `own`, which so far covers the pack's own files. A finding below tasks/NAME is that task's."""
     blamed: dict[str, list[Finding]] = {}
     for finding in (*about_pack, *own.findings):
         if (parts := finding.path.split("/"))[0] == TASKS and len(parts) > 1:
             blamed.setdefault(parts[1], []).append(finding)
     sides = {name: side for side, names in (manifest.splits if manifest else {}).items() for name in names}
-    tasks = [_verdict(each, blamed.pop(each.name, []), sides, strict) for each in results]
+    tasks = [_verdict(each, blamed.pop(each.name, []), sides, own.strict) for each in results]
     tasks += [
         TaskVerdict(name, "fail", errors=codes_of(findings, "error"), split=sides.get(name))
         for name, findings in blamed.items()
@@ -102,34 +104,36 @@ def with_tasks(
         and has_error(findings)
     ]
     tasks.sort(key=lambda task: task.name)
-    findings = [*own.findings, *about_pack, *_task_findings(results)]
-    findings.sort(key=lambda finding: ("error", "warning", "note").index(finding.severity))
-    verdicts = {own.verdict, verdict_of(about_pack, strict=strict), *(task.verdict for task in tasks)}
-    verdict = "fail" if "fail" in verdicts else "incomplete" if "incomplete" in verdicts else "pass"
-    summary = _summary(manifest, tasks, listed)
-    headline = _headline(verdict, tasks, listed, own.verdict == "fail" or (verdict == "fail" and not summary.rejected))
-    checks = [*own.checks, *_task_checks(results)]
+    own_files_fail = own.verdict == "fail"
+    own.add([*about_pack, *_task_findings(results)], *_task_checks(results))
+    own.tasks, own.pack, own.summary = tasks, _summary(manifest, tasks, listed), _tally(tasks, listed)
+    passed = {task.name for task in tasks if task.verdict == "pass"}
+    own.caveats = _caveats([each for each in results if each.name in passed])
+    if own_files_fail or (own.verdict == "fail" and not own.pack.rejected):
+        own.caveats.insert(0, "the pack itself fails")
     if own.bundle and (withheld := {folder for each in results for folder in each.withheld}):
-        own = replace(own, bundle=replace(own.bundle, withheld=tuple(sorted(withheld))))
-    return replace(own, verdict=verdict, headline=headline, checks=checks, findings=findings, pack=summary, tasks=tasks)
+        own.bundle = replace(own.bundle, withheld=tuple(sorted(withheld)))
 
 
 def _verdict(result: TaskResult, more: list[Finding], sides: dict[str, str], strict: bool) -> TaskVerdict:
     findings = [*result.findings, *more]
     errors, warnings = codes_of(findings, "error"), codes_of(findings, "warning")
     verdict = verdict_of(findings, strict=strict)
+    caveats = list(result.caveats)
+    if verdict != "fail" and any(map(is_waived, result.findings)):
+        caveats.append(WAIVED)
+    caveat = sys.intern(", ".join(caveats))
     return TaskVerdict(
-        result.name, verdict, result.id, result.caveat, errors, warnings, result.mean_reward, sides.get(result.name)
+        result.name, verdict, result.id, caveat, errors, warnings, result.mean_reward, sides.get(result.name)
     )
 
 
-def _headline(verdict: str, tasks: list[TaskVerdict], listed: Collection[str], pack_fails: bool) -> str:
+def _tally(tasks: list[TaskVerdict], listed: Collection[str]) -> str:
     counts: Counter[str] = Counter(task.verdict if task.name in listed else "unlisted" for task in tasks)
     counts["not read"] = _unread(tasks, listed)
     others = {word: counts[word] for word in ("fail", "incomplete", "not read", "unlisted")}
     tally = "".join(f", {count:,} {word}" for word, count in others.items() if count > 0)
-    itself = "; the pack itself fails" * pack_fails
-    return f"{verdict}, {counts['pass']:,} of {counted(len(listed), 'task')} pass{tally}{itself}{_caveats(tasks)}"
+    return f"{counts['pass']:,} of {counted(len(listed), 'task')} pass{tally}"
 
 
 def _unread(tasks: list[TaskVerdict], listed: Collection[str]) -> int:
@@ -138,18 +142,22 @@ def _unread(tasks: list[TaskVerdict], listed: Collection[str]) -> int:
 
 def _task_findings(results: list[TaskResult]) -> Iterator[Finding]:
     """Every error. Of a lesser kind of finding, those of the first tasks, and a count of the others."""
-    tasks_with: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], Finding] = {}
+    tasks_with: Counter[_Kind] = Counter()
+    examples: dict[_Kind, Finding] = {}
     for result in results:
-        tasks_with.update({(each.code, each.severity) for each in result.findings if each.severity != "error"})
+        tasks_with.update({_kind(each) for each in result.findings if each.severity != "error"})
         for finding in result.findings:
-            if tasks_with[finding.code, finding.severity] <= _TASKS_NAMED:
+            if tasks_with[_kind(finding)] <= _TASKS_NAMED:
                 yield in_task(result.name, finding)
             else:
-                examples.setdefault((finding.code, finding.severity), finding)
+                examples.setdefault(_kind(finding), finding)
     for kind, finding in examples.items():
         message = f"{counted(tasks_with[kind] - _TASKS_NAMED, 'more task')} with this finding. See `tasks` in --json."
         yield replace(finding, path=TASKS, message=message)
+
+
+def _kind(finding: Finding) -> _Kind:
+    return finding.code, finding.severity, finding.regraded_from
 
 
 def _task_checks(results: list[TaskResult]) -> Iterator[Check]:
@@ -167,10 +175,12 @@ def _task_checks(results: list[TaskResult]) -> Iterator[Check]:
         )
 
 
-def _caveats(tasks: list[TaskVerdict]) -> str:
-    counts = Counter(part for task in tasks if task.verdict == "pass" for part in task.caveat.split(", ") if part)
-    passed = sum(task.verdict == "pass" for task in tasks)
-    return "".join(f"; {caveat}" + f" in {count:,}" * (count < passed) for caveat, count in counts.most_common(6))
+def _caveats(passed: list[TaskResult]) -> list[str]:
+    """Every caveat that all the tasks share, and the most common of the others."""
+    counts = Counter(caveat for result in passed for caveat in result.caveats)
+    shared = [caveat for caveat, count in counts.items() if count == len(passed)]
+    others = counts.most_common(_CAVEATS_NAMED)[len(shared) :]
+    return shared + [f"{caveat} in {count:,}" for caveat, count in others]
 
 
 def _summary(manifest: PackManifest | None, tasks: list[TaskVerdict], listed: Collection[str]) -> PackSummary:
@@ -207,9 +217,6 @@ def _mean_reward(derived: Derived) -> float | None:
     return round(statistics.fmean(rewards), 4) if rewards else None
 
 
-_VERDICTS = ("pass", "incomplete", "fail")
-
-
 @dataclass(frozen=True)
 class Holding:
     """`listed` has the signed id of each task, or is None where the pack is whatever is `present`.
@@ -229,16 +236,15 @@ class Holding:
 
 
 def pack_report(
-    own: Report,
+    own: Assessment,
     fields: dict[str, Any] | None,
     results: list[TaskResult],
     holding: Holding,
     *,
     audited: bool,
-    strict: bool = False,
     only: str | None = None,
     policy: Policy | None = None,
-) -> Report:
+) -> Assessment:
     """`own` judges the pack's own files, whose manifest is `fields` if they hold up.
 
     With `only`, the other tasks were not asked for.
@@ -275,14 +281,12 @@ def pack_report(
             Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks")
         )
         findings += _unjudged(policy) if policy and not audited else ()
-    report = with_tasks(own, manifest, list(by_name.values()), findings, listed, strict=strict)
+    _add_tasks(own, manifest, list(by_name.values()), findings, listed)
     if doubted := sum(each.code == PACK_TASK_SIMILAR.code and each.severity == "warning" for each in findings):
-        report.headline += f"; {counted(doubted, 'task')} may repeat another"
-    if is_blind and report.pack and report.pack.accepted:
-        report.headline += "; edited duplicates not ruled out without the solutions"
-    if policy and waivers(report.findings) and WAIVED not in report.headline:
-        report.headline += f"; {WAIVED}"
-    return report
+        own.caveats.append(f"{counted(doubted, 'task')} may repeat another")
+    if is_blind and own.pack and own.pack.accepted:
+        own.caveats.append("edited duplicates not ruled out without the solutions")
+    return own
 
 
 def _unjudged(policy: Policy) -> Iterator[Finding]:
@@ -373,14 +377,13 @@ def for_each_task(
     return results, written
 
 
-def pack_outcome(own: Report, fields: dict[str, Any], results: list[TaskResult]) -> Report:
+def pack_outcome(own: Assessment, fields: dict[str, Any], results: list[TaskResult]) -> Report:
     manifest = None
     # A fault in the pack's own manifest is for `lint` to report.
     with suppress(Refusal):
         manifest = parse_pack_manifest(fields)
-    return with_tasks(
-        own, manifest, results, [] if results else [NO_TASKS], {each.name for each in results}, strict=False
-    )
+    _add_tasks(own, manifest, results, [] if results else [NO_TASKS], {each.name for each in results})
+    return own.conclude()
 
 
 def labelled(progress: Progress | None, name: str) -> Progress | None:

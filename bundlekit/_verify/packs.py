@@ -18,7 +18,7 @@ from bundlekit._integrity.envelope import parse_statement
 from bundlekit._integrity.listing import MANIFEST, STATEMENT, TASKS
 from bundlekit._integrity.snapshot import Store
 from bundlekit._integrity.verify import Trust
-from bundlekit._report.report import BundleInfo, Report, conclude, judged, revised
+from bundlekit._report.report import Assessment, BundleInfo, judged
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.limits import Limits
 from bundlekit._verify.lint import lint_report
@@ -59,7 +59,7 @@ def open_pack(volumes: list[Pack], request: Request, scratch: Path | None = None
     )
 
 
-def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> Report:
+def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> Assessment:
     signed = pack.volumes[0].signed
     assert signed, "only a pack whose envelope holds is opened"
     if only is not None and only not in listed_tasks(signed.listing):
@@ -68,7 +68,11 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
     results = pack.map(check, only, Interner())
     [subject] = signed.statement.subject
     info = BundleInfo(subject.name, PACK_FORMAT, f"sha256:{subject.digest.sha256}")
-    own, fields, findings = conclude(check.command, info), None, [*pack.findings, *_empty_volumes(pack)]
+    own, fields, findings = (
+        Assessment(check.command, info, strict=check.strict),
+        None,
+        [*pack.findings, *_empty_volumes(pack)],
+    )
     for source in _distinct(pack.own):
         request = replace(check.request, pack=True)
         with verified(
@@ -82,7 +86,7 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
             check.use(None, result)
     checks = [each for each in own.checks if not (pack.findings and each.name == "container")]
     checks += [judged("container", pack.findings)] if pack.findings else []
-    own = revised(own, checks, findings, strict=check.strict)
+    own.checks, own.findings = checks, findings
     volumes = signed.statement.predicate.volumes
     holding = Holding(listed_tasks(signed.listing), volumes, pack.names, whole=len(pack.own) == len(pack.volumes))
     return pack_report(
@@ -91,30 +95,30 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
         results,
         holding,
         audited=not check.unaudited,
-        strict=check.strict,
         only=only,
         policy=policy_of(check.trust),
     )
 
 
-def lint_pack(pack: PackSource, strict: bool) -> Report:
+def lint_pack(pack: PackSource, strict: bool) -> Assessment:
     results = pack.map(_TaskLint(pack.limits), None, Interner())
     fields: dict[str, Any] | None = None
-    own = conclude(
+    own = Assessment(
         "lint",
         BundleInfo(encodable(pack.volumes[0].path.name), PACK_FORMAT),
         [judged("container", pack.findings)],
-        pack.findings,
+        list(pack.findings),
+        strict,
     )
     for source in pack.own:
         with closing(Store()) as store:
             received = receive(source, Request(limits=pack.limits, store=store, excluding=True, pack=True))
             loaded, _ = loaded_from(received, store, pack.limits)
             own, fields = lint_report(loaded, pack.limits, strict), loaded.fields
-        own = revised(own, own.checks, [*own.findings, *pack.findings], strict=strict)
+        own.add(pack.findings)
         own.bundle = BundleInfo(loaded.info.name, PACK_FORMAT)
     holding = Holding(None, _claimed_volumes(pack), pack.names, whole=bool(pack.own))
-    return pack_report(own, fields, results, holding, audited=True, strict=strict)
+    return pack_report(own, fields, results, holding, audited=True)
 
 
 def _claimed_volumes(pack: PackSource) -> list[list[str]] | None:
@@ -139,7 +143,7 @@ class _TaskLint:
             return task_result(task.name, lint_report(loaded, self.limits, False), traits_if_any(loaded))
 
 
-def task_result(name: str, report: Report, traits: Traits | None) -> TaskResult:
+def task_result(name: str, report: Assessment, traits: Traits | None) -> TaskResult:
     if report.bundle and report.bundle.format == PACK_FORMAT:
         report.findings.append(LAYOUT_INVALID.at(MANIFEST, "A pack cannot hold a pack.", "Move its tasks up."))
     return result_of(name, report, traits)

@@ -13,7 +13,7 @@ from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.listing import MANIFEST, TASKS, is_envelope, path_fault
 from bundlekit._policy.keyfiles import TrustFiles
-from bundlekit._report.report import Report, revised
+from bundlekit._report.report import Assessment, Report
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._task.task import agent_view, is_beyond_view
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts
@@ -36,7 +36,6 @@ class _Writer:
     root: Path
     view: View
     only: str | None
-    strict: bool
     progress: Progress | None = None
 
     def __call__(self, name: str | None, result: Verified) -> None:
@@ -64,10 +63,9 @@ class _Writer:
         if self.view == "agent":
             write_tree(result.snapshot, root, self.progress, agent_view(result.snapshot))
             report = result.report
-            needed = [
+            report.findings = [
                 each for each in report.findings if not (each.code == TREE_WITHHELD.code and is_beyond_view(each.path))
             ]
-            result.report = revised(report, report.checks, needed, strict=self.strict)
             return
         write_tree(result.snapshot, root, self.progress)
         for path in filter(is_envelope, contents.documents):
@@ -113,20 +111,20 @@ def unpack(
             if isinstance(result, Pack):
                 from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
-                check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task, strict))
+                check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task))
                 with open_pack([result], replace(request, jobs=job_count(jobs)), scratch) as pack:
                     report = verify_pack(pack, check, task)
             else:
                 if task is not None and result.contents and result.contents.manifest.id != task:
                     raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
-                _Writer(staged, view, None, strict, progress)(None, result)
+                _Writer(staged, view, None, progress)(None, result)
                 report = result.report
         if not (_may_keep(report) and any(staged.iterdir())):
             raise NothingToKeep
         report.written = [encodable(os.fspath(dest))]
-    return report
+    return report.conclude()
 
 
-def _may_keep(report: Report) -> bool:
+def _may_keep(report: Assessment) -> bool:
     gaps = {finding.code for finding in report.findings if CODES[finding.code].incomplete}
     return report.verdict != "fail" and bool(report.signers) and gaps.issubset(_HARMLESS_GAPS)

@@ -11,8 +11,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from msgspec import structs
-
 from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
 from bundlekit._bundle.load import Loaded
@@ -29,14 +27,13 @@ from bundlekit._policy.keyfiles import TrustFiles, read_trust
 from bundlekit._policy.policy import Policy
 from bundlekit._policy.rules import evidence_suffices, manifest_is_acceptable
 from bundlekit._policy.schema import RequiredAttestation
-from bundlekit._policy.severities import WAIVED, waivers
-from bundlekit._report.report import Check, Report, conclude, judged
+from bundlekit._report.report import Assessment, Check, judged
 from bundlekit._report.sections import Depth
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._util.arguments import Paths, StrPath, existing, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.workers import importing_ahead
-from bundlekit._verify.attestations import attached, read_attestations, with_attestations
+from bundlekit._verify.attestations import add_attestations, read_attestations
 
 if TYPE_CHECKING:
     from bundlekit._policy.policy import Policy
@@ -83,7 +80,7 @@ INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
 
 @dataclass
 class Verified:
-    report: Report
+    report: Assessment
     contents: Contents | None = None
     snapshot: Snapshot | None = None
     """The bytes that were checked. Like `contents`, it is absent after a failure."""
@@ -154,13 +151,13 @@ def verify_or_find_pack(
             )
         else:
             content = not_audited("it needs the signature and the tree to hold")
-        report = conclude(
+        report = Assessment(
             command,
             delivery.info,
             delivery.checks + content.checks,
             delivery.findings + content.findings,
-            strict=strict,
-            caveat=content.caveat,
+            strict,
+            caveats=list(content.caveats),
             signers=delivery.signers,
             derived=content.derived,
             attested=_attested(contents) if contents and delivery.signers else None,
@@ -168,10 +165,10 @@ def verify_or_find_pack(
         if isinstance(trust, Terms):
             if trust.policy:
                 at_hand = None if request.in_pack else trust.attestations.values()
-                report = policed(report, trust.policy, delivery, content, at_hand, strict)
+                _apply_policy(report, trust.policy, delivery, content, at_hand)
             # `verify` holds attestations against all its bundles at once.
             if trust.attestations and command != "verify" and not request.in_pack:
-                report = with_attestations(report, attached(trust.attestations, [delivery.info], ()), strict)
+                add_attestations(report, trust.attestations, [delivery.info])
         yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
 
 
@@ -207,9 +204,10 @@ Attestations = Iterable[OpenedAttestation] | None
 """None for a pack's task, since it is the pack that is attested."""
 
 
-def policed(
-    report: Report, policy: Policy, delivery: Delivery, content: Audit, attestations: Attestations, strict: bool
-) -> Report:
+def _apply_policy(
+    report: Assessment, policy: Policy, delivery: Delivery, content: Audit, attestations: Attestations
+) -> None:
+    """Regrade one bundle's findings and checks, and add what breaks the policy's rules."""
     contents = delivery.contents
     # If a task's manifest does not parse, nothing else was looked at.
     waiving = content.derived is not None or not (contents and contents.manifest.format == TASK_FORMAT)
@@ -222,25 +220,20 @@ def policed(
     for check in content.checks:
         own = content.by_check.get(check.name, content.findings if check.name == "manifest" else [])
         checks.append(policy.rechecked(check, own, waiving=waiving))
-    caveats = [content.caveat, WAIVED if waivers(findings) else ""]
     if contents:
         breaches = [*_breaches(policy, delivery, contents, content), *_unattested(policy, report, attestations)]
         # `replay` cannot run a part that it does not have.
         kept = [] if report.command == "replay" else list(filter(policy.lets_stay_withheld, contents.absent))
         findings = [each for each in findings if not (each.code == "tree.withheld" and each.path in kept)]
         findings += breaches + [POLICY_WITHHELD.at(each, "It was not checked, as the policy allows.") for each in kept]
-        caveats += [f"{folder} withheld as the policy allows" for folder in kept]
+        report.caveats += [f"{folder} withheld as the policy allows" for folder in kept]
         check = judged("policy", breaches, "every rule is met")
         checks.append(
             Check("policy", "skipped", "a rule was not judged") if breaches and not has_error(breaches) else check
         )
     else:
         checks.append(Check("policy", "skipped", "its rules need the signature and the tree to hold"))
-    caveat = ", ".join(filter(None, caveats))
-    now = conclude(report.command, report.bundle, checks, findings, strict=strict, caveat=caveat)
-    return structs.replace(
-        report, verdict=now.verdict, headline=now.headline, checks=checks, findings=now.findings, policy=policy.info
-    )
+    report.checks, report.findings, report.policy = checks, findings, policy.info
 
 
 def _breaches(policy: Policy, delivery: Delivery, contents: Contents, content: Audit) -> Iterator[Finding]:
@@ -261,7 +254,7 @@ def _breaches(policy: Policy, delivery: Delivery, contents: Contents, content: A
             yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {name}, but a task's content checks did not run.")
 
 
-def _unattested(policy: Policy, report: Report, attestations: Attestations) -> Iterator[Finding]:
+def _unattested(policy: Policy, report: Assessment, attestations: Attestations) -> Iterator[Finding]:
     identity = report.bundle.id if report.bundle else None
     for rule in policy.fields.attestations if attestations is not None else ():
         if not any(_meets(each, rule, policy, identity) for each in attestations or ()):

@@ -16,13 +16,20 @@ from bundlekit._integrity.listing import STATEMENT
 from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase, TrustFiles
-from bundlekit._report.report import BundleInfo, Check, Report, combined, judged, revised
+from bundlekit._report.report import (
+    Assessment,
+    BundleInfo,
+    Check,
+    Report,
+    combined,
+    judged,
+)
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many, without_checksums
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count
-from bundlekit._verify.attestations import attached, with_attestations
-from bundlekit._verify.chain import KeptManifest, with_chain
+from bundlekit._verify.attestations import add_attestations
+from bundlekit._verify.chain import KeptManifest, add_chain
 from bundlekit._verify.verified import INTEGRITY_ONLY, read_terms, verified, verify_or_find_pack
 
 _LAPSED = {"signature.expired", "signature.revoked", "signature.untrusted"}
@@ -73,7 +80,7 @@ def verify(
     )
     unaudited = INTEGRITY_ONLY if integrity_only else None
 
-    reports: dict[str, Report] = {}
+    reports: dict[str, Assessment] = {}
     manifests: dict[str, dict[str, Any]] = {}
     packs: dict[bytes, list[Pack]] = {}
     for each in paths:
@@ -98,11 +105,11 @@ def verify(
             if confirmation:
                 confirmation.hold_against_pack(pack, report, terms, request)
     report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
-    report = with_chain(report, reports, manifests, strict=strict, policy=terms.policy)
+    add_chain(report, reports, manifests, terms.policy)
     bundles: list[BundleInfo | None] = [each.bundle for each in reports.values()]
     if confirmation:
         check, findings = confirmation.outcome()
-        report = revised(report, [*report.checks, check], [*report.findings, *findings], strict=strict)
+        report.add(findings, check)
     report.policy = terms.policy.info if terms.policy else None
     if terms.attestations:
         known = list(filter(None, bundles))
@@ -110,16 +117,18 @@ def verify(
             known = _intact(again) or known
             damage = [each for each in again.findings if each.code != "signature.unchecked"]
             check = judged("bytes", damage, "what is at hand is as listed, though the signature does not count")
-            report = revised(report, [*report.checks, check], [*report.findings, *damage], strict=strict)
+            report.add(damage, check)
         confirmed = confirmation.confirmed if confirmation else ()
-        report = with_attestations(report, attached(terms.attestations, known, confirmed), strict)
-    report = signer.signed(report, bundles)
+        add_attestations(report, terms.attestations, known, confirmed)
+    final = signer.signed(report.conclude(), bundles)
     if len(reports) == 1:
-        return page.written(report, next(iter(manifests.values())))
-    return page.written(report, each={name: (own, manifests[name]) for name, own in reports.items()})
+        return page.written(final, next(iter(manifests.values())))
+    return page.written(final, each={name: (own.conclude(), manifests[name]) for name, own in reports.items()})
 
 
-def _lapsed(paths: list[Path], report: Report, parts: list[Path], limits: Limits, jobs: int | None) -> Report | None:
+def _lapsed(
+    paths: list[Path], report: Assessment, parts: list[Path], limits: Limits, jobs: int | None
+) -> Report | None:
     """A receipt outlives the vendor's key, so the bytes are still held against their listing, trusting no one."""
     errors = {finding.code for finding in report.findings if finding.severity == "error"}
     if not errors & _LAPSED or not all(each.is_file() or each.is_dir() for each in paths):
@@ -162,7 +171,7 @@ class Confirmation:
         if claimed := self._claimed(loaded.info.id):
             self._compare({None: dict(_forms(loaded, None, claimed.renamed, self._limits, progress))})
 
-    def hold_against_pack(self, pack: "PackSource", report: Report, trust: Trust, request: Request) -> None:
+    def hold_against_pack(self, pack: "PackSource", report: Assessment, trust: Trust, request: Request) -> None:
         """The pack is read again, and only bytes that verify once more are sketched."""
         if not (report.bundle and (claimed := self._claimed(report.bundle.id))):
             return
