@@ -1,4 +1,4 @@
-/* The loops of pages.py: Snappy, and Parquet's footer and encodings. Each returns False for input that is not
+/* The loops of parquet.py: Snappy, and Parquet's encodings. Each returns False for input that is not
  * regular, and never reads or writes outside the buffers that it is given. */
 
 #include <Python.h>
@@ -132,55 +132,6 @@ static int gather(const Py_buffer *values, const int64_t *starts, const int64_t 
     return !room;
 }
 
-/* The footer is a Thrift struct. Its field 4 lists the row groups, their field 1 the chunks, and a chunk's field 3 has
- * the numbers that are wanted. `out` has room for NUMBERS of them for each chunk of the `groups` from the `first`. */
-typedef struct { const uint8_t *at, *end; int64_t *out; size_t first, groups, columns, place[2]; } Footer;
-enum { TRUE_FIELD = 1, FALSE_FIELD, I8, I16, I32, I64, F64, BINARY, LIST, SET, MAP, STRUCT };
-enum { NUMBERS = 12, CHUNK_LEVEL = 3, OFF_THE_PATH = 4, MAX_DEPTH = 32 };
-
-static int walk_struct(Footer *footer, int level, int depth);
-
-/* A number is left in `number`, and a list of small numbers as a set of bits. */
-static int walk_value(Footer *footer, int kind, int level, int depth, int64_t *number) {
-    uint64_t value = kind == F64 ? 8 : 1;
-    if (depth > MAX_DEPTH || footer->at == footer->end || !kind || kind == MAP || kind > STRUCT) return 0;
-    if (kind == STRUCT) return walk_struct(footer, level, depth + 1);
-    if (kind == LIST || kind == SET) {
-        int mark = *footer->at++;
-        if ((value = (uint64_t)mark >> 4) == 15 && !take_varint(&footer->at, footer->end, &value)) return 0;
-        for (uint64_t i = 0; i < value; i++) {
-            int64_t item = 0;
-            if (level == 1 || level == 2) footer->place[level - 1] = (size_t)i;
-            if (!walk_value(footer, mark & 15, level, depth + 1, &item)) return 0;
-            *number |= (int64_t)1 << ((uint64_t)item < 62 ? item : 62);
-        }
-        return 1;
-    }
-    if (kind >= I16 && kind != F64 && !take_varint(&footer->at, footer->end, &value)) return 0;
-    if (kind >= I16 && kind <= I64) return *number = (int64_t)(value >> 1) ^ -(int64_t)(value & 1), 1;
-    if (value > (uint64_t)(footer->end - footer->at)) return 0;
-    footer->at += value;
-    return 1;
-}
-
-static int walk_struct(Footer *footer, int level, int depth) {
-    static const int64_t PATH[CHUNK_LEVEL] = {4, 1, 3};
-    for (int64_t id = 0; footer->at < footer->end;) {
-        int mark = *footer->at++, kind = mark & 15;
-        int64_t number = 0;
-        if (!mark) return 1;
-        if (mark >> 4) id += mark >> 4;
-        else if (!walk_value(footer, I16, OFF_THE_PATH, depth, &id) || id != (int16_t)id) return 0;
-        if (kind == TRUE_FIELD || kind == FALSE_FIELD) continue;
-        int inner = level < CHUNK_LEVEL && id == PATH[level] ? level + 1 : OFF_THE_PATH;
-        if (!walk_value(footer, kind, inner, depth, &number)) return 0;
-        size_t group = footer->place[0] - footer->first, column = footer->place[1];
-        if (level == CHUNK_LEVEL && (uint64_t)id < NUMBERS && group < footer->groups && column < footer->columns)
-            footer->out[(group * footer->columns + column) * NUMBERS + (size_t)id] = number;
-    }
-    return 0;
-}
-
 #define END(buffer) ((uint8_t *)(buffer).buf + (buffer).len)
 #define COUNT(buffer) ((size_t)(buffer).len / 8)
 #define RETURN_WITHOUT_GIL(buffers, work) \
@@ -216,21 +167,11 @@ static PyObject *call_gather(PyObject *module, PyObject *arguments) {
     RETURN_WITHOUT_GIL(b, b[1].len == b[2].len && gather(&b[0], b[1].buf, b[2].buf, COUNT(b[1]), &b[3]));
 }
 
-static PyObject *call_describe(PyObject *module, PyObject *arguments) {
-    Py_buffer b[2];
-    Py_ssize_t first, columns;
-    if (!PyArg_ParseTuple(arguments, "y*nnw*", &b[0], &first, &columns, &b[1])) return NULL;
-    size_t groups = columns > 0 ? COUNT(b[1]) / NUMBERS / (size_t)columns : 0;
-    Footer footer = {b[0].buf, END(b[0]), b[1].buf, (size_t)first, groups, (size_t)columns, {0, 0}};
-    RETURN_WITHOUT_GIL(b, walk_struct(&footer, 0, 0));
-}
-
 static PyMethodDef functions[] = {
     {"unsnappy", call_unsnappy, METH_VARARGS, NULL},
     {"locate", call_locate, METH_VARARGS, NULL},
     {"unpack", call_unpack, METH_VARARGS, NULL},
     {"gather", call_gather, METH_VARARGS, NULL},
-    {"describe", call_describe, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

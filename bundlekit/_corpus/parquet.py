@@ -1,26 +1,36 @@
-"""Parquet, a few rows at a time."""
+"""Parquet, a few rows at a time.
+
+The header of a Parquet page, which is in Thrift's compact encoding.
+
+A Parquet column of long strings, read from its pages in half the time that pyarrow takes.
+
+pyarrow copies each text up to three times, through buffers as large as a row group. Here it is unpacked, and copied
+once into a batch. Only the commonest layouts are read: for anything else, damage included, this raises `Irregular`.
+"""
 
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from io import BufferedReader
-from typing import IO, TYPE_CHECKING, Any
+from functools import lru_cache
+from io import BufferedReader, BytesIO
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import zstandard
 
 from bundlekit._corpus import fields
 from bundlekit._corpus.arrow import arrow_batches, explaining_damage, holds_strings, leaf_types, token_fields
 from bundlekit._corpus.labels import label_fields
 from bundlekit._corpus.model import Batch, Reading, Shard, Source, Table, Unreadable
-from bundlekit._corpus.pages import Irregular, require
 from bundlekit._corpus.streams import expect
 from bundlekit._fingerprint import backend
+from bundlekit._fingerprint.arrays import Indexes
 from bundlekit._util.limits import MIB
+from bundlekit._util.thrift import read_struct
 from bundlekit._util.workers import read_ahead
-
-if TYPE_CHECKING:
-    from bundlekit._corpus.pages import Column
 
 OVERLAPPED_GROUP = 64 * MIB
 """A row group cannot be cut into parts. From this size, a second thread decodes it while the first scans."""
@@ -89,9 +99,11 @@ def _records(
         with suppress(Irregular):
             while done < rows:
                 count = min(batch_rows, rows - done)
-                beside: Any = next(others, ()) if rest else ()
-                require(not rest or (len(beside) == count and beside.schema.names == rest))
-                arrays = [direct[name].take(count) if name in direct else beside.column(name) for name in columns]
+                read_by_arrow: Any = next(others, ()) if rest else ()
+                require(not rest or (len(read_by_arrow) == count and read_by_arrow.schema.names == rest))
+                arrays = [
+                    direct[name].take(count) if name in direct else read_by_arrow.column(name) for name in columns
+                ]
                 yield pa.RecordBatch.from_arrays(arrays, columns)
                 done += count
             return
@@ -103,28 +115,25 @@ def _records(
 
 
 def _direct_columns(file: pq.ParquetFile, stream: IO[bytes], groups: range, columns: list[str]) -> "dict[str, Column]":
-    """The columns that are quicker to read without pyarrow.
-
-    This is also where a remote file learns what will be read of it.
-    """
-    schema, direct = file.schema_arrow, dict[str, "Column"]()
-    if backend.backend_name() != "c" or len(set(schema.names)) < len(schema):
-        return direct
-    from bundlekit._corpus import pages
-
-    names = set(columns)
+    """Return the columns that are quicker to read without pyarrow, and tell a remote file which bytes to prefetch."""
+    schema, sizes = file.schema_arrow, [file.metadata.row_group(index) for index in groups]
+    is_large = sum(group.total_byte_size for group in sizes) >= 2 * SMALLEST_PAGES * len(groups)
+    if not (is_large or hasattr(stream, "expect")) or len(set(schema.names)) < len(schema):
+        return {}
     leaves = [file.schema.column(place) for place in range(file.metadata.num_columns)]
+    described = _row_groups(stream)[groups.start : groups.stop]
+    if [len(chunks) for chunks in described] != [len(leaves)] * len(groups):
+        return {}
+    names, direct = set(columns), {}
     wanted = [place for place, leaf in enumerate(leaves) if {leaf.path, leaf.path.partition(".")[0]} & names]
-    found = pages.chunks_in(stream, groups, len(leaves), wanted)
-    expect(stream, (chunk.span for chunks in found.values() for chunk in chunks))
-    rows = [file.metadata.row_group(index).num_rows for index in groups]
-    for place, chunks in found.items():
-        leaf, name = leaves[place], leaves[place].name
+    expect(stream, (chunks[place].span for chunks in described for place in wanted))
+    for place in wanted:
+        leaf, name, chunks = leaves[place], leaves[place].name, [each[place] for each in described]
         is_flat = leaf.path == name and not leaf.max_repetition_level and leaf.physical_type == "BYTE_ARRAY"
         is_text = is_flat and name in names and holds_strings(schema.field(name).type)
-        if is_text and pages.is_worth_reading(chunks):
-            counted = list(zip(chunks, rows, strict=True))
-            direct[name] = pages.Column(stream, counted, has_nulls=bool(leaf.max_definition_level))
+        if is_text and backend.backend_name() == "c" and is_worth_reading(chunks):
+            counted = [(chunk, group.num_rows) for chunk, group in zip(chunks, sizes, strict=True)]
+            direct[name] = Column(stream, counted, has_nulls=bool(leaf.max_definition_level))
     return direct
 
 
@@ -158,3 +167,230 @@ def _batch_rows(rows: int, size: int, groups: int) -> int:
     # A small row group may be a dictionary of long texts, each used many times.
     most = 1024 if size > 4 * MIB * groups else 256
     return max(1, min(most, _BATCH_SIZE * rows // max(size, 1)))
+
+
+Fields = dict[int, Any]
+
+
+with suppress(ImportError):  # Without the extension, pyarrow reads every column.
+    from bundlekit._corpus import _pages
+
+
+class Irregular(Exception):
+    """Something that is left to pyarrow, to read or to refuse."""
+
+
+def require(is_regular: object) -> None:
+    if not is_regular:
+        raise Irregular
+
+
+SMALLEST_PAGES = 1 << 16
+"""Where pages are smaller than this on average, their headers would cost more here than is gained."""
+
+_HEADER_SIZE = 1 << 14
+_PAGES_OF_GRACE = 16
+_MAX_PAGE_ROWS = 1 << 20
+_LARGEST_USUAL_BATCH = 1 << 23
+
+# The numbers of parquet.thrift: codecs, kinds of page, encodings, and the fields of each header.
+_CODECS = _UNCOMPRESSED, _SNAPPY, _ZSTD = 0, 1, 6
+_DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
+_PLAIN, _PLAIN_DICTIONARY, _RLE, _BIT_PACKED, _RLE_DICTIONARY = 0, 2, 3, 4, 8
+_ENCODINGS = (_PLAIN, _PLAIN_DICTIONARY, _RLE, _BIT_PACKED, _RLE_DICTIONARY)
+_KIND, _SIZE, _PACKED_SIZE, _CRC = 1, 2, 3, 4
+_DETAILS = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}
+_COUNT, _ENCODING, _LEVEL_ENCODING = 1, 2, 3
+_V2_ENCODING, _V2_LEVELS_SIZE, _V2_REPEATS_SIZE, _V2_IS_PACKED = 4, 5, 6, 7
+
+
+class Chunk(NamedTuple):
+    """One column of one row group. `size` is its size when decompressed."""
+
+    span: range
+    size: int
+    values: int
+    codec: int
+    encodings: list[int]
+
+
+class _Strings(NamedTuple):
+    """Where some strings lie in `values`. A null is an empty one."""
+
+    values: memoryview
+    starts: Indexes
+    lengths: Indexes
+
+
+class _Room:
+    """Memory that page after page is unpacked into. Fresh memory would cost a fault for every 4 KiB."""
+
+    def __init__(self) -> None:
+        self._space = np.empty(0, np.uint8).data
+
+    def unpacked(self, body: memoryview, size: int, codec: int) -> memoryview:
+        if codec == _UNCOMPRESSED:
+            require(len(body) == size)
+            return body
+        if size > len(self._space):
+            self._space = np.empty(size * 5 // 4, np.uint8).data
+        page = self._space[:size]
+        require(_pages.unsnappy(body, page) if codec == _SNAPPY else _unzstd(body, page))
+        return page
+
+
+def _row_groups(file: IO[bytes]) -> list[list[Chunk]]:
+    """Return the chunks of each row group, or nothing if the footer is irregular."""
+    end = file.seek(-8, os.SEEK_END)
+    size = int.from_bytes(file.read(4), "little")
+    file.seek(max(0, end - size))
+    return _parse_footer(file.read(size))
+
+
+@lru_cache(2)  # Each part of a file has the same footer.
+def _parse_footer(footer: bytes) -> list[list[Chunk]]:
+    try:
+        return [list(map(_chunk, group[1])) for group in read_struct(BytesIO(footer), has_lists=True)[4]]
+    except (ValueError, LookupError, TypeError):
+        return []
+
+
+def _chunk(column: Fields) -> Chunk:
+    match column[3]:
+        case {2: list(encodings), 4: codec, 5: values, 6: int(size), 7: packed_size, 9: first_data} as details:
+            start = min(first_data, details.get(11) or first_data)
+            return Chunk(range(start, start + packed_size), size, values, codec, encodings)
+    raise ValueError("a column is not described")
+
+
+def is_worth_reading(chunks: list[Chunk]) -> bool:
+    return sum(chunk.size for chunk in chunks) >= 2 * SMALLEST_PAGES * len(chunks) and all(
+        chunk.codec in _CODECS and all(each in _ENCODINGS for each in chunk.encodings) for chunk in chunks
+    )
+
+
+class Column:
+    """A column that is neither nested nor repeated. Each of its `chunks` comes with the rows of its group."""
+
+    def __init__(self, file: IO[bytes], chunks: list[tuple[Chunk, int]], *, has_nulls: bool) -> None:
+        reader = _PageReader(file, has_nulls=has_nulls)
+        self._rest = (page for chunk, rows in chunks for page in reader.data_pages(chunk, rows))
+        self._page: _Strings | None = None
+        self._batch_room = 0
+
+    def take(self, rows: int) -> pa.Array:
+        offsets, data, row = np.zeros(rows + 1, np.int64), np.empty(self._batch_room, np.uint8), 0
+        # Each piece is copied at once, since the next page is unpacked over it.
+        for piece in self._pieces(rows):
+            start, ends = int(offsets[row]), offsets[row + 1 : row + 1 + len(piece.starts)]
+            np.add(piece.lengths.cumsum(), start, out=ends)
+            row, stop = row + len(ends), int(ends[-1])
+            if stop > len(data):
+                full, data = data, np.empty(stop * 3 // 2, np.uint8)
+                data[:start], self._batch_room = full[:start], min(len(data), _LARGEST_USUAL_BATCH)
+            require(_pages.gather(*piece, data[start:stop]))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data[: offsets[-1]])]
+        return pa.Array.from_buffers(pa.large_binary(), rows, buffers)
+
+    def _pieces(self, rows: int) -> Iterator[_Strings]:
+        while rows:
+            try:
+                values, starts, lengths = self._page or next(self._rest)
+            except (StopIteration, LookupError, TypeError, ValueError, OSError, zstandard.ZstdError):
+                raise Irregular from None
+            self._page = _Strings(values, starts[rows:], lengths[rows:]) if len(starts) > rows else None
+            yield _Strings(values, starts[:rows], lengths[:rows])
+            rows -= min(rows, len(starts))
+
+
+class _PageReader:
+    def __init__(self, file: IO[bytes], *, has_nulls: bool) -> None:
+        self._file, self._has_nulls, self._credit = file, has_nulls, _PAGES_OF_GRACE * SMALLEST_PAGES
+        self._room, self._dictionary_room = _Room(), _Room()
+
+    def data_pages(self, chunk: Chunk, rows: int) -> Iterator[_Strings]:
+        require(chunk.values == rows)
+        dictionary, is_first = None, True
+        at = chunk.span.start
+        while rows:
+            header, body, at = self._page_at(at, chunk)
+            details = header[_DETAILS[header[_KIND]]]
+            if header[_KIND] == _DICTIONARY:
+                require(is_first and details[_ENCODING] in (_PLAIN, _PLAIN_DICTIONARY))
+                dictionary = _plain(self._dictionary_room.unpacked(body, header[_SIZE], chunk.codec), details[_COUNT])
+            else:
+                require(0 < details[_COUNT] <= min(rows, _MAX_PAGE_ROWS))
+                rows -= details[_COUNT]
+                split = self._split if header[_KIND] == _DATA else self._split_v2
+                yield self._strings(*split(body, header[_SIZE], details, chunk.codec), details[_COUNT], dictionary)
+            is_first = False
+
+    def _page_at(self, at: int, chunk: Chunk) -> tuple[Fields, memoryview, int]:
+        """The header, the body, and where the next page starts."""
+        left = chunk.span.stop - at
+        require(at > 0 and left > 0)
+        self._file.seek(at)
+        start = BytesIO(self._file.read(min(left, _HEADER_SIZE)))
+        header, size = read_struct(start, has_lists=False), start.tell()
+        self._credit += header[_SIZE] - SMALLEST_PAGES
+        require(0 <= header[_PACKED_SIZE] <= left - size and 0 <= header[_SIZE] <= chunk.size)
+        require(self._credit >= 0 and header[_SIZE] < 1 << 31)
+        self._file.seek(at + size)
+        body = self._file.read(header[_PACKED_SIZE])
+        require(len(body) == header[_PACKED_SIZE])
+        require(_CRC not in header or zlib.crc32(body) == header[_CRC] % (1 << 32))
+        return header, memoryview(body), at + size + len(body)
+
+    def _split(self, body: memoryview, size: int, details: Fields, codec: int) -> tuple[memoryview, memoryview, int]:
+        """Which rows have a value, the values, and their encoding."""
+        page = self._room.unpacked(body, size, codec)
+        if not self._has_nulls:
+            return page[:0], page, details[_ENCODING]
+        end = 4 + int.from_bytes(page[:4], "little")
+        require(details[_LEVEL_ENCODING] == _RLE and end <= size)
+        return page[4:end], page[end:], details[_ENCODING]
+
+    def _split_v2(self, body: memoryview, size: int, details: Fields, codec: int) -> tuple[memoryview, memoryview, int]:
+        end = details[_V2_LEVELS_SIZE]
+        require(details[_V2_REPEATS_SIZE] == 0 and 0 <= end <= min(size, len(body)))
+        codec = codec if details.get(_V2_IS_PACKED, True) else _UNCOMPRESSED
+        return body[:end], self._room.unpacked(body[end:], size - end, codec), details[_V2_ENCODING]
+
+    def _strings(
+        self, levels: memoryview, values: memoryview, encoding: int, rows: int, dictionary: _Strings | None
+    ) -> _Strings:
+        is_set = _numbers(levels, 1, rows, 2) if self._has_nulls else None
+        count = rows if is_set is None else int(is_set.sum())
+        if encoding == _PLAIN:
+            found = _plain(values, count)
+        elif not count:
+            found = _plain(values[1:], 0)  # All that may be left is the width of a dictionary's numbers.
+        elif dictionary and encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY):
+            picks = _numbers(values[1:], values[0] & 255, count, len(dictionary.starts))
+            found = _Strings(dictionary.values, dictionary.starts[picks], dictionary.lengths[picks])
+        else:
+            raise Irregular
+        if is_set is None or count == rows:
+            return found
+        starts, lengths = spread = np.zeros((2, rows), np.int64)
+        spread[:, is_set.astype(np.bool_)] = found.starts, found.lengths
+        return _Strings(found.values, starts, lengths)
+
+
+def _unzstd(body: memoryview, page: memoryview) -> bool:
+    """With a known size, a cut frame cannot pass for a whole one."""
+    reader = zstandard.ZstdDecompressor().stream_reader(body, len(body) + 1, read_across_frames=True)
+    return reader.readinto(page) == len(page) and not reader.read(1)
+
+
+def _plain(values: memoryview, count: int) -> _Strings:
+    require(0 <= 4 * count <= len(values))
+    starts, lengths = np.empty((2, count), np.int64)
+    require(_pages.locate(values, starts, lengths))
+    return _Strings(values, starts, lengths)
+
+
+def _numbers(runs: memoryview, width: int, count: int, limit: int) -> Indexes:
+    numbers = np.empty(count, np.int64)
+    require(_pages.unpack(runs, width, numbers) and numbers.max() < limit)
+    return numbers

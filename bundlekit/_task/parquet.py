@@ -15,9 +15,9 @@ from bundlekit._findings.content_codes import TRACES_UNREADABLE
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.causes import LFS_CAUSE, LFS_POINTER
 from bundlekit._task.task import Task
-from bundlekit._task.thrift import read_struct
 from bundlekit._task.traces import Row, Rows
 from bundlekit._util.limits import MIB, Limits, enforce
+from bundlekit._util.thrift import read_struct
 
 # A row holds a whole conversation, and the file's own sizes say little: repeated texts are stored once.
 BATCH_ROWS = 16

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from bundlekit._corpus import _columns, _pages, jsonl
 from fuzz.targets.kernel.buffers import Checks, exact
@@ -54,13 +53,6 @@ def runs(data: bytes) -> None:
         assert out.tolist() == _unpacked(io.BytesIO(data[2:]), width, count)
 
 
-def footer(data: bytes) -> None:
-    """pyarrow may abort on a damaged footer, so the only oracle is that a row group reads the same when alone."""
-    both, second = np.zeros((2, 2, 12), np.int64), np.zeros((1, 2, 12), np.int64)
-    assert _pages.describe(exact(data), 0, 2, both) == _pages.describe(exact(data), 1, 2, second)
-    assert np.array_equal(both[1:], second)
-
-
 def _unpacked(stream: io.BytesIO, width: int, count: int) -> list[int]:
     numbers: list[int] = []
     while len(numbers) < count:
@@ -83,13 +75,6 @@ def _by_name(split: jsonl.Split) -> object:
     return {names[number]: column[2:] for number, column in enumerate(columns) if column[2]}, starts, bad_rows
 
 
-def _footers() -> list[bytes]:
-    file = io.BytesIO()
-    pq.write_table(pa.table({"a": ["x", "y"], "b": [1, 2]}), file, row_group_size=1, store_schema=False)
-    content = file.getvalue()
-    return [content[-8 - int.from_bytes(content[-8:-4], "little") : -8]]
-
-
 CHECKS: Checks = {
     json_lines: lambda: [
         b'{"a":["x",{"b":"\\u00e9"}],"n":-1.5e3}\r\n\n[null]\n{',
@@ -98,5 +83,4 @@ CHECKS: Checks = {
     snappy: lambda: [struct.pack("<H", len(_TEXT)) + pa.compress(_TEXT, "snappy", asbytes=True)[2:], _TEXT],
     plain_values: lambda: [b"\x02\x01\0\0\0a\x02\0\0\0bc"],
     runs: lambda: [bytes([3, 12, 8, 5, 3, 0x88, 0xC6, 0xFA])],
-    footer: _footers,
 }

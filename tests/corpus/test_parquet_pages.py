@@ -16,7 +16,6 @@ from bundlekit._util.limits import Limits
 from tests.dedup.samples import code, parquet
 
 _pages = pytest.importorskip("bundlekit._corpus._pages")
-pages = pytest.importorskip("bundlekit._corpus.pages")
 
 seeded = settings(max_examples=50, derandomize=True, deadline=None, database=None)
 TEXTS = [
@@ -46,7 +45,7 @@ LAYOUTS = st.fixed_dictionaries(
 
 def read(content, *, directly):
     """Every batch, or None if the file is refused, and how many rows were read directly."""
-    source, taken, take = Source("c", "a", "c/a", len(content)), [], pages.Column.take
+    source, taken, take = Source("c", "a", "c/a", len(content)), [], reading.Column.take
 
     def counting(column, rows):
         array = take(column, rows)
@@ -55,8 +54,8 @@ def read(content, *, directly):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reading, "_BATCH_SIZE", 2000)
-        patch.setattr(pages, "SMALLEST_PAGES", 0 if directly else 1 << 40)
-        patch.setattr(pages.Column, "take", counting)
+        patch.setattr(reading, "SMALLEST_PAGES", 0 if directly else 1 << 40)
+        patch.setattr(reading.Column, "take", counting)
         asked = Reading(None, None, Limits(), ())
         batches = reading.parquet_batches(
             Shard((source,), 0), Table(source), asked, lambda _: None, io.BytesIO(content)
@@ -134,8 +133,8 @@ def test_a_damaged_footer_is_refused_or_does_no_harm():
 
 
 def test_pyarrow_takes_over_in_the_middle_without_losing_a_row(monkeypatch):
-    content, calls, plain = parquet(table_of(TEXTS * 10), row_group_size=10), count(), pages._plain
-    monkeypatch.setattr(pages, "_plain", lambda *given: pages.require(next(calls) < 4) or plain(*given))
+    content, calls, plain = parquet(table_of(TEXTS * 10), row_group_size=10), count(), reading._plain
+    monkeypatch.setattr(reading, "_plain", lambda *given: reading.require(next(calls) < 4) or plain(*given))
     found, rows_taken = read(content, directly=True)
     assert 0 < rows_taken < 80
     assert found == read(content, directly=False)[0]
