@@ -1,10 +1,11 @@
-"""Every command and Python block of the README and the two guides, run in order as a reader would.
+"""Every block of the README and the two walk-throughs, and the first of each other guide, run as a reader would.
 
 A `text` block is what the block before it prints, and a line of `...` stands for any lines. A command must succeed,
 unless its comment ends in `exits N`. Ids, keys and times are masked, since each reader gets others.
 """
 
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -14,6 +15,10 @@ import pytest
 from tests.interop.support import PROJECT, need, run
 
 PAGES = ("README.md", "docs/vendor.md", "docs/buyer.md")
+GUIDES = (
+    *("cluster", "corpora", "dedup", "export", "import", "indexes"),
+    *("packs", "policy", "record", "reports", "versions", "withheld"),
+)
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 VARYING = re.compile(r"sha256:[0-9a-f]+…?|SHA256:[\w+/]+…?|\d{4}-\d\d-\d\dT[\d:]+Z")
 
@@ -89,6 +94,18 @@ def test_page_runs_and_prints_what_it_shows(clone, page):
         done = shell.run(expecting(script))
         assert done.returncode == 0, f"{script}\n{done.stdout}"
         assert shown is None or matches(shown, done.stdout), f"{script}\nshows\n{shown}\nbut prints\n{done.stdout}"
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_guide_opens_with_a_command_and_its_output(tmp_path, guide):
+    need("bwrap")
+    opening = (PROJECT / f"docs/{guide}.md").read_text("utf-8").partition("\n## ")[0]
+    (first, script), (second, shown) = BLOCK.findall(opening)[:2]
+    assert (first, second) == ("sh", "text")
+    setup = f"export CLONE={shlex.quote(str(PROJECT))}; mkdir demo; cd demo; bundlekit demo . --quiet"
+    done = Shell(tmp_path).run(f"{setup}\n{expecting(script)}")
+    assert done.returncode == 0, done.stdout
+    assert matches(shown, done.stdout), done.stdout
 
 
 def test_only_elided_lines_and_masked_values_may_differ():
