@@ -23,7 +23,7 @@ from bundlekit._dedup.sketch_text import union
 from bundlekit._fingerprint.arrays import Hashes
 from bundlekit._fingerprint.scheme import is_binary
 from bundlekit._fingerprint.scoring import all_shingles
-from bundlekit._fingerprint.stoplists import Stock, digest_key, encode_list, inflated, list_path
+from bundlekit._fingerprint.stoplists import StopList, digest_key, encode_list, inflated, list_path
 from bundlekit._harbor import init_files
 from bundlekit._util.limits import Limits
 
@@ -114,7 +114,7 @@ def scaffolding(downloads: Path) -> Iterator[Hashes]:
 
 
 def main(downloads: Path) -> None:
-    for kind, sets in zip(get_args(Stock), (licences(downloads), scaffolding(downloads)), strict=True):
+    for kind, sets in zip(get_args(StopList), (licences(downloads), scaffolding(downloads)), strict=True):
         values = union(sets)
         built, released = encode_list(values), list_path(kind)
         (downloads / released.name).write_bytes(built)

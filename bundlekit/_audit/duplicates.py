@@ -15,7 +15,7 @@ from bundlekit._audit.traits import MIN_TEST_VALUES, Sample, SampleOverlap, Task
 from bundlekit._findings.findings import Severity
 from bundlekit._fingerprint.arrays import Indexes, runs_in
 from bundlekit._fingerprint.minhash import PERMUTATIONS, Signatures, signatures
-from bundlekit._fingerprint.stoplists import is_stock
+from bundlekit._fingerprint.stoplists import in_stoplist
 
 _COMMON_FROM = 5
 """Text that this many tasks hold may be a template."""
@@ -298,7 +298,7 @@ def _shared_values(samples: Sequence[Sample], common_from: int, boundary: int | 
     for held, rows in _slices(values, sizes):
         starts, counts = runs_in(held)
         is_listed = counts > 1
-        is_listed[is_listed] = is_stock(held[starts[is_listed]].astype(np.uint64))
+        is_listed[is_listed] = in_stoplist(held[starts[is_listed]].astype(np.uint64))
         stoplisted.update(held[starts[is_listed]].tolist())
         common.update(held[starts[is_listed | (counts >= common_from)]].tolist())
         places, voted = _neighbours(rows, starts, counts, boundary)
@@ -381,7 +381,7 @@ def _sketched(repos: list[Sample]) -> tuple[Signatures, set[int], list[bool]]:
     for start in range(0, len(repos), _BLOCK):
         values, sizes = _flattened(repos[start : start + _BLOCK])
         wide = values.astype(np.uint64)
-        own = ~is_stock(wide)
+        own = ~in_stoplist(wide)
         stoplisted.update(values[~own].tolist())
         counts = np.add.reduceat(own, np.cumsum(sizes) - sizes, dtype=np.int64)
         whole[start : start + _BLOCK] = signatures(wide[own], counts)

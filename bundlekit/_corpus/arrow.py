@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from bundlekit._corpus import fields
-from bundlekit._corpus import fields as tokens
 from bundlekit._corpus.formats import ARROW_MAGIC
 from bundlekit._corpus.labels import Cells, Labels, as_field
-from bundlekit._corpus.model import Batch, Reading, Table, Unreadable
+from bundlekit._corpus.model import Batch, ReadOptions, TableStats, Unreadable
 from bundlekit._util.limits import MIB
 
 _NARROW = (pa.string(), pa.binary())
@@ -55,7 +54,7 @@ def holds_strings(kind: pa.DataType) -> bool:
     return kind in (*_NARROW, *_WIDE, *_VIEWS) or pa.types.is_fixed_size_binary(kind)
 
 
-def token_fields(name: str, kind: pa.DataType, reading: Reading, *, in_list: bool = False) -> Iterator[str]:
+def token_fields(name: str, kind: pa.DataType, reading: ReadOptions, *, in_list: bool = False) -> Iterator[str]:
     """The dotted names of the lists of whole numbers that could be token ids."""
     if reading.text_field or pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return
@@ -66,7 +65,7 @@ def token_fields(name: str, kind: pa.DataType, reading: Reading, *, in_list: boo
         yield from token_fields(name, kind.storage_type, reading, in_list=in_list)
     elif hasattr(kind, "value_type"):
         yield from token_fields(name, kind.value_type, reading, in_list=True)
-    elif in_list and pa.types.is_integer(kind) and tokens.may_hold_tokens(name):
+    elif in_list and pa.types.is_integer(kind) and fields.may_hold_tokens(name):
         yield name
 
 
@@ -84,11 +83,11 @@ def _whole_numbers(name: str, outer: str, array: pa.Array) -> "np.typing.NDArray
     return np.empty(0, np.int64)
 
 
-def arrow_batches(records: pa.RecordBatch, first_row: int, table: Table, reading: Reading) -> Iterator[Batch]:
+def arrow_batches(records: pa.RecordBatch, first_row: int, table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     labels = Labels(table, first_row, table.names, reading, partial(_cells, records))
     for column_name, column in zip(records.schema.names, records.columns, strict=True):
         for name in token_fields(column_name, column.type, reading):
-            tokens.note(table, name, _whole_numbers(name, column_name, column), len(column))
+            fields.note_token_ids(table, name, _whole_numbers(name, column_name, column), len(column))
         for name, strings in _string_leaves(column_name, column):
             _, offsets, data = strings.buffers()
             if data and fields.is_scanned(name, reading):
@@ -177,7 +176,7 @@ def _field(name: str, columns: Iterable[tuple[str, pa.Array]]) -> "pa.Array | No
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def ipc_batches(file: IO[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
+def ipc_batches(file: IO[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     with explaining_damage("Arrow"):
         for records in _record_batches(file):
             # The file's offsets are used as they are, and nothing else has checked them.

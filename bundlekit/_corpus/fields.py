@@ -17,7 +17,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from bundlekit._corpus.labels import Labels, as_field, cells_of, is_label_name
-from bundlekit._corpus.model import Batch, Origin, Reading, Table, joined
+from bundlekit._corpus.model import Batch, Origin, ReadOptions, TableStats, joined
 from bundlekit._corpus.streams import whole_lines
 from bundlekit._fingerprint.arrays import Indexes
 from bundlekit._fingerprint.scheme import HEAD_SIZE, SURE_RUN, is_binary
@@ -64,7 +64,7 @@ def within(name: str, outer: str) -> bool:
     return name == outer or name.startswith(outer + ".")
 
 
-def is_scanned(name: str, reading: Reading) -> bool:
+def is_scanned(name: str, reading: ReadOptions) -> bool:
     return reading.text_field is None or within(name, reading.text_field)
 
 
@@ -85,12 +85,12 @@ def is_label_member(name: str, head: bytes) -> bool:
     return name.endswith(".cls") or (name.endswith(".json") and not _TEXT_IN_JSON.search(head[:HEAD_SIZE]))
 
 
-def record_scan(batch: Batch, most_words: int, reading: Reading) -> None:
+def record_scan(batch: Batch, most_words: int, reading: ReadOptions) -> None:
     """Note in the batch's table how much was scanned, and whether it was text."""
     if not (table := batch.table) or batch.digest_size:
         return
     name = as_field(batch.field)
-    if not reading.text_field and name not in table.text_fields and note_in_strings(table, batch.field, batch):
+    if not reading.text_field and name not in table.text_fields and _note_tokens_in_strings(table, batch.field, batch):
         return
     # Objects whose keys are data, such as file names, have no end of fields.
     name = name if name in table.sizes or len(table.sizes) < _MAX_NAMES else "(others)"
@@ -105,7 +105,7 @@ def record_scan(batch: Batch, most_words: int, reading: Reading) -> None:
         table.text_fields.add(name)
 
 
-def unread_tokens(table: Table) -> set[str]:
+def unread_tokens(table: TableStats) -> set[str]:
     """The fields of token ids, unless the table has their text too: enough of it, and no mere remark on it."""
     sizes = {name: size for name, size in table.sizes.items() if not (_LABEL.fullmatch(name) or _ASIDE.fullmatch(name))}
     # Some tokenizers spend a token on each byte. Usual ones take three or four bytes for one.
@@ -137,12 +137,12 @@ def _holds_text(batch: Batch, *, has_words: bool, may_be_digits: bool) -> bool:
     )
 
 
-def record_names(known: set[str], names: Collection[str], reading: Reading) -> None:
+def record_names(known: set[str], names: Collection[str], reading: ReadOptions) -> None:
     asked = [field for field in (reading.text_field, reading.id_field, reading.repo_field, reading.path_field) if field]
     known.update(names if len(known) < _MAX_NAMES else (field for field in asked if field in names))
 
 
-REMEDY = "Decode them with their tokenizer, and scan that text."
+TOKENS_REMEDY = "Decode them with their tokenizer, and scan that text."
 
 _NAME = re.compile(
     r"(.*[._])?((input|output|token|prompt|completion|response|chosen|rejected|target|text|code)_?ids?|tokens?|toks"
@@ -170,7 +170,9 @@ def may_hold_tokens(name: str) -> bool:
     return is_token_name(name) or not _OTHER_NUMBERS.search(name)
 
 
-def note(table: Table, name: str, numbers: "np.typing.NDArray[np.int64]", rows: int, scale: float = 1) -> None:
+def note_token_ids(
+    table: TableStats, name: str, numbers: "np.typing.NDArray[np.int64]", rows: int, scale: float = 1
+) -> None:
     """`numbers` are those of `rows` rows, which stand for `scale` times as many."""
     if not len(numbers):
         return
@@ -185,7 +187,7 @@ def note(table: Table, name: str, numbers: "np.typing.NDArray[np.int64]", rows: 
         table.tokens[name] = table.tokens.get(name, 0) + round(scale * (1 + np.count_nonzero(steps)))
 
 
-def note_in_json(table: Table, name: str, key: bytes, lines: bytes) -> None:
+def note_tokens_in_json(table: TableStats, name: str, key: bytes, lines: bytes) -> None:
     quoted = b'"%b"' % key
     if not is_token_name(name):
         # One look settles it for a plain number, which many tables have.
@@ -194,17 +196,17 @@ def note_in_json(table: Table, name: str, key: bytes, lines: bytes) -> None:
             return
     lists = [found[1] for found in islice(re.finditer(_LIST % re.escape(key), lines), _ROWS_SAMPLED)]
     if lists:
-        note(table, name, _parsed(lists), len(lists), lines.count(quoted) / len(lists))
+        note_token_ids(table, name, _parsed(lists), len(lists), lines.count(quoted) / len(lists))
 
 
-def note_in_strings(table: Table, name: str, batch: Batch) -> bool:
+def _note_tokens_in_strings(table: TableStats, name: str, batch: Batch) -> bool:
     """Whether the cells are lists of ids that are written out, as in CSV, or packed."""
     if not (is_token_name(name) and re.search("ids?$|tok", name, re.IGNORECASE)):
         return False
     size = int(batch.offsets[-1] - batch.offsets[0])
     cells = [bytes(batch.text(each)) for each in np.diff(batch.offsets).nonzero()[0][:_ROWS_SAMPLED].tolist()]
     if cells and all(map(_NUMBERS.fullmatch, cells)):
-        note(table, name, _parsed(cells), len(cells), size / sum(map(len, cells)))
+        note_token_ids(table, name, _parsed(cells), len(cells), size / sum(map(len, cells)))
     elif any(map(is_binary, cells)):
         table.tokens[name] = table.tokens.get(name, 0) + size // 4
     else:
@@ -240,7 +242,7 @@ _LINE = re.compile(
 _HEX_LENGTHS = (32, 40, 56, 64, 96, 128)
 
 
-def with_digests(batches: Iterator[Batch], table: Table) -> Iterator[Batch]:
+def with_digests(batches: Iterator[Batch], table: TableStats) -> Iterator[Batch]:
     """The same batches and, for as long as none of them has shown text, the digests in them."""
     held: dict[str, Batch] = {}
     for batch in batches:
@@ -256,7 +258,7 @@ def with_digests(batches: Iterator[Batch], table: Table) -> Iterator[Batch]:
     yield from (digests for each in held.values() for digests in _digests(each, table))
 
 
-def hash_list_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
+def hash_list_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     """Lines of a digest and perhaps a name, as from `sha256sum` or `git ls-tree`."""
     table.names.update(("hash", "path"))
     length = 0
@@ -278,7 +280,7 @@ def hash_list_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -
         yield from _digests(labels.batch("hash", *joined(digests)), table)
 
 
-def _digests(batch: Batch, table: Table) -> Iterator[Batch]:
+def _digests(batch: Batch, table: TableStats) -> Iterator[Batch]:
     if _OF_OTHER_THINGS.search(batch.field) and len(table.names) > 1 and not is_hash_name(batch.field):
         return
     data = np.frombuffer(batch.data, np.uint8)[batch.offsets[0] : batch.offsets[-1]]
@@ -301,7 +303,7 @@ def _documents(pattern: re.Pattern[bytes], lines: bytes, starts: Indexes) -> Ind
     return np.searchsorted(starts + np.arange(len(starts)), places, "right") - 1
 
 
-def _batch(digests: bytes, size: int, source: Batch, table: Table, documents: Callable[[], Indexes]) -> Batch:
+def _batch(digests: bytes, size: int, source: Batch, table: TableStats, documents: Callable[[], Indexes]) -> Batch:
     def origin(digest: int) -> Origin:
         # With no field, a row that has two hashes of one text is one place.
         return replace(source.origin(int(documents()[digest])), field=None)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from bundlekit._corpus.model import File, Setting, Unreadable
+from bundlekit._corpus.model import File, FolderKind, Unreadable
 from bundlekit._fingerprint.scheme import HEAD_SIZE
 from bundlekit._integrity.archive import GZIP_MAGIC, ZSTD_MAGIC, is_zstd
 from bundlekit._integrity.tar_reader import looks_like_tar
@@ -256,7 +256,7 @@ def is_named_like_a_shard(name: str) -> bool:
     return bool(_SHARD_LIKE.search(_base(name)))
 
 
-def setting_of(files: Iterable[File]) -> Setting:
+def folder_kind_of(files: Iterable[File]) -> FolderKind:
     shards = shards_size = assets = code = code_size = 0
     for name, size, _ in files:
         is_shard, is_asset, may_be_code = _kind(ending_of(name))

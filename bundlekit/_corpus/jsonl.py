@@ -21,7 +21,7 @@ import numpy as np
 from bundlekit._corpus import fields
 from bundlekit._corpus import fields as tokens
 from bundlekit._corpus.labels import Cells, Labels, value_in
-from bundlekit._corpus.model import BAD_ROWS_NAMED, Batch, Origin, Reading, Table, Unreadable
+from bundlekit._corpus.model import BAD_ROWS_NAMED, Batch, Origin, ReadOptions, TableStats, Unreadable
 from bundlekit._corpus.streams import peek, whole_lines
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.arrays import Indexes
@@ -98,7 +98,7 @@ _LONG_KEY = 200
 _MANY_KEYS = 200
 
 
-def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
+def jsonl_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     for lines in whole_lines(chunks, reading.limits):
         columns, packed_starts, packed_bad_rows = _split(lines)
         starts, bad_rows = _numbers(packed_starts), _numbers(packed_bad_rows)
@@ -113,12 +113,12 @@ def jsonl_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> It
             if data and fields.is_scanned(name, reading):
                 yield labels.batch(name, memoryview(data), _numbers(offsets), _numbers(rows))
             elif key and not (data or reading.text_field) and (len(columns) < _MANY_KEYS or tokens.is_token_name(name)):
-                tokens.note_in_json(table, name, key, lines)
+                tokens.note_tokens_in_json(table, name, key, lines)
         if not reading.text_field:
             yield from _long_keys(columns, table)
 
 
-def _long_keys(columns: list[Column], table: Table) -> Iterator[Batch]:
+def _long_keys(columns: list[Column], table: TableStats) -> Iterator[Batch]:
     """A cache of answers has its prompts for keys."""
     if keys := [key for _, key, *_ in columns if len(key) >= _LONG_KEY]:
         yield Batch.of(keys, lambda _: Origin(table.source, None, "(keys)"))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
 
 from bundlekit._corpus.addresses import is_address, shown
-from bundlekit._corpus.model import Batch, Origin, Reading, Table
+from bundlekit._corpus.model import Batch, Origin, ReadOptions, TableStats
 from bundlekit._fingerprint.arrays import Indexes
 from bundlekit._util.secrets import may_hold_secret
 
@@ -179,7 +179,7 @@ def is_label_name(name: str) -> bool:
     return any(_plain(name) in known for known in _KNOWN)
 
 
-def label_fields(names: Collection[str], reading: Reading) -> set[str]:
+def label_fields(names: Collection[str], reading: ReadOptions) -> set[str]:
     """The dotted names of the fields that must be read, whichever are scanned."""
     return {name for choices in _choices(names, reading) for name, _ in choices}
 
@@ -188,7 +188,12 @@ class Labels:
     """Of some rows of a table. A scan asks for few rows and an index for all, so a column is fetched at first need."""
 
     def __init__(
-        self, table: Table, first_row: int, names: Collection[str], reading: Reading, column: Callable[[str], Cells]
+        self,
+        table: TableStats,
+        first_row: int,
+        names: Collection[str],
+        reading: ReadOptions,
+        column: Callable[[str], Cells],
     ) -> None:
         self._table, self._first_row, self._names, self._reading = table, first_row, names, reading
         self._column = cache(column)
@@ -234,7 +239,7 @@ def _text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _choices(names: Collection[str], reading: Reading) -> Iterator[list[_Choice]]:
+def _choices(names: Collection[str], reading: ReadOptions) -> Iterator[list[_Choice]]:
     """For the id, the repo and the path in turn, the fields to try."""
     asked = (reading.id_field, reading.repo_field, reading.path_field)
     for field, as_given, known in zip(asked, _WHEN_ASKED, _KNOWN, strict=True):

@@ -26,7 +26,7 @@ from bundlekit._findings.errors import UsageError
 from bundlekit._fingerprint.arrays import Indexes
 from bundlekit._util.limits import Limits
 
-Setting = Literal["data", "mixed", "tree"]
+FolderKind = Literal["data", "mixed", "tree"]
 """What a file lies among: shards alone, shards and a script or two, or a source tree."""
 
 INSIDE = "!/"
@@ -44,7 +44,7 @@ def _state(path: str) -> tuple[int, int]:
     return status.st_size, stamp_of(status)
 
 
-class Source(msgspec.Struct, frozen=True, gc=False):
+class CorpusFile(msgspec.Struct, frozen=True, gc=False):
     """A file of the corpus that was given as `corpus`. `name` is relative to that.
 
     A member of an archive is named `a.tar!/src/b.py`, and its `path` is made likewise. For a remote file, `corpus`
@@ -58,7 +58,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     name: str
     path: str
     size: int
-    setting: Setting = "data"
+    folder_kind: FolderKind = "data"
     stamp: int = 0
 
     def has_changed(self) -> bool:
@@ -66,12 +66,12 @@ class Source(msgspec.Struct, frozen=True, gc=False):
         size, stamp = _state(self.path)
         return size != self.size or self.stamp not in (0, stamp)
 
-    def stamped(self) -> "Source":
+    def stamped(self) -> "CorpusFile":
         """With the stamp that the file has here and now, if it had none."""
         return self if self.stamp else msgspec.structs.replace(self, stamp=_state(self.path)[1])
 
-    def member(self, name: str, size: int, setting: Setting) -> "Source":
-        return Source(self.corpus, self.name + INSIDE + name, self.path + INSIDE + name, size, setting)
+    def member(self, name: str, size: int, folder_kind: FolderKind) -> "CorpusFile":
+        return CorpusFile(self.corpus, self.name + INSIDE + name, self.path + INSIDE + name, size, folder_kind)
 
 
 File = tuple[str, int, int]
@@ -81,17 +81,17 @@ _RUN_FILES = 4096
 _MARSHAL_VERSION = 2  # Later ones write equal values in more than one way.
 
 
-class Listing(msgspec.Struct, frozen=True):
+class PackedFiles(msgspec.Struct, frozen=True):
     """Reads like a tuple of sources, whose paths are `base` and their names."""
 
     corpus: str
     base: str
-    setting: Setting
+    folder_kind: FolderKind
     count: int
     runs: tuple[bytes, ...]
 
     @classmethod
-    def of(cls, corpus: str, base: str, files: Iterable[File], setting: Setting = "data") -> "Listing":
+    def of(cls, corpus: str, base: str, files: Iterable[File], folder_kind: FolderKind = "data") -> "PackedFiles":
         rest, runs, count = iter(files), [], 0
         while run := list(islice(rest, _RUN_FILES)):
             names, sizes, stamps = zip(*run, strict=True)
@@ -99,7 +99,7 @@ class Listing(msgspec.Struct, frozen=True):
             # zstandard's result keeps all the room that it might have needed.
             runs.append(bytes(memoryview(zstandard.compress(marshal.dumps(columns, _MARSHAL_VERSION), 1))))
             count += len(run)
-        return cls(corpus, base, setting, count, tuple(runs))
+        return cls(corpus, base, folder_kind, count, tuple(runs))
 
     def files(self) -> Iterator[File]:
         return chain.from_iterable(zip(*_unpacked_run(run), strict=True) for run in self.runs)
@@ -107,28 +107,30 @@ class Listing(msgspec.Struct, frozen=True):
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[Source]:
-        corpus, base, setting = self.corpus, self.base, self.setting
-        return (Source(corpus, name, base + name, size, setting, stamp) for name, size, stamp in self.files())
+    def __iter__(self) -> Iterator[CorpusFile]:
+        corpus, base, folder_kind = self.corpus, self.base, self.folder_kind
+        return (CorpusFile(corpus, name, base + name, size, folder_kind, stamp) for name, size, stamp in self.files())
 
     @overload
-    def __getitem__(self, place: int) -> Source: ...
+    def __getitem__(self, place: int) -> CorpusFile: ...
     @overload
-    def __getitem__(self, place: slice) -> list[Source]: ...
-    def __getitem__(self, place: int | slice) -> Source | list[Source]:
+    def __getitem__(self, place: slice) -> list[CorpusFile]: ...
+    def __getitem__(self, place: int | slice) -> CorpusFile | list[CorpusFile]:
         if isinstance(place, slice):
             return [self[each] for each in range(self.count)[place]]
         run, place = divmod(range(self.count)[place], _RUN_FILES)
         names, sizes, stamps = _unpacked_run(self.runs[run])
-        return Source(self.corpus, names[place], self.base + names[place], sizes[place], self.setting, stamps[place])
+        return CorpusFile(
+            self.corpus, names[place], self.base + names[place], sizes[place], self.folder_kind, stamps[place]
+        )
 
 
-def compact(sources: list[Source]) -> "tuple[Source, ...] | Listing":
+def compact(sources: list[CorpusFile]) -> "tuple[CorpusFile, ...] | PackedFiles":
     """For files of one folder or prefix."""
     if len(sources) < 16:
         return tuple(sources)
     first, files = sources[0], ((source.name, source.size, source.stamp) for source in sources)
-    return Listing.of(first.corpus, first.path.removesuffix(first.name), files, first.setting)
+    return PackedFiles.of(first.corpus, first.path.removesuffix(first.name), files, first.folder_kind)
 
 
 @lru_cache(2)
@@ -145,7 +147,7 @@ class Shard(msgspec.Struct, frozen=True):
     the corpus's `address` as it was given, credentials included: never show or store that.
     """
 
-    sources: tuple[Source, ...] | Listing
+    sources: tuple[CorpusFile, ...] | PackedFiles
     size: int
     part: range | None = None
     first_row: int | None = 0
@@ -153,7 +155,7 @@ class Shard(msgspec.Struct, frozen=True):
     address: str = ""
 
 
-class Reading(msgspec.Struct, frozen=True):
+class ReadOptions(msgspec.Struct, frozen=True):
     """How to read a corpus. Files of the `hashed_sizes` get a digest."""
 
     text_field: str | None
@@ -170,7 +172,7 @@ class Origin(msgspec.Struct, frozen=True):
     `repo` and `path` are what a row's own columns say of the file that it holds.
     """
 
-    source: Source
+    source: CorpusFile
     row: int | None = None
     field: str | None = None
     id: str | None = None
@@ -179,7 +181,7 @@ class Origin(msgspec.Struct, frozen=True):
 
 
 class Unread(msgspec.Struct, frozen=True):
-    source: Source
+    source: CorpusFile
     reason: str
     remedy: str | None = None
     lacks_text: bool = False
@@ -190,14 +192,14 @@ class Unreadable(Exception):
     """A file that cannot be read any further. The arguments are the reason and, perhaps, a remedy."""
 
 
-class Table(msgspec.Struct):
+class TableStats(msgspec.Struct):
     """What was read of one file of rows. `sizes` has the bytes scanned in each field, and `names` every field.
 
     A table with `hash_fields` and no `text_fields` holds only hashes. `tokens` has about how many token ids each field
     holds. The keys of `names` and `tokens` may be corpus text: show them through `label_values.as_field`.
     """
 
-    source: Source
+    source: CorpusFile
     rows: int = 0
     names: set[str] = set()
     sizes: dict[str, int] = {}
@@ -213,7 +215,7 @@ class Table(msgspec.Struct):
         if len(self.first_bad_rows) < BAD_ROWS_NAMED:
             self.first_bad_rows.append(row)
 
-    def extend(self, part: "Table", shift: int) -> None:
+    def extend(self, part: "TableStats", shift: int) -> None:
         self.rows += part.rows
         self.names |= part.names
         self.text_fields |= part.text_fields
@@ -225,20 +227,20 @@ class Table(msgspec.Struct):
                 counts[name] = counts.get(name, 0) + count
 
 
-class Ledger(msgspec.Struct):
+class ReadLedger(msgspec.Struct):
     """What was, and was not, read of one shard. `files` and `text_size` count plain files alone.
 
     `metadata_size` is the part of `text_size` that only describes a data set, as its README does.
     """
 
-    tables: list[Table] = []
+    tables: list[TableStats] = []
     unread: list[Unread] = []
-    digests: list[tuple[Source, bytes]] = []
+    digests: list[tuple[CorpusFile, bytes]] = []
     files: int = 0
     text_size: int = 0
     metadata_size: int = 0
 
-    def merge(self, shard: Shard, part: "Ledger") -> int:
+    def merge(self, shard: Shard, part: "ReadLedger") -> int:
         """Add the ledger of the corpus's next shard. Returns what to add to the rows of that shard's origins."""
         continues = bool(shard.part and shard.part.start and self.tables and self.tables[-1].source == shard.sources[0])
         shift = self.tables[-1].rows if continues and shard.first_row is None else 0
@@ -265,13 +267,13 @@ class Batch(msgspec.Struct, frozen=True):
     data: memoryview
     offsets: Indexes
     origin: Callable[[int], Origin]
-    table: Table | None = None
+    table: TableStats | None = None
     field: str = ""
     digest_size: int = 0
 
     @classmethod
     def of(
-        cls, texts: Sequence[bytes], origin: Callable[[int], Origin], table: Table | None = None, field: str = ""
+        cls, texts: Sequence[bytes], origin: Callable[[int], Origin], table: TableStats | None = None, field: str = ""
     ) -> "Batch":
         return cls(*joined(texts), origin, table, field)
 
@@ -298,7 +300,7 @@ BAD_ROWS_NAMED = 5
 CHANGED = "It changed during the scan.", "Scan again once nothing writes to the corpus."
 
 
-class Absent(msgspec.Struct, frozen=True):
+class MissingResult(msgspec.Struct, frozen=True):
     """Why a shard has no result."""
 
     reason: str
@@ -319,7 +321,7 @@ _ROW_COST = 128
 class DocumentStream:
     """`hasher` has seen the id and text of every document taken so far."""
 
-    def __init__(self, documents: Iterable[object], source: Source) -> None:
+    def __init__(self, documents: Iterable[object], source: CorpusFile) -> None:
         self._documents, self._source = documents, source
         self.hasher = blake3()
 
@@ -339,7 +341,7 @@ class DocumentStream:
             yield Shard((self._source,), size, range(first, first + len(group)), first, tuple(group))
 
 
-def document_batch(shard: Shard, table: Table) -> Batch:
+def document_batch(shard: Shard, table: TableStats) -> Batch:
     ids, texts = zip(*shard.documents, strict=True)
     table.rows, table.names = len(ids), {"id", "text"}
 

@@ -5,7 +5,7 @@ The header of a Parquet page, which is in Thrift's compact encoding.
 A Parquet column of long strings, read from its pages in half the time that pyarrow takes.
 
 pyarrow copies each text up to three times, through buffers as large as a row group. Here it is unpacked, and copied
-once into a batch. Only the commonest layouts are read: for anything else, damage included, this raises `Irregular`.
+once into a batch. Only the commonest layouts are read: for anything else, damage included, pyarrow is used.
 """
 
 import os
@@ -24,7 +24,7 @@ import zstandard
 from bundlekit._corpus import fields
 from bundlekit._corpus.arrow import arrow_batches, explaining_damage, holds_strings, leaf_types, token_fields
 from bundlekit._corpus.labels import label_fields
-from bundlekit._corpus.model import Batch, Reading, Shard, Source, Table, Unreadable
+from bundlekit._corpus.model import Batch, CorpusFile, ReadOptions, Shard, TableStats, Unreadable
 from bundlekit._corpus.streams import expect
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.arrays import Indexes
@@ -38,7 +38,7 @@ OVERLAPPED_GROUP = 64 * MIB
 _BATCH_SIZE = 3 * MIB // 4  # Still in the cache when the kernel reads it.
 
 
-def parquet_parts(source: Source, stream: IO[bytes], address: str, part_size: int, max_parts: int) -> list[Shard]:
+def parquet_parts(source: CorpusFile, stream: IO[bytes], address: str, part_size: int, max_parts: int) -> list[Shard]:
     """Runs of row groups that hold about `part_size` bytes of data."""
     with _opened(stream) as file:
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
@@ -56,7 +56,7 @@ def parquet_parts(source: Source, stream: IO[bytes], address: str, part_size: in
 
 
 def parquet_batches(
-    shard: Shard, table: Table, reading: Reading, reach: Callable[[float], None], stream: IO[bytes]
+    shard: Shard, table: TableStats, reading: ReadOptions, reach: Callable[[float], None], stream: IO[bytes]
 ) -> Iterator[Batch]:
     """`reach` is told the share of the rows that has been read."""
     expect(stream, ())
@@ -96,7 +96,7 @@ def _records(
     if direct:
         rest = [name for name in columns if name not in direct]
         others = file.iter_batches(batch_rows, groups, rest, use_threads=False)
-        with suppress(Irregular):
+        with suppress(UnsupportedPage):
             while done < rows:
                 count = min(batch_rows, rows - done)
                 read_by_arrow: Any = next(others, ()) if rest else ()
@@ -149,7 +149,7 @@ def _opened(stream: IO[bytes]) -> Iterator[pq.ParquetFile]:
         yield pq.ParquetFile(file, pre_buffer=False, buffer_size=MIB, page_checksum_verification=True)
 
 
-def _columns(schema: pa.Schema, table: Table, reading: Reading) -> list[str]:
+def _columns(schema: pa.Schema, table: TableStats, reading: ReadOptions) -> list[str]:
     """The columns to read. They come from the schema, since pyarrow ignores a name that is not in it."""
     leaves = [(field.name, *leaf) for field in schema for leaf in leaf_types(field.name, field.type)]
     table.names.update(name for _, name, _ in leaves)
@@ -176,20 +176,20 @@ with suppress(ImportError):  # Without the extension, pyarrow reads every column
     from bundlekit._corpus import _pages
 
 
-class Irregular(Exception):
+class UnsupportedPage(Exception):
     """Something that is left to pyarrow, to read or to refuse."""
 
 
 def require(is_regular: object) -> None:
     if not is_regular:
-        raise Irregular
+        raise UnsupportedPage
 
 
 SMALLEST_PAGES = 1 << 16
 """Where pages are smaller than this on average, their headers would cost more here than is gained."""
 
 _HEADER_SIZE = 1 << 14
-_PAGES_OF_GRACE = 16
+_SMALL_PAGES_ALLOWED = 16
 _MAX_PAGE_ROWS = 1 << 20
 _LARGEST_USUAL_BATCH = 1 << 23
 
@@ -222,7 +222,7 @@ class _Strings(NamedTuple):
     lengths: Indexes
 
 
-class _Room:
+class _PageBuffer:
     """Memory that page after page is unpacked into. Fresh memory would cost a fault for every 4 KiB."""
 
     def __init__(self) -> None:
@@ -297,7 +297,7 @@ class Column:
             try:
                 values, starts, lengths = self._page or next(self._rest)
             except (StopIteration, LookupError, TypeError, ValueError, OSError, zstandard.ZstdError):
-                raise Irregular from None
+                raise UnsupportedPage from None
             self._page = _Strings(values, starts[rows:], lengths[rows:]) if len(starts) > rows else None
             yield _Strings(values, starts[:rows], lengths[:rows])
             rows -= min(rows, len(starts))
@@ -305,8 +305,8 @@ class Column:
 
 class _PageReader:
     def __init__(self, file: IO[bytes], *, has_nulls: bool) -> None:
-        self._file, self._has_nulls, self._credit = file, has_nulls, _PAGES_OF_GRACE * SMALLEST_PAGES
-        self._room, self._dictionary_room = _Room(), _Room()
+        self._file, self._has_nulls, self._credit = file, has_nulls, _SMALL_PAGES_ALLOWED * SMALLEST_PAGES
+        self._buffer, self._dictionary_buffer = _PageBuffer(), _PageBuffer()
 
     def data_pages(self, chunk: Chunk, rows: int) -> Iterator[_Strings]:
         require(chunk.values == rows)
@@ -317,7 +317,7 @@ class _PageReader:
             details = header[_DETAILS[header[_KIND]]]
             if header[_KIND] == _DICTIONARY:
                 require(is_first and details[_ENCODING] in (_PLAIN, _PLAIN_DICTIONARY))
-                dictionary = _plain(self._dictionary_room.unpacked(body, header[_SIZE], chunk.codec), details[_COUNT])
+                dictionary = _plain(self._dictionary_buffer.unpacked(body, header[_SIZE], chunk.codec), details[_COUNT])
             else:
                 require(0 < details[_COUNT] <= min(rows, _MAX_PAGE_ROWS))
                 rows -= details[_COUNT]
@@ -343,7 +343,7 @@ class _PageReader:
 
     def _split(self, body: memoryview, size: int, details: Fields, codec: int) -> tuple[memoryview, memoryview, int]:
         """Which rows have a value, the values, and their encoding."""
-        page = self._room.unpacked(body, size, codec)
+        page = self._buffer.unpacked(body, size, codec)
         if not self._has_nulls:
             return page[:0], page, details[_ENCODING]
         end = 4 + int.from_bytes(page[:4], "little")
@@ -354,7 +354,7 @@ class _PageReader:
         end = details[_V2_LEVELS_SIZE]
         require(details[_V2_REPEATS_SIZE] == 0 and 0 <= end <= min(size, len(body)))
         codec = codec if details.get(_V2_IS_PACKED, True) else _UNCOMPRESSED
-        return body[:end], self._room.unpacked(body[end:], size - end, codec), details[_V2_ENCODING]
+        return body[:end], self._buffer.unpacked(body[end:], size - end, codec), details[_V2_ENCODING]
 
     def _strings(
         self, levels: memoryview, values: memoryview, encoding: int, rows: int, dictionary: _Strings | None
@@ -369,11 +369,11 @@ class _PageReader:
             picks = _numbers(values[1:], values[0] & 255, count, len(dictionary.starts))
             found = _Strings(dictionary.values, dictionary.starts[picks], dictionary.lengths[picks])
         else:
-            raise Irregular
+            raise UnsupportedPage
         if is_set is None or count == rows:
             return found
-        starts, lengths = spread = np.zeros((2, rows), np.int64)
-        spread[:, is_set.astype(np.bool_)] = found.starts, found.lengths
+        starts, lengths = padded = np.zeros((2, rows), np.int64)
+        padded[:, is_set.astype(np.bool_)] = found.starts, found.lengths
         return _Strings(found.values, starts, lengths)
 
 

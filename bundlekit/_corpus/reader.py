@@ -20,8 +20,6 @@ import numpy as np
 from blake3 import blake3
 
 from bundlekit._corpus import fields, formats
-from bundlekit._corpus import fields as tokens
-from bundlekit._corpus import formats as setting
 from bundlekit._corpus.fields import with_digests
 from bundlekit._corpus.jsonl import jsonl_batches, lines_starting_in
 from bundlekit._corpus.labels import as_field
@@ -30,18 +28,18 @@ from bundlekit._corpus.model import (
     INSIDE,
     Advance,
     Batch,
-    Ledger,
+    CorpusFile,
     Origin,
-    Reading,
+    ReadLedger,
+    ReadOptions,
     Shard,
-    Source,
-    Table,
+    TableStats,
     Unread,
     Unreadable,
     document_batch,
 )
 from bundlekit._corpus.streams import ChunkFile, decompressed, expect, opened, peek, small_contents
-from bundlekit._corpus.text_formats import PlainFiles, is_mere_file, row_batches
+from bundlekit._corpus.text_formats import PlainFiles, is_plain_file, row_batches
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.scheme import from_utf16, is_binary, is_utf16
 from bundlekit._integrity.archive import plain_chunks
@@ -72,35 +70,35 @@ class _TooLarge(Exception):
 class ShardReader:
     """Yields a shard's batches, and writes in `ledger` what it read and what it could not."""
 
-    def __init__(self, shard: Shard, reading: Reading, advance: Advance) -> None:
-        self.ledger = Ledger()
+    def __init__(self, shard: Shard, reading: ReadOptions, advance: Advance) -> None:
+        self.ledger = ReadLedger()
         self._shard, self._reading, self._advance = shard, reading, advance
-        self._plain, self._runs = PlainFiles(self.ledger), Runs()
-        self._member_digests: list[tuple[Source, bytes]] = []
+        self._plain, self._runs = PlainFiles(self.ledger), _RowJoiner()
+        self._member_digests: list[tuple[CorpusFile, bytes]] = []
         self._file_done = self._allowance = 0
 
     def batches(self) -> Iterator[Batch]:
-        untold = 0
+        unreported = 0
         for source, content in small_contents(self._shard):
             gaps = len(self.ledger.unread)
             if isinstance(content, bytes) and _is_ordinary(source, content):
-                untold += source.size
+                unreported += source.size
                 if source.size in self._reading.hashed_sizes:
                     self.ledger.digests.append((source, blake3(content).digest()))
-                if self._plain.take(source, content, is_metadata=setting.is_metadata(source.name)):
+                if self._plain.take(source, content, is_metadata=formats.is_metadata(source.name)):
                     yield from self._plain.flush()
-                    self._advance(untold)
-                    untold = 0
+                    self._advance(unreported)
+                    unreported = 0
             else:
                 yield from self._source_batches(source, content)
             # A file that is cut between two rows ends like a whole one. Reading a remote file checks this itself.
             if not (self._shard.address or self._shard.documents) and source.has_changed():
                 self.ledger.unread[gaps:] = [Unread(source, *CHANGED)]
         yield from self._plain.flush()
-        if untold:
-            self._advance(untold)
+        if unreported:
+            self._advance(unreported)
 
-    def _source_batches(self, source: Source, content: bytes | Unreadable | None) -> Iterator[Batch]:
+    def _source_batches(self, source: CorpusFile, content: bytes | Unreadable | None) -> Iterator[Batch]:
         self._file_done, self._allowance = 0, MAX_UNPACKED + MAX_GROWTH * source.size
         try:
             yield from self._in_order(self._with_cells(self._guarded(source, self._read_file(source, content)), 0))
@@ -144,7 +142,7 @@ class ShardReader:
             reason = f"A cell of {as_field(batch.field)} holds a file that was not read in full. {gap.reason}"
             self.ledger.unread.append(Unread(origin.source, reason, gap.remedy))
 
-    def _guarded(self, source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def _guarded(self, source: CorpusFile, batches: Iterator[Batch]) -> Iterator[Batch]:
         try:
             yield from batches
         except Unreadable as error:
@@ -156,7 +154,7 @@ class ShardReader:
         except OSError as error:
             self.ledger.unread.append(Unread(source, f"It cannot be read: {error.strerror or error}."))
 
-    def _read_file(self, source: Source, content: bytes | Unreadable | None) -> Iterator[Batch]:
+    def _read_file(self, source: CorpusFile, content: bytes | Unreadable | None) -> Iterator[Batch]:
         part = self._shard.part
         if isinstance(content, Unreadable):
             raise content
@@ -174,7 +172,7 @@ class ShardReader:
             batches = self._read(source, head, chunks, 0, file)
             yield from self._metered(batches, file) if source.size > MIB else batches
 
-    def _read_part(self, source: Source, part: range, file: IO[bytes]) -> Iterator[Batch]:
+    def _read_part(self, source: CorpusFile, part: range, file: IO[bytes]) -> Iterator[Batch]:
         if file.seek(0, os.SEEK_END) != source.size:
             raise Unreadable(*CHANGED)
         if source.size in self._reading.hashed_sizes and not part.start:
@@ -189,13 +187,13 @@ class ShardReader:
         yield from self._metered(with_digests(batches, table), file, part.start)
 
     def _read(
-        self, source: Source, head: bytes, chunks: Iterator[bytes], layers: int, file: IO[bytes] | None = None
+        self, source: CorpusFile, head: bytes, chunks: Iterator[bytes], layers: int, file: IO[bytes] | None = None
     ) -> Iterator[Batch]:
         """`chunks` has all the content, `head` included. So has `file`, if it lies on the disk as it is."""
         formats.refuse_pointer(head)
         formats.refuse_own_file(head)
         if not layers and (
-            source.setting == "data" or (source.setting == "mixed" and formats.is_jsonl_name(source.name))
+            source.folder_kind == "data" or (source.folder_kind == "mixed" and formats.is_jsonl_name(source.name))
         ):
             formats.refuse_server_error(head)
         compression, packing = formats.compression_of(head), formats.packing_of(source.name, head)
@@ -216,38 +214,40 @@ class ShardReader:
             return self._read_parquet(source, file, is_copy=False)
         return self._read_seekable(source, packing, chunks, layers + 1, file)
 
-    def _read_text(self, source: Source, head: bytes, chunks: Iterator[bytes], *, is_unpacked: bool) -> Iterator[Batch]:
+    def _read_text(
+        self, source: CorpusFile, head: bytes, chunks: Iterator[bytes], *, is_unpacked: bool
+    ) -> Iterator[Batch]:
         formats.refuse_unknown_format(head)
         if is_utf16(head):
             head, chunks = peek(from_utf16(chunks), _HEAD_SIZE)
         may_be_rows = source.path == source.corpus or (is_unpacked and INSIDE not in source.name)
         syntax = formats.syntax_of(source.name, head, may_be_rows=may_be_rows)
-        if syntax and not is_mere_file(source, syntax, head):
+        if syntax and not is_plain_file(source, syntax, head):
             return row_batches(source, syntax, chunks, self._reading, self.ledger, self._plain)
         binary = is_binary(head)
-        if not syntax and source.setting != "tree":
+        if not syntax and source.folder_kind != "tree":
             self._refuse_what_is_no_text(source, head, binary=binary, is_unpacked=is_unpacked)
         is_text = not (binary or syntax == "hashes" or head.startswith(b"%PDF-") or formats.is_address_list(head))
         is_metadata = source.path != source.corpus and (
-            setting.is_metadata(source.name) or (INSIDE in source.name and fields.is_label_member(source.name, head))
+            formats.is_metadata(source.name) or (INSIDE in source.name and fields.is_label_member(source.name, head))
         )
         return self._plain.read(source, chunks, is_text=is_text, is_metadata=is_metadata)
 
-    def _refuse_what_is_no_text(self, source: Source, head: bytes, *, binary: bool, is_unpacked: bool) -> None:
+    def _refuse_what_is_no_text(self, source: CorpusFile, head: bytes, *, binary: bool, is_unpacked: bool) -> None:
         if not head and formats.is_shard_name(source.name):
             self._new_table(source)
         elif binary or not is_unpacked:
             formats.refuse_packed_name(source.name)
-        is_data = source.setting == "data" and INSIDE not in source.name
-        if tokens.is_token_file(source.name, head, is_among_data=is_data):
-            raise Unreadable("It is binary data such as token ids. The tokens were not read.", tokens.REMEDY)
+        is_data = source.folder_kind == "data" and INSIDE not in source.name
+        if fields.is_token_file(source.name, head, is_among_data=is_data):
+            raise Unreadable("It is binary data such as token ids. The tokens were not read.", fields.TOKENS_REMEDY)
         what = formats.asset_kind(source.name, head, is_binary=binary)
-        if is_data and what and not tokens.is_embedding_file(head):
+        if is_data and what and not fields.is_embedding_file(head):
             raise Unreadable(f"It is {what}, which dedup does not read.", formats.CONVERT)
 
     def _read_seekable(
         self,
-        source: Source,
+        source: CorpusFile,
         packing: formats.Packing | None,
         chunks: Iterator[bytes],
         layers: int,
@@ -264,7 +264,7 @@ class ShardReader:
                 table = self._new_table(source)
                 yield from with_digests(ipc_batches(whole, table, self._reading), table)
 
-    def _read_parquet(self, source: Source, file: IO[bytes], *, is_copy: bool) -> Iterator[Batch]:
+    def _read_parquet(self, source: CorpusFile, file: IO[bytes], *, is_copy: bool) -> Iterator[Batch]:
         from bundlekit._corpus.parquet import parquet_batches
 
         size = 0 if is_copy else source.size if self._shard.part is None else self._shard.size
@@ -272,20 +272,20 @@ class ShardReader:
         batches = parquet_batches(self._shard, table, self._reading, lambda share: self._reach(int(share * size)), file)
         return with_digests(batches, table)
 
-    def _read_archive(self, archive: Source, members: Iterator[Member], layers: int) -> Iterator[Batch]:
+    def _read_archive(self, archive: CorpusFile, members: Iterator[Member], layers: int) -> Iterator[Batch]:
         before, code = self._found(), 0
         for member in members:
             self._charge(member.size + _MEMBER_COST)
             if member.kind not in ("f", "x") or "/.git/" in f"/{member.name}":
                 continue
-            code += code < setting.TREE_FILES and setting.is_code(member.name)
-            is_tree = archive.setting == "tree" or code == setting.TREE_FILES
+            code += code < formats.TREE_FILES and formats.is_code(member.name)
+            is_tree = archive.folder_kind == "tree" or code == formats.TREE_FILES
             source = archive.member(member.name, member.size, "tree" if is_tree else "mixed" if code else "data")
             yield from self._guarded(source, self._read_member(source, member, layers))
-        if self._found() == before and archive.setting == "data" and INSIDE not in archive.name:
+        if self._found() == before and archive.folder_kind == "data" and INSIDE not in archive.name:
             self.ledger.unread.append(Unread(archive, "No member of the archive holds text.", lacks_text=True))
 
-    def _read_member(self, source: Source, member: Member, layers: int) -> Iterator[Batch]:
+    def _read_member(self, source: CorpusFile, member: Member, layers: int) -> Iterator[Batch]:
         chunks, hasher = iter(chunks_of(member.content)), blake3()
         if is_hashed := member.size in self._reading.hashed_sizes:
             chunks = (chunk for chunk in chunks if hasher.update(chunk))
@@ -298,7 +298,7 @@ class ShardReader:
                 pass
             self._member_digests.append((source, hasher.digest()))
 
-    def _read_lazily(self, source: Source, head: bytes, chunks: Iterator[bytes], layers: int) -> Iterator[Batch]:
+    def _read_lazily(self, source: CorpusFile, head: bytes, chunks: Iterator[bytes], layers: int) -> Iterator[Batch]:
         yield from self._read(source, head, chunks, layers)
 
     def _found(self) -> tuple[int, int, int]:
@@ -324,7 +324,7 @@ class ShardReader:
         if self._allowance < 0:
             raise _TooLarge
 
-    def _hash(self, source: Source, head: bytes, file: IO[bytes]) -> None:
+    def _hash(self, source: CorpusFile, head: bytes, file: IO[bytes]) -> None:
         hasher = blake3(head)
         if len(head) != source.size:
             for chunk in plain_chunks(file):
@@ -332,8 +332,8 @@ class ShardReader:
             file.seek(len(head))
         self.ledger.digests.append((source, hasher.digest()))
 
-    def _new_table(self, source: Source) -> Table:
-        self.ledger.tables.append(table := Table(source))
+    def _new_table(self, source: CorpusFile) -> TableStats:
+        self.ledger.tables.append(table := TableStats(source))
         return table
 
     def _metered(self, batches: Iterator[Batch], file: IO[bytes], start: int = 0) -> Iterator[Batch]:
@@ -347,9 +347,9 @@ class ShardReader:
             self._file_done = position
 
 
-def _is_ordinary(source: Source, content: bytes) -> bool:
+def _is_ordinary(source: CorpusFile, content: bytes) -> bool:
     """Whether `_read` would take the file for one text. A folder of millions of such files is read without it."""
-    return source.path != source.corpus and not setting.is_shard(source.name) and formats.is_ordinary_text(content)
+    return source.path != source.corpus and not formats.is_shard(source.name) and formats.is_ordinary_text(content)
 
 
 # Longer than a raw digest, which can start with any bytes.
@@ -405,9 +405,9 @@ _TURN_FIELDS = ({"from", "value"}, {"step_id", "source"})
 _MEAN_LINE = 120
 
 
-class Runs:
+class _RowJoiner:
     def __init__(self) -> None:
-        self._table: Table | None = None
+        self._table: TableStats | None = None
         self._runs: dict[str, tuple[Origin, list[bytes]]] = {}
         self._rows: Counter[str] = Counter()
         self._size = 0
@@ -435,7 +435,7 @@ class Runs:
             yield Batch.of([b"".join(pieces) for _, pieces in runs], lambda run: runs[run][0])
 
 
-def _holds_pieces(batch: Batch, table: Table) -> bool:
+def _holds_pieces(batch: Batch, table: TableStats) -> bool:
     start, end, rows = int(batch.offsets[0]), int(batch.offsets[-1]), len(batch.offsets) - 1
     if start == end:
         return False

@@ -28,7 +28,7 @@ from blake3 import blake3
 
 from bundlekit._corpus import formats
 from bundlekit._corpus.addresses import parse, shown, without_secrets
-from bundlekit._corpus.model import CHANGED, Source, Unread, Unreadable
+from bundlekit._corpus.model import CHANGED, CorpusFile, Unread, Unreadable
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._util.limits import MIB
 from bundlekit._util.workers import parallel_map
@@ -37,11 +37,11 @@ TIMEOUT = 20.0
 """Seconds to wait for a connection, or for the next bytes of an answer."""
 
 
-class Final(Exception):
+class PermanentError(Exception):
     """A failure that another attempt would not mend. The arguments are the reason and, perhaps, a remedy."""
 
 
-class Busy(Exception):
+class ServerBusy(Exception):
     """The server asks to be left alone for some `seconds`."""
 
     def __init__(self, reason: str, seconds: float) -> None:
@@ -49,11 +49,11 @@ class Busy(Exception):
         self.seconds = seconds
 
 
-def changed() -> Final:
-    return Final(*CHANGED)
+def changed() -> PermanentError:
+    return PermanentError(*CHANGED)
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False, array_like=True):
+class RemoteEntry(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """A file, or a folder if its name ends with a slash. A `size` of None is still to be asked for."""
 
     name: str
@@ -61,7 +61,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False, array_like=True):
     stamp: int = 0
 
 
-class Handle(ABC):
+class RemoteHandle(ABC):
     """An open file, which several threads may read at once."""
 
     has_ranges = True
@@ -77,7 +77,7 @@ class Handle(ABC):
         pass
 
 
-class Store(ABC):
+class RemoteStore(ABC):
     """Names are relative to the address, and the empty name is the address itself."""
 
     server: str
@@ -86,19 +86,19 @@ class Store(ABC):
     checks_reads = True
     """Whether its handles notice that a file has changed. If not, the listing is compared again after the scan."""
 
-    def differ(self, listed: Entry, now: Entry) -> bool:
+    def differ(self, listed: RemoteEntry, now: RemoteEntry) -> bool:
         return listed != now
 
     @abstractmethod
-    def describe(self, name: str) -> Entry:
+    def describe(self, name: str) -> RemoteEntry:
         """The name in the result is "/" for a folder. Raises FileNotFoundError if nothing is there."""
 
     @abstractmethod
-    def list(self, folder: str) -> list[Entry]:
+    def list(self, folder: str) -> list[RemoteEntry]:
         """What is in a folder, at any depth."""
 
     @abstractmethod
-    def open(self, file: Entry) -> Handle: ...
+    def open(self, file: RemoteEntry) -> RemoteHandle: ...
 
 
 def stamp_of(*marks: object) -> int:
@@ -121,7 +121,7 @@ _TRY_AGAIN = "Check the server and the network, and scan again. With --work-dir,
 _CHECK_ACCESS = "Check the address and the credentials."
 
 
-class Missing(Unreadable):
+class RemoteFileMissing(Unreadable):
     pass
 
 
@@ -151,9 +151,9 @@ def retried(call: Callable[[], T], server: str, address: str, name: str) -> T:
             raise
         except Exception as error:
             reason = _reason(error, address)
-            if final := _final(error, reason):
-                raise final from None
-            asked = error.seconds if isinstance(error, Busy) else 0
+            if permanent := _permanent_error(error, reason):
+                raise permanent from None
+            asked = error.seconds if isinstance(error, ServerBusy) else 0
         wait = asked or next(waits, PATIENCE)
         is_late = waited + asked > LONGEST_WAIT if asked else time.monotonic() + wait >= deadline
         if is_late or len(_outage(server).files) >= _FILES_TO_DOUBT:
@@ -176,11 +176,11 @@ def _note_failure(server: str, file: str, reason: str, cost: float, waited: floa
     OUTAGES[server] = Outage(files, reason, now + pause, now + 2 * (PATIENCE + waited))
 
 
-def _final(error: Exception, reason: str) -> Unreadable | None:
-    if isinstance(error, Final):
+def _permanent_error(error: Exception, reason: str) -> Unreadable | None:
+    if isinstance(error, PermanentError):
         return Unreadable(*error.args)
     if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return Missing("It was listed, and is not there.", CHANGED[1])
+        return RemoteFileMissing("It was listed, and is not there.", CHANGED[1])
     if isinstance(error, PermissionError | ValueError | NotImplementedError):
         return Unreadable(f"The request was refused ({reason}).", _CHECK_ACCESS)
     return None
@@ -196,7 +196,7 @@ REQUESTS = 8
 _WEB, _S3 = ("http", "https"), ("s3", "s3a", "s3n")
 
 
-class Client:
+class RetryingClient:
     def __init__(self, address: str) -> None:
         self._address, self.store = address, _store(address)
 
@@ -211,7 +211,7 @@ class Client:
         return answer
 
 
-def aside(address: str, work: Callable[[], T]) -> T:
+def run_in_subprocess(address: str, work: Callable[[], T]) -> T:
     """Do `work` in a process of its own, where that is possible, so that this one may still fork its workers.
 
     Cloud clients start threads that a child does not inherit, and would wait for.
@@ -229,7 +229,7 @@ def _with_outages(work: Callable[[], T], _: None) -> tuple[T, dict[str, Outage]]
     return work(), dict(OUTAGES)
 
 
-def _store(address: str) -> Store:
+def _store(address: str) -> RemoteStore:
     scheme = parse(address).scheme
     if scheme in _S3:
         from bundlekit._corpus.remote_s3 import S3Store
@@ -239,9 +239,9 @@ def _store(address: str) -> Store:
         from bundlekit._corpus.remote_http import WebStore
 
         return WebStore(address)
-    from bundlekit._corpus.remote_fsspec import OtherStore
+    from bundlekit._corpus.remote_fsspec import FsspecStore
 
-    return OtherStore(address)
+    return FsspecStore(address)
 
 
 BLOCK_SIZE = 4 * MIB
@@ -254,8 +254,8 @@ _GAP_WORTH_READING = MIB // 4
 class RemoteFile(io.BufferedIOBase):
     """What `expect` announces, at first the whole file, is fetched in blocks. The rest is fetched as asked for."""
 
-    def __init__(self, source: Source, client: Client) -> None:
-        self._listed = Entry("" if source.path == source.corpus else source.name, source.size, source.stamp)
+    def __init__(self, source: CorpusFile, client: RetryingClient) -> None:
+        self._listed = RemoteEntry("" if source.path == source.corpus else source.name, source.size, source.stamp)
         self._client, self._size, self._position = client, source.size, 0
         self._blocks: OrderedDict[range, Future[bytes]] = OrderedDict()
         self._current, self._data = range(0), b""
@@ -358,7 +358,7 @@ class RemoteFile(io.BufferedIOBase):
 
     def _some(self, start: int, stop: int) -> bytes:
         if self.closed:
-            raise Final("Nobody waits for it any more.")
+            raise PermanentError("Nobody waits for it any more.")
         data = self._handle.read(start, stop)
         if not min(_SMALLEST_READ, stop - start) <= len(data) <= stop - start:
             raise OSError(f"{len(data):,} bytes came where {stop - start:,} were asked for")
@@ -366,7 +366,7 @@ class RemoteFile(io.BufferedIOBase):
 
 
 @contextmanager
-def remote_file(source: Source, client: Client) -> Iterator[RemoteFile]:
+def remote_file(source: CorpusFile, client: RetryingClient) -> Iterator[RemoteFile]:
     """A reader may take a failed read, or a changed file, for damage. Leaving the context names the true cause."""
     file = RemoteFile(source, client)
     try:
@@ -392,29 +392,29 @@ _NO_FILE = "It is no regular file, or its size is not known."
 _DOWNLOAD_THE_INDEX = "Download it, and name its folder after --against."
 
 
-class Found(msgspec.Struct):
+class RemoteListing(msgspec.Struct):
     path: str
     is_folder: bool = True
-    files: list[Entry] = []
+    files: list[RemoteEntry] = []
     unread: list[Unread] = []
 
     @property
     def base(self) -> str:
         return self.path.removesuffix("/") + "/"
 
-    def source(self, entry: Entry) -> Source:
+    def source(self, entry: RemoteEntry) -> CorpusFile:
         path = self.base + entry.name if self.is_folder else self.path
-        return Source(self.path, entry.name, path, entry.size or 0, "data", entry.stamp)
+        return CorpusFile(self.path, entry.name, path, entry.size or 0, "data", entry.stamp)
 
     def skip(self, name: str, reason: str, remedy: str | None = None) -> None:
         name = name.rstrip("/")
-        source = self.source(Entry(name)) if name else Source(self.path, self.path, self.path, 0)
+        source = self.source(RemoteEntry(name)) if name else CorpusFile(self.path, self.path, self.path, 0)
         self.unread.append(Unread(source, reason, remedy))
 
 
-def list_address(address: str) -> Found:
+def list_address(address: str) -> RemoteListing:
     """Raises `UsageError` if the server answers that nothing is there."""
-    client, found = Client(address), Found(shown(address))
+    client, found = RetryingClient(address), RemoteListing(shown(address))
     try:
         top = client.fetch("", partial(client.store.describe, ""))
         if top.name == "/":
@@ -422,8 +422,8 @@ def list_address(address: str) -> Found:
         elif top.size is None:
             raise Unreadable(_NO_FILE)
         else:
-            found.is_folder, found.files = False, [Entry(_file_name(found.path), top.size, top.stamp)]
-    except Missing:
+            found.is_folder, found.files = False, [RemoteEntry(_file_name(found.path), top.size, top.stamp)]
+    except RemoteFileMissing:
         remedy = "Give a prefix: patterns are not expanded." if "*" in found.path else "Check the address."
         raise UsageError(f"{found.path}: there is no such bucket, prefix or file. {remedy}") from None
     except Unreadable as error:
@@ -431,13 +431,13 @@ def list_address(address: str) -> Found:
     return found
 
 
-def changed_among(address: str, sources: Iterable[Source]) -> list[Unread]:
+def changed_among(address: str, sources: Iterable[CorpusFile]) -> list[Unread]:
     """The files that are no longer as they were listed."""
-    store = Client(address).store
+    store = RetryingClient(address).store
     try:
         found = list_address(address)
     except UsageError:
-        found = Found("")
+        found = RemoteListing("")
     now, gaps = {entry.name: entry for entry in found.files}, []
     unknown = (
         (f"It may have changed during the scan. {found.unread[0].reason}", CHANGED[1]) if found.unread else CHANGED
@@ -445,12 +445,12 @@ def changed_among(address: str, sources: Iterable[Source]) -> list[Unread]:
     for source in sources:
         if not (entry := now.get(source.name)):
             gaps.append(Unread(source, *unknown))
-        elif store.differ(Entry(source.name, source.size, source.stamp), entry):
+        elif store.differ(RemoteEntry(source.name, source.size, source.stamp), entry):
             gaps.append(Unread(source, *CHANGED))
     return gaps
 
 
-def _walk(client: Client, found: Found, entries: list[Entry]) -> None:
+def _walk(client: RetryingClient, found: RemoteListing, entries: list[RemoteEntry]) -> None:
     indexes, seen = set[str](), set[str]()
     while entries:
         unknown = []
@@ -477,7 +477,7 @@ def _walk(client: Client, found: Found, entries: list[Entry]) -> None:
     found.unread.sort(key=lambda gap: gap.source.name)
 
 
-def _ask(client: Client, name: str) -> list[Entry] | Unreadable:
+def _ask(client: RetryingClient, name: str) -> list[RemoteEntry] | Unreadable:
     """What a folder holds, or what a file is."""
     try:
         if name.count("/") > _MAX_DEPTH:
@@ -488,7 +488,7 @@ def _ask(client: Client, name: str) -> list[Entry] | Unreadable:
     except Unreadable as error:
         return error
     if entry.name == "/":
-        return [Entry(name + "/")]
+        return [RemoteEntry(name + "/")]
     return Unreadable(_NO_FILE) if entry.size is None else [entry]
 
 

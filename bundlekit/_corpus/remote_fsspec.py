@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from bundlekit._corpus.addresses import parse, shown, without_secrets
-from bundlekit._corpus.remote import Entry, Handle, Store, changed, stamp_of
+from bundlekit._corpus.remote import RemoteEntry, RemoteHandle, RemoteStore, changed, stamp_of
 from bundlekit._findings.errors import UsageError
 
 # What file systems call the thing that changes with a file, the surest first.
@@ -21,7 +21,7 @@ _TIME, _KINDS = 32, 64
 _SECOND = 10**6
 
 
-class OtherStore(Store):
+class FsspecStore(RemoteStore):
     checks_reads = False  # Asking about each file would use up the calls that a hub allows.
 
     def __init__(self, address: str) -> None:
@@ -39,16 +39,16 @@ class OtherStore(Store):
         except ValueError:
             raise UsageError(f"{shown(address)}: this is no kind of address that fsspec knows.") from None
 
-    def differ(self, listed: Entry, now: Entry) -> bool:
+    def differ(self, listed: RemoteEntry, now: RemoteEntry) -> bool:
         return now.size != listed.size or _differ(now.stamp, listed.stamp)
 
-    def describe(self, name: str) -> Entry:
+    def describe(self, name: str) -> RemoteEntry:
         with self.reaching(name) as (files, path):
             files.invalidate_cache()
             info = files.info(path) if path.strip("/") else {"type": "directory"}
-        return Entry("/") if info["type"] == "directory" else _entry(name, info)
+        return RemoteEntry("/") if info["type"] == "directory" else _entry(name, info)
 
-    def list(self, folder: str) -> list[Entry]:
+    def list(self, folder: str) -> list[RemoteEntry]:
         with self.reaching(folder.rstrip("/")) as (files, path):
             if files.protocol == "hf":
                 # The Hub lists a whole tree in one call, and counts the calls.
@@ -60,10 +60,10 @@ class OtherStore(Store):
         for info in found:
             if info["name"].strip("/") != path.strip("/"):
                 name = folder + info["name"].rstrip("/").rpartition("/")[2]
-                entries.append(Entry(name + "/") if info["type"] == "directory" else _entry(name, info))
+                entries.append(RemoteEntry(name + "/") if info["type"] == "directory" else _entry(name, info))
         return entries
 
-    def open(self, file: Entry) -> Handle:
+    def open(self, file: RemoteEntry) -> RemoteHandle:
         return _File(self, file)
 
     @contextmanager
@@ -73,8 +73,8 @@ class OtherStore(Store):
             yield files, f"{root.rstrip('/')}/{name}" if name and root else root or name
 
 
-class _File(Handle):
-    def __init__(self, other: OtherStore, listed: Entry) -> None:
+class _File(RemoteHandle):
+    def __init__(self, other: FsspecStore, listed: RemoteEntry) -> None:
         self._store, self._listed = other, listed
 
     def read(self, start: int, stop: int) -> bytes:
@@ -114,11 +114,11 @@ def _file_system(address: str, process: int) -> tuple[Any, str, AbstractContextM
     return files, root, nullcontext() if files.async_impl else threading.Lock()
 
 
-def _entry(name: str, info: dict[str, Any]) -> Entry:
+def _entry(name: str, info: dict[str, Any]) -> RemoteEntry:
     if info["type"] != "file":
-        return Entry(name)
+        return RemoteEntry(name)
     stamps = (_stamp(kind, info[mark]) for kind, mark in enumerate(_MARKS, 1) if info.get(mark))
-    return Entry(name, info.get("size"), next(stamps, 0))
+    return RemoteEntry(name, info.get("size"), next(stamps, 0))
 
 
 def _stamp(kind: int, mark: object) -> int:

@@ -24,7 +24,15 @@ from urllib3.exceptions import InvalidHeader, SSLError
 
 from bundlekit._corpus import remote
 from bundlekit._corpus.addresses import parse
-from bundlekit._corpus.remote import Busy, Entry, Final, Handle, Store, changed, stamp_of
+from bundlekit._corpus.remote import (
+    PermanentError,
+    RemoteEntry,
+    RemoteHandle,
+    RemoteStore,
+    ServerBusy,
+    changed,
+    stamp_of,
+)
 from bundlekit._integrity.archive import CHUNK, plain_chunks
 from bundlekit._util.version import VERSION
 
@@ -121,7 +129,7 @@ _NO_LISTING = (
 )
 
 
-class WebStore(Store):
+class WebStore(RemoteStore):
     def __init__(self, address: str) -> None:
         link = parse(address)
         host, slash, path = link.place.partition("/")
@@ -129,43 +137,43 @@ class WebStore(Store):
         self._root, self._query = self.server + quote(slash + path, _AS_TYPED), quote(link.query, _AS_TYPED)
         self._login = link.login
 
-    def describe(self, name: str) -> Entry:
+    def describe(self, name: str) -> RemoteEntry:
         if not name and (self._root.endswith("/") or self._root == self.server):
-            return Entry("/")
+            return RemoteEntry("/")
         # Not HEAD, which a signed address does not allow.
         try:
             response = self.get(name, "bytes=0-0")
         except _PastTheEnd:
-            return Entry(name, 0, stamp_of("empty"))
+            return RemoteEntry(name, 0, stamp_of("empty"))
         with response:
             if _is_html(response):
                 came_from, asked = _path_of(response), urlsplit(self._url(name)).path
                 if not name and came_from == asked + "/":
-                    return Entry("/")
+                    return RemoteEntry("/")
                 if came_from != asked or not (name or asked.endswith((".html", ".htm"))):
-                    raise Final(*_NO_LISTING)
+                    raise PermanentError(*_NO_LISTING)
             size = _size_of(response)
             if size is None or response.status == 206:
                 length = sum(map(len, plain_chunks(response)))  # This also frees the connection for another request.
                 size = length if size is None else size
-            return Entry(name, size, self.stamp(response))
+            return RemoteEntry(name, size, self.stamp(response))
 
-    def list(self, folder: str) -> list[Entry]:
+    def list(self, folder: str) -> list[RemoteEntry]:
         base = self._url(folder).rstrip("/") + "/"
         with self._request(base, {}) as response:
             page = response.read() if _is_html(response) else b""
         base = urljoin(response.url or base, _path_of(response))
         if not (_TITLED_LISTING.search(page) or _BARE_LISTING.fullmatch(page)) or self._is_a_file(page, response, base):
-            raise Final(*_NO_LISTING)
+            raise PermanentError(*_NO_LISTING)
         if not _WHOLE_PAGE.search(page[-1024:]):
             raise OSError("the list of files stops early")
         links = (html.unescape(one or other) for one, other in _HREF.findall(page.decode(errors="surrogateescape")))
         inside = _unquoted(base)
         targets = {_unquoted(urljoin(base, re.split("[?#]", link)[0])) for link in links}
         names = (target.removeprefix(inside) for target in targets if target.startswith(inside))
-        return [Entry(folder + name) for name in names if name and ".." not in name.split("/")]
+        return [RemoteEntry(folder + name) for name in names if name and ".." not in name.split("/")]
 
-    def open(self, file: Entry) -> Handle:
+    def open(self, file: RemoteEntry) -> RemoteHandle:
         return _Download(self, file)
 
     def get(self, name: str, span: str) -> Response:
@@ -199,14 +207,14 @@ class WebStore(Store):
         return False
 
 
-class _PastTheEnd(Final):
+class _PastTheEnd(PermanentError):
     pass
 
 
-class _Download(Handle):
+class _Download(RemoteHandle):
     """Each answer is compared with the listing. A server that ignores ranges is read once, into a temporary file."""
 
-    def __init__(self, web: WebStore, listed: Entry) -> None:
+    def __init__(self, web: WebStore, listed: RemoteEntry) -> None:
         self._web, self._listed, self._lock = web, listed, threading.Lock()
         self._stream: Response | None = None
         self._copy = SpooledTemporaryFile(16 * CHUNK)  # noqa: SIM115
@@ -266,7 +274,7 @@ def _failure(response: Response) -> Exception:
     if status in (404, 410):
         return FileNotFoundError()
     if status in (429, 503) and (seconds := asked_wait(response)):
-        return Busy(f"HTTP status {status}, with a wait of {seconds:,.0f} seconds", seconds)
+        return ServerBusy(f"HTTP status {status}, with a wait of {seconds:,.0f} seconds", seconds)
     return (OSError if status >= 500 or status in _TRANSIENT else PermissionError)(f"HTTP status {status}")
 
 
@@ -275,7 +283,7 @@ def _size_of(response: Response) -> int | None:
         return response.length_remaining
     if span := _RANGE.fullmatch(response.headers.get("Content-Range", "")):
         return int(span[1])
-    raise Final("The server does not say how long it is.", "Download it, and scan the copy.")
+    raise PermanentError("The server does not say how long it is.", "Download it, and scan the copy.")
 
 
 def _is_html(response: Response) -> bool:

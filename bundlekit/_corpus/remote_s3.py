@@ -13,7 +13,7 @@ import pyarrow.fs as fs
 
 from bundlekit._corpus import remote
 from bundlekit._corpus.addresses import parse, shown
-from bundlekit._corpus.remote import Entry, Handle, Store, changed
+from bundlekit._corpus.remote import RemoteEntry, RemoteHandle, RemoteStore, changed
 from bundlekit._findings.errors import UsageError
 
 _OPTIONS = ("region", "endpoint_override", "scheme", "anonymous")
@@ -24,7 +24,7 @@ _NOT_THERE = re.compile(r"AWS Error (NO_SUCH_(BUCKET|KEY)|RESOURCE_NOT_FOUND)|Bu
 _SECOND = 10**9
 
 
-class S3Store(Store):
+class S3Store(RemoteStore):
     def __init__(self, address: str) -> None:
         link = parse(address)
         self._root, self._is_prefix = link.place.rstrip("/"), link.place.endswith("/")
@@ -35,26 +35,26 @@ class S3Store(Store):
         self._settings = _settings(link.login, options)
         self.server = self._settings.get("endpoint_override") or f"s3://{self._root.partition('/')[0]}"
 
-    def describe(self, name: str) -> Entry:
+    def describe(self, name: str) -> RemoteEntry:
         with _sorting_errors():
             # A prefix is never asked for as an object: that needs another right, and both may exist.
             info = None if self._is_prefix else self._client().get_file_info(self._path(name))
         if info is None or info.type == fs.FileType.Directory:
-            return Entry("/")
+            return RemoteEntry("/")
         if info.type == fs.FileType.NotFound:
             raise FileNotFoundError
         # Some tools mark a folder with an empty object of its name.
         if not info.size and self._find(self._path(name), allow_not_found=True):
-            return Entry("/")
-        return Entry(name, info.size, info.mtime_ns or 0)
+            return RemoteEntry("/")
+        return RemoteEntry(name, info.size, info.mtime_ns or 0)
 
-    def list(self, folder: str) -> list[Entry]:
+    def list(self, folder: str) -> list[RemoteEntry]:
         found, skip = self._find(self._path(folder.rstrip("/"))), len(self._root) + 1
         folders = {info.path for info in found if not info.is_file}
         files = (info for info in found if info.is_file and (info.size or info.path not in folders))
-        return [Entry(info.path[skip:], info.size, info.mtime_ns or 0) for info in files]
+        return [RemoteEntry(info.path[skip:], info.size, info.mtime_ns or 0) for info in files]
 
-    def open(self, file: Entry) -> Handle:
+    def open(self, file: RemoteEntry) -> RemoteHandle:
         return _Object(self._client(), self._path(file.name), file)
 
     def _find(self, path: str, *, allow_not_found: bool = False) -> Any:
@@ -72,10 +72,10 @@ class S3Store(Store):
         return _client(frozenset(settings.items()), environment, remote.TIMEOUT, os.getpid())
 
 
-class _Object(Handle):
+class _Object(RemoteHandle):
     """pyarrow cannot make a read depend on the ETag, so that is compared before and after."""
 
-    def __init__(self, client: Any, path: str, listed: Entry) -> None:
+    def __init__(self, client: Any, path: str, listed: RemoteEntry) -> None:
         self._client, self._path, self._listed = client, path, listed
         with _sorting_errors():
             self._file = client.open_input_file(path)

@@ -17,14 +17,14 @@ from blake3 import blake3
 
 from bundlekit._corpus import formats
 from bundlekit._corpus.addresses import is_address, local_path
-from bundlekit._corpus.formats import setting_of
+from bundlekit._corpus.formats import folder_kind_of
 from bundlekit._corpus.model import (
     CHANGED,
+    CorpusFile,
     DocumentStream,
     File,
-    Listing,
+    PackedFiles,
     Shard,
-    Source,
     Unread,
     Unreadable,
     compact,
@@ -52,7 +52,7 @@ class Corpus(msgspec.Struct):
 
     path: str
     is_folder: bool
-    sources: list[Source] | Listing = []
+    sources: list[CorpusFile] | PackedFiles = []
     links: dict[str, str] = {}
     unread: list[Unread] = []
     stream: DocumentStream | None = None
@@ -66,15 +66,15 @@ def find_corpus(path: str, indexes: Iterable[os.PathLike[str]] = ()) -> Corpus:
     """
     if is_address(path):
         if (local := local_path(path)) is None:
-            from bundlekit._corpus.remote import aside
+            from bundlekit._corpus.remote import run_in_subprocess
 
-            return aside(path, partial(_find_remote, path))
+            return run_in_subprocess(path, partial(_find_remote, path))
         path = str(existing(local))
     corpus = Corpus(path, os.path.isdir(path))
     if not corpus.is_folder:
         name = os.path.basename(path)
         if file := _Walk(corpus).file(name, path):
-            corpus.sources = [Source(path, name, path, file[1], "data", file[2])]
+            corpus.sources = [CorpusFile(path, name, path, file[1], "data", file[2])]
         return corpus
     _fill(corpus, _Walk(corpus).listing())
     searched = set(map(os.path.realpath, indexes))
@@ -87,15 +87,15 @@ def changed_since_listing(corpus: Corpus) -> list[Unread]:
     """To be asked after reading. Most kinds of storage are checked with each read instead."""
     if not (corpus.address and len(corpus.sources)):
         return []
-    from bundlekit._corpus.remote import Client, aside, changed_among
+    from bundlekit._corpus.remote import RetryingClient, changed_among, run_in_subprocess
 
-    if Client(corpus.address).store.checks_reads:
+    if RetryingClient(corpus.address).store.checks_reads:
         return []
-    return aside(corpus.address, partial(changed_among, corpus.address, corpus.sources))
+    return run_in_subprocess(corpus.address, partial(changed_among, corpus.address, corpus.sources))
 
 
-def _fill(corpus: Corpus, listing: Listing) -> None:
-    corpus.sources = msgspec.structs.replace(listing, setting=setting_of(listing.files()))
+def _fill(corpus: Corpus, listing: PackedFiles) -> None:
+    corpus.sources = msgspec.structs.replace(listing, folder_kind=folder_kind_of(listing.files()))
 
 
 def _find_remote(address: str) -> Corpus:
@@ -110,7 +110,7 @@ def _find_remote(address: str) -> Corpus:
     if not found.is_folder:
         corpus.sources = list(map(found.source, files))
         return corpus
-    _fill(corpus, Listing.of(found.path, found.base, ((file.name, file.size or 0, file.stamp) for file in files)))
+    _fill(corpus, PackedFiles.of(found.path, found.base, ((file.name, file.size or 0, file.stamp) for file in files)))
     names = {*(file.name for file in files), *(gap.source.name for gap in found.unread)}
     _require_saved_shards(corpus, lambda source: source.name in names)
     return corpus
@@ -124,9 +124,9 @@ class _Walk:
         self._visited: set[int] = set()
         self._linked: list[str] = []
 
-    def listing(self) -> Listing:
+    def listing(self) -> PackedFiles:
         """A folder that is linked to waits until the others are done, so that it goes by its own name if it has one."""
-        packed = partial(Listing.of, self._corpus.path, self._base)
+        packed = partial(PackedFiles.of, self._corpus.path, self._base)
         trees = [packed(self._tree(""))]
         while self._linked:
             trees.append(packed(self._tree(self._linked.pop())))
@@ -142,7 +142,7 @@ class _Walk:
         if not stat.S_ISREG(status.st_mode):
             self._skip(name, path, "It is a pipe, a socket or a device, and only regular files are read.")
             return None
-        if name.startswith(_LITTER_STARTS, name.rfind("/") + 1) and _is_litter("", Source("", name, path, 0)):
+        if name.startswith(_LITTER_STARTS, name.rfind("/") + 1) and _is_litter("", CorpusFile("", name, path, 0)):
             return None
         return name, status.st_size, stamp_of(status)
 
@@ -191,7 +191,7 @@ class _Walk:
             self._skip(folder[:-1] or ".", path, "It is an index, which was not searched.", formats.NAME_THE_INDEX)
 
     def _skip(self, name: str, path: str, reason: str, remedy: str | None = None) -> None:
-        self._corpus.unread.append(Unread(Source(self._corpus.path, name, path, 0), reason, remedy))
+        self._corpus.unread.append(Unread(CorpusFile(self._corpus.path, name, path, 0), reason, remedy))
 
 
 class _SavedFile(msgspec.Struct):
@@ -202,7 +202,7 @@ class _SavedState(msgspec.Struct):
     files: list[_SavedFile] = msgspec.field(name="_data_files")
 
 
-def _require_saved_shards(corpus: Corpus, is_there: Callable[[Source], bool]) -> None:
+def _require_saved_shards(corpus: Corpus, is_there: Callable[[CorpusFile], bool]) -> None:
     """`save_to_disk` lists a data set's shards, so one that never arrived can be missed."""
     for state in corpus.sources:
         if not state.name.endswith(_STATE) or state.name.rpartition("/")[2] != _STATE or state.size > _LARGEST_STATE:
@@ -217,11 +217,11 @@ def _require_saved_shards(corpus: Corpus, is_there: Callable[[Source], bool]) ->
             continue
         for saved in listed:
             name, path = (each.removesuffix(_STATE) + saved.filename for each in (state.name, state.path))
-            if not is_there(shard := Source(corpus.path, name, path, 0)):
+            if not is_there(shard := CorpusFile(corpus.path, name, path, 0)):
                 corpus.unread.append(Unread(shard, "It is listed in state.json, and is not there."))
 
 
-def _is_litter(address: str, source: Source) -> bool:
+def _is_litter(address: str, source: CorpusFile) -> bool:
     # A file that cannot be read stays, and the scan reports it.
     with suppress(OSError, Unreadable), opened(source, address) as file:
         return is_litter(source.name, file.read(16))
@@ -236,7 +236,7 @@ _HEAD_SIZE = 1 << 16
 
 
 def corpus_of_documents(documents: Iterable[object], name: str = "(documents)") -> Corpus:
-    return Corpus(name, False, stream=DocumentStream(documents, Source(name, name, name, 0)))
+    return Corpus(name, False, stream=DocumentStream(documents, CorpusFile(name, name, name, 0)))
 
 
 def corpus_digest(corpus: Corpus) -> str:
@@ -255,7 +255,7 @@ def corpus_digest(corpus: Corpus) -> str:
     return f"blake3:{whole.hexdigest()}"
 
 
-def _digest_as_listed(address: str, source: Source) -> bytes | Unread:
+def _digest_as_listed(address: str, source: CorpusFile) -> bytes | Unread:
     """Reading a remote file compares it with the listing already."""
     digest = digest_or_gap(source, address)
     return digest if address or isinstance(digest, Unread) or not source.has_changed() else Unread(source, *CHANGED)
@@ -270,7 +270,7 @@ def shards_of(corpus: Corpus, *, finely: bool = False) -> Iterator[Shard]:
     if corpus.stream:
         yield from corpus.stream.shards()
     cuts = iter(for_each(partial(_parts, corpus.address), filter(_may_be_cut, corpus.sources), corpus.address))
-    group: list[Source] = []
+    group: list[CorpusFile] = []
     size = 0
     for source in corpus.sources:
         parts = next(cuts) if _may_be_cut(source) else ()
@@ -287,11 +287,11 @@ def shards_of(corpus: Corpus, *, finely: bool = False) -> Iterator[Shard]:
         yield Shard(compact(group), size, address=corpus.address)
 
 
-def _may_be_cut(source: Source) -> bool:
+def _may_be_cut(source: CorpusFile) -> bool:
     return source.size > SHARD_SIZE // 4 and not formats.is_compressed_name(source.name)
 
 
-def _parts(address: str, source: Source) -> list[Shard]:
+def _parts(address: str, source: CorpusFile) -> list[Shard]:
     # Whatever is wrong with the file is met again, and reported, when it is read whole.
     with suppress(OSError, Unreadable), opened(source, address) as file:
         expect(file, ())
@@ -309,7 +309,7 @@ def _parts(address: str, source: Source) -> list[Shard]:
     return []
 
 
-def _is_jsonl(source: Source, head: bytes, file: IO[bytes]) -> bool:
+def _is_jsonl(source: CorpusFile, head: bytes, file: IO[bytes]) -> bool:
     """Whether it would be read as JSON lines if it were read whole."""
     if not formats.starts_with_an_object(head) or formats.packing_of(source.name, head):
         return False

@@ -19,7 +19,7 @@ import msgspec
 from blake3 import blake3
 
 from bundlekit._corpus.formats import Compression
-from bundlekit._corpus.model import Shard, Source, Unread, Unreadable
+from bundlekit._corpus.model import CorpusFile, Shard, Unread, Unreadable
 from bundlekit._integrity.archive import CHUNK, Readable, gzip_chunks, plain_chunks, zstd_chunks
 from bundlekit._util.limits import GIB, MIB, Limits, enforce
 from bundlekit._util.workers import parallel_map
@@ -32,16 +32,16 @@ SMALL_FILE = MIB
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-def opened(source: Source, address: str) -> AbstractContextManager[IO[bytes]]:
+def opened(source: CorpusFile, address: str) -> AbstractContextManager[IO[bytes]]:
     """Raises `OSError` or `Unreadable`, as reading and leaving the context may."""
     path = copy_of(source, address) if address else source.path
     return _fetched(source, address) if path is None else open(path, "rb")
 
 
-def _fetched(source: Source, address: str) -> AbstractContextManager[IO[bytes]]:
-    from bundlekit._corpus.remote import Client, remote_file
+def _fetched(source: CorpusFile, address: str) -> AbstractContextManager[IO[bytes]]:
+    from bundlekit._corpus.remote import RetryingClient, remote_file
 
-    return cast(AbstractContextManager[IO[bytes]], remote_file(source, Client(address)))
+    return cast(AbstractContextManager[IO[bytes]], remote_file(source, RetryingClient(address)))
 
 
 def expect(file: IO[bytes], spans: Iterable[range]) -> None:
@@ -55,7 +55,7 @@ def has_ranges(file: IO[bytes]) -> bool:
     return bool(getattr(file, "has_ranges", True))
 
 
-def small_contents(shard: Shard) -> Iterator[tuple[Source, bytes | Unreadable | None]]:
+def small_contents(shard: Shard) -> Iterator[tuple[CorpusFile, bytes | Unreadable | None]]:
     """Each file with all its bytes, if it is small, or with why not. With None it is still to be opened."""
     if shard.part is not None:
         return ((source, None) for source in shard.sources)
@@ -70,19 +70,19 @@ def for_each(work: Callable[[T], R], items: Iterable[T], address: str) -> Iterab
     """`map`, for work that opens files before the scan. Remote ones are opened several at a time."""
     if not address:
         return map(work, items)
-    from bundlekit._corpus.remote import REQUESTS, aside
+    from bundlekit._corpus.remote import REQUESTS, run_in_subprocess
 
     listed = list(items)
-    return aside(address, partial(_in_threads, work, listed, REQUESTS)) if listed else ()
+    return run_in_subprocess(address, partial(_in_threads, work, listed, REQUESTS)) if listed else ()
 
 
-def content_digest(source: Source, address: str) -> bytes | None:
+def content_digest(source: CorpusFile, address: str) -> bytes | None:
     """The file's BLAKE3, or None if it cannot be read."""
     digest = digest_or_gap(source, address)
     return digest if isinstance(digest, bytes) else None
 
 
-def digest_or_gap(source: Source, address: str) -> bytes | Unread:
+def digest_or_gap(source: CorpusFile, address: str) -> bytes | Unread:
     hasher = blake3()
     try:
         if address:
@@ -101,7 +101,7 @@ def _in_threads(work: Callable[[T], R], items: list[T], threads: int) -> list[R]
     return list(parallel_map(work, items, threads))
 
 
-def _with_content(source: Source) -> tuple[Source, bytes | None]:
+def _with_content(source: CorpusFile) -> tuple[CorpusFile, bytes | None]:
     """Three system calls, where `open` and `read` make six."""
     if source.size >= SMALL_FILE:
         return source, None
@@ -116,7 +116,7 @@ def _with_content(source: Source) -> tuple[Source, bytes | None]:
     return source, content if len(content) == source.size else None
 
 
-def _with_download(address: str, source: Source) -> tuple[Source, bytes | Unreadable | None]:
+def _with_download(address: str, source: CorpusFile) -> tuple[CorpusFile, bytes | Unreadable | None]:
     if source.size >= SMALL_FILE:
         return source, None
     try:
@@ -129,7 +129,7 @@ def _with_download(address: str, source: Source) -> tuple[Source, bytes | Unread
 if TYPE_CHECKING:
     from bundlekit._corpus.shards import Corpus
 
-_PLACES: dict[tuple[str, Source], str] = {}
+_PLACES: dict[tuple[str, CorpusFile], str] = {}
 """Where each file's copy belongs, by its corpus's address. A fork inherits it, and a cluster's worker has none."""
 
 
@@ -153,12 +153,12 @@ def keeping_copies(corpora: "Iterable[Corpus]") -> Iterator[None]:
                 _PLACES.pop(file, None)
 
 
-def copy_of(source: Source, address: str) -> str | None:
+def copy_of(source: CorpusFile, address: str) -> str | None:
     path = _PLACES.get((address, source))
     return path if path and os.path.exists(path) else None
 
 
-def keep_copy(source: Source, address: str, remote: AbstractContextManager[IO[bytes]]) -> None:
+def keep_copy(source: CorpusFile, address: str, remote: AbstractContextManager[IO[bytes]]) -> None:
     """Raises `Unreadable`. A full disk only costs the copy."""
     if (path := _PLACES.get((address, source))) and not os.path.exists(path):
         with suppress(OSError), tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as stage:

@@ -17,11 +17,20 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from bundlekit._corpus import fields, formats
-from bundlekit._corpus import formats as setting
 from bundlekit._corpus.fields import hash_list_batches, is_blank, with_digests
 from bundlekit._corpus.jsonl import as_lines, jsonl_batches
 from bundlekit._corpus.labels import Labels, cells_of
-from bundlekit._corpus.model import INSIDE, Batch, Ledger, Origin, Reading, Source, Table, Unreadable, joined
+from bundlekit._corpus.model import (
+    INSIDE,
+    Batch,
+    CorpusFile,
+    Origin,
+    ReadLedger,
+    ReadOptions,
+    TableStats,
+    Unreadable,
+    joined,
+)
 from bundlekit._corpus.streams import gather, peek
 from bundlekit._util.limits import MIB, Limits, enforce
 
@@ -30,11 +39,11 @@ SLICE_OVERLAP = MIB
 
 
 class PlainFiles:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: ReadLedger) -> None:
         self._ledger, self._size = ledger, 0
-        self._texts: list[tuple[Source, bytes]] = []
+        self._texts: list[tuple[CorpusFile, bytes]] = []
 
-    def read(self, source: Source, chunks: Iterator[bytes], *, is_text: bool, is_metadata: bool) -> Iterator[Batch]:
+    def read(self, source: CorpusFile, chunks: Iterator[bytes], *, is_text: bool, is_metadata: bool) -> Iterator[Batch]:
         """A huge file is scanned in slices that overlap."""
         overlap = b""
         while text := gather(chunks, SLICE_SIZE):
@@ -45,7 +54,7 @@ class PlainFiles:
             overlap = text[-SLICE_OVERLAP:]
         self._ledger.files += 1
 
-    def take(self, source: Source, text: bytes, *, is_metadata: bool) -> bool:
+    def take(self, source: CorpusFile, text: bytes, *, is_metadata: bool) -> bool:
         """`read`, for a whole small text. Returns whether it is time to `flush`."""
         ledger, size = self._ledger, 0 if is_blank(text) else len(text)
         ledger.text_size += size
@@ -55,7 +64,7 @@ class PlainFiles:
         self._size += len(text)
         return self._size >= MIB
 
-    def add(self, source: Source, text: bytes) -> Iterator[Batch]:
+    def add(self, source: CorpusFile, text: bytes) -> Iterator[Batch]:
         self._texts.append((source, text))
         self._size += len(text)
         return self.flush() if self._size >= MIB else iter(())
@@ -70,25 +79,30 @@ class PlainFiles:
 _SHARD_SIZE = MIB
 
 
-def is_mere_file(source: Source, syntax: formats.Syntax, head: bytes) -> bool:
+def is_plain_file(source: CorpusFile, syntax: formats.Syntax, head: bytes) -> bool:
     """Whether it is certain, before reading it, that the file is no shard."""
     if formats.is_jsonl_name(source.name) or source.path == source.corpus or source.size >= _SHARD_SIZE:
         return False
-    if setting.is_metadata(source.name):
-        return not (syntax == "hashes" and setting.is_checksums(source.name) and source.setting == "data")
+    if formats.is_metadata(source.name):
+        return not (syntax == "hashes" and formats.is_checksums(source.name) and source.folder_kind == "data")
     is_sample = INSIDE in source.name and syntax == "JSON" and head.lstrip().startswith(b"{")
-    return is_sample or (source.setting == "tree" and len(head) < _SHARD_SIZE)
+    return is_sample or (source.folder_kind == "tree" and len(head) < _SHARD_SIZE)
 
 
 def row_batches(
-    source: Source, syntax: formats.Syntax, chunks: Iterator[bytes], reading: Reading, ledger: Ledger, plain: PlainFiles
+    source: CorpusFile,
+    syntax: formats.Syntax,
+    chunks: Iterator[bytes],
+    reading: ReadOptions,
+    ledger: ReadLedger,
+    plain: PlainFiles,
 ) -> Iterator[Batch]:
-    table = Table(source, syntax="JSON" if syntax == "JSONL" else syntax)
+    table = TableStats(source, syntax="JSON" if syntax == "JSONL" else syntax)
     ledger.tables.append(table)
     if formats.is_jsonl_name(source.name):
         yield from _parsed(syntax, chunks, table, reading)
         return
-    head, chunks = peek(chunks, 1 if syntax == "JSONL" and source.setting == "data" else SLICE_SIZE)
+    head, chunks = peek(chunks, 1 if syntax == "JSONL" and source.folder_kind == "data" else SLICE_SIZE)
     chunks = (chunk[start : start + MIB] for chunk in chunks for start in range(0, len(chunk), MIB))
     fault = None
     try:
@@ -103,14 +117,16 @@ def row_batches(
         ledger.tables.pop()
         yield from plain.read(source, iter([head]), is_text=syntax != "hashes", is_metadata=not table.text_fields)
         return
-    is_doubtful = source.setting != "data" or not any(map(fields.is_text_name, table.text_fields))
+    is_doubtful = source.folder_kind != "data" or not any(map(fields.is_text_name, table.text_fields))
     if is_doubtful and len(head) < SLICE_SIZE and not reading.text_field and syntax != "JSONL":
         yield from plain.add(source, head)
     if fault:
         raise fault
 
 
-def _parsed(syntax: formats.Syntax, chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
+def _parsed(
+    syntax: formats.Syntax, chunks: Iterator[bytes], table: TableStats, reading: ReadOptions
+) -> Iterator[Batch]:
     if syntax == "hashes":
         return hash_list_batches(chunks, table, reading)
     if syntax == "CSV":
@@ -118,11 +134,11 @@ def _parsed(syntax: formats.Syntax, chunks: Iterator[bytes], table: Table, readi
     return with_digests(jsonl_batches(as_lines(chunks) if syntax == "JSON" else chunks, table, reading), table)
 
 
-def _is_surely_a_shard(table: Table) -> bool:
+def _is_surely_a_shard(table: TableStats) -> bool:
     source = table.source
-    if source.setting == "data" and INSIDE not in source.name:
+    if source.folder_kind == "data" and INSIDE not in source.name:
         return True
-    if setting.is_named_like_a_shard(source.name) or any(map(fields.is_text_name, table.text_fields)):
+    if formats.is_named_like_a_shard(source.name) or any(map(fields.is_text_name, table.text_fields)):
         return True
     return bool(table.hash_fields) and table.rows > 1 and not source.name.rpartition("/")[2].startswith(".")
 
@@ -166,7 +182,7 @@ class _Layout(NamedTuple):
     names: list[str]
 
 
-def csv_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iterator[Batch]:
+def csv_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     head, chunks = peek(chunks, MIB // 4)
     sample = head[: MIB // 4].removeprefix(codecs.BOM_UTF8) + b"\n"
     separators = sorted(_SEPARATORS, key=lambda each: each != b"\t") if ".tsv" in table.source.name else _SEPARATORS
@@ -192,7 +208,7 @@ def csv_batches(chunks: Iterator[bytes], table: Table, reading: Reading) -> Iter
         table.rows += len(rows)
 
 
-def _column_batches(rows: list[_Row], names: list[str], table: Table, reading: Reading) -> Iterator[Batch]:
+def _column_batches(rows: list[_Row], names: list[str], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     width = len(names)
     # Cells past the header's end stay together, so that one ragged row cannot widen all the others.
     cells = [

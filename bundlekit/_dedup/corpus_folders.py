@@ -16,7 +16,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from bundlekit._corpus.formats import is_code, is_named_like_a_shard
-from bundlekit._corpus.model import INSIDE, Ledger, Source
+from bundlekit._corpus.model import INSIDE, CorpusFile, ReadLedger
 from bundlekit._corpus.shards import Corpus
 from bundlekit._dedup.query import Folder
 from bundlekit._dedup.scan import Sightings
@@ -61,7 +61,7 @@ class _Folder(msgspec.Struct):
 
 
 def with_repos(
-    found: Sightings, is_ours: Callable[[Source], bool], names: Iterable[str], corpus_name: str
+    found: Sightings, is_ours: Callable[[CorpusFile], bool], names: Iterable[str], corpus_name: str
 ) -> Sightings:
     """Gives a repo and a path to each sighting of a plain file that `is_ours`: one of this corpus."""
     files = {
@@ -169,7 +169,7 @@ def whole_folders(seen: SketchOverlap, theirs: Mapping[str, Place]) -> list[Fold
     return sorted(chosen, key=lambda match: match.entries)
 
 
-def corpus_folders(corpus: Corpus, ledger: Ledger) -> dict[str, str]:
+def corpus_folders(corpus: Corpus, ledger: ReadLedger) -> dict[str, str]:
     """Names by file-tree hash. Right for each folder that holds only files of the query, and no other can match."""
     if not corpus.is_folder or len(ledger.digests) < _MIN_FILES:
         return {}

@@ -9,7 +9,7 @@ from bundlekit._corpus import fields
 from bundlekit._corpus.fields import is_well_known, unread_tokens, within
 from bundlekit._corpus.formats import describes_others
 from bundlekit._corpus.labels import as_field
-from bundlekit._corpus.model import Absent, Ledger, Reading, Source, Table
+from bundlekit._corpus.model import CorpusFile, MissingResult, ReadLedger, ReadOptions, TableStats
 from bundlekit._corpus.shards import Corpus
 from bundlekit._findings.content_codes import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
 from bundlekit._findings.errors import UsageError
@@ -18,7 +18,7 @@ from bundlekit._report.sections import CorpusSummary
 from bundlekit._util.units import counted
 
 _NAMES_LISTED = 20
-_TOKENS_REMEDY = f"{fields.REMEDY} If a field has that text already, name it with --text-field."
+_TOKENS_REMEDY = f"{fields.TOKENS_REMEDY} If a field has that text already, name it with --text-field."
 _SPARK_PART = re.compile(r"(^|/)part-[^/]*\.(jsonl?|[ct]sv)$")
 _ROW_FAULTS = {
     "JSON": "Not valid JSON, so not scanned",
@@ -27,7 +27,7 @@ _ROW_FAULTS = {
 }
 
 
-def require_fields(ledgers: Mapping[str, Ledger], reading: Reading) -> None:
+def require_fields(ledgers: Mapping[str, ReadLedger], reading: ReadOptions) -> None:
     """A field that was asked for and is in no shard is a mistake, unless an unread shard may have it."""
     names = {name for ledger in ledgers.values() for table in ledger.tables for name in table.names}
     if not names and any(ledger.unread or ledger.tables for ledger in ledgers.values()):
@@ -40,7 +40,10 @@ def require_fields(ledgers: Mapping[str, Ledger], reading: Reading) -> None:
 
 
 def coverage(
-    corpora: list[Corpus], ledgers: Mapping[str, Ledger], depth: str = "full", absent: Mapping[Source, Absent] = {}
+    corpora: list[Corpus],
+    ledgers: Mapping[str, ReadLedger],
+    depth: str = "full",
+    absent: Mapping[CorpusFile, MissingResult] = {},
 ) -> tuple[CorpusSummary, list[Finding]]:
     """`absent` files lack the result of some shard."""
     is_many, partial = len(corpora) > 1, {source.corpus for source in absent}
@@ -64,11 +67,11 @@ def coverage(
     return summary, [*_absences(absent, names), *findings]
 
 
-def holds_only_empty_parts(ledger: Ledger) -> bool:
+def holds_only_empty_parts(ledger: ReadLedger) -> bool:
     return bool(ledger.tables) and all(map(_is_empty_part, ledger.tables)) and not (ledger.unread or ledger.text_size)
 
 
-def _is_empty_part(table: Table) -> bool:
+def _is_empty_part(table: TableStats) -> bool:
     """A file of no bytes is also what a failed download leaves, so it needs the name that Spark gives it."""
     if table.rows or not (table.source.size or _SPARK_PART.search(table.source.name)):
         return False
@@ -76,9 +79,9 @@ def _is_empty_part(table: Table) -> bool:
     return table.syntax != "CSV" or all(name.isidentifier() or is_well_known(name) for name in table.names)
 
 
-def _absences(absent: Mapping[Source, Absent], names: Mapping[Source, str]) -> Iterator[Finding]:
+def _absences(absent: Mapping[CorpusFile, MissingResult], names: Mapping[CorpusFile, str]) -> Iterator[Finding]:
     """One finding for each cause, since a task of an array leaves nearly every file to the others."""
-    files: defaultdict[Absent, list[str]] = defaultdict(list)
+    files: defaultdict[MissingResult, list[str]] = defaultdict(list)
     for source, cause in absent.items():
         files[cause].append(names[source])
     for cause, (first, *others) in files.items():
@@ -86,10 +89,10 @@ def _absences(absent: Mapping[Source, Absent], names: Mapping[Source, str]) -> I
         yield CORPUS_UNREADABLE.at(first, f"{cause.reason} All or part of this file{more} is unread.", cause.remedy)
 
 
-def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool, is_partial: bool) -> Iterator[Finding]:
+def _gaps(corpus: Corpus, ledger: ReadLedger, is_one_of_many: bool, is_partial: bool) -> Iterator[Finding]:
     """Of a corpus that `is_partial`, it cannot be said that text is lacking: the absent shards may have it."""
 
-    def shown(source: Source) -> str:
+    def shown(source: CorpusFile) -> str:
         return source.path if is_one_of_many else source.name
 
     rows_read = {table.source: table.rows for table in ledger.tables}
@@ -120,7 +123,7 @@ def _gaps(corpus: Corpus, ledger: Ledger, is_one_of_many: bool, is_partial: bool
             yield CORPUS_EMPTY.at(name, "The corpus holds no documents.")
 
 
-def _without_text(table: Table, path: str) -> Finding:
+def _without_text(table: TableStats, path: str) -> Finding:
     if not table.rows:
         return CORPUS_EMPTY.at(path, "The shard has no rows, and may be what a failed download left.")
     if table.hash_fields:
@@ -136,7 +139,7 @@ def _token_ids(names: set[str]) -> str:
     return f"It holds token ids ({_listed(names)}) without their text. The tokens were not read."
 
 
-def _bad_rows(table: Table) -> str:
+def _bad_rows(table: TableStats) -> str:
     rows = ", ".join(f"row {row}" for row in table.first_bad_rows)
     more = f" and {extra:,} more" if (extra := table.bad_rows - len(table.first_bad_rows)) else ""
     if table.bad_rows == table.rows > 1:

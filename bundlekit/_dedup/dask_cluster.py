@@ -12,7 +12,7 @@ from bundlekit._corpus.addresses import without_secrets
 from bundlekit._corpus.model import Shard
 from bundlekit._corpus.streams import opened
 from bundlekit._dedup import executors
-from bundlekit._dedup.executors import Crew, Job, Order, Parcel, Reply, Work
+from bundlekit._dedup.executors import Job, Payload, Reply, Submission, Work, WorkerPool
 from bundlekit._findings.errors import BundlekitError
 from bundlekit._util.version import VERSION
 
@@ -50,26 +50,28 @@ def connected(address: str) -> Iterator[Any]:
             client.close()
 
 
-class ClusterCrew(Crew):
+class DaskPool(WorkerPool):
     def __init__(self, client: Any, work: Work) -> None:
         super().__init__(client.get_executor(pure=False), work, 1)
         self._client = client
-        self._last_look = self._last_staffed = time.monotonic()
+        self._last_look = self._last_had_workers = time.monotonic()
 
-    def submit(self, order: Order) -> Future[Reply]:
+    def submit(self, submission: Submission) -> Future[Reply]:
         # The scheduler unpickles each task, and would need bundlekit for any other function.
-        return self._executor.submit(pickle.loads, pickle.dumps(_Call(order)))
+        return self._executor.submit(pickle.loads, pickle.dumps(_Call(submission)))
 
-    def heard(self, reply: Reply) -> None:
+    def note_reply(self, reply: Reply) -> None:
         """The scheduler knows the width."""
 
-    def supply(self, sample: Job) -> bool:
+    def send_payload(self, sample: Job) -> bool:
         try:
             workers = self._client.nthreads()
             self.width = max(1, sum(workers.values()))
             self._require_version(list(workers))
-            lacking = [name for name, has in self._on(list(workers), executors.holds, self.run) if has is not True]
-            for name, fault in self._on(lacking, prepare, self.parcel, sample):
+            lacking = [
+                name for name, has in self._on(list(workers), executors.has_payload, self.run) if has is not True
+            ]
+            for name, fault in self._on(lacking, prepare, self.payload, sample):
                 # What nobody can read is the scan's to report.
                 if fault and not _remote_fault(sample.shard):
                     raise BundlekitError(f"The worker {name} {fault}")
@@ -99,7 +101,7 @@ class ClusterCrew(Crew):
 
         return isinstance(error, KilledWorker)
 
-    def breakdown(self) -> str | None:
+    def outage_reason(self) -> str | None:
         """Without workers, Dask waits for ever."""
         if self._client.status not in ("running", "connecting"):
             return "The scheduler no longer answers."
@@ -107,15 +109,15 @@ class ClusterCrew(Crew):
             self._last_look = now
             with suppress(Exception):
                 if self._client.nthreads():
-                    self._last_staffed = now
-            if now - self._last_staffed > RETURN_SECONDS:
+                    self._last_had_workers = now
+            if now - self._last_had_workers > RETURN_SECONDS:
                 return f"The cluster has had no worker for {RETURN_SECONDS:.0f} seconds."
         return None
 
     def release(self) -> None:
         if self._client.status == "running":
             with suppress(Exception):
-                self._client.run(executors.let_go, self.run, on_error="ignore")
+                self._client.run(executors.drop_payload, self.run, on_error="ignore")
 
     def _on(self, workers: list[str], function: Callable[..., object], *arguments: object) -> list[tuple[str, object]]:
         """Each worker's answer or exception. One that has gone meanwhile is left out."""
@@ -126,21 +128,21 @@ class ClusterCrew(Crew):
 class _Call:
     """Unpickling this carries out the order."""
 
-    def __init__(self, order: Order) -> None:
-        self._order = order
+    def __init__(self, submission: Submission) -> None:
+        self._submission = submission
 
     def __reduce__(self) -> tuple[object, ...]:
-        return executors.carry_out, (self._order,)
+        return executors.run_submission, (self._submission,)
 
 
-async def prepare(parcel: Parcel, sample: Job) -> str | None:
+async def prepare(payload: Payload, sample: Job) -> str | None:
     """Runs on a worker, off its event loop. Returns what is wrong: `Client.run` can garble an exception."""
-    return await asyncio.to_thread(_prepare, parcel, sample)
+    return await asyncio.to_thread(_prepare, payload, sample)
 
 
-def _prepare(parcel: Parcel, sample: Job) -> str | None:
+def _prepare(payload: Payload, sample: Job) -> str | None:
     try:
-        executors.hold(parcel)
+        executors.load_payload(payload)
     except Exception as error:
         return f"cannot load the query: {error!r}. {_INSTALL}"
     try:

@@ -61,9 +61,9 @@ def dedup(
     `work_dir` keeps each finished shard's result for a rerun. With `shard="I/N"` only that share is scanned, and
     the same call without it merges the shares.
     """
-    from bundlekit._dedup.deliveries import history_of, sort_out
+    from bundlekit._dedup.deliveries import history_of, sort_inputs
     from bundlekit._dedup.reporting import Reporter
-    from bundlekit._dedup.runner import spread_of
+    from bundlekit._dedup.runner import execution_of
     from bundlekit._dedup.search import ScanRequest
     from bundlekit._dedup.subjects import Wanted, gather
     from bundlekit._policy.policy import read_policy
@@ -82,8 +82,8 @@ def dedup(
     inputs = [*given, *parts, *corpora, *(rules.inputs if rules else ())]
     page = page_at(html, [*inputs, attest, key])
     signer = attester("dedup", attest, key, passphrase, inputs)
-    spread = spread_of(jobs, executor, scheduler, work_dir, shard, [*given, *parts, *corpora])
-    kinds = sort_out(corpora, limits)
+    execution = execution_of(jobs, executor, scheduler, work_dir, shard, [*given, *parts, *corpora])
+    kinds = sort_inputs(corpora, limits)
     has_corpus = bool(kinds.corpora) or documents is not None
     if not has_corpus and named:
         raise UsageError(f"Earlier deliveries have no fields. Leave out {named}.")
@@ -97,11 +97,11 @@ def dedup(
         repo_field=repo_field,
         path_field=path_field,
         wants_digest=bool(signer),
-        spread=spread,
+        execution=execution,
         limits=limits,
         progress=progress,
     )
-    reading = opening.Request(limits=limits, jobs=spread.jobs, progress=progress)
+    reading = opening.Request(limits=limits, jobs=execution.jobs, progress=progress)
     wanted = Wanted(has_corpus, kinds.has_history, renamed, limits, public=bool(signer and not parts))
     with ExitStack() as stack:
         subjects = gather(given, wanted, replace(reading, parts=parts), stack)

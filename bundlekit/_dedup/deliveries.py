@@ -24,7 +24,15 @@ from bundlekit._bundle.searching import packed_as
 from bundlekit._corpus.addresses import is_address, local_path
 from bundlekit._corpus.formats import is_index
 from bundlekit._dedup import index_store
-from bundlekit._dedup.index_store import BUNDLES, Damaged, Manifest, Options, Part, new_manifest, read_manifest
+from bundlekit._dedup.index_store import (
+    BUNDLES,
+    DamagedIndex,
+    IndexManifest,
+    IndexOptions,
+    Part,
+    new_manifest,
+    read_manifest,
+)
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import CORPUS_UNREADABLE, DEDUP_KNOWN_REPO, DEDUP_REDELIVERY, DEDUP_SUPERSEDES
 from bundlekit._findings.delivery_codes import PACK_TASK_MISSING, PACK_VOLUME_MISSING
@@ -54,7 +62,7 @@ class EarlierTask(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Why it cannot be compared in full."""
 
 
-class Delivery(msgspec.Struct, frozen=True):
+class EarlierDelivery(msgspec.Struct, frozen=True):
     """`file` is the last part of its path. `absent` are the tasks that it lists, and that did not come."""
 
     name: str
@@ -77,9 +85,9 @@ class NewTask(NamedTuple):
     traits: Traits | None = None
 
 
-def merged(deliveries: Iterable[Delivery]) -> list[Delivery]:
+def merge_deliveries(deliveries: Iterable[EarlierDelivery]) -> list[EarlierDelivery]:
     """Each once, in an order of their own. Another reading of a delivery fills the gaps of the first."""
-    known: dict[str, Delivery] = {}
+    known: dict[str, EarlierDelivery] = {}
     for delivery in deliveries:
         if delivery.id and (unread := known.get(delivery.file)) and not unread.tasks:
             del known[delivery.file]
@@ -87,7 +95,7 @@ def merged(deliveries: Iterable[Delivery]) -> list[Delivery]:
     return sorted(known.values(), key=lambda delivery: (delivery.name, delivery.key))
 
 
-def _both(old: Delivery, new: Delivery) -> Delivery:
+def _both(old: EarlierDelivery, new: EarlierDelivery) -> EarlierDelivery:
     names = {task.name for task in new.tasks}
     kept = [task for task in old.tasks if not (task.gap and task.name in names)]
     whole = {(task.name, task.id) for task in kept}
@@ -97,7 +105,7 @@ def _both(old: Delivery, new: Delivery) -> Delivery:
     return msgspec.structs.replace(new if old.gap else old, tasks=tasks, absent=absent)
 
 
-def gaps(deliveries: Iterable[Delivery]) -> Iterator[Finding]:
+def gaps(deliveries: Iterable[EarlierDelivery]) -> Iterator[Finding]:
     for delivery in deliveries:
         reasons = [delivery.gap] if delivery.gap else []
         if absent := delivery.absent:
@@ -111,9 +119,9 @@ def gaps(deliveries: Iterable[Delivery]) -> Iterator[Finding]:
             )
 
 
-def compared(new: Mapping[str, NewTask], deliveries: list[Delivery]) -> dict[str, Finding]:
+def compare_with_earlier(new: Mapping[str, NewTask], deliveries: list[EarlierDelivery]) -> dict[str, Finding]:
     """At most one finding for each new task, with an empty path."""
-    past = _Past(deliveries)
+    past = _EarlierTasks(deliveries)
     found = {
         name: DEDUP_REDELIVERY.at("", f"It was delivered before, as {past.named(key)}: they have the same id.")
         for name, task in new.items()
@@ -125,7 +133,7 @@ def compared(new: Mapping[str, NewTask], deliveries: list[Delivery]) -> dict[str
         earlier = {key: traits for key, traits in past.traits.items() if past.tasks[key][0].id not in excluded}
         again, replaced = {}, set[str]()
         for repeat in redeliveries(rest, earlier) if earlier else ():
-            other, line = past.named(repeat.other), past.line_of(new[repeat.name].supersedes)
+            other, line = past.named(repeat.other), past.lineage_of(new[repeat.name].supersedes)
             if repeat.may_repeat:
                 message = f"It is on a repo known from {other}, and may repeat that task: {repeat.why}."
                 hint = "Read the two side by side before you count this one as new."
@@ -146,8 +154,8 @@ def compared(new: Mapping[str, NewTask], deliveries: list[Delivery]) -> dict[str
     return found
 
 
-class _Past:
-    def __init__(self, deliveries: list[Delivery]) -> None:
+class _EarlierTasks:
+    def __init__(self, deliveries: list[EarlierDelivery]) -> None:
         pairs = ((task, delivery) for delivery in deliveries for task in delivery.tasks)
         self.tasks = {f"{number:010}": pair for number, pair in enumerate(pairs)}
         self.traits = {key: Traits.from_bytes(task.traits) for key, (task, _) in self.tasks.items() if task.traits}
@@ -159,7 +167,7 @@ class _Past:
             return f"{task.name} ({delivery.file})"
         return f"{task.name} of {delivery.name} ({delivery.file})"
 
-    def line_of(self, identity: str | None) -> set[str]:
+    def lineage_of(self, identity: str | None) -> set[str]:
         """That id, and those of the versions before it."""
         line: set[str] = set()
         while identity and identity not in line:
@@ -180,7 +188,7 @@ _Kept = tuple[str | None, bytes, bool]
 
 
 @dataclass
-class Sorted:
+class SortedInputs:
     """`bundles` maps each earlier delivery, or volume of one, to the withheld archives that were named with it."""
 
     corpora: list[Path | str] = field(default_factory=list)
@@ -194,7 +202,7 @@ class Sorted:
 
 @dataclass
 class History:
-    deliveries: list[Delivery]
+    deliveries: list[EarlierDelivery]
     gaps: list[Finding]
 
 
@@ -205,9 +213,9 @@ def corpus_place(given: StrPath) -> Path | str:
     return existing(given)
 
 
-def sort_out(places: list[Path | str], limits: Limits) -> Sorted:
+def sort_inputs(places: list[Path | str], limits: Limits) -> SortedInputs:
     """Whatever lies at an address is training data."""
-    kinds, paths = Sorted(), [place for place in places if isinstance(place, Path)]
+    kinds, paths = SortedInputs(), [place for place in places if isinstance(place, Path)]
     kinds.bundles = {path: [] for path in paths if is_delivery(path, limits)}
     by_name = {path.name: path for path in kinds.bundles}
     checksums = set(paths).difference(without_checksums(paths))
@@ -226,21 +234,21 @@ def sort_out(places: list[Path | str], limits: Limits) -> Sorted:
     return kinds
 
 
-def history_of(kinds: Sorted, request: Request) -> History:
+def history_of(kinds: SortedInputs, request: Request) -> History:
     deliveries, faults = [], []
     for folder in kinds.indexes:
         try:
             deliveries += read_deliveries(folder)
-        except Damaged as fault:
+        except DamagedIndex as fault:
             name, reason = fault.args
             faults.append(
                 CORPUS_UNREADABLE.at(str(folder / name), reason, "Fetch the index again, or build a new one.")
             )
-    deliveries = merged([*deliveries, *read_earlier(kinds.bundles, request)])
+    deliveries = merge_deliveries([*deliveries, *read_earlier(kinds.bundles, request)])
     return History(deliveries, [*faults, *gaps(deliveries)])
 
 
-def read_earlier(bundles: dict[Path, list[Path]], request: Request) -> list[Delivery]:
+def read_earlier(bundles: dict[Path, list[Path]], request: Request) -> list[EarlierDelivery]:
     deliveries, found, parts_of = [], [], {}
     for path, parts in sorted(bundles.items()):
         read = read_bundle(path, replace(request, parts=parts), _kept)
@@ -261,9 +269,9 @@ def _kept(loaded: Loaded) -> _Kept:
     return manifest.supersedes if manifest else None, traits, manifest is not None
 
 
-def _single(read: Read[_Kept], path: Path) -> Delivery:
+def _single(read: Read[_Kept], path: Path) -> EarlierDelivery:
     task = _task(read.info.name, read)
-    return Delivery(
+    return EarlierDelivery(
         task.name,
         _file(path),
         read.signed_id or read.info.id,
@@ -273,11 +281,11 @@ def _single(read: Read[_Kept], path: Path) -> Delivery:
     )
 
 
-def _pack(pack: PackRead[_Kept], path: Path) -> Delivery:
+def _pack(pack: PackRead[_Kept], path: Path) -> EarlierDelivery:
     own = pack.own
     own.findings = [finding for finding in own.findings if finding.code not in _ABSENCES]
     tasks = [_task(task.name, task, pack.listed.get(task.name)) for task in pack.tasks]
-    return Delivery(own.info.name, _file(path), own.signed_id or own.info.id, tasks, pack.absent, _gap(own))
+    return EarlierDelivery(own.info.name, _file(path), own.signed_id or own.info.id, tasks, pack.absent, _gap(own))
 
 
 def _task(name: str, read: Read[_Kept], listed_id: str | None = None) -> EarlierTask:
@@ -304,7 +312,7 @@ _DECLARATION = re.compile(rb'"format"\s*:\s*"predev-(?:task|pack)/')
 _ABOVE = rf"((?:[^/]*/){{0,{MAX_ROOT_DEPTH}}}?)"
 _DOCUMENT = re.compile(rf"{_ABOVE}({'|'.join(map(re.escape, (*ENVELOPE, MANIFEST)))})")
 _IN_LAYOUT = re.compile(rf"{_ABOVE}(?:env|qa-evidence|trajectories|tasks|PROVENANCE\.withheld|{MAC_FOLDER})/")
-_MOST_STRANGERS = 1000
+_MOST_FOREIGN_FILES = 1000
 
 
 def is_delivery(path: Path, limits: Limits) -> bool:
@@ -326,7 +334,7 @@ def _is_packed(path: Path) -> bool:
 
 def _holds_one(members: Iterable[Member], limits: Limits) -> bool:
     """Whether everything lies below one folder that declares itself. Stock `tar` may put its documents last."""
-    roots, folders, strangers, is_enveloped = set[str](), set[str](), 0, False
+    roots, folders, foreign_files, is_enveloped = set[str](), set[str](), 0, False
     try:
         for member in members:
             if member.kind == "d" or (
@@ -340,8 +348,8 @@ def _holds_one(members: Iterable[Member], limits: Limits) -> bool:
                 if _DECLARATION.search(b"".join(chunks_of(member.content))):
                     roots.add(document[1])
             elif not _IN_LAYOUT.match(member.name):
-                strangers += 1
-            if not roots and strangers > _MOST_STRANGERS:
+                foreign_files += 1
+            if not roots and foreign_files > _MOST_FOREIGN_FILES:
                 return False
             if roots and is_enveloped:
                 break
@@ -356,7 +364,7 @@ def _is_litter(member: Member) -> bool:
     return is_litter(member.name, next(iter(chunks_of(member.content)), b""))
 
 
-OPTIONS = Options("full", False, None, None)
+OPTIONS = IndexOptions("full", False, None, None)
 
 
 class _Catalog(msgspec.Struct, frozen=True):
@@ -365,29 +373,29 @@ class _Catalog(msgspec.Struct, frozen=True):
 
 def holds_deliveries(folder: Path) -> bool:
     """One whose manifest is damaged is left to the search of corpora, which reports it."""
-    with suppress(Damaged):
+    with suppress(DamagedIndex):
         return is_index(folder) and read_manifest(folder).holds == BUNDLES
     return False
 
 
-def read_deliveries(folder: Path) -> list[Delivery]:
+def read_deliveries(folder: Path) -> list[EarlierDelivery]:
     """Raises Damaged."""
     manifest = read_manifest(folder)
     try:
         return list(_deliveries(folder, manifest))
-    except Damaged:
+    except DamagedIndex:
         # An update that ends meanwhile removes the files that it replaced.
         if read_manifest(folder) == manifest:
             raise
     return read_deliveries(folder)
 
 
-def add_deliveries(folder: Path, new: list[Delivery]) -> tuple[list[Delivery], int]:
+def add_deliveries(folder: Path, new: list[EarlierDelivery]) -> tuple[list[EarlierDelivery], int]:
     """All that the index now holds, and how many of them are new or have changed."""
     with index_store.updating(folder, OPTIONS, BUNDLES) as old:
         before = _deliveries(folder, old) if old.catalog else []
         stored = {each.key: (each, part.file) for each, part in zip(before, old.segments, strict=True)}
-        after, parts, changed = merged([*before, *new]), [], 0
+        after, parts, changed = merge_deliveries([*before, *new]), [], 0
         for number, delivery in enumerate(after):
             same, file = stored.get(delivery.key, (None, ""))
             if same != delivery:
@@ -399,10 +407,10 @@ def add_deliveries(folder: Path, new: list[Delivery]) -> tuple[list[Delivery], i
     return after, changed
 
 
-def _deliveries(folder: Path, manifest: Manifest) -> list[Delivery]:
+def _deliveries(folder: Path, manifest: IndexManifest) -> list[EarlierDelivery]:
     catalog_file, deliveries = manifest.catalog_file(), []
     for part in manifest.segments:
-        with index_store.opened(folder, part.file, Delivery) as delivery:
+        with index_store.opened(folder, part.file, EarlierDelivery) as delivery:
             for traits in filter(None, (task.traits for task in delivery.tasks)):
                 Traits.from_bytes(traits)
             deliveries.append(delivery)

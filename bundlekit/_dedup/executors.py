@@ -23,8 +23,8 @@ import msgspec
 from msgspec.structs import replace
 
 from bundlekit._corpus.addresses import is_address, without_secrets
-from bundlekit._corpus.model import Absent, Advance, Shard
-from bundlekit._dedup.work_dir import encoded
+from bundlekit._corpus.model import Advance, MissingResult, Shard
+from bundlekit._dedup.work_dir import encode_result
 from bundlekit._findings.errors import BundlekitError
 from bundlekit._util.limits import MIB
 from bundlekit._util.version import VERSION
@@ -32,14 +32,14 @@ from bundlekit._util.workers import cached_property
 
 Work = Callable[[Shard, Advance], object]
 
-_MOST_HELD = 4
+_MOST_LOADED = 4
 _PROCESS = os.urandom(8).hex()
-_OFFERED: dict[str, Work] = {}
-_HELD: dict[str, Work] = {}
+_SHARED: dict[str, Work] = {}
+_LOADED: dict[str, Work] = {}
 _LOCK = threading.Lock()
 
 
-class Parcel(msgspec.Struct, frozen=True):
+class Payload(msgspec.Struct, frozen=True):
     """A run's work, pickled."""
 
     run: str
@@ -54,19 +54,19 @@ class Job(msgspec.Struct, frozen=True):
     dates: tuple[int | None, ...]
 
 
-class Order(msgspec.Struct, frozen=True):
+class Submission(msgspec.Struct, frozen=True):
     """No two have the same `number`, so an executor that caches by arguments never repeats an old reply."""
 
     run: str
     number: int
     job: Job
-    parcel: Parcel | None = None
+    payload: Payload | None = None
 
 
 class Reply(msgspec.Struct, frozen=True):
-    """Without a `result`, the worker needs the parcel. `order` is the run and the number of what it answers."""
+    """Without a `result`, the worker needs the parcel. `submission` is the run and the number of what it answers."""
 
-    order: tuple[str, int]
+    submission: tuple[str, int]
     process: str
     thread: int
     result: bytes | None
@@ -85,46 +85,50 @@ def job_of(shard: Shard) -> Job:
     return Job(replace(shard, sources=sources), tuple(_date(each.path) for each in sources))
 
 
-def carry_out(order: Order) -> Reply:
-    reply = partial(Reply, (order.run, order.number), f"{_PROCESS}-{os.getpid()}", threading.get_ident())
-    work = hold(order.parcel) if order.parcel else _OFFERED.get(order.run) or _HELD.get(order.run)
+def run_submission(submission: Submission) -> Reply:
+    reply = partial(Reply, (submission.run, submission.number), f"{_PROCESS}-{os.getpid()}", threading.get_ident())
+    work = (
+        load_payload(submission.payload)
+        if submission.payload
+        else _SHARED.get(submission.run) or _LOADED.get(submission.run)
+    )
     if work is None:
         return reply(None)
-    require_same_files(order.job)
-    shard = order.job.shard
-    if order.job.dates:
+    require_same_files(submission.job)
+    shard = submission.job.shard
+    if submission.job.dates:
         shard = replace(shard, sources=tuple(each.stamped() for each in shard.sources))
-    return reply(encoded(work(shard, lambda _: None), shard))
+    return reply(encode_result(work(shard, lambda _: None), shard))
 
 
-def hold(parcel: Parcel) -> Work:
-    if parcel.version != VERSION:
-        raise BundlekitError(f"A worker has bundlekit {VERSION}, and the client has {parcel.version}.")
+def load_payload(payload: Payload) -> Work:
+    if payload.version != VERSION:
+        raise BundlekitError(f"A worker has bundlekit {VERSION}, and the client has {payload.version}.")
     with _LOCK:
-        if parcel.run not in _HELD:
-            _HELD[parcel.run] = pickle.loads(parcel.content)
-        work = _HELD[parcel.run]
-        if len(_HELD) > _MOST_HELD:
-            del _HELD[next(iter(_HELD))]
+        if payload.run not in _LOADED:
+            _LOADED[payload.run] = pickle.loads(payload.content)
+        work = _LOADED[payload.run]
+        if len(_LOADED) > _MOST_LOADED:
+            del _LOADED[next(iter(_LOADED))]
     return work
 
 
-def holds(run: str) -> bool:
-    return run in _HELD or run in _OFFERED
+def has_payload(run: str) -> bool:
+    return run in _LOADED or run in _SHARED
 
 
-def let_go(run: str) -> None:
-    _HELD.pop(run, None)
+def drop_payload(run: str) -> None:
+    _LOADED.pop(run, None)
 
 
 @contextmanager
-def offered(run: str, work: Work) -> Iterator[None]:
+def shared_in_process(run: str, work: Work) -> Iterator[None]:
     """Threads of this process, and processes forked from it meanwhile, need no parcel."""
-    _OFFERED[run] = work
+    _SHARED[run] = work
     try:
         yield
     finally:
-        del _OFFERED[run]
+        del _SHARED[run]
 
 
 def require_same_files(job: Job) -> None:
@@ -147,7 +151,7 @@ def _date(path: str, size: int | None = None) -> int | None:
 _MOST_THREADS = 1024
 
 
-class Crew:
+class WorkerPool:
     """Serves one stage of one run. `width` is the number of shards that can be worked on at once."""
 
     def __init__(self, executor: Executor, work: Work, width: int) -> None:
@@ -156,18 +160,18 @@ class Crew:
         self._threads: set[tuple[str, int]] = set()
 
     @cached_property
-    def parcel(self) -> Parcel:
-        return Parcel(self.run, VERSION, pickle.dumps(self._work, pickle.HIGHEST_PROTOCOL))
+    def payload(self) -> Payload:
+        return Payload(self.run, VERSION, pickle.dumps(self._work, pickle.HIGHEST_PROTOCOL))
 
-    def submit(self, order: Order) -> Future[Reply]:
-        return self._executor.submit(carry_out, order)
+    def submit(self, submission: Submission) -> Future[Reply]:
+        return self._executor.submit(run_submission, submission)
 
-    def heard(self, reply: Reply) -> None:
+    def note_reply(self, reply: Reply) -> None:
         if len(self._threads) < _MOST_THREADS:
             self._threads.add((reply.process, reply.thread))
             self.width = max(self.width, len(self._threads))
 
-    def supply(self, sample: Job) -> bool:
+    def send_payload(self, sample: Job) -> bool:
         """Hand the parcel to the workers that lack it, if they can be addressed. Otherwise an order carries it."""
         return False
 
@@ -175,7 +179,7 @@ class Crew:
         """Whether the executor gave an order up because workers died under it."""
         return False
 
-    def breakdown(self) -> str | None:
+    def outage_reason(self) -> str | None:
         """Why no reply will ever come. Asked whenever none has come for a while."""
         return None
 
@@ -196,11 +200,11 @@ _REMEDY = "See the workers' logs, then run again. With --work-dir, only what is 
 
 
 @dataclass(eq=False)
-class Ticket(Generic[R]):
+class PendingShard(Generic[R]):
     """One that comes with a `result` only keeps its place in the order."""
 
     shard: Shard
-    result: R | Absent | None = None
+    result: R | MissingResult | None = None
     key: str | None = None
     size: int = 0
     job: Job | None = None
@@ -215,172 +219,184 @@ class Ticket(Generic[R]):
 class Dispatcher(Generic[R]):
     """`receive` turns a reply into a result as soon as it comes, whatever is still out before it."""
 
-    def __init__(self, crew: Crew, receive: Callable[[Ticket[R], bytes], R]) -> None:
-        self._crew, self._receive = crew, receive
-        self._line: deque[Ticket[R]] = deque()
-        self._out: dict[Future[Reply], Ticket[R]] = {}
-        self._back: SimpleQueue[Future[Reply]] = SimpleQueue()
-        self._parked: list[Ticket[R]] = []
-        self._suspects: deque[Ticket[R]] = deque()
+    def __init__(self, pool: WorkerPool, receive: Callable[[PendingShard[R], bytes], R]) -> None:
+        self._pool, self._receive = pool, receive
+        self._queue: deque[PendingShard[R]] = deque()
+        self._in_flight: dict[Future[Reply], PendingShard[R]] = {}
+        self._finished: SimpleQueue[Future[Reply]] = SimpleQueue()
+        self._parked: list[PendingShard[R]] = []
+        self._suspects: deque[PendingShard[R]] = deque()
         self._supplied: dict[str | None, int] = {}
         """The last order before a process got the parcel. None stands for all of them."""
-        self._orders = self._waiting_bytes = 0
-        self._broken: Absent | None = None
-        self._last_news = time.monotonic()
+        self._submitted = self._waiting_bytes = 0
+        self._broken: MissingResult | None = None
+        self._last_reply = time.monotonic()
 
-    def results(self, tickets: Iterator[Ticket[R]]) -> Iterator[tuple[Shard, R | Absent]]:
+    def results(self, shards_due: Iterator[PendingShard[R]]) -> Iterator[tuple[Shard, R | MissingResult]]:
         try:
             while True:
-                while self._has_room() and (ticket := next(tickets, None)):
-                    self._line.append(ticket)
-                    if ticket.result is None:
-                        self._start(ticket)
-                    self._waiting_bytes += ticket.size
-                if not self._line:
+                while self._has_room() and (pending := next(shards_due, None)):
+                    self._queue.append(pending)
+                    if pending.result is None:
+                        self._start(pending)
+                    self._waiting_bytes += pending.size
+                if not self._queue:
                     return
-                if (first := self._line[0]).result is None:
+                if (first := self._queue[0]).result is None:
                     self._wait()
                 else:
-                    self._waiting_bytes -= self._line.popleft().size
+                    self._waiting_bytes -= self._queue.popleft().size
                     yield first.shard, first.result
         finally:
-            for future in self._out:
+            for future in self._in_flight:
                 future.cancel()
 
     def _has_room(self) -> bool:
-        width = self._crew.width
-        busy = len(self._out) + len(self._parked) >= IN_FLIGHT * width or bool(self._suspects)
-        return not busy and len(self._line) < AHEAD * width and self._waiting_bytes < _MOST_WAITING_BYTES
+        width = self._pool.width
+        busy = len(self._in_flight) + len(self._parked) >= IN_FLIGHT * width or bool(self._suspects)
+        return not busy and len(self._queue) < AHEAD * width and self._waiting_bytes < _MOST_WAITING_BYTES
 
-    def _start(self, ticket: Ticket[R]) -> None:
-        ticket.job = job_of(ticket.shard)
-        if not (self._orders or self._broken):
-            self._supply(ticket.job)
-        self._send(ticket)
+    def _start(self, pending: PendingShard[R]) -> None:
+        pending.job = job_of(pending.shard)
+        if not (self._submitted or self._broken):
+            self._send_payload(pending.job)
+        self._send(pending)
 
-    def _send(self, ticket: Ticket[R], carries_for: str | None = None) -> None:
-        assert ticket.job is not None
+    def _send(self, pending: PendingShard[R], carries_for: str | None = None) -> None:
+        assert pending.job is not None
         if self._broken:
-            ticket.result = self._broken
+            pending.result = self._broken
             return
-        self._orders += 1
-        ticket.numbers.append(self._orders)
-        ticket.carries_for, self._last_news = carries_for, time.monotonic()
-        order = Order(self._crew.run, self._orders, ticket.job, self._crew.parcel if carries_for else None)
+        self._submitted += 1
+        pending.numbers.append(self._submitted)
+        pending.carries_for, self._last_reply = carries_for, time.monotonic()
+        submission = Submission(
+            self._pool.run, self._submitted, pending.job, self._pool.payload if carries_for else None
+        )
         try:
-            future = self._crew.submit(order)
+            future = self._pool.submit(submission)
         except Exception as error:
-            if self._orders == 1:
-                raise BundlekitError(f"The executor takes no work: {_described(error, ticket)}") from error
-            ticket.result = self._broken = _stopped(_described(error, ticket))
+            if self._submitted == 1:
+                raise BundlekitError(f"The executor takes no work: {_described(error, pending)}") from error
+            pending.result = self._broken = _stopped(_described(error, pending))
             return
-        self._out[future] = ticket
-        future.add_done_callback(self._back.put)
+        self._in_flight[future] = pending
+        future.add_done_callback(self._finished.put)
 
     def _wait(self) -> None:
-        if not self._out and not self._parked:
+        if not self._in_flight and not self._parked:
             self._send(self._suspects[0])
             if self._suspects[0].result is not None:
                 self._suspects.popleft()
             return
         try:
-            future = self._back.get(timeout=_PAUSE)
+            future = self._finished.get(timeout=_PAUSE)
         except Empty:
-            if reason := self._crew.breakdown():
+            if reason := self._pool.outage_reason():
                 self._give_up(_stopped(reason))
             self._repeat_lost()
             self._unpark()
             return
-        self._last_news = time.monotonic()
-        if ticket := self._out.pop(future, None):
-            for twin in [each for each, other in self._out.items() if other is ticket] if ticket.repeats else ():
-                del self._out[twin]
-                twin.cancel()
-            self._take(ticket, future)
+        self._last_reply = time.monotonic()
+        if pending := self._in_flight.pop(future, None):
+            for duplicate in (
+                [each for each, other in self._in_flight.items() if other is pending] if pending.repeats else ()
+            ):
+                del self._in_flight[duplicate]
+                duplicate.cancel()
+            self._take(pending, future)
 
     def _repeat_lost(self) -> None:
         """An order may only be waiting in a long queue, so it stays out too, and the first to come back counts."""
-        tickets = dict.fromkeys(self._out.values())
-        patience = SILENCE_SECONDS + sum(ticket.shard.size for ticket in tickets) / MIB
-        if self._broken or time.monotonic() - self._last_news < patience or any(each.running() for each in self._out):
+        shards_due = dict.fromkeys(self._in_flight.values())
+        patience = SILENCE_SECONDS + sum(pending.shard.size for pending in shards_due) / MIB
+        if (
+            self._broken
+            or time.monotonic() - self._last_reply < patience
+            or any(each.running() for each in self._in_flight)
+        ):
             return
-        for ticket in tickets:
-            if ticket.repeats < ATTEMPTS - 1:
-                ticket.repeats += 1
-                self._send(ticket, ticket.carries_for)
+        for pending in shards_due:
+            if pending.repeats < ATTEMPTS - 1:
+                pending.repeats += 1
+                self._send(pending, pending.carries_for)
 
-    def _take(self, ticket: Ticket[R], future: Future[Reply]) -> None:
-        was_alone = bool(self._suspects) and self._suspects[0] is ticket
+    def _take(self, pending: PendingShard[R], future: Future[Reply]) -> None:
+        was_alone = bool(self._suspects) and self._suspects[0] is pending
         if was_alone:
             self._suspects.popleft()
         if error := CancelledError("It was cancelled") if future.cancelled() else future.exception():
-            self._failed(ticket, error, was_alone)
+            self._failed(pending, error, was_alone)
             return
-        reply, asked = future.result(), [(self._crew.run, number) for number in ticket.numbers]
-        if not (isinstance(reply, Reply) and reply.order in asked):
-            self._failed(ticket, BundlekitError("The executor gave back something else than its result."), was_alone)
+        reply, asked = future.result(), [(self._pool.run, number) for number in pending.numbers]
+        if not (isinstance(reply, Reply) and reply.submission in asked):
+            self._failed(pending, BundlekitError("The executor gave back something else than its result."), was_alone)
             return
-        self._crew.heard(reply)
+        self._pool.note_reply(reply)
         if reply.result is None:
-            self._missed(ticket, reply.process)
+            self._missed(pending, reply.process)
             return
-        ticket.result, ticket.size, ticket.job = self._receive(ticket, reply.result), len(reply.result), None
-        self._waiting_bytes += ticket.size
-        if ticket.carries_for:
-            self._supplied[reply.process] = self._orders
+        pending.result, pending.size, pending.job = self._receive(pending, reply.result), len(reply.result), None
+        self._waiting_bytes += pending.size
+        if pending.carries_for:
+            self._supplied[reply.process] = self._submitted
             self._unpark()
 
-    def _missed(self, ticket: Ticket[R], process: str) -> None:
+    def _missed(self, pending: PendingShard[R], process: str) -> None:
         """A worker without the parcel turns away every order at once, and only one of them should fetch it."""
-        assert ticket.job is not None
+        assert pending.job is not None
         supplied = max(self._supplied.get(each, 0) for each in (process, None))
-        if ticket.numbers[-1] <= supplied or self._supply(ticket.job):
-            self._send(ticket)
-        elif any(other.carries_for == process for other in self._out.values()):
-            self._parked.append(ticket)
+        if pending.numbers[-1] <= supplied or self._send_payload(pending.job):
+            self._send(pending)
+        elif any(other.carries_for == process for other in self._in_flight.values()):
+            self._parked.append(pending)
         else:
-            self._send(ticket, process)
+            self._send(pending, process)
 
-    def _supply(self, sample: Job) -> bool:
-        if supplied := self._crew.supply(sample):
-            self._supplied[None] = self._orders
+    def _send_payload(self, sample: Job) -> bool:
+        if supplied := self._pool.send_payload(sample):
+            self._supplied[None] = self._submitted
         return supplied
 
     def _unpark(self) -> None:
         parked, self._parked = self._parked, []
-        for ticket in parked:
-            self._send(ticket)
+        for pending in parked:
+            self._send(pending)
 
-    def _failed(self, ticket: Ticket[R], error: BaseException, was_alone: bool) -> None:
-        ticket.failures += 1
+    def _failed(self, pending: PendingShard[R], error: BaseException, was_alone: bool) -> None:
+        pending.failures += 1
         if isinstance(error, BrokenExecutor):
-            ticket.result = self._broken = self._broken or _stopped("A worker died, perhaps for lack of memory.")
-        elif self._crew.killed_workers(error):
+            pending.result = self._broken = self._broken or _stopped("A worker died, perhaps for lack of memory.")
+        elif self._pool.killed_workers(error):
             # It may only have shared its workers with the shard that killed them, so it is tried once more, alone.
-            if was_alone or ticket.failures >= ATTEMPTS:
-                ticket.result = Absent("Not scanned: each worker that tried died, perhaps for lack of memory.", _REMEDY)
+            if was_alone or pending.failures >= ATTEMPTS:
+                pending.result = MissingResult(
+                    "Not scanned: each worker that tried died, perhaps for lack of memory.", _REMEDY
+                )
             else:
-                self._suspects.append(ticket)
-        elif ticket.failures >= ATTEMPTS:
-            ticket.result = Absent(f"Not scanned, after {ATTEMPTS} attempts. {_described(error, ticket)}", _REMEDY)
+                self._suspects.append(pending)
+        elif pending.failures >= ATTEMPTS:
+            pending.result = MissingResult(
+                f"Not scanned, after {ATTEMPTS} attempts. {_described(error, pending)}", _REMEDY
+            )
         else:
-            self._send(ticket, ticket.carries_for)
+            self._send(pending, pending.carries_for)
 
-    def _give_up(self, absent: Absent) -> None:
+    def _give_up(self, absent: MissingResult) -> None:
         self._broken = absent
-        for future in self._out:
+        for future in self._in_flight:
             future.cancel()
-        self._out.clear()
+        self._in_flight.clear()
         self._parked.clear()
         self._suspects.clear()
-        for ticket in self._line:
-            ticket.result = absent if ticket.result is None else ticket.result
+        for pending in self._queue:
+            pending.result = absent if pending.result is None else pending.result
 
 
-def _stopped(reason: str) -> Absent:
-    return Absent(f"Not scanned, since the workers stopped. {reason}", _REMEDY)
+def _stopped(reason: str) -> MissingResult:
+    return MissingResult(f"Not scanned, since the workers stopped. {reason}", _REMEDY)
 
 
-def _described(error: BaseException, ticket: Ticket[R]) -> str:
+def _described(error: BaseException, pending: PendingShard[R]) -> str:
     text = str(error) if isinstance(error, BundlekitError) else f"{type(error).__name__}: {error}"
-    return without_secrets(text, ticket.shard.address)[:500].rstrip(".: ") + "."
+    return without_secrets(text, pending.shard.address)[:500].rstrip(".: ") + "."

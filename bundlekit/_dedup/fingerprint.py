@@ -68,21 +68,21 @@ def fingerprint(
     sources, parts = [existing(each) for each in one_or_many(path)], existing_parts(with_parts)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, parts=parts)
     if resolve is not None and output is None:
-        return resolved(existing(resolve, "report"), sources, request)
+        return _resolve_report(existing(resolve, "report"), sources, request)
     if output is None or resolve is not None:
         raise UsageError("Give either -o FILE, to write a fingerprint file, or --resolve REPORT.")
     target = as_path(output)
     for source in (*sources, *parts):
         if target.resolve().is_relative_to(source.resolve()):
             raise UsageError(f"{target}: writing there would change {source}. Choose a place outside it.")
-    return _written(sources, target, request, renamed)
+    return _write_fingerprints(sources, target, request, renamed)
 
 
-def _written(sources: list[Path], target: Path, request: Request, renamed: bool) -> Report:
+def _write_fingerprints(sources: list[Path], target: Path, request: Request, renamed: bool) -> Report:
     from bundlekit._bundle.load import read_one
     from bundlekit._dedup.outcome import shown
 
-    read = read_one(sources, request, partial(_sketch, request.limits, renamed, bool(request.parts)))
+    read = read_one(sources, request, partial(_sketch_bundle, request.limits, renamed, bool(request.parts)))
     info = read.own.info
     findings = [each for each in read.findings() if request.parts or each.code != TREE_WITHHELD.code]
     checks = [judged("container", findings, "read to its end")]
@@ -119,12 +119,12 @@ def _require_signed_parts(info: BundleInfo, source: Path) -> None:
         raise UsageError(f"{source}: it has no id until its withheld parts are signed. Run `bundlekit sign` first.")
 
 
-def _sketch(limits: Limits, renamed: bool, with_parts: bool, loaded: Loaded) -> "Sketch | None":
-    from bundlekit._dedup.sketch import pathless_sketch
+def _sketch_bundle(limits: Limits, renamed: bool, with_parts: bool, loaded: Loaded) -> "Sketch | None":
+    from bundlekit._dedup.sketch import sketch_without_paths
 
     if loaded.info.withheld and not (loaded.info.id and loaded.info.format):
         return None  # No line of a listing stands for its parts.
-    return pathless_sketch(loaded if with_parts else loaded.without_withheld(), renamed=renamed, limits=limits)
+    return sketch_without_paths(loaded if with_parts else loaded.without_withheld(), renamed=renamed, limits=limits)
 
 
 MAGIC = b"bundlekit-fingerprint "
@@ -139,7 +139,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 Line = Annotated[int, msgspec.Meta(ge=2, le=1 << 53)]
 
 
-class _Probe(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+class _StoredProbe(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     entry: Line
     role: MatchRole
     size: Count
@@ -149,19 +149,19 @@ class _Probe(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     blind: Count
 
 
-class _Folder(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+class _StoredFolder(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     tree_hash: str
     first_entry: Line
     last_entry: Line
     files: Count
 
 
-class _Sketch(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _StoredSketch(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     label: str | None
     bundle: BundleInfo
     renamed: bool
-    probes: list[_Probe]
-    folders: list[_Folder]
+    probes: list[_StoredProbe]
+    folders: list[_StoredFolder]
     unscanned: list[Line]
     withheld: list[Line] = []
 
@@ -174,7 +174,7 @@ class _Versions(msgspec.Struct):
 
 
 class _Header(_Versions, forbid_unknown_fields=True):
-    sketches: Annotated[list[_Sketch], msgspec.Meta(min_length=1)]
+    sketches: Annotated[list[_StoredSketch], msgspec.Meta(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ def is_fingerprint_file(path: Path) -> bool:
 
 
 def encode_fingerprints(sketches: list[Sketch]) -> bytes:
-    header = _Header(SCHEME, SKETCH, [_described(sketch) for sketch in sketches])
+    header = _Header(SCHEME, SKETCH, [_describe_sketch(sketch) for sketch in sketches])
     pieces = [FIRST_LINE, msgspec.json.encode(header), b"\n"]
     for probe in (probe for sketch in sketches for probe in sketch.probes):
         pieces += msgspec.structs.astuple(probe.digests) if probe.digests else ()
@@ -215,23 +215,23 @@ def read_fingerprint_file(path: Path, limits: Limits) -> FingerprintFile:
             raise Refusal(PROVENANCE_UNSUPPORTED_VERSION.at(name, message))
         document = first_line + file.read() if first_line == FIRST_LINE else first_line
     try:
-        return FingerprintFile(_decoded(document, name), digest_of(document))
+        return FingerprintFile(_decode_file(document, name), digest_of(document))
     except (ValueError, RecursionError) as error:
         hint = "Copy it again as a binary file, or have `bundlekit fingerprint` make it anew."
         raise Refusal(PROVENANCE_MALFORMED.at(name, f"It is no sound fingerprint file: {error}.", hint)) from None
 
 
-def _described(sketch: Sketch) -> _Sketch:
+def _describe_sketch(sketch: Sketch) -> _StoredSketch:
     probes = [
-        _Probe(p.entry, p.role, p.size, p.apart, p.digests is not None, len(p.fingerprints), len(p.blind))
+        _StoredProbe(p.entry, p.role, p.size, p.apart, p.digests is not None, len(p.fingerprints), len(p.blind))
         for p in sketch.probes
     ]
-    folders = [_Folder(each.tree_hash, each.first_entry, each.last_entry, each.files) for each in sketch.folders]
+    folders = [_StoredFolder(each.tree_hash, each.first_entry, each.last_entry, each.files) for each in sketch.folders]
     unscanned = [entry for entry, _, _ in sketch.unscanned]
-    return _Sketch(sketch.label, sketch.info, sketch.renamed, probes, folders, unscanned, sketch.withheld)
+    return _StoredSketch(sketch.label, sketch.info, sketch.renamed, probes, folders, unscanned, sketch.withheld)
 
 
-def _decoded(document: bytes, name: str) -> list[Sketch]:
+def _decode_file(document: bytes, name: str) -> list[Sketch]:
     if not document.startswith(FIRST_LINE):
         converted = document.startswith(FIRST_LINE.replace(b"\n", b"\r\n"))
         raise ValueError("its line endings were converted to CRLF" if converted else "its first line is wrong")
@@ -241,7 +241,7 @@ def _decoded(document: bytes, name: str) -> list[Sketch]:
     end = document.index(b"\n", len(FIRST_LINE))
     header = _header(document[len(FIRST_LINE) : end], name)
     data = _Data(body[end + 1 :])
-    sketches = [_sketch_fingerprint_file(described, data) for described in header.sketches]
+    sketches = [_decode_sketch(described, data) for described in header.sketches]
     if data.rest:
         raise ValueError("it holds more than its header declares")
     return _as_pack(sketches) if sketches[0].info.format == PACK_FORMAT else sketches
@@ -285,7 +285,7 @@ class _Data:
         return values
 
 
-def _sketch_fingerprint_file(described: _Sketch, data: _Data) -> Sketch:
+def _decode_sketch(described: _StoredSketch, data: _Data) -> Sketch:
     return Sketch(
         label=described.label,
         info=described.bundle,
@@ -299,7 +299,7 @@ def _sketch_fingerprint_file(described: _Sketch, data: _Data) -> Sketch:
     )
 
 
-def _probes(described: _Sketch, data: _Data) -> Iterator[Probe]:
+def _probes(described: _StoredSketch, data: _Data) -> Iterator[Probe]:
     for probe in described.probes:
         digests = Digests(*(bytes(data.take(size)) for size in _DIGEST_SIZES)) if probe.has_digests else None
         yield Probe(
@@ -318,7 +318,7 @@ M = TypeVar("M", Match, ApartMatch)
 _PLACE = re.compile(rf"(?:{TASKS}/([^/]+)/)?entr(?:y|ies) ([0-9]{{1,15}})(?:-([0-9]{{1,15}}))?")
 
 
-def resolved(file: Path, sources: list[Path], request: Request) -> Report:
+def _resolve_report(file: Path, sources: list[Path], request: Request) -> Report:
     try:
         report = msgspec.json.decode(file.read_bytes().decode("utf-8-sig"), type=Report)
     except (ValueError, RecursionError) as error:

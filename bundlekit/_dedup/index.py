@@ -14,16 +14,16 @@ from msgspec.structs import replace
 from bundlekit._bundle.opening import Request
 from bundlekit._corpus.addresses import is_address, shown
 from bundlekit._corpus.formats import describes_others
-from bundlekit._corpus.model import Absent, Ledger, Reading, Source
+from bundlekit._corpus.model import CorpusFile, MissingResult, ReadLedger, ReadOptions
 from bundlekit._corpus.shards import Corpus, changed_since_listing
 from bundlekit._corpus.streams import keeping_copies
 from bundlekit._dedup import index_store
 from bundlekit._dedup.coverage import coverage, holds_only_empty_parts, require_fields
-from bundlekit._dedup.index_catalog import Catalog, Changes, Gap, Indexed, listed
-from bundlekit._dedup.index_collect import Collected, Gatherer
+from bundlekit._dedup.index_catalog import Catalog, CatalogUpdate, Gap, IndexedFile, list_corpus
+from bundlekit._dedup.index_collect import Collected, IndexPasses
 from bundlekit._dedup.index_segment import MAX_WEIGHT, Segment, merge_segments
-from bundlekit._dedup.index_store import DATA, MANIFEST, METHOD, Options, Part, new_manifest
-from bundlekit._dedup.runner import Runner, Spread
+from bundlekit._dedup.index_store import DATA, MANIFEST, METHOD, IndexOptions, Part, new_manifest
+from bundlekit._dedup.runner import Execution, ShardRunner
 from bundlekit._findings.content_codes import CORPUS_UNREADABLE
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
@@ -49,7 +49,7 @@ class Built(msgspec.Struct, frozen=True):
 class Postponed(msgspec.Struct, frozen=True):
     """No index was written, since only a merge writes one, and only of every share."""
 
-    cause: Absent
+    cause: MissingResult
     shards: tuple[int, int] | None = None
     """Those of this task of an array, and all."""
 
@@ -63,30 +63,40 @@ class _Piece(msgspec.Struct, frozen=True):
 
 
 def build_index(
-    paths: list[Path | str], folder: Path, options: Options, spread: Spread, limits: Limits, progress: Progress | None
+    paths: list[Path | str],
+    folder: Path,
+    options: IndexOptions,
+    execution: Execution,
+    limits: Limits,
+    progress: Progress | None,
 ) -> Built | Postponed:
-    reading = Reading(options.text_field, options.id_field, limits, (), options.repo_field, options.path_field)
-    corpora = [listed(path, folder) for path in dict.fromkeys(paths)]
+    reading = ReadOptions(options.text_field, options.id_field, limits, (), options.repo_field, options.path_field)
+    corpora = [list_corpus(path, folder) for path in dict.fromkeys(paths)]
     with (
-        keeping_copies(corpora if spread.is_local else ()),
-        Runner(spread, corpora, (options, METHOD, reading)) as runner,
+        keeping_copies(corpora if execution.is_local else ()),
+        ShardRunner(execution, corpora, (options, METHOD, reading)) as runner,
     ):
-        if runner.array and spread.share:
-            return Postponed(runner.array.absence(), Gatherer(runner, options, reading, progress).do_share(corpora))
+        if runner.array and execution.share:
+            return Postponed(runner.array.absence(), IndexPasses(runner, options, reading, progress).do_share(corpora))
         if runner.array and runner.array.is_open:
             return Postponed(runner.array.absence())
         return _update(runner, corpora, folder, options, reading, progress)
 
 
 def _update(
-    runner: Runner, corpora: list[Corpus], folder: Path, options: Options, reading: Reading, progress: Progress | None
+    runner: ShardRunner,
+    corpora: list[Corpus],
+    folder: Path,
+    options: IndexOptions,
+    reading: ReadOptions,
+    progress: Progress | None,
 ) -> Built:
-    gatherer, jobs = Gatherer(runner, options, reading, progress), runner.spread.jobs
+    passes, jobs = IndexPasses(runner, options, reading, progress), runner.execution.jobs
     with index_store.updating(folder, options) as old:
-        changes = Changes(index_store.read_catalog(folder, old) if old.catalog else Catalog())
+        changes = CatalogUpdate(index_store.read_catalog(folder, old) if old.catalog else Catalog())
         known = len(changes.catalog.sources)
-        wanted = [changes.enter(corpus, digests) for corpus, digests in gatherer.hashed(corpora)]
-        pieces, tables = _read(wanted, gatherer.collected(folder, corpora, wanted, changes.numbers), changes)
+        wanted = [changes.enter(corpus, digests) for corpus, digests in passes.hashed(corpora)]
+        pieces, tables = _read(wanted, passes.collected(folder, corpora, wanted, changes.numbers), changes)
         runner.close()  # A cluster's client has threads, which would keep the rest from using processes.
         if not old.catalog:
             require_fields({"": tables}, reading)
@@ -100,11 +110,15 @@ def _update(
     return Built(changes.catalog, len(changes.catalog.sources) - known, len(changes.replaced), size)
 
 
-def _read(corpora: list[Corpus], collected: Iterable[Collected], changes: Changes) -> tuple[list[_Piece], Ledger]:
+def _read(
+    corpora: list[Corpus], collected: Iterable[Collected], changes: CatalogUpdate
+) -> tuple[list[_Piece], ReadLedger]:
     """The new documents, and one ledger of all tables and faults."""
     pieces: list[_Piece] = []
     ledgers = {
-        changes.numbers[gap.source]: (gap.source, Ledger(unread=[gap])) for corpus in corpora for gap in corpus.unread
+        changes.numbers[gap.source]: (gap.source, ReadLedger(unread=[gap]))
+        for corpus in corpora
+        for gap in corpus.unread
     }
     for shard, parts, own in collected:
         shift = 0
@@ -113,23 +127,23 @@ def _read(corpora: list[Corpus], collected: Iterable[Collected], changes: Change
                 continue
             number = changes.numbers[source]
             if shard.part or ledger.tables or ledger.unread or source.path == source.corpus or number in ledgers:
-                shift = ledgers.setdefault(number, (source, Ledger()))[1].merge(shard, ledger)
+                shift = ledgers.setdefault(number, (source, ReadLedger()))[1].merge(shard, ledger)
             else:
                 entry = changes.catalog.sources[number]
                 entry.documents, entry.size, entry.metadata_size = ledger.files, ledger.text_size, ledger.metadata_size
         pieces += (_Piece(part, shift) for part in parts)
     for gap in (gap for corpus in corpora for gap in changed_since_listing(corpus)):
-        ledgers.setdefault(changes.numbers[gap.source], (gap.source, Ledger()))[1].unread.append(gap)
-    whole = Ledger()
+        ledgers.setdefault(changes.numbers[gap.source], (gap.source, ReadLedger()))[1].unread.append(gap)
+    whole = ReadLedger()
     for number, (source, ledger) in ledgers.items():
         _account(changes.catalog.sources[number], source, ledger)
         whole.tables += ledger.tables
         whole.unread += ledger.unread
-    _excuse_side_tables(changes.catalog, {gap.source.name for gap in whole.unread}, ledgers.keys())
+    _allow_side_tables(changes.catalog, {gap.source.name for gap in whole.unread}, ledgers.keys())
     return pieces, whole
 
 
-def _account(entry: Indexed, source: Source, ledger: Ledger) -> None:
+def _account(entry: IndexedFile, source: CorpusFile, ledger: ReadLedger) -> None:
     summary, findings = coverage([Corpus(source.corpus, False, [source])], {source.corpus: ledger})
     entry.documents, entry.size, entry.metadata_size = summary.documents, summary.bytes, ledger.metadata_size
     entry.fields = tuple(
@@ -139,7 +153,7 @@ def _account(entry: Indexed, source: Source, ledger: Ledger) -> None:
         entry.gaps = tuple(Gap(finding.code, finding.path, finding.message) for finding in findings)
 
 
-def _excuse_side_tables(catalog: Catalog, unread: set[str], numbers: Iterable[int]) -> None:
+def _allow_side_tables(catalog: Catalog, unread: set[str], numbers: Iterable[int]) -> None:
     """A table that only describes the files beside it needs no text of its own, as in a direct scan."""
 
     @cache
@@ -158,7 +172,7 @@ def _excuse_side_tables(catalog: Catalog, unread: set[str], numbers: Iterable[in
         entry.gaps = tuple(gap for gap in entry.gaps if not is_excused(gap, entry.roots[0]))
 
 
-def _settle_retries(changes: Changes) -> set[int]:
+def _settle_retries(changes: CatalogUpdate) -> set[int]:
     """A file that fared no better than before stays as it is. Returns those."""
     same = set[int]()
     for number, before in changes.retried.items():
@@ -201,15 +215,15 @@ def _joined(folder: Path, group: list[_Piece]) -> Part | None:
 
     # Each is opened in its turn and stays open, so that a fault met in merging is laid to the right file.
     with ExitStack() as stack:
-        draft = merge_segments(
+        segment_data = merge_segments(
             (stack.enter_context(index_store.opened(folder, piece.part.file, Segment)), piece.dropped, piece.shift)
             for piece in group
         )
-    return index_store.put_segment(folder, draft) if draft.labels else None
+    return index_store.put_segment(folder, segment_data) if segment_data.labels else None
 
 
 if TYPE_CHECKING:
-    from bundlekit._dedup.deliveries import Sorted
+    from bundlekit._dedup.deliveries import SortedInputs
 
 
 @explaining_os_errors()
@@ -241,9 +255,9 @@ def index(
     `executor`, `scheduler`, `work_dir` and `shard` are as for `dedup`. With `shard`, nothing is written to `output`:
     the same call without it does that, once every share has ended.
     """
-    from bundlekit._dedup.deliveries import sort_out
+    from bundlekit._dedup.deliveries import sort_inputs
     from bundlekit._dedup.index_store import options_for
-    from bundlekit._dedup.runner import spread_of
+    from bundlekit._dedup.runner import execution_of
 
     if depth is not None and depth not in get_args(Depth):
         raise UsageError(f"depth must be exact, minhash or full, not {depth!r}.")
@@ -253,7 +267,7 @@ def index(
         raise UsageError(f"{shown(str(output))}: an index is written to a folder. Upload it afterwards.")
     folder = as_path(output)
     places = _corpora(corpus, folder)
-    spread = spread_of(jobs, executor, scheduler, work_dir, shard, [*places, folder])
+    execution = execution_of(jobs, executor, scheduler, work_dir, shard, [*places, folder])
     chosen = {
         "depth": depth,
         "renamed": renamed,
@@ -264,13 +278,13 @@ def index(
     }
     chosen = {name: value for name, value in chosen.items() if value is not None}
     limits = limits or Limits()
-    kinds = sort_out(places, limits)
+    kinds = sort_inputs(places, limits)
     if kinds.bundles:
-        if not spread.is_plain:
+        if not execution.is_plain:
             raise UsageError("--scheduler, --work-dir and --shard are for a corpus, not deliveries. Leave them out.")
-        return _of_deliveries(kinds, folder, chosen, Request(limits=limits, jobs=spread.jobs, progress=progress))
+        return _of_deliveries(kinds, folder, chosen, Request(limits=limits, jobs=execution.jobs, progress=progress))
     options = options_for(folder, chosen)
-    built = build_index(kinds.corpora, folder, options, spread, limits, progress)
+    built = build_index(kinds.corpora, folder, options, execution, limits, progress)
     if isinstance(built, Postponed):
         return _postponed(built, folder)
     summary, findings = built.catalog.summary(), built.catalog.findings(str(output), options.depth)
@@ -304,7 +318,7 @@ def _postponed(postponed: "Postponed", folder: Path) -> Report:
     return conclude("index", None, checks, findings, caveat=f"nothing was written to {encodable(str(folder))}")
 
 
-def _of_deliveries(kinds: "Sorted", folder: Path, chosen: Mapping[str, object], request: Request) -> Report:
+def _of_deliveries(kinds: "SortedInputs", folder: Path, chosen: Mapping[str, object], request: Request) -> Report:
     from bundlekit._dedup.deliveries import OPTIONS, add_deliveries, gaps, read_earlier
 
     if kinds.corpora:

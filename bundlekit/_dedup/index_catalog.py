@@ -14,10 +14,10 @@ import numpy as np
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._corpus.model import Ledger, Listing, Source
+from bundlekit._corpus.model import CorpusFile, PackedFiles, ReadLedger
 from bundlekit._corpus.shards import Corpus, find_corpus
 from bundlekit._dedup.corpus_folders import corpus_folders, folder_name
-from bundlekit._dedup.index_segment import NO_DIGEST, compressed, decompressed, short
+from bundlekit._dedup.index_segment import NO_DIGEST, compressed, decompressed, short_digest
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import CORPUS_EMPTY, CORPUS_NO_TEXT, CORPUS_TOO_SHALLOW, CORPUS_UNREADABLE
 from bundlekit._findings.findings import Finding, encodable
@@ -43,7 +43,7 @@ class Gap(msgspec.Struct, frozen=True, array_like=True):
             raise ValueError(f"{self.code[:40]!r} is not the code of a gap")
 
 
-class Indexed(msgspec.Struct, array_like=True, gc=False):
+class IndexedFile(msgspec.Struct, array_like=True, gc=False):
     """One corpus file. `roots` are the folders in which it has this name and this `digest`.
 
     `version` is that of the index format by which it was read.
@@ -60,12 +60,12 @@ class Indexed(msgspec.Struct, array_like=True, gc=False):
     version: Literal[1, 2] = 2
 
     @property
-    def is_telling(self) -> bool:
+    def has_text_or_gap(self) -> bool:
         """Whether it holds text, or a report would say why not."""
         return self.size > self.metadata_size or bool(self.gaps)
 
 
-class Root(msgspec.Struct):
+class IndexRoot(msgspec.Struct):
     """A folder that files were taken from. `place` stands for its path, and `trees` are its folders' hashes.
 
     It has a `name` if it was itself given as a corpus, unless that was to an index of version 1.
@@ -77,15 +77,15 @@ class Root(msgspec.Struct):
     name: str = ""
 
 
-class Stored(msgspec.Struct, frozen=True):
+class StoredCatalog(msgspec.Struct, frozen=True):
     body: memoryview
 
 
 class Catalog(msgspec.Struct, dict=True):
     """Segments name a source by its place in `sources`."""
 
-    roots: list[Root] = []
-    sources: list[Indexed] = []
+    roots: list[IndexRoot] = []
+    sources: list[IndexedFile] = []
 
     @cached_property
     def ranks(self) -> Indexes:
@@ -93,9 +93,9 @@ class Catalog(msgspec.Struct, dict=True):
         keys = [(source.roots[0], source.name) for source in self.sources]
         return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
-    def stored(self) -> Stored:
+    def stored(self) -> StoredCatalog:
         columns = list(zip(*map(msgspec.structs.astuple, self.sources), strict=True))
-        return Stored(compressed(msgspec.msgpack.encode((self.roots, columns))))
+        return StoredCatalog(compressed(msgspec.msgpack.encode((self.roots, columns))))
 
     def findings(self, label: str, depth: str) -> list[Finding]:
         """Tables of hashes are enough at depth `exact`."""
@@ -107,7 +107,7 @@ class Catalog(msgspec.Struct, dict=True):
                 for gap in gaps
                 if gap.code != CORPUS_TOO_SHALLOW.code or depth != "exact"
             ),
-            *self._barren(label),
+            *self._empty_roots(label),
         ]
 
     def summary(self) -> CorpusSummary:
@@ -123,9 +123,9 @@ class Catalog(msgspec.Struct, dict=True):
             fields=[name for name, _ in sizes.most_common()],
         )
 
-    def _barren(self, label: str) -> Iterator[Finding]:
+    def _empty_roots(self, label: str) -> Iterator[Finding]:
         filled = {root for source in self.sources for root in source.roots}
-        telling = {root for source in self.sources if source.is_telling for root in source.roots}
+        telling = {root for source in self.sources if source.has_text_or_gap for root in source.roots}
         remedy = "Build a new index, of the corpus that has the text."
         if len(filled) < len(self.roots):
             yield CORPUS_EMPTY.at(label, "A corpus that was indexed holds no documents.", remedy)
@@ -134,22 +134,22 @@ class Catalog(msgspec.Struct, dict=True):
 
 
 def tree_key(tree_hash: str) -> int:
-    return short(bytes.fromhex(tree_hash.removeprefix("blake3:")))
+    return short_digest(bytes.fromhex(tree_hash.removeprefix("blake3:")))
 
 
-def restored(stored: Stored) -> Catalog:
+def decode_catalog(stored: StoredCatalog) -> Catalog:
     roots, columns = msgspec.msgpack.decode(decompressed(stored.body))
-    if len(columns) == len(Indexed.__struct_fields__) - 1:
+    if len(columns) == len(IndexedFile.__struct_fields__) - 1:
         columns = [*columns, [1] * len(columns[0])]
-    sources = msgspec.convert(list(zip(*columns, strict=True)), list[Indexed])
-    if sources and len(columns) != len(Indexed.__struct_fields__):
+    sources = msgspec.convert(list(zip(*columns, strict=True)), list[IndexedFile])
+    if sources and len(columns) != len(IndexedFile.__struct_fields__):
         raise ValueError("its sources lack a column, or have one too many")
     if any(max(roots_of_some) >= len(roots) for roots_of_some in {source.roots for source in sources}):
         raise ValueError("a source has an unknown root")
-    return Catalog(msgspec.convert(roots, list[Root]), sources)
+    return Catalog(msgspec.convert(roots, list[IndexRoot]), sources)
 
 
-class Changes:
+class CatalogUpdate:
     """Enters files in `catalog`, and notes what that asks of the segments.
 
     `replaced` are the sources whose old documents must go. `retried` has the old entries of files that are the same,
@@ -158,33 +158,33 @@ class Changes:
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.numbers: dict[Source, int] = {}
+        self.numbers: dict[CorpusFile, int] = {}
         self.replaced: set[int] = set()
-        self.retried: dict[int, Indexed] = {}
+        self.retried: dict[int, IndexedFile] = {}
         self._seen: set[int] = set()
         self._by_place = {(root, each.name): n for n, each in enumerate(catalog.sources) for root in each.roots}
         self._by_content = {(each.name, each.digest): n for n, each in enumerate(catalog.sources) if not each.gaps}
 
-    def enter(self, corpus: Corpus, digests: list[tuple[Source, bytes]]) -> Corpus:
+    def enter(self, corpus: Corpus, digests: list[tuple[CorpusFile, bytes]]) -> Corpus:
         """Returns the part of the corpus that must be read."""
         root = self._root(_folder_of(corpus))
         if corpus.is_folder:
-            trees = corpus_folders(corpus, Ledger(digests=digests))
+            trees = corpus_folders(corpus, ReadLedger(digests=digests))
             self.catalog.roots[root].folders = [encodable(folder or ".") for folder in trees.values()]
             self.catalog.roots[root].trees = [tree_key(tree) for tree in trees]
             self.catalog.roots[root].name = folder_name(corpus)
             self._forget_opened(root, corpus.sources)
-        sources = [source for source, digest in digests if self._is_wanted(root, source, short(digest))]
+        sources = [source for source, digest in digests if self._is_wanted(root, source, short_digest(digest))]
         unread = [gap for gap in corpus.unread if self._is_wanted(root, gap.source, NO_DIGEST)]
         return replace(corpus, sources=sources, unread=unread)
 
     def _root(self, folder: str) -> int:
-        place, roots = short(blake3(os.fsencode(folder)).digest()), self.catalog.roots
+        place, roots = short_digest(blake3(os.fsencode(folder)).digest()), self.catalog.roots
         if all(root.place != place for root in roots):
-            roots.append(Root(place))
+            roots.append(IndexRoot(place))
         return [root.place for root in roots].index(place)
 
-    def _forget_opened(self, root: int, sources: list[Source] | Listing) -> None:
+    def _forget_opened(self, root: int, sources: list[CorpusFile] | PackedFiles) -> None:
         """A folder that once could not be listed is no gap now that it has been."""
         for entry in self.catalog.sources:
             if entry.gaps and entry.digest == NO_DIGEST and root in entry.roots:
@@ -192,9 +192,9 @@ class Changes:
                 if any(encodable(source.name).startswith(inside) for source in sources):
                     entry.gaps = ()
 
-    def _is_wanted(self, root: int, source: Source, digest: int) -> bool:
+    def _is_wanted(self, root: int, source: CorpusFile, digest: int) -> bool:
         entries, name = self.catalog.sources, encodable(source.name)
-        fresh, number = Indexed(name, (root,), digest), self._by_place.get((root, name))
+        fresh, number = IndexedFile(name, (root,), digest), self._by_place.get((root, name))
         if number is not None and entries[number].digest == digest:
             failed = digest == NO_DIGEST or any(gap.code == CORPUS_UNREADABLE.code for gap in entries[number].gaps)
             if number in self._seen or not failed:
@@ -217,18 +217,18 @@ class Changes:
         self._seen.add(number)
         return True
 
-    def _is_outdated(self, number: int, source: Source) -> bool:
+    def _is_outdated(self, number: int, source: CorpusFile) -> bool:
         """A file that version 1 read is read again, since that version kept less of it."""
         entry = self.catalog.sources[number]
         if entry.version > 1:
             return False
-        self.catalog.sources[number], self.numbers[source] = Indexed(entry.name, entry.roots, entry.digest), number
+        self.catalog.sources[number], self.numbers[source] = IndexedFile(entry.name, entry.roots, entry.digest), number
         self.replaced.add(number)
         self._seen.add(number)
         return True
 
 
-def listed(path: Path | str, index: Path) -> Corpus:
+def list_corpus(path: Path | str, index: Path) -> Corpus:
     """The corpus at a path or an address. An index may lie in the folder that it is of."""
     corpus = find_corpus(str(path), [index])
     if isinstance(path, str) or not index.resolve().is_relative_to(path.resolve()):

@@ -16,7 +16,17 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from bundlekit._corpus.fields import record_scan
-from bundlekit._corpus.model import Absent, Advance, Batch, Ledger, Origin, Reading, Shard, Source, Unread
+from bundlekit._corpus.model import (
+    Advance,
+    Batch,
+    CorpusFile,
+    MissingResult,
+    Origin,
+    ReadLedger,
+    ReadOptions,
+    Shard,
+    Unread,
+)
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._corpus.shards import Corpus, shards_of
 from bundlekit._corpus.streams import content_digest, digest_or_gap, for_each
@@ -29,18 +39,18 @@ from bundlekit._dedup.index_segment import (
     NO_DIGEST,
     NO_ROW,
     SOURCE,
-    Draft,
     Label,
     Segment,
+    SegmentData,
+    encode_segment,
     low_bits,
     merge_segments,
     renumbered,
-    sealed,
-    short,
+    short_digest,
 )
-from bundlekit._dedup.index_store import Options, Part
+from bundlekit._dedup.index_store import IndexOptions, Part
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, TINY_SIZE
-from bundlekit._dedup.runner import Runner, Stage
+from bundlekit._dedup.runner import ShardRunner, Stage
 from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint import minhash
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, portions
@@ -57,8 +67,8 @@ _STRETCH = 4096
 
 
 def collect(
-    put: Callable[[Draft], P], options: Options, reading: Reading, job: tuple[Shard, list[int]]
-) -> tuple[list[P], list[Ledger]]:
+    put: Callable[[SegmentData], P], options: IndexOptions, reading: ReadOptions, job: tuple[Shard, list[int]]
+) -> tuple[list[P], list[ReadLedger]]:
     """`job` is a shard, and the number of each of its sources. Returns what was `put`, and each source's ledger."""
     (shard, numbers), collector, ledgers = job, _Collector(put, options), []
     # The catalog has the digest of each file. These are wanted for the members of archives.
@@ -82,11 +92,11 @@ def collect(
 
 class _Collector(Generic[P]):
     number: int
-    source: Source
+    source: CorpusFile
     members: dict[str, tuple[Common | None, int]]
     """The kind and length of each text in the source's archives, whose digests come only at its end."""
 
-    def __init__(self, put: Callable[[Draft], P], options: Options) -> None:
+    def __init__(self, put: Callable[[SegmentData], P], options: IndexOptions) -> None:
         self.parts: list[P] = []
         self._put, self._options = put, options
         self._clear()
@@ -130,9 +140,9 @@ class _Collector(Generic[P]):
             kind,
         )
 
-    def add_member(self, member: Source, digest: bytes) -> None:
+    def add_member(self, member: CorpusFile, digest: bytes) -> None:
         kind, length = self.members.get(member.name, (None, 0))
-        self.add([Origin(member)], [short(digest)], [kind], [length])
+        self.add([Origin(member)], [short_digest(digest)], [kind], [length])
 
     def add_digests(self, batch: Batch) -> None:
         for document, prefix in enumerate(batch.digest_prefixes().astype(np.int64).tolist()):
@@ -185,21 +195,21 @@ class _Collector(Generic[P]):
             return
         table = np.array(self._rows, np.int64).T
         counts, blind_counts, sizes = table[4:]
-        draft = Draft(table[:4], self._labels, defaultdict(list))
+        segment_data = SegmentData(table[:4], self._labels, defaultdict(list))
         words, blind = np.concatenate(self._words), np.concatenate(self._blind)
         self._clear()
         if self._options.depth == "minhash":
             signatures = minhash.signatures(words, counts)
             for length, chosen in _tiers(minhash.LENGTHS, sizes * (counts > 0)):
-                draft.contents["minhash", length].append(
+                segment_data.contents["minhash", length].append(
                     (np.flatnonzero(chosen), minhash.truncated(signatures[chosen], length))
                 )
         else:
             for bits, piece in _keys(words, counts):
-                draft.contents["words", bits].append(piece)
+                segment_data.contents["words", bits].append(piece)
             for bits, piece in _keys(blind, blind_counts):
-                draft.contents["blind", bits].append(piece)
-        self.parts.append(self._put(draft))
+                segment_data.contents["blind", bits].append(piece)
+        self.parts.append(self._put(segment_data))
 
 
 def _short_digests(batch: Batch, offsets: Indexes, kept: Indexes) -> list[int]:
@@ -223,9 +233,9 @@ def _tiers(table: tuple[tuple[int, int], ...], amounts: Indexes) -> Iterator[tup
         least = most
 
 
-_Loose = tuple[list[tuple[bytes, int]], list[Ledger]]
+_PortableSegments = tuple[list[tuple[bytes, int]], list[ReadLedger]]
 """Segments of no index yet, each with its weight. They number a source by its place in the shard."""
-Collected = tuple[Shard, list[Part], Sequence[Ledger | None]]
+Collected = tuple[Shard, list[Part], Sequence[ReadLedger | None]]
 """A shard, its segments in the index's folder, and a ledger for each of its sources that is wanted."""
 
 _UNKNOWN = bytes(32)
@@ -233,17 +243,19 @@ _OPENING_COST = 1 << 14
 _JOB_SIZE = 16 << 20
 
 
-class Gatherer:
-    def __init__(self, runner: Runner, options: Options, reading: Reading, progress: Progress | None) -> None:
+class IndexPasses:
+    def __init__(
+        self, runner: ShardRunner, options: IndexOptions, reading: ReadOptions, progress: Progress | None
+    ) -> None:
         self._runner, self._options, self._reading, self._progress = runner, options, reading, progress
-        self._spread = runner.spread
+        self._execution = runner.execution
 
-    def hashed(self, corpora: list[Corpus]) -> list[tuple[Corpus, list[tuple[Source, bytes]]]]:
+    def hashed(self, corpora: list[Corpus]) -> list[tuple[Corpus, list[tuple[CorpusFile, bytes]]]]:
         """Each corpus with its files' digests. A file that has none, if only for a moment, becomes unread."""
-        digests: dict[Source, bytes] = {}
-        lost: dict[Source, Unread] = {}
+        digests: dict[CorpusFile, bytes] = {}
+        lost: dict[CorpusFile, Unread] = {}
         for shard, result in self._hashing(corpora):
-            if isinstance(result, Absent):
+            if isinstance(result, MissingResult):
                 lost |= {source: Unread(source, result.reason, result.remedy) for source in shard.sources}
             else:
                 digests.update(zip(shard.sources, result, strict=True))
@@ -264,21 +276,24 @@ class Gatherer:
         ]
 
     def collected(
-        self, folder: Path, whole: list[Corpus], wanted: list[Corpus], numbers: Mapping[Source, int]
+        self, folder: Path, whole: list[Corpus], wanted: list[Corpus], numbers: Mapping[CorpusFile, int]
     ) -> Iterator[Collected]:
         """Of the `wanted` parts of the corpora, whose sources have `numbers` in the catalog."""
         # Kept results must not depend on what the index holds already, so they follow the plan of the whole.
-        plan = (shard for corpus in (whole if self._spread.work_dir else wanted) for shard in shards_of(corpus))
+        plan = (shard for corpus in (whole if self._execution.work_dir else wanted) for shard in shards_of(corpus))
         numbers = {source: numbers[source] for corpus in wanted for source in corpus.sources}
         shards = [shard for shard in plan if any(source in numbers for source in shard.sources)]
-        if self._spread.is_plain:
+        if self._execution.is_plain:
             yield from self._collected_here(folder, shards, numbers)
             return
         for shard, result in self._collecting(shards):
-            if isinstance(result, Absent):
-                result = [], [Ledger(unread=[Unread(source, result.reason, result.remedy)]) for source in shard.sources]
+            if isinstance(result, MissingResult):
+                result = (
+                    [],
+                    [ReadLedger(unread=[Unread(source, result.reason, result.remedy)]) for source in shard.sources],
+                )
             own = [numbers.get(source) for source in shard.sources]
-            parts = (_adopted(folder, content, weight, own) for content, weight in result[0])
+            parts = (_add_portable(folder, content, weight, own) for content, weight in result[0])
             ledgers = [None if number is None else each for number, each in zip(own, result[1], strict=True)]
             yield shard, list(filter(None, parts)), ledgers
 
@@ -286,26 +301,28 @@ class Gatherer:
         """Work for a later merge. Returns how many shards are this task's, and how many there are."""
         for _ in self._hashing(corpora):
             pass
-        shards, share = [shard for corpus in corpora for shard in shards_of(corpus)], self._spread.share
+        shards, share = [shard for corpus in corpora for shard in shards_of(corpus)], self._execution.share
         for _ in self._collecting(shards):
             pass
         self._runner.end()
         return sum(not share or share.holds(place) for place in range(len(shards))), len(shards)
 
-    def _hashing(self, corpora: list[Corpus]) -> Iterator[tuple[Shard, list[bytes] | Absent]]:
+    def _hashing(self, corpora: list[Corpus]) -> Iterator[tuple[Shard, list[bytes] | MissingResult]]:
         groups = [group for corpus in corpora for group in _groups(corpus)]
         meter = Meter(self._progress, "Hashing", sum(group.size for group in groups))
         stage = Stage("hash", _hash, lambda digests: _UNKNOWN not in digests)
-        return self._runner.results(stage, groups, meter, self._spread.jobs, processes=True)
+        return self._runner.results(stage, groups, meter, self._execution.jobs, processes=True)
 
-    def _collecting(self, shards: list[Shard]) -> Iterator[tuple[Shard, _Loose | Absent]]:
-        stage = Stage("collect", partial(_collect_loose, self._options, self._reading), _is_done)
-        return self._runner.results(stage, shards, self._meter(shards), self._spread.jobs, processes=True)
+    def _collecting(self, shards: list[Shard]) -> Iterator[tuple[Shard, _PortableSegments | MissingResult]]:
+        stage = Stage("collect", partial(_collect_portable, self._options, self._reading), _is_done)
+        return self._runner.results(stage, shards, self._meter(shards), self._execution.jobs, processes=True)
 
-    def _collected_here(self, folder: Path, shards: list[Shard], numbers: Mapping[Source, int]) -> Iterator[Collected]:
+    def _collected_here(
+        self, folder: Path, shards: list[Shard], numbers: Mapping[CorpusFile, int]
+    ) -> Iterator[Collected]:
         work = partial(collect, partial(index_store.put_segment, folder), self._options, self._reading)
         jobs, meter = ((shard, [numbers[source] for source in shard.sources]) for shard in shards), self._meter(shards)
-        for shard, result in zip(shards, parallel_map(work, jobs, self._spread.jobs, processes=True), strict=True):
+        for shard, result in zip(shards, parallel_map(work, jobs, self._execution.jobs, processes=True), strict=True):
             yield shard, *result
             meter.advance(shard.size)
 
@@ -326,26 +343,26 @@ def _hash(shard: Shard, advance: Advance) -> list[bytes]:
     return digests
 
 
-def _collect_loose(options: Options, reading: Reading, shard: Shard, advance: Advance) -> _Loose:
-    loose = collect(_loosened, options, reading, (shard, list(range(len(shard.sources)))))
+def _collect_portable(options: IndexOptions, reading: ReadOptions, shard: Shard, advance: Advance) -> _PortableSegments:
+    portable = collect(_encode_portable, options, reading, (shard, list(range(len(shard.sources)))))
     advance(shard.size)
-    return loose
+    return portable
 
 
-def _loosened(draft: Draft) -> tuple[bytes, int]:
-    return msgspec.msgpack.encode(sealed(draft)), draft.weight
+def _encode_portable(segment_data: SegmentData) -> tuple[bytes, int]:
+    return msgspec.msgpack.encode(encode_segment(segment_data)), segment_data.weight
 
 
-def _is_done(loose: _Loose) -> bool:
-    return all(gap.lacks_text for ledger in loose[1] for gap in ledger.unread)
+def _is_done(portable: _PortableSegments) -> bool:
+    return all(gap.lacks_text for ledger in portable[1] for gap in ledger.unread)
 
 
-def _adopted(folder: Path, content: bytes, weight: int, numbers: list[int | None]) -> Part | None:
+def _add_portable(folder: Path, content: bytes, weight: int, numbers: list[int | None]) -> Part | None:
     """Put a loose segment in the index, less the sources that have no number."""
     segment, table = msgspec.msgpack.decode(content, type=Segment), np.array([each or 0 for each in numbers], np.int64)
     if unwanted := tuple(place for place, number in enumerate(numbers) if number is None):
-        draft = merge_segments([(segment, unwanted, 0)])
-        draft.columns[SOURCE] = table[draft.columns[SOURCE]]
-        return index_store.put_segment(folder, draft) if draft.labels else None
+        segment_data = merge_segments([(segment, unwanted, 0)])
+        segment_data.columns[SOURCE] = table[segment_data.columns[SOURCE]]
+        return index_store.put_segment(folder, segment_data) if segment_data.labels else None
     sources = table[segment.columns()[SOURCE]]
     return Part(index_store.put(folder, renumbered(segment, sources)), weight, (int(sources.min()), int(sources.max())))

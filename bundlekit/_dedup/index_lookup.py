@@ -24,7 +24,7 @@ from bundlekit._dedup.index_segment import (
     Tier,
     look_up,
     low_bits,
-    short,
+    short_digest,
 )
 from bundlekit._dedup.query import Query, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT, FEWEST, Channel
@@ -84,10 +84,12 @@ class Lookup:
         self._query, self._targets = query, targets
         self._by_digest: defaultdict[int, set[int]] = defaultdict(set)
         for digest, numbers in query.by_any_digest.items():
-            self._by_digest[short(digest)].update(numbers)
+            self._by_digest[short_digest(digest)].update(numbers)
         self._by_digest.pop(NO_DIGEST, None)
         self._sorted_keys: dict[Shape, tuple[Indexes, Indexes]] = {}
-        self._scorer = Scorer(query.postings, np.array([target.channel in CHANNELS for target in targets], np.bool_))
+        self._scorer = _SegmentScorer(
+            query.postings, np.array([target.channel in CHANNELS for target in targets], np.bool_)
+        )
 
     def in_segment(self, segment: Segment, columns: Indexes, ranking: Ranking) -> Iterator[Hit]:
         """At least the best documents of each target, and its cover. Ties go as in a direct scan."""
@@ -205,7 +207,7 @@ _PORTION = 1 << 20
 _LAST_RANK = 0xFFFFFFFF
 
 
-class Scored(NamedTuple):
+class _Scored(NamedTuple):
     """Each document and each target that it has enough of, sorted, with the hits.
 
     `new` is by place in those arrays, and has the target's places that no earlier such document held.
@@ -217,7 +219,7 @@ class Scored(NamedTuple):
     new: dict[int, Numbers]
 
 
-class Scorer:
+class _SegmentScorer:
     """For one search. Only the `wanted` targets are scored.
 
     A *slot* is one value of one target. A *holding* is what one document has of one group of the postings, and it
@@ -236,7 +238,7 @@ class Scorer:
         """For each place, a number so unrelated to the others that a sum of some tells which they were."""
         return np.random.PCG64(0).random_raw(len(self._postings.values))
 
-    def scores(self, documents: Indexes, places: Indexes, ranks: Indexes) -> Iterator[Scored]:
+    def scores(self, documents: Indexes, places: Indexes, ranks: Indexes) -> Iterator[_Scored]:
         """Each of the `documents` holds the value at that place. They are numbered in the order of their `ranks`."""
         postings, count = self._postings, len(self._wanted)
         keys = documents << 32 | postings.group_of[places]
@@ -261,7 +263,7 @@ class Scorer:
                 slots = self._slots[places[at]] + (members[chosen] - first[own])[which]
                 taken = self._take(slots, ranks[holders[own]][which])
                 won.append(cells.searchsorted(claims[chosen])[which[taken]] << 32 | places[at[taken]])
-            yield Scored(scored[enough] + portion.start, targets[enough], hits[enough], _by_cell(np.concatenate(won)))
+            yield _Scored(scored[enough] + portion.start, targets[enough], hits[enough], _by_cell(np.concatenate(won)))
 
     def _take(self, slots: Indexes, ranks: Indexes) -> Indexes:
         """Which of these come before every holder so far. Of equal ranks, the one that was met first stays."""

@@ -16,13 +16,13 @@ import numpy as np
 from blake3 import blake3
 from msgspec.structs import replace
 
-from bundlekit._corpus.model import Origin, Source
+from bundlekit._corpus.model import CorpusFile, Origin
 from bundlekit._dedup import index_store
 from bundlekit._dedup.corpus_folders import with_repos
 from bundlekit._dedup.index_catalog import Catalog, tree_key
 from bundlekit._dedup.index_lookup import Hit, Lookup, Ranking
 from bundlekit._dedup.index_segment import COUNT, NO_LABEL, NO_ROW, ROW, SOURCE, Label, Segment
-from bundlekit._dedup.index_store import DATA, Damaged, Manifest, Options, read_manifest
+from bundlekit._dedup.index_store import DATA, DamagedIndex, IndexManifest, IndexOptions, read_manifest
 from bundlekit._dedup.query import Query, Sketch, Target
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.scan import Sighting, Sightings
@@ -45,7 +45,7 @@ class Finder:
     def __init__(self, folder: Path, catalog: Catalog, query: Query, targets: list[Target]) -> None:
         self._folder, self._catalog, self._lookup = folder, catalog, Lookup(query, targets)
         self._turn = 0
-        self._roots: dict[Source, int] = {}
+        self._roots: dict[CorpusFile, int] = {}
         self._best: defaultdict[tuple[int, bool], _Ordered] = defaultdict(list)
         self._covers: defaultdict[int, _Ordered] = defaultdict(list)
         digests = np.array([source.digest for source in catalog.sources], np.int64)
@@ -98,7 +98,7 @@ class Finder:
         entry = self._catalog.sources[number]
         name = entry.name + (member or "")
         # Files of one name, from different corpora, must not be taken for one.
-        source = Source(str(self._folder), name, f"{self._folder}/{number}/{name}", 0)
+        source = CorpusFile(str(self._folder), name, f"{self._folder}/{number}/{name}", 0)
         self._roots[source] = entry.roots[0]
         origin = Origin(source, None if row == NO_ROW else row, field, identity, repo, path)
         return Sighting(origin, common=_KINDS.get(kind), length=length if entry.version > 1 else 0)
@@ -163,7 +163,7 @@ def search_index(
 ) -> IndexAnswer:
     folder = Path(path)
     for _ in range(_ATTEMPTS):
-        answer, faults, manifest = IndexAnswer(), list[Damaged](), None
+        answer, faults, manifest = IndexAnswer(), list[DamagedIndex](), None
         try:
             manifest = read_manifest(folder)
             catalog = index_store.read_catalog(folder, manifest)
@@ -172,7 +172,7 @@ def search_index(
             answer.blind_spots = list(_blind_spots(manifest.options, catalog, targets))
             answer.folders = _folders(catalog, sketches)
             answer.sightings = _sightings(folder, manifest, Finder(folder, catalog, query, targets), faults, progress)
-        except Damaged as fault:
+        except DamagedIndex as fault:
             faults.append(fault)
         # An update that ends meanwhile removes the files that it replaced.
         if not (faults and _was_updated(folder, manifest)):
@@ -185,7 +185,7 @@ def search_index(
 
 
 def _sightings(
-    folder: Path, manifest: Manifest, finder: Finder, faults: list[Damaged], progress: Progress | None
+    folder: Path, manifest: IndexManifest, finder: Finder, faults: list[DamagedIndex], progress: Progress | None
 ) -> Sightings:
     sizes = [_size(folder / DATA / part.file) for part in manifest.segments]
     meter = Meter(progress, "Searching the index", sum(sizes))
@@ -193,13 +193,13 @@ def _sightings(
         try:
             with index_store.opened(folder, part.file, Segment) as segment:
                 finder.search(segment)
-        except Damaged as fault:
+        except DamagedIndex as fault:
             faults.append(fault)
         meter.advance(size)
     return finder.sightings()
 
 
-def _described(label: str, manifest: Manifest, catalog: Catalog, depth: Depth) -> IndexAnswer:
+def _described(label: str, manifest: IndexManifest, catalog: Catalog, depth: Depth) -> IndexAnswer:
     return IndexAnswer(
         findings=catalog.findings(label, depth),
         summary=catalog.summary(),
@@ -207,7 +207,7 @@ def _described(label: str, manifest: Manifest, catalog: Catalog, depth: Depth) -
     )
 
 
-def _too_shallow(label: str, options: Options, depth: Depth, renamed: bool) -> Iterator[Finding]:
+def _too_shallow(label: str, options: IndexOptions, depth: Depth, renamed: bool) -> Iterator[Finding]:
     if _DEPTHS.index(options.depth) < _DEPTHS.index(depth):
         message = f"The index has depth {options.depth}, not {depth}. It could not have found {_MISSED[options.depth]}."
         remedy = f"Ask for an index of depth {depth}, or accept less with --depth {options.depth}."
@@ -218,7 +218,7 @@ def _too_shallow(label: str, options: Options, depth: Depth, renamed: bool) -> I
         yield CORPUS_TOO_SHALLOW.at(label, message, remedy)
 
 
-def _blind_spots(options: Options, catalog: Catalog, targets: list[Target]) -> Iterator[str]:
+def _blind_spots(options: IndexOptions, catalog: Catalog, targets: list[Target]) -> Iterator[str]:
     if options.depth != "full":
         yield f"An index of depth {options.depth} cannot find {_MISSED[options.depth]}."
     if options.depth == "minhash":
@@ -248,8 +248,8 @@ def _folders(catalog: Catalog, sketches: list[Sketch]) -> dict[str, str]:
     return found
 
 
-def _was_updated(folder: Path, manifest: Manifest | None) -> bool:
-    with suppress(Damaged):
+def _was_updated(folder: Path, manifest: IndexManifest | None) -> bool:
+    with suppress(DamagedIndex):
         return read_manifest(folder) != manifest
     return False
 

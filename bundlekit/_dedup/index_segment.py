@@ -157,7 +157,7 @@ Shape = tuple[Literal["words", "blind", "minhash"], int]
 """What is kept of a document, and how much: the bits of each fingerprint, or the values of a signature."""
 
 
-class Draft(msgspec.Struct):
+class SegmentData(msgspec.Struct):
     """A segment in the open. `columns` has a row each for SOURCE, ROW, COUNT and DIGEST.
 
     `contents` has, for each shape, pieces: document numbers, and a key or a signature for each.
@@ -222,16 +222,18 @@ class Segment(msgspec.Struct, frozen=True):
         return list(zip(fields, ids, members, repos, paths, kinds, strict=True))
 
 
-def short(digest: bytes) -> int:
+def short_digest(digest: bytes) -> int:
     """What is kept of a digest."""
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
-def sealed(draft: Draft) -> Segment:
-    sources, rows, counts, digests = draft.columns
+def encode_segment(segment_data: SegmentData) -> Segment:
+    sources, rows, counts, digests = segment_data.columns
     columns = np.diff(sources, prepend=0), np.diff(rows, prepend=0), counts, digests
-    labels = compressed(msgspec.msgpack.encode(list(zip(*draft.labels, strict=True))))
-    tiers = [tier for shape, pieces in sorted(draft.contents.items()) if (tier := _tier(shape, pieces, len(rows)))]
+    labels = compressed(msgspec.msgpack.encode(list(zip(*segment_data.labels, strict=True))))
+    tiers = [
+        tier for shape, pieces in sorted(segment_data.contents.items()) if (tier := _tier(shape, pieces, len(rows)))
+    ]
     packed_sources, packed_rows, packed_counts, packed_digests = map(_shuffled, columns)
     return Segment(packed_sources, packed_rows, packed_counts, packed_digests, labels, tiers)
 
@@ -241,21 +243,21 @@ def renumbered(segment: Segment, sources: Indexes) -> Segment:
     return msgspec.structs.replace(segment, sources=_shuffled(np.diff(sources, prepend=0)))
 
 
-def merge_segments(parts: Iterable[tuple[Segment, tuple[int, ...], int]]) -> Draft:
+def merge_segments(parts: Iterable[tuple[Segment, tuple[int, ...], int]]) -> SegmentData:
     """One draft of several segments. With each come the sources to leave out, and a number to add to its rows."""
-    draft = Draft(np.empty((4, 0), np.int64), [], defaultdict(list))
+    segment_data = SegmentData(np.empty((4, 0), np.int64), [], defaultdict(list))
     for segment, dropped, shift in parts:
         columns = segment.columns()
         columns[ROW, columns[ROW] != NO_ROW] += shift
         kept = ~np.isin(columns[SOURCE], dropped)
-        places = np.cumsum(kept) - 1 + len(draft.labels)
-        draft.columns = np.hstack([draft.columns, columns[:, kept]])
-        draft.labels += (label for label, keep in zip(segment.every_label(), kept.tolist(), strict=True) if keep)
+        places = np.cumsum(kept) - 1 + len(segment_data.labels)
+        segment_data.columns = np.hstack([segment_data.columns, columns[:, kept]])
+        segment_data.labels += (label for label, keep in zip(segment.every_label(), kept.tolist(), strict=True) if keep)
         for tier in segment.tiers:
             owners, content = _opened(tier)
             alive = kept[owners]
-            draft.contents[tier.shape].append((places[owners[alive]], content[alive]))
-    return draft
+            segment_data.contents[tier.shape].append((places[owners[alive]], content[alive]))
+    return segment_data
 
 
 def compressed(data: bytes) -> memoryview:

@@ -17,8 +17,8 @@ from zstandard import ZstdError
 
 from bundlekit._corpus.formats import is_index
 from bundlekit._dedup import index_segment
-from bundlekit._dedup.index_catalog import Catalog, Stored, restored
-from bundlekit._dedup.index_segment import SOURCE, Draft, sealed
+from bundlekit._dedup.index_catalog import Catalog, StoredCatalog, decode_catalog
+from bundlekit._dedup.index_segment import SOURCE, SegmentData, encode_segment
 from bundlekit._findings.errors import BundlekitError, UsageError
 from bundlekit._fingerprint import minhash, scheme
 from bundlekit._integrity.members import is_litter
@@ -37,7 +37,7 @@ _ENDING_SIZE = 92
 _FORMAT = re.compile(rb'"format":\s*"(bundlekit-index/[\w.]{1,20})"')
 
 
-class Damaged(Exception):
+class DamagedIndex(Exception):
     """An index that cannot be used. The arguments are the file and the reason."""
 
 
@@ -66,7 +66,7 @@ METHOD = Method(
 )
 
 
-class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class IndexOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What the builder chose."""
 
     depth: Depth
@@ -85,12 +85,12 @@ class Part(msgspec.Struct, frozen=True):
     sources: tuple[int, int]
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class IndexManifest(msgspec.Struct, frozen=True):
     """`catalog` is null until the first build ends."""
 
     format: str
     holds: str
-    options: Options
+    options: IndexOptions
     method: Method
     catalog: str | None
     segments: list[Part]
@@ -101,33 +101,35 @@ class Manifest(msgspec.Struct, frozen=True):
 
     def catalog_file(self) -> str:
         if self.catalog is None:
-            raise Damaged(MANIFEST, "The index's first build has not ended.")
+            raise DamagedIndex(MANIFEST, "The index's first build has not ended.")
         return self.catalog
 
     def files(self) -> list[str]:
         return [*filter(None, [self.catalog]), *(part.file for part in self.segments)]
 
 
-def new_manifest(options: Options, catalog: str | None, segments: list[Part], holds: str = CORPUS) -> Manifest:
-    return Manifest(WRITTEN[holds], holds, options, METHOD, catalog, segments)
+def new_manifest(
+    options: IndexOptions, catalog: str | None, segments: list[Part], holds: str = CORPUS
+) -> IndexManifest:
+    return IndexManifest(WRITTEN[holds], holds, options, METHOD, catalog, segments)
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> IndexManifest:
     content = read_file(folder, MANIFEST)
     if (named := _FORMAT.search(content[:256])) and (version := named[1].decode()) not in FORMATS:
-        raise Damaged(
+        raise DamagedIndex(
             MANIFEST, f"Its format is {version}, and this version of bundlekit reads none after {FORMATS[-1]}."
         )
     ending = _ENDING.fullmatch(content[-_ENDING_SIZE:])
     if not ending or ending[1].decode() != blake3(content[:-_ENDING_SIZE]).hexdigest():
         cause = "Its line endings were changed, as by git on Windows" if b"\r\n" in content else "It was changed or cut"
-        raise Damaged(MANIFEST, f"{cause}: it does not match its checksum.")
+        raise DamagedIndex(MANIFEST, f"{cause}: it does not match its checksum.")
     try:
-        manifest = msgspec.json.decode(content, type=Manifest)
+        manifest = msgspec.json.decode(content, type=IndexManifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Damaged(MANIFEST, f"It is not valid: {error}.") from None
+        raise DamagedIndex(MANIFEST, f"It is not valid: {error}.") from None
     if manifest.holds not in WRITTEN or manifest.format not in (FORMATS[0], WRITTEN[manifest.holds]):
-        raise Damaged(MANIFEST, f"It is a {manifest.format} of {manifest.holds}, which this version cannot read.")
+        raise DamagedIndex(MANIFEST, f"It is a {manifest.format} of {manifest.holds}, which this version cannot read.")
     require_alike(folder, manifest.method, METHOD, "Build the index again with this version of bundlekit.")
     return manifest
 
@@ -147,12 +149,12 @@ def read_file(folder: Path, name: str) -> bytes:
     path = folder / name
     try:
         if not path.is_file():
-            raise Damaged(name, "It is missing.")
+            raise DamagedIndex(name, "It is missing.")
         if path.stat().st_size > GIB:
-            raise Damaged(name, "It is larger than any file of an index.")
+            raise DamagedIndex(name, "It is larger than any file of an index.")
         return path.read_bytes()
     except OSError as error:
-        raise Damaged(name, f"It cannot be read: {error.strerror}.") from None
+        raise DamagedIndex(name, f"It cannot be read: {error.strerror}.") from None
 
 
 def _shown(value: object) -> str:
@@ -166,10 +168,10 @@ _DATA_NAME = re.compile(r"[0-9a-f]{64}")
 _WINDOWS_LOCK = ".bundlekit-0000000000000000.tmp"
 
 
-def options_for(folder: Path, chosen: Mapping[str, Any]) -> Options:
+def options_for(folder: Path, chosen: Mapping[str, Any]) -> IndexOptions:
     """What is not `chosen` is as the index in `folder` has it, or the default. `updating` refuses a conflict."""
-    options = Options("full", chosen.get("depth", "full") == "full", None, None)
-    with suppress(Damaged):
+    options = IndexOptions("full", chosen.get("depth", "full") == "full", None, None)
+    with suppress(DamagedIndex):
         if (manifest := read_manifest(folder)).catalog:
             options = manifest.options
     return msgspec.structs.replace(options, **chosen)
@@ -182,22 +184,24 @@ def put(folder: Path, value: msgspec.Struct, holds: str = CORPUS) -> str:
     return name
 
 
-def put_segment(folder: Path, draft: Draft) -> Part:
-    sources = draft.columns[SOURCE]
-    return Part(put(folder, sealed(draft)), draft.weight, (int(sources.min()), int(sources.max())))
+def put_segment(folder: Path, segment_data: SegmentData) -> Part:
+    sources = segment_data.columns[SOURCE]
+    return Part(
+        put(folder, encode_segment(segment_data)), segment_data.weight, (int(sources.min()), int(sources.max()))
+    )
 
 
-def read_catalog(folder: Path, manifest: Manifest) -> Catalog:
-    with opened(folder, manifest.catalog_file(), Stored) as stored:
-        return restored(stored)
+def read_catalog(folder: Path, manifest: IndexManifest) -> Catalog:
+    with opened(folder, manifest.catalog_file(), StoredCatalog) as stored:
+        return decode_catalog(stored)
 
 
 def checked(folder: Path, name: str) -> bytes:
     if not _DATA_NAME.fullmatch(name):
-        raise Damaged(MANIFEST, "It names a file that is no part of an index.")
+        raise DamagedIndex(MANIFEST, "It names a file that is no part of an index.")
     content = read_file(folder, f"{DATA}/{name}")
     if blake3(content).hexdigest() != name:
-        raise Damaged(f"{DATA}/{name}", "It was changed, cut or replaced: it does not match its checksum.")
+        raise DamagedIndex(f"{DATA}/{name}", "It was changed, cut or replaced: it does not match its checksum.")
     return content
 
 
@@ -216,17 +220,17 @@ def opened(folder: Path, name: str, kind: type[T]) -> Iterator[T]:
         ArithmeticError,
         RecursionError,
     ) as error:
-        raise Damaged(f"{DATA}/{name}", f"It is no valid part of an index ({error}).") from None
+        raise DamagedIndex(f"{DATA}/{name}", f"It is no valid part of an index ({error}).") from None
 
 
-def commit(folder: Path, manifest: Manifest) -> None:
+def commit(folder: Path, manifest: IndexManifest) -> None:
     _sync(folder / DATA)
     write_files({folder / MANIFEST: manifest.encoded()})
     _sync(folder)
 
 
 @contextmanager
-def updating(folder: Path, options: Options, holds: str = CORPUS) -> Iterator[Manifest]:
+def updating(folder: Path, options: IndexOptions, holds: str = CORPUS) -> Iterator[IndexManifest]:
     """Hold the index, new or old, against other writers. However the block ends, what is not committed is removed."""
     was_there = os.path.lexists(folder)
     if was_there and not folder.is_dir():
@@ -236,7 +240,7 @@ def updating(folder: Path, options: Options, holds: str = CORPUS) -> Iterator[Ma
         try:
             yield manifest
         finally:
-            with suppress(OSError, Damaged):
+            with suppress(OSError, DamagedIndex):
                 _tidy(folder, was_there)
 
 
@@ -244,12 +248,12 @@ def updating(folder: Path, options: Options, holds: str = CORPUS) -> Iterator[Ma
 def _explaining_damage(folder: Path) -> Iterator[None]:
     try:
         yield
-    except Damaged as error:
+    except DamagedIndex as error:
         name, reason = error.args
         raise BundlekitError(f"{folder / name}: {reason} Nothing was changed. Index into a new folder.") from None
 
 
-def _begun(folder: Path, options: Options, holds: str) -> Manifest:
+def _begun(folder: Path, options: IndexOptions, holds: str) -> IndexManifest:
     if not is_index(folder):
         if any(not STAGING_NAME.fullmatch(name) and not _is_litter(folder / name) for name in os.listdir(folder)):
             raise UsageError(f"{folder}: this folder is not an index, and is not empty. Give a new folder.")

@@ -23,13 +23,13 @@ from msgspec.structs import replace
 
 from bundlekit._corpus.fields import record_scan
 from bundlekit._corpus.formats import is_index
-from bundlekit._corpus.model import INSIDE, Batch, Shard, Source
+from bundlekit._corpus.model import INSIDE, Batch, CorpusFile, Shard
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._corpus.shards import Corpus, corpus_of_documents, find_corpus, shards_of
 from bundlekit._dedup.outcome import shown
 from bundlekit._dedup.query import Probe
 from bundlekit._dedup.search import ScanRequest
-from bundlekit._dedup.subjects import Subjects
+from bundlekit._dedup.subjects import ScanSubjects
 from bundlekit._findings.errors import BundlekitError
 from bundlekit._findings.findings import encodable
 from bundlekit._html.model import Found, FoundFile, Line, Passage, folder_rows
@@ -314,7 +314,7 @@ class Rereader:
 
     def _read_corpus(self, corpus: Corpus) -> None:
         sources = {encodable(source.name): source for source in corpus.sources}
-        wanted: dict[Source, list[DocumentRef]] = {}
+        wanted: dict[CorpusFile, list[DocumentRef]] = {}
         for document in self._missing:
             source = sources.get(document.source) or sources.get(document.source.partition(INSIDE)[0])
             if source and document.corpus in (None, encodable(corpus.path)):
@@ -337,7 +337,7 @@ class Rereader:
             self._missing.update({each: _TOO_FAR for each in documents if self._missing[each] == _GONE})
 
     def _take(self, document: DocumentRef, batch: Batch) -> None:
-        for place in _places_rereading(document, batch):
+        for place in _positions_in_batch(document, batch):
             text = batch.data[batch.offsets[place] : batch.offsets[place + 1]]
             if batch.digest_size:
                 self._missing[document] = _HASHES
@@ -361,7 +361,7 @@ def _shards(corpus: Corpus, documents: list[DocumentRef]) -> Iterator[tuple[Shar
             yield part, held
 
 
-def _places_rereading(document: DocumentRef, batch: Batch) -> Iterator[int]:
+def _positions_in_batch(document: DocumentRef, batch: Batch) -> Iterator[int]:
     count = len(batch.offsets) - 1
     # The rows of a table come in order.
     start = bisect_left(range(count), document.row or 0, key=lambda at: batch.origin(at).row or 0) if batch.table else 0
@@ -375,12 +375,12 @@ def _places_rereading(document: DocumentRef, batch: Batch) -> Iterator[int]:
 
 _MOST_COMPARED = 30
 _LARGEST_TEXT = 4 * MIB
-_GRAVITY = ("solution", "tests", "instruction", "repo", "trajectory", "other")
+_ROLE_ORDER = ("solution", "tests", "instruction", "repo", "trajectory", "other")
 _KINDS = ("near", "partial", "exact")
 _KEEPS_SECRETS = re.compile(r"(?:^|/)(?:\.env(?:\.[^/]*)?|\.npmrc|\.pypirc|\.netrc|credentials)$|\.(?:env|pem|key)$")
 
 
-def located(report: Report, subjects: Subjects, request: ScanRequest, withheld: list[str]) -> Found | None:
+def located(report: Report, subjects: ScanSubjects, request: ScanRequest, withheld: list[str]) -> Found | None:
     """`report` is in its public form."""
     if report.overlap is None:
         return None
@@ -411,7 +411,7 @@ def _best_matches(report: Report) -> Iterator[tuple[str, Match]]:
     return ((shown(match.bundle, match.path, match.entry), match) for match in reversed(report.matches or ()))
 
 
-def _judged(subjects: Subjects, withheld: list[str]) -> Iterator[tuple[str, Probe]]:
+def _judged(subjects: ScanSubjects, withheld: list[str]) -> Iterator[tuple[str, Probe]]:
     """By the names that the report gives them."""
     for subject in subjects.each:
         label, root = (subject.pack_label, f"{TASKS}/{subject.task}") if subject.task else (subject.label, None)
@@ -427,7 +427,7 @@ def _length(text: bytes) -> int:
 def _rank(file: FoundFile) -> tuple[bool, int, int, str]:
     match = file.match
     lines = sum(last - first + 1 for first, last in match.lines or ())
-    return match.severity != "error", _GRAVITY.index(match.role), -lines, file.name
+    return match.severity != "error", _ROLE_ORDER.index(match.role), -lines, file.name
 
 
 def _varied(ranked: list[FoundFile]) -> list[FoundFile]:

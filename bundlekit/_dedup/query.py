@@ -26,7 +26,7 @@ from bundlekit._dedup.rules import (
     phrases_needed,
 )
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, among
-from bundlekit._fingerprint.reference import rolled
+from bundlekit._fingerprint.reference import shingle_hashes
 from bundlekit._fingerprint.scheme import PHRASE, SHINGLE
 from bundlekit._fingerprint.scoring import Postings, build_postings, word_hashes
 from bundlekit._integrity.listing import TASKS
@@ -244,7 +244,7 @@ def wording_of(text: bytes, is_borrowed: Callable[[Hashes], NDArray[np.bool_]]) 
     """The words of each shingle that `is_borrowed` are left out."""
     is_unspaced = _is_short_and_unspaced(text)
     words = word_hashes(text).copy()
-    words[np.flatnonzero(is_borrowed(rolled(words)))[:, None] + np.arange(SHINGLE)] = _LEFT_OUT
+    words[np.flatnonzero(is_borrowed(shingle_hashes(words)))[:, None] + np.arange(SHINGLE)] = _LEFT_OUT
     pairs = len(np.unique(own_shingles(words, 2)))
     if pairs < (_FEWEST_UNSPACED if is_unspaced else _FEWEST_PAIRS):
         return None
@@ -259,7 +259,7 @@ def _is_short_and_unspaced(content: bytes) -> bool:
 def own_shingles(words: Hashes, length: int) -> Hashes:
     """The hash of every `length` words with none left out, in order."""
     gaps = np.append(0, np.cumsum(words == _LEFT_OUT))
-    shingles: Hashes = rolled(words, length)[gaps[length:] == gaps[:-length]]
+    shingles: Hashes = shingle_hashes(words, length)[gaps[length:] == gaps[:-length]]
     return shingles
 
 
@@ -268,7 +268,7 @@ def shared_pairs(wording: Wording, document: Hashes) -> int:
     not spread over the whole text: another text from the same template has long passages of its own.
     """
     words, needed = wording.words, wording.needed
-    ours, theirs = own_shingles(words, 2), rolled(document, 2)
+    ours, theirs = own_shingles(words, 2), shingle_hashes(document, 2)
     places = np.flatnonzero(among(theirs, np.sort(ours)))
     if len(places) < needed:
         return 0

@@ -8,10 +8,10 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from bundlekit._bundle.packs import codes_of
-from bundlekit._dedup.deliveries import History, compared
+from bundlekit._dedup.deliveries import History, compare_with_earlier
 from bundlekit._dedup.outcome import Outcome, outcome_of, parameters_of, roles_found, shown
 from bundlekit._dedup.search import ScanRequest, search
-from bundlekit._dedup.subjects import Subject, Subjects
+from bundlekit._dedup.subjects import ScanSubject, ScanSubjects
 from bundlekit._dedup.verdict import SketchOverlap, Tolerance
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import (
@@ -40,7 +40,7 @@ _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 class Reporter:
     def __init__(
-        self, subjects: Subjects, request: ScanRequest, history: History | None, policy: Policy | None
+        self, subjects: ScanSubjects, request: ScanRequest, history: History | None, policy: Policy | None
     ) -> None:
         self._subjects, self._request, self._history, self._policy = subjects, request, history, policy
         self._tolerance = _tolerance(policy)
@@ -98,7 +98,7 @@ class Reporter:
     def _compare(self, history: History) -> None:
         each = self._subjects.each
         new = {f"{number:010}": subject.new for number, subject in enumerate(each) if subject.new}
-        findings = compared(new, history.deliveries)
+        findings = compare_with_earlier(new, history.deliveries)
         for key, finding in findings.items():
             self._own[int(key)].append(self._placed(finding, each[int(key)]))
         codes = Counter(finding.code for finding in findings.values())
@@ -190,7 +190,7 @@ class Reporter:
         return self._policy.regraded(findings) if self._policy else list(findings)
 
     @staticmethod
-    def _placed(finding: Finding, subject: Subject) -> Finding:
+    def _placed(finding: Finding, subject: ScanSubject) -> Finding:
         return replace(finding, path=shown(subject.label, finding.path))
 
 
@@ -209,7 +209,7 @@ def _overlap(seen: SketchOverlap) -> Iterator[Finding]:
         yield DEDUP_OVERLAP.at(label, "", severity="warning")
 
 
-def _verdict(subject: Subject, findings: list[Finding], gaps: list[Finding]) -> TaskVerdict:
+def _verdict(subject: ScanSubject, findings: list[Finding], gaps: list[Finding]) -> TaskVerdict:
     errors, warnings = codes_of(findings, "error"), codes_of(findings, "warning")
     name = subject.label if subject.pack_label else subject.task
     caveat = ", ".join(codes_of(findings, "note"))

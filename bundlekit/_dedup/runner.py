@@ -18,9 +18,18 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
-from bundlekit._corpus.model import Absent, Advance, Shard
+from bundlekit._corpus.model import Advance, MissingResult, Shard
 from bundlekit._corpus.shards import Corpus
-from bundlekit._dedup.work_dir import Array, Results, ShardKeys, Share, decoded, encoded, listing_key, run_key
+from bundlekit._dedup.work_dir import (
+    ArrayShare,
+    JobArray,
+    ResultCache,
+    ShardKeys,
+    decode_result,
+    encode_result,
+    listing_key,
+    run_key,
+)
 from bundlekit._findings.errors import UsageError
 from bundlekit._util.arguments import StrPath, as_path
 from bundlekit._util.progress import Meter
@@ -34,12 +43,12 @@ _SCHEDULER = re.compile(r"(?!inproc:)(?:[a-z]+://)?(?:[\w.-]+|\[[0-9a-f:.]+\]):\
 
 
 @dataclass(frozen=True)
-class Spread:
+class Execution:
     jobs: int = 1
     executor: Executor | None = None
     scheduler: str | None = None
     work_dir: Path | None = None
-    share: Share | None = None
+    share: ArrayShare | None = None
 
     @property
     def is_local(self) -> bool:
@@ -60,14 +69,14 @@ class Stage(Generic[R]):
     is_done: Callable[[R], bool]
 
 
-def spread_of(
+def execution_of(
     jobs: int | None,
     executor: Executor | None,
     scheduler: str | None,
     work_dir: StrPath | None,
     shard: str | None,
     others: Iterable[object],
-) -> Spread:
+) -> Execution:
     """Checks a caller's arguments. The work folder may not lie in any of the paths among `others`."""
     if executor is not None and scheduler is not None:
         raise UsageError("Give an executor or a scheduler, not both.")
@@ -79,7 +88,7 @@ def spread_of(
     if shard is not None and work_dir is None:
         raise UsageError("--shard needs --work-dir: a folder that every task of the array can write to.")
     share = None if shard is None else _share(shard)
-    return Spread(
+    return Execution(
         job_count(jobs), executor, scheduler, None if work_dir is None else _work_folder(work_dir, others), share
     )
 
@@ -92,12 +101,12 @@ def _require_dask(scheduler: object) -> None:
         raise UsageError("--scheduler needs Dask, which is not installed. Run: pip install 'bundlekit[dask]'")
 
 
-def _share(given: object) -> Share:
+def _share(given: object) -> ArrayShare:
     if found := _SHARE.fullmatch(text := str(given)):
         number, of = map(int, found.groups())
         if number <= of and 0 < of <= _MOST_SHARES:
             # N/N is 0/N, so that an array covers every share whether it counts from 0 or from 1.
-            return Share(number % of, of)
+            return ArrayShare(number % of, of)
     raise UsageError(
         f"--shard: {text!r} is not I/N. N is the number of tasks, at most {_MOST_SHARES:,}, "
         "and I runs from 0 to N-1 or from 1 to N."
@@ -116,21 +125,25 @@ def _work_folder(given: StrPath, others: Iterable[object]) -> Path:
     return folder
 
 
-class Runner(ExitStack):
+class ShardRunner(ExitStack):
     """`parameters` are all that a result depends on, besides its shard."""
 
-    def __init__(self, spread: Spread, corpora: list[Corpus], parameters: Iterable[msgspec.Struct]) -> None:
+    def __init__(self, execution: Execution, corpora: list[Corpus], parameters: Iterable[msgspec.Struct]) -> None:
         super().__init__()
-        self.spread, self.keys = spread, ShardKeys()
-        self.kept = Results(spread.work_dir, run_key(parameters)) if spread.work_dir else None
-        self.array = Array(self.kept, listing_key(corpora), spread.share) if self.kept else None
+        self.execution, self.keys = execution, ShardKeys()
+        self.kept = ResultCache(execution.work_dir, run_key(parameters)) if execution.work_dir else None
+        self.array = JobArray(self.kept, listing_key(corpora), execution.share) if self.kept else None
 
     def results(
         self, stage: Stage[R], shards: Iterable[Shard], meter: Meter, jobs: int, *, processes: bool
-    ) -> Iterator[tuple[Shard, R | Absent]]:
+    ) -> Iterator[tuple[Shard, R | MissingResult]]:
         """Every shard of the plan must be given, in order. `jobs` and `processes` are for work on this machine."""
-        tour = _Tour(self, stage, meter)
-        results = tour.here(shards, jobs, processes) if self.spread.is_local else tour.elsewhere(shards)
+        stage_run = _StageRun(self, stage, meter)
+        results = (
+            stage_run.run_locally(shards, jobs, processes)
+            if self.execution.is_local
+            else stage_run.run_on_workers(shards)
+        )
         return self.enter_context(closing(results))  # type: ignore[type-var]
 
     def end(self) -> None:
@@ -142,22 +155,24 @@ class Runner(ExitStack):
     def client(self) -> Any:
         from bundlekit._dedup.dask_cluster import connected
 
-        return self.enter_context(connected(self.spread.scheduler or ""))
+        return self.enter_context(connected(self.execution.scheduler or ""))
 
 
 class _Abandoned(Exception):
     """Nobody waits for the work any more, as after Ctrl-C."""
 
 
-class _Tour(Generic[R]):
-    """One stage, over all shards. A forked worker finds it in `_TOURS`, so the query is never pickled."""
+class _StageRun(Generic[R]):
+    """One stage, over all shards. A forked worker finds it in `_STAGE_RUNS`, so the query is never pickled."""
 
-    def __init__(self, runner: Runner, stage: Stage[R], meter: Meter) -> None:
+    def __init__(self, runner: ShardRunner, stage: Stage[R], meter: Meter) -> None:
         self._runner, self._stage, self._meter = runner, stage, meter
         self._lock, self._process = threading.Lock(), os.getpid()
         self._absence = runner.array.absence() if runner.array else None
 
-    def here(self, shards: Iterable[Shard], jobs: int, processes: bool) -> Iterator[tuple[Shard, R | Absent]]:
+    def run_locally(
+        self, shards: Iterable[Shard], jobs: int, processes: bool
+    ) -> Iterator[tuple[Shard, R | MissingResult]]:
         started: deque[Shard] = deque()
 
         def noted() -> Iterator[tuple[int, Shard]]:
@@ -166,15 +181,15 @@ class _Tour(Generic[R]):
                 started.append(shard)
                 yield place, shard
 
-        _TOURS[id(self)] = self
+        _STAGE_RUNS[id(self)] = self
         try:
-            for result, unmetered in parallel_map(partial(_visit, id(self)), noted(), jobs, processes=processes):
+            for result, unmetered in parallel_map(partial(_process, id(self)), noted(), jobs, processes=processes):
                 yield started.popleft(), result
                 self._advance(unmetered)
         finally:
-            del _TOURS[id(self)]
+            del _STAGE_RUNS[id(self)]
 
-    def visit(self, place: int, shard: Shard) -> tuple[R | Absent, int]:
+    def process(self, place: int, shard: Shard) -> tuple[R | MissingResult, int]:
         """The result, and the bytes that the meter has not been told of."""
         key, result = self._known(place, shard)
         if result is not None:
@@ -182,36 +197,36 @@ class _Tour(Generic[R]):
         tells = not shard.documents and os.getpid() == self._process
         fresh = self._stage.work(shard, self._advance if tells else lambda _: None)
         if key and self._runner.kept and self._stage.is_done(fresh):
-            self._runner.kept.put(key, encoded(fresh, shard))
+            self._runner.kept.put(key, encode_result(fresh, shard))
         return fresh, 0 if tells else _metered_size(shard)
 
-    def elsewhere(self, shards: Iterable[Shard]) -> Iterator[tuple[Shard, R | Absent]]:
-        from bundlekit._dedup.dask_cluster import ClusterCrew
-        from bundlekit._dedup.executors import Crew, Dispatcher, Ticket, offered
+    def run_on_workers(self, shards: Iterable[Shard]) -> Iterator[tuple[Shard, R | MissingResult]]:
+        from bundlekit._dedup.dask_cluster import DaskPool
+        from bundlekit._dedup.executors import Dispatcher, PendingShard, WorkerPool, shared_in_process
 
-        def tickets() -> Iterator[Ticket[R]]:
+        def shards_due() -> Iterator[PendingShard[R]]:
             for place, shard in enumerate(shards):
                 key, result = self._known(place, shard)
-                yield Ticket(shard, result, key)
+                yield PendingShard(shard, result, key)
 
-        def receive(ticket: Ticket[R], content: bytes) -> R:
-            result = cast(R, decoded(content, ticket.shard))
-            if ticket.key and self._runner.kept and self._stage.is_done(result):
-                self._runner.kept.put(ticket.key, content)
+        def receive(pending: PendingShard[R], content: bytes) -> R:
+            result = cast(R, decode_result(content, pending.shard))
+            if pending.key and self._runner.kept and self._stage.is_done(result):
+                self._runner.kept.put(pending.key, content)
             return result
 
-        spread, work = self._runner.spread, self._stage.work
+        execution, work = self._runner.execution, self._stage.work
         with ExitStack() as stack:
-            if spread.executor is not None:
-                crew = Crew(spread.executor, work, spread.jobs)
-                stack.enter_context(offered(crew.run, work))
+            if execution.executor is not None:
+                pool = WorkerPool(execution.executor, work, execution.jobs)
+                stack.enter_context(shared_in_process(pool.run, work))
             else:
-                stack.callback((crew := ClusterCrew(self._runner.client, work)).release)
-            for shard, result in Dispatcher(crew, receive).results(tickets()):
+                stack.callback((pool := DaskPool(self._runner.client, work)).release)
+            for shard, result in Dispatcher(pool, receive).results(shards_due()):
                 yield shard, result
                 self._meter.advance(_metered_size(shard))
 
-    def _known(self, place: int, shard: Shard) -> tuple[str | None, R | Absent | None]:
+    def _known(self, place: int, shard: Shard) -> tuple[str | None, R | MissingResult | None]:
         """The shard's key, and its result unless that is to be worked out now."""
         kept, array = self._runner.kept, self._runner.array
         if not (kept and array):
@@ -221,21 +236,21 @@ class _Tour(Generic[R]):
         key = self._runner.keys.of(self._stage.name, shard)
         if key and (content := kept.get(key)):
             with suppress(ValueError):
-                return key, decoded(content, shard)
+                return key, decode_result(content, shard)
         return key, None if array.is_mine(place) else self._absence
 
     def _advance(self, amount: int) -> None:
         with self._lock:
-            if id(self) not in _TOURS:
+            if id(self) not in _STAGE_RUNS:
                 raise _Abandoned
             self._meter.advance(amount)
 
 
-_TOURS: dict[int, _Tour[Any]] = {}
+_STAGE_RUNS: dict[int, _StageRun[Any]] = {}
 
 
-def _visit(tour: int, stop: tuple[int, Shard]) -> tuple[Any, int]:
-    return _TOURS[tour].visit(*stop)
+def _process(stage_run: int, stop: tuple[int, Shard]) -> tuple[Any, int]:
+    return _STAGE_RUNS[stage_run].process(*stop)
 
 
 def _metered_size(shard: Shard) -> int:

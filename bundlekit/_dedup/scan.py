@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from bundlekit._corpus.fields import record_scan
-from bundlekit._corpus.model import Advance, Batch, Ledger, Origin, Reading, Shard, Source
+from bundlekit._corpus.model import Advance, Batch, CorpusFile, Origin, ReadLedger, ReadOptions, Shard
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._dedup.common_code import HEAD_SIZE, common_by_text
 from bundlekit._dedup.query import Query, shared_pairs
@@ -137,12 +137,12 @@ _NO_PLACES: Numbers = np.empty(0, np.uint32)
 
 
 class ShardResult(msgspec.Struct, frozen=True):
-    ledger: Ledger
+    ledger: ReadLedger
     sightings: Sightings
 
 
 def scan(
-    query: Query, shard: Shard, reading: Reading, advance: Advance = lambda _: None, floors: Numbers | None = None
+    query: Query, shard: Shard, reading: ReadOptions, advance: Advance = lambda _: None, floors: Numbers | None = None
 ) -> ShardResult:
     """`floors` has, for each target, the hits that a document must exceed to outrank those of earlier shards."""
     reader, found = ShardReader(shard, reading, advance), Sightings()
@@ -163,11 +163,11 @@ class _Exact:
     """Adds to `found` the files and rows that have a target's digest. `files` are all that the query knows."""
 
     def __init__(self, found: Sightings, query: Query) -> None:
-        self.files: list[tuple[Source, bytes]] = []
+        self.files: list[tuple[CorpusFile, bytes]] = []
         self._found, self._query = found, query
         self._contents: dict[bytes, Sighting] = {}
 
-    def add_files(self, ledger: Ledger) -> None:
+    def add_files(self, ledger: ReadLedger) -> None:
         """Takes the digests of the files read so far, so that they rank before later rows."""
         for source, digest in ledger.digests:
             if digest in self._query.by_digest:

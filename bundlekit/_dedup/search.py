@@ -16,7 +16,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from bundlekit._corpus.formats import is_index
-from bundlekit._corpus.model import Absent, Advance, Ledger, Origin, Reading, Shard, Source
+from bundlekit._corpus.model import Advance, CorpusFile, MissingResult, Origin, ReadLedger, ReadOptions, Shard
 from bundlekit._corpus.shards import (
     Corpus,
     changed_since_listing,
@@ -30,7 +30,7 @@ from bundlekit._dedup.coverage import coverage, require_fields
 from bundlekit._dedup.index_search import search_index
 from bundlekit._dedup.matches import seen_in
 from bundlekit._dedup.query import Query, Sketch, Target, build_query
-from bundlekit._dedup.runner import Runner, Spread, Stage
+from bundlekit._dedup.runner import Execution, ShardRunner, Stage
 from bundlekit._dedup.scan import ShardResult, Sightings, scan
 from bundlekit._dedup.verdict import SketchOverlap
 from bundlekit._findings.findings import Finding, encodable
@@ -54,7 +54,7 @@ class ScanRequest(msgspec.Struct, frozen=True, kw_only=True):
     repo_field: str | None = None
     path_field: str | None = None
     wants_digest: bool
-    spread: Spread
+    execution: Execution
     limits: Limits
     progress: Progress | None
 
@@ -62,9 +62,9 @@ class ScanRequest(msgspec.Struct, frozen=True, kw_only=True):
     def names_corpus(self) -> bool:
         return len(self.paths) + (self.documents is not None) > 1
 
-    def reading(self, hashed_sizes: Container[int]) -> Reading:
+    def reading(self, hashed_sizes: Container[int]) -> ReadOptions:
         text_field = self.text_field and self.text_field.replace("[]", "")
-        return Reading(text_field, self.id_field, self.limits, hashed_sizes, self.repo_field, self.path_field)
+        return ReadOptions(text_field, self.id_field, self.limits, hashed_sizes, self.repo_field, self.path_field)
 
 
 class Answer(msgspec.Struct, kw_only=True):
@@ -111,22 +111,22 @@ def _scan(
 ) -> Sightings:
     sizes = frozenset(probe.size for sketch in sketches for probe in sketch.probes if probe.digests)
     reading = request.reading(sizes)
-    swept = sweep(query, corpora, reading, request.spread, request.progress)
-    if not swept.absent:
-        require_fields(swept.ledgers, reading)
+    totals = scan_all(query, corpora, reading, request.execution, request.progress)
+    if not totals.absent:
+        require_fields(totals.ledgers, reading)
     # This can meet faults that the scan did not, so it comes before the gaps are counted.
     answer.digests += map(corpus_digest, corpora if request.wants_digest else ())
     for corpus in corpora:
         corpus.unread += changed_since_listing(corpus)
-    summary, gaps = coverage(corpora, swept.ledgers, request.depth, swept.absent)
+    summary, gaps = coverage(corpora, totals.ledgers, request.depth, totals.absent)
     answer.summaries.append(summary)
     answer.gaps += gaps
     for corpus in corpora:
-        ledger = swept.ledgers[corpus.path]
+        ledger = totals.ledgers[corpus.path]
         _add_folders(answer, corpus_folders(corpus, ledger), corpus.path, request)
         if any(table.hash_fields and not table.text_fields for table in ledger.tables):
             answer.blind_spots.append(_ONLY_HASHES)
-    return reduce(_with_repos, corpora, swept.sightings)
+    return reduce(_with_repos, corpora, totals.sightings)
 
 
 def _with_repos(found: Sightings, corpus: Corpus) -> Sightings:
@@ -135,16 +135,16 @@ def _with_repos(found: Sightings, corpus: Corpus) -> Sightings:
 
 
 def _look_up(answer: Answer, query: Query, sketches: list[Sketch], path: Path, request: ScanRequest) -> Sightings:
-    said = search_index(
+    index_answer = search_index(
         path, query, answer.targets, sketches, depth=request.depth, renamed=request.renamed, progress=request.progress
     )
-    answer.summaries.append(said.summary)
-    answer.gaps += said.findings
-    answer.blind_spots += said.blind_spots
+    answer.summaries.append(index_answer.summary)
+    answer.gaps += index_answer.findings
+    answer.blind_spots += index_answer.blind_spots
     if request.wants_digest:
-        answer.digests.append(said.digest)
-    _add_folders(answer, said.folders, str(path), request)
-    return said.sightings
+        answer.digests.append(index_answer.digest)
+    _add_folders(answer, index_answer.folders, str(path), request)
+    return index_answer.sightings
 
 
 def _add_folders(answer: Answer, folders: dict[str, str], corpus: str, request: ScanRequest) -> None:
@@ -160,36 +160,40 @@ _WORTH_FORKING = 1 << 28
 _UNBEATABLE = 0xFFFFFFFF
 
 
-class Sweep(msgspec.Struct):
+class ScanTotals(msgspec.Struct):
     """The merged results. `ledgers` has one for each corpus, by its path. `absent` files lack some shard's result.
 
     `floors` tells the shards still at work how many hits can no longer rank, for each target.
     """
 
-    ledgers: defaultdict[str, Ledger]
+    ledgers: defaultdict[str, ReadLedger]
     sightings: Sightings
-    absent: dict[Source, Absent] = {}
+    absent: dict[CorpusFile, MissingResult] = {}
     floors: Numbers | None = None
 
-    def merge(self, shard: Shard, result: ShardResult | Absent) -> None:
-        if isinstance(result, Absent):
+    def merge(self, shard: Shard, result: ShardResult | MissingResult) -> None:
+        if isinstance(result, MissingResult):
             for source in shard.sources:
                 self.absent.setdefault(source, result)
             return
         shift = self.ledgers[shard.sources[0].corpus].merge(shard, result.ledger)
-        is_adrift = shard.first_row is None and shard.sources[0] in self.absent
-        found = _shifted(result.sightings, None if is_adrift else shift) if is_adrift or shift else result.sightings
+        rows_unknown = shard.first_row is None and shard.sources[0] in self.absent
+        found = (
+            _shifted(result.sightings, None if rows_unknown else shift) if rows_unknown or shift else result.sightings
+        )
         self.sightings.merge(found)
         if self.floors is not None:
             for target in found.best:
                 self.floors[target] = min(self.sightings.floor(target), _UNBEATABLE)
 
 
-def sweep(query: Query, corpora: list[Corpus], reading: Reading, spread: Spread, progress: Progress | None) -> Sweep:
+def scan_all(
+    query: Query, corpora: list[Corpus], reading: ReadOptions, execution: Execution, progress: Progress | None
+) -> ScanTotals:
     size = sum(source.size for corpus in corpora for source in corpus.sources)
-    files, jobs = sum(len(corpus.sources) for corpus in corpora), spread.jobs
+    files, jobs = sum(len(corpus.sources) for corpus in corpora), execution.jobs
     # The plan is made as it is needed, so that it is never held whole.
-    shards = chain.from_iterable(shards_of(corpus, finely=not spread.is_plain) for corpus in corpora)
+    shards = chain.from_iterable(shards_of(corpus, finely=not execution.is_plain) for corpus in corpora)
     if not any(corpus.stream for corpus in corpora):
         first = list(islice(shards, jobs))
         jobs, shards = max(1, len(first)), chain(first, shards)
@@ -200,10 +204,10 @@ def sweep(query: Query, corpora: list[Corpus], reading: Reading, spread: Spread,
     has_many_files = files > _MANY_FILES and size < files * _SMALL_FILE
     processes = bool(files) and (jobs > _FEW_THREADS or has_many_files or size > _WORTH_FORKING)
     # A result that is sent or kept must depend on its shard alone.
-    floors = _shared_zeros(len(query.postings.needed)) if spread.is_plain else None
+    floors = _shared_zeros(len(query.postings.needed)) if execution.is_plain else None
     stage = Stage("scan", partial(_scan_shard, query, reading, floors), _is_done)
-    merged = Sweep(defaultdict(Ledger), Sightings(), floors=floors)
-    with Runner(spread, corpora, (query, reading)) as runner:
+    merged = ScanTotals(defaultdict(ReadLedger), Sightings(), floors=floors)
+    with ShardRunner(execution, corpora, (query, reading)) as runner:
         for shard, result in runner.results(
             stage, shards, Meter(progress, "Scanning", size), jobs, processes=processes
         ):
@@ -217,7 +221,9 @@ def _shared_zeros(count: int) -> Numbers:
     return np.frombuffer(mmap.mmap(-1, 4 * count + 4), np.uint32, count)
 
 
-def _scan_shard(query: Query, reading: Reading, floors: Numbers | None, shard: Shard, advance: Advance) -> ShardResult:
+def _scan_shard(
+    query: Query, reading: ReadOptions, floors: Numbers | None, shard: Shard, advance: Advance
+) -> ShardResult:
     return scan(query, shard, reading, advance, floors)
 
 

@@ -24,13 +24,22 @@ from numpy.typing import NDArray
 from bundlekit._bundle.load import Loaded
 from bundlekit._dedup.query import Folder, Probe, Sketch, wording_of
 from bundlekit._dedup.rules import MIN_SHINGLES
-from bundlekit._dedup.sketch_files import TASK_ROLES, Draft, Drafter, Form, Opener, Source, is_gits, plain_draft
-from bundlekit._dedup.sketch_text import Prints, held_by, union, without
+from bundlekit._dedup.sketch_files import (
+    TASK_ROLES,
+    ArchiveOpener,
+    BundleFile,
+    FileSketch,
+    TaskFileSketcher,
+    Variant,
+    is_git_file,
+    sketch_plain_file,
+)
+from bundlekit._dedup.sketch_text import TextHashes, held_by, union, without
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
 from bundlekit._fingerprint.scheme import as_utf8
 from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, view_shingles
-from bundlekit._fingerprint.stoplists import is_stock
+from bundlekit._fingerprint.stoplists import in_stoplist
 from bundlekit._integrity.listing import FILE_KINDS, MANIFEST, REPO, Entry
 from bundlekit._integrity.parts import part_holding
 from bundlekit._integrity.snapshot import folder_hashes
@@ -49,16 +58,18 @@ _MIN_FOLDER_FILES = 2
 
 def sketch_of(loaded: Loaded, label: str | None, *, renamed: bool, limits: Limits, progress: Progress | None) -> Sketch:
     """The same bytes always give the same sketch. A probe's `text` lasts as long as `loaded`."""
-    listed = {line: entry for line, entry in enumerate(loaded.snapshot.entries.values(), 2) if not is_gits(entry.path)}
+    listed = {
+        line: entry for line, entry in enumerate(loaded.snapshot.entries.values(), 2) if not is_git_file(entry.path)
+    }
     files = {line: entry for line, entry in listed.items() if entry.kind in FILE_KINDS}
     meter = Meter(progress, "Fingerprinting", sum(entry.size for entry in files.values()))
-    opener, task = Opener(limits), task_in(loaded, limits)
+    opener, task = ArchiveOpener(limits), task_in(loaded, limits)
     task_files = TaskFiles(task, opener, renamed=renamed) if task else None
     probes: list[Probe] = []
     for line, entry in files.items():
-        for source in opener.with_members(Source(line, role_in(task, entry.path), entry, loaded.snapshot)):
+        for source in opener.with_members(BundleFile(line, role_in(task, entry.path), entry, loaded.snapshot)):
             if source.role == "repo":
-                probes += probes_of(plain_draft(source, source.text(), opener, renamed=renamed), Quoted())
+                probes += probes_of(sketch_plain_file(source, source.text(), opener, renamed=renamed), Quoted())
             if task_files:
                 task_files.add(source)
         meter.advance(entry.size)
@@ -99,7 +110,7 @@ def sketch_of_any(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Pr
     return replace(sketch, probes=probes, folders=[], is_pack=True)
 
 
-def pathless_sketch(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Progress | None = None) -> Sketch:
+def sketch_without_paths(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Progress | None = None) -> Sketch:
     """A withheld part's own line stands for whatever is in it. Only `unscanned` still has paths."""
     sketch = sketch_of_any(loaded, renamed=renamed, limits=limits, progress=progress)
     public = {path: line for line, path in enumerate(loaded.public, 2)}
@@ -140,34 +151,36 @@ class Quoted(NamedTuple):
     contents: frozenset[bytes] = frozenset()
     in_views: Hashes = NO_HASHES
 
-    def holds_or_is_stock(self, shingles: Hashes) -> NDArray[np.bool_]:
-        return among(shingles, self.shingles) | is_stock(shingles)
+    def is_quoted_or_stoplisted(self, shingles: Hashes) -> NDArray[np.bool_]:
+        return among(shingles, self.shingles) | in_stoplist(shingles)
 
     def plus(self, other: "Quoted") -> "Quoted":
         shingles, blind = union([self.shingles, other.shingles]), union([self.blind, other.blind])
         return Quoted(shingles, blind, self.contents | other.contents, union([self.in_views, other.in_views]))
 
 
-def quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes], drafts: list[Draft]) -> Quoted:
-    """What `drafts` share with `texts`. Memory grows with the drafts, however large the repo."""
-    prints = [each for draft in drafts for each in (draft.prints, *(form.prints for form in draft.others))]
+def quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes], sketches: list[FileSketch]) -> Quoted:
+    """What `sketches` share with `texts`. Memory grows with the drafts, however large the repo."""
+    prints = [each for sketch in sketches for each in (sketch.prints, *(form.prints for form in sketch.others))]
     wanted = union(each.shingles for each in prints)
     shingles, in_views = (held_by(map(values_of, texts()), wanted) for values_of in (all_shingles, view_shingles))
     blind = held_by(map(blind_fingerprint, texts()), union(each.blind for each in prints))
     return Quoted(shingles, blind, frozenset(contents), in_views)
 
 
-def probes_of(draft: Draft, quoted: Quoted) -> Iterator[Probe]:
+def probes_of(sketch: FileSketch, quoted: Quoted) -> Iterator[Probe]:
     """The file's own probe, then one for each other form that those before it would not find."""
-    source = draft.source
-    if draft.apart:
+    source = sketch.source
+    if sketch.apart:
         quoted = Quoted()
-    if source.role == "instruction" and 2 * len(draft.prints.minus(quoted.shingles).values) < len(draft.prints.values):
+    if source.role == "instruction" and 2 * len(sketch.prints.minus(quoted.shingles).values) < len(
+        sketch.prints.values
+    ):
         quoted = Quoted()  # One that was taken from the repo's own pages is the instruction all the same.
-    kept: list[Prints] = []
-    for form in (Form(draft.prints, (source.entry.size, source.digests())), *draft.others):
-        prints = form.prints.minus(draft.known.shingles, draft.known.blind).minus(quoted.shingles, quoted.blind)
-        prints = _padded(prints.usable(draft.min_shingles), form.prints)
+    kept: list[TextHashes] = []
+    for form in (Variant(sketch.prints, (source.entry.size, source.digests())), *sketch.others):
+        prints = form.prints.minus(sketch.known.shingles, sketch.known.blind).minus(quoted.shingles, quoted.blind)
+        prints = _padded(prints.usable(sketch.min_shingles), form.prints)
         exact = form.exact if form.exact and form.exact[1].blake3 not in quoted.contents else None
         is_empty = not (exact or len(prints.values))
         if kept and (is_empty or (not exact and any(earlier.stands_for(prints) for earlier in kept[-_COMPARED:]))):
@@ -183,15 +196,15 @@ def probes_of(draft: Draft, quoted: Quoted) -> Iterator[Probe]:
             blind=prints.blind,
             shingles=prints.shingles,
             in_views=held_by([quoted.in_views], prints.values) if len(quoted.in_views) else NO_HASHES,
-            wording=wording_of(draft.text, quoted.holds_or_is_stock) if is_whole and draft.text else None,
-            numbers=draft.numbers if is_whole else NO_HASHES,
-            apart=draft.apart or ("tiny" if is_empty else None),
+            wording=wording_of(sketch.text, quoted.is_quoted_or_stoplisted) if is_whole and sketch.text else None,
+            numbers=sketch.numbers if is_whole else NO_HASHES,
+            apart=sketch.apart or ("tiny" if is_empty else None),
             path=source.entry.path,
             text=source.text,
         )
 
 
-def _padded(own: Prints, whole: Prints) -> Prints:
+def _padded(own: TextHashes, whole: TextHashes) -> TextHashes:
     """Make up a tiny change's shingles with old ones. A match then needs every one, so the original is none."""
     if not 0 < len(own.shingles) < MIN_SHINGLES:
         return own
@@ -227,33 +240,33 @@ def role_in(task: Task | None, path: str) -> MatchRole:
 class TaskFiles:
     """Takes a task's files one by one, and gives the probes of those outside the repo once it has seen them all."""
 
-    def __init__(self, task: Task, opener: Opener, *, renamed: bool) -> None:
+    def __init__(self, task: Task, opener: ArchiveOpener, *, renamed: bool) -> None:
         self._task = task
-        self._drafter = Drafter(task, opener, renamed, repo_tree(task), solved_tree(task))
-        self._repo: list[Source] = []
-        self._drafts: list[Draft] = []
+        self._sketcher = TaskFileSketcher(task, opener, renamed, repo_tree(task), solved_tree(task))
+        self._repo: list[BundleFile] = []
+        self._sketches: list[FileSketch] = []
 
-    def add(self, source: Source) -> None:
+    def add(self, source: BundleFile) -> None:
         if source.role == "repo":
             self._repo.append(source)
         else:
-            self._drafts.append(self._drafter.draft(source))
+            self._sketches.append(self._sketcher.sketch(source))
 
     def probes(self) -> Iterator[Probe]:
-        parts = [draft.source for draft in self._drafts if draft.source.role in TASK_ROLES]
-        runs = [draft for draft in self._drafts if draft.source.role not in TASK_ROLES]
+        parts = [sketch.source for sketch in self._sketches if sketch.source.role in TASK_ROLES]
+        runs = [sketch for sketch in self._sketches if sketch.source.role not in TASK_ROLES]
         names = "\n".join(source.entry.path.removeprefix(f"{REPO}/") for source in self._repo)
-        repo = _quoted(self._repo, [names.encode(errors="replace")], self._drafts)
-        task = repo.plus(_quoted(parts, self._drafter.written, runs))
-        for draft in self._drafts:
-            if draft.is_recording:
-                heard = union(self._drafter.heard[posixpath.dirname(draft.source.entry.path)])
-                draft = dataclasses.replace(draft, known=Prints(shingles=heard))
-            yield from probes_of(draft, repo if draft.source.role in TASK_ROLES else task)
+        repo = _quoted(self._repo, [names.encode(errors="replace")], self._sketches)
+        task = repo.plus(_quoted(parts, self._sketcher.written, runs))
+        for sketch in self._sketches:
+            if sketch.is_recording:
+                tool_output = union(self._sketcher.tool_output[posixpath.dirname(sketch.source.entry.path)])
+                sketch = dataclasses.replace(sketch, known=TextHashes(shingles=tool_output))
+            yield from probes_of(sketch, repo if sketch.source.role in TASK_ROLES else task)
 
     def third_party(self) -> Callable[[str], bool]:
         """Whether the repo file at a bundle's path is exempt. None is while the solution's reach is unknown."""
-        globs, touched = self._task.manifest.third_party, self._drafter.touched
+        globs, touched = self._task.manifest.third_party, self._sketcher.touched
         if globs and touched is not None:
             with suppress(Refusal):
                 matches = matcher(globs, "third_party")
@@ -264,10 +277,10 @@ class TaskFiles:
         return lambda _: False
 
 
-def _quoted(sources: list[Source], more: list[bytes], drafts: list[Draft]) -> Quoted:
+def _quoted(sources: list[BundleFile], more: list[bytes], sketches: list[FileSketch]) -> Quoted:
     def texts() -> Iterator[bytes]:
         yield from (source.text() for source in sources)
         yield from map(as_utf8, more)
 
     contents = [*(source.entry.blake3 or b"" for source in sources), *(blake3(text).digest() for text in more)]
-    return quoted_from(texts, contents, [draft for draft in drafts if not draft.apart])
+    return quoted_from(texts, contents, [sketch for sketch in sketches if not sketch.apart])

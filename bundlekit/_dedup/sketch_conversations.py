@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from bundlekit._dedup.sketch_text import Prints, merged, prints_of, shingles_of
+from bundlekit._dedup.sketch_text import TextHashes, merge_hashes, prints_of, shingles_of
 from bundlekit._task.traces import CONVERSATION, SHAREGPT, Row
 from bundlekit._task.trial_files import Trajectory
 
@@ -19,7 +19,7 @@ _AGENT = ("assistant", "agent", "gpt", "model")
 _TOOL_CALL = re.compile(r"</?(?:tool_call|think)>")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+\x07?|[()][0-9A-Z]|[@-_=>])")
 _CAST_HEADER = re.compile(rb'(?:\xef\xbb\xbf)?\{[^\n]*"version": ?"?[23]\b[^\n]*\n(?:#[^\n]*\n|\s)*+\[')
-_PLUMBING = frozenset({"id", "type", "name", "function_name", "tool_call_id", "signature"})
+_METADATA_KEYS = frozenset({"id", "type", "name", "function_name", "tool_call_id", "signature"})
 
 
 @dataclass
@@ -27,23 +27,25 @@ class Conversation:
     """Each text is held once, in a dict that keeps the order."""
 
     prompt: dict[bytes, None] = field(default_factory=dict)
-    spoken: dict[bytes, None] = field(default_factory=dict)
-    done: dict[bytes, None] = field(default_factory=dict)
+    messages_written: dict[bytes, None] = field(default_factory=dict)
+    actions: dict[bytes, None] = field(default_factory=dict)
     """The agent's reasoning and the arguments of its tool calls, either of which a copy may lack."""
-    heard: dict[bytes, None] = field(default_factory=dict)
+    tool_output: dict[bytes, None] = field(default_factory=dict)
 
-    def hear(self, texts: Iterable[str]) -> None:
-        _add(self.heard if self.spoken or self.done else self.prompt, texts)
+    def add_input(self, texts: Iterable[str]) -> None:
+        _add(self.tool_output if self.messages_written or self.actions else self.prompt, texts)
 
-    def say(self, text: str) -> None:
+    def add_agent_text(self, text: str) -> None:
         for number, part in enumerate(_TOOL_CALL.split(text)):
-            _add(self.done if number % 2 else self.spoken, _unwrapped(part))
+            _add(self.actions if number % 2 else self.messages_written, _unwrapped(part))
 
-    def forms(self) -> list[Prints]:
+    def forms(self) -> list[TextHashes]:
         """All that the agent wrote, and its messages alone."""
         prompt = shingles_of(self.prompt)
-        spoken, done = (prints_of(list(texts)).minus(prompt) for texts in (self.spoken, self.done))
-        return [merged([spoken, done]), spoken]
+        messages_written, actions = (
+            prints_of(list(texts)).minus(prompt) for texts in (self.messages_written, self.actions)
+        )
+        return [merge_hashes([messages_written, actions]), messages_written]
 
 
 def from_trajectory(trajectory: Trajectory) -> Conversation:
@@ -51,12 +53,12 @@ def from_trajectory(trajectory: Trajectory) -> Conversation:
     for step in trajectory.steps:
         if step.source == "agent":
             for part in step.message:
-                conversation.say(part)
-            _add(conversation.done, [step.reasoning])
-            _add(conversation.done, (text for call in step.calls for text in _unwrapped(call.arguments)))
+                conversation.add_agent_text(part)
+            _add(conversation.actions, [step.reasoning])
+            _add(conversation.actions, (text for call in step.calls for text in _unwrapped(call.arguments)))
         else:
-            conversation.hear(step.message)
-        conversation.hear(part for result in step.results for part in result)
+            conversation.add_input(step.message)
+        conversation.add_input(part for result in step.results for part in result)
     return conversation
 
 
@@ -68,7 +70,7 @@ def from_rows(rows: Iterable[Row]) -> Iterator[Conversation]:
     for number, row in enumerate(rows):
         messages = next((row[name] for name in COLUMNS if isinstance(row.get(name), list)), None)
         if messages is None:
-            _add(trials.setdefault("", Conversation()).done, _strings(row))
+            _add(trials.setdefault("", Conversation()).actions, _strings(row))
             continue
         continues = bool(last) and messages[: len(last)] == last
         named = row.get("trial_name") is not None
@@ -76,7 +78,7 @@ def from_rows(rows: Iterable[Row]) -> Iterator[Conversation]:
         conversation = trials.setdefault(key, Conversation())
         for message in messages[len(last) if continues and key == last_key else 0 :]:
             _read_message(conversation, message)
-        conversation.heard.clear()
+        conversation.tool_output.clear()
         last, last_key = messages, key
     return iter(trials.values())
 
@@ -109,13 +111,13 @@ def _read_message(conversation: Conversation, message: Any) -> None:
         return
     content = _strings(message.get("content") or message.get("value"))
     if str(message.get("role") or message.get("from")).lower() not in _AGENT:
-        conversation.hear(content)
+        conversation.add_input(content)
         return
     for text in content:
-        conversation.say(text)
-    _add(conversation.done, _strings(message.get("reasoning_content")))
+        conversation.add_agent_text(text)
+    _add(conversation.actions, _strings(message.get("reasoning_content")))
     for arguments in _strings(message.get("tool_calls")):
-        _add(conversation.done, _unwrapped(arguments))
+        _add(conversation.actions, _unwrapped(arguments))
 
 
 def _add(texts: dict[bytes, None], more: Iterable[str]) -> None:
@@ -137,4 +139,4 @@ def _strings(value: Any) -> Iterator[str]:
             case list(items):
                 pending += items
             case dict(fields):
-                pending += (item for key, item in fields.items() if key not in _PLUMBING)
+                pending += (item for key, item in fields.items() if key not in _METADATA_KEYS)

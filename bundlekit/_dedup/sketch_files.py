@@ -17,7 +17,7 @@ from bundlekit._dedup import sketch_conversations, sketch_text
 from bundlekit._dedup.query import Apart, Digests, may_be_reworded
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES, TINY_SIZE, is_tiny
 from bundlekit._dedup.sketch_text import (
-    Prints,
+    TextHashes,
     own_prints,
     prints_of,
     shingles_of,
@@ -30,7 +30,7 @@ from bundlekit._findings.findings import encodable
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
 from bundlekit._fingerprint.scheme import HEAD_SIZE, SURE_RUN, as_utf8, is_binary
 from bundlekit._fingerprint.scoring import fingerprint
-from bundlekit._fingerprint.stoplists import digest_key, is_stock
+from bundlekit._fingerprint.stoplists import digest_key, in_stoplist
 from bundlekit._integrity.archive import CHUNK, plain_chunks
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.members import digest, member_name
@@ -49,7 +49,7 @@ MAX_TEXT_SIZE = 64 * MIB
 _MEMBER_COST = 16 << 10
 
 
-def is_gits(path: str) -> bool:
+def is_git_file(path: str) -> bool:
     """Git's own files are left out, as they are from a corpus: every clone has the same sample hooks."""
     return "/.git/" in f"/{path}"
 
@@ -68,7 +68,7 @@ def _digests(entry: Entry, chunks: Iterable[bytes]) -> Digests:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class BundleFile:
     """`line` is that of the file in the listing, or of the outermost archive that holds it."""
 
     line: int
@@ -105,7 +105,7 @@ class _MemberStore(Store):
         self.close()
 
 
-class Opener:
+class ArchiveOpener:
     """Opens all the archives of a bundle, out of one allowance."""
 
     def __init__(self, limits: Limits) -> None:
@@ -113,36 +113,38 @@ class Opener:
         self.unscanned: list[tuple[int, str | None, str]] = []
         self._store, self._allowance = _MemberStore(), Allowance(min(MAX_UNPACKED, limits.max_total_size))
 
-    def give_up(self, source: Source, reason: str) -> None:
+    def note_unscanned(self, source: BundleFile, reason: str) -> None:
         self.unscanned.append((source.line, source.entry.path, reason))
 
-    def with_members(self, source: Source, depth: int = 0) -> Iterator[Source]:
+    def with_members(self, source: BundleFile, depth: int = 0) -> Iterator[BundleFile]:
         yield source
         for member in self._members(source, depth):
             yield from self.with_members(member, depth + 1)
 
-    def _members(self, source: Source, depth: int) -> list[Source]:
-        members: list[Source] = []
+    def _members(self, source: BundleFile, depth: int) -> list[BundleFile]:
+        members: list[BundleFile] = []
         if not (packed := packed_as(source.head())):
             return members
         if packed["closed"]:
-            self.give_up(source, "It is a 7-Zip, RAR or LZ4 archive, which bundlekit does not open.")
+            self.note_unscanned(source, "It is a 7-Zip, RAR or LZ4 archive, which bundlekit does not open.")
         elif depth >= MAX_DEPTH:
-            self.give_up(source, f"It lies in archives nested {MAX_DEPTH} deep.")
+            self.note_unscanned(source, f"It lies in archives nested {MAX_DEPTH} deep.")
         else:
             try:
                 with source.open() as file:
                     for name, chunks in packed_members(file, packed, self.limits):
                         members += self._member(source, name, chunks)
             except UsedUp:
-                self.give_up(source, f"The bundle's archives unpack to more than {self._allowance.size:,} bytes.")
+                self.note_unscanned(
+                    source, f"The bundle's archives unpack to more than {self._allowance.size:,} bytes."
+                )
             except Exception:  # Each decoder has errors of its own, and their text can quote the data.
-                self.give_up(source, "It is a damaged or encrypted archive.")
+                self.note_unscanned(source, "It is a damaged or encrypted archive.")
         return members
 
-    def _member(self, outer: Source, name: str, chunks: Iterable[bytes]) -> list[Source]:
+    def _member(self, outer: BundleFile, name: str, chunks: Iterable[bytes]) -> list[BundleFile]:
         self._allowance.charge(_MEMBER_COST)
-        if is_gits(name):
+        if is_git_file(name):
             return []
         entry = digest("f", _path(outer, name), self._allowance.charged(chunks), True, self._store)
         if not entry.size or entry.litter:
@@ -156,7 +158,7 @@ class Opener:
             return bool((packed := packed_as(file.read(HEAD_SIZE))) and packed["tar"])
 
 
-def _path(outer: Source, name: str) -> str:
+def _path(outer: BundleFile, name: str) -> str:
     """What a compressed stream holds is named as `gunzip` would."""
     name = name or posixpath.splitext(posixpath.basename(outer.entry.path))[0]
     return f"{outer.entry.path}!/{encodable(member_name(name.encode('utf-8', 'surrogateescape')))}"
@@ -173,23 +175,23 @@ _GRADER_LINE = re.compile(rb"^(?:\x1b\[[0-9;]*m| )*+(?:REWARD: *[-+.0-9]|Test Re
 _JUNIT = re.compile(rb"\s*+(?:<\?xml[^>]*+>)?\s*+<testsuites?\b")
 
 
-class Form(NamedTuple):
+class Variant(NamedTuple):
     """One thing to look for. `exact` is the size and digests of a content whose exact copy counts."""
 
-    prints: Prints
+    prints: TextHashes
     exact: tuple[int, Digests] | None = None
 
 
 @dataclass
-class Draft:
+class FileSketch:
     """`prints` are of the file itself, and `others` of what else a corpus may hold of it."""
 
-    source: Source
-    prints: Prints = field(default_factory=Prints)
-    others: list[Form] = field(default_factory=list)
+    source: BundleFile
+    prints: TextHashes = field(default_factory=TextHashes)
+    others: list[Variant] = field(default_factory=list)
     apart: Apart | None = None
     min_shingles: int = MIN_SHINGLES
-    known: Prints = field(default_factory=Prints)
+    known: TextHashes = field(default_factory=TextHashes)
     """What else to take away, such as the lines that a patch starts from."""
     is_recording: bool = False
     text: bytes = b""
@@ -197,21 +199,25 @@ class Draft:
     numbers: Hashes = field(default_factory=lambda: NO_HASHES)
 
 
-def plain_draft(source: Source, text: bytes, opener: Opener, *, renamed: bool) -> Draft:
+def sketch_plain_file(source: BundleFile, text: bytes, opener: ArchiveOpener, *, renamed: bool) -> FileSketch:
     if not text and is_binary(source.head()):
         if source.entry.size < TINY_SIZE:
-            return Draft(source, apart="tiny")
-        return Draft(source, apart="scaffolding" if is_stock(digest_key(source.entry.blake3 or b""))[0] else None)
+            return FileSketch(source, apart="tiny")
+        return FileSketch(
+            source, apart="scaffolding" if in_stoplist(digest_key(source.entry.blake3 or b""))[0] else None
+        )
     if source.entry.size > MAX_TEXT_SIZE:
-        opener.give_up(source, f"It is over {MAX_TEXT_SIZE // MIB} MiB, so only an exact copy was looked for.")
-        return Draft(source)
+        opener.note_unscanned(source, f"It is over {MAX_TEXT_SIZE // MIB} MiB, so only an exact copy was looked for.")
+        return FileSketch(source)
     if _is_tiny(text):
-        return Draft(source, apart="tiny")
+        return FileSketch(source, apart="tiny")
     blind = renamed and source.role in ("repo", "solution", "tests")
     prints, apart = own_prints(text, blind=blind, shingled=source.role != "repo")
     if apart:
-        return Draft(source, whole_prints(text), apart=apart)
-    return Draft(source, prints, text=text if may_be_reworded(text, source.role) else b"", numbers=table_numbers(text))
+        return FileSketch(source, whole_prints(text), apart=apart)
+    return FileSketch(
+        source, prints, text=text if may_be_reworded(text, source.role) else b"", numbers=table_numbers(text)
+    )
 
 
 def _is_tiny(text: bytes) -> bool:
@@ -219,11 +225,11 @@ def _is_tiny(text: bytes) -> bool:
 
 
 @dataclass
-class Drafter:
+class TaskFileSketcher:
     """Drafts the files of a task that are outside its repo."""
 
     task: Task
-    opener: Opener
+    opener: ArchiveOpener
     renamed: bool
     repo: Tree | None
     solved: Tree | None
@@ -231,22 +237,22 @@ class Drafter:
     """The repo's paths that the solution changes. None if a patch of it cannot be read."""
     written: list[bytes] = field(default_factory=list)
     """The files that the patches of the solution and the tests give."""
-    heard: defaultdict[str, list[Hashes]] = field(default_factory=lambda: defaultdict(list))
+    tool_output: defaultdict[str, list[Hashes]] = field(default_factory=lambda: defaultdict(list))
     """By folder, the shingles that its trajectories' tools printed and the agent did not write."""
 
-    def draft(self, source: Source) -> Draft:
-        if source.role not in TASK_ROLES and (draft := self._traces(source)):
-            return draft
+    def sketch(self, source: BundleFile) -> FileSketch:
+        if source.role not in TASK_ROLES and (sketch := self._traces(source)):
+            return sketch
         text = source.text()
         if source.role == "solution" and (sketch_text.starts_as_patch(text) or sketch_text.has_hunks(text)):
             self._note_touched(text)
         if self._is_patch(source, text):
             return self._patch(source, text)
-        if source.role not in TASK_ROLES and (draft := self._run_file(source, text)):
-            return draft
-        return plain_draft(source, text, self.opener, renamed=self.renamed)
+        if source.role not in TASK_ROLES and (sketch := self._run_file(source, text)):
+            return sketch
+        return sketch_plain_file(source, text, self.opener, renamed=self.renamed)
 
-    def _is_patch(self, source: Source, text: bytes) -> bool:
+    def _is_patch(self, source: BundleFile, text: bytes) -> bool:
         # A solve.sh often holds its patch. A diff inside a test or an instruction is part of that text.
         named = source.entry.path.lower().endswith(PATCH_SUFFIXES)
         return (source.role == "solution" or named or sketch_text.starts_as_patch(text)) and sketch_text.has_hunks(text)
@@ -255,7 +261,7 @@ class Drafter:
         paths = sketch_text.touched_paths(text)
         self.touched = None if paths is None or self.touched is None else self.touched | paths
 
-    def _patch(self, source: Source, text: bytes) -> Draft:
+    def _patch(self, source: BundleFile, text: bytes) -> FileSketch:
         trees = (self.solved, self.repo) if source.role == "other" else (self.repo, self.solved)
         changes = next(filter(None, (sketch_text.patched_files(text, tree, self.task.limits) for tree in trees)), {})
         results = [content for content in changes.values() if content]
@@ -263,18 +269,18 @@ class Drafter:
             self.written += results
         patch = sketch_text.read_changes(text, results, blind=self.renamed and source.role in TASK_ROLES)
         others = [
-            Form(prints, None if _is_tiny(content) else (len(content), digests_of(content)))
+            Variant(prints, None if _is_tiny(content) else (len(content), digests_of(content)))
             for content, prints in patch.patched
         ]
-        others += map(Form, patch.forms)
+        others += map(Variant, patch.forms)
         if patch.around:
-            others.append(Form(prints_of(patch.around)))
+            others.append(Variant(prints_of(patch.around)))
         # A line's change must be found when it is the whole answer, but in a larger patch it is likely an import.
         added = without(patch.whole.fingerprints, patch.originals.shingles)
         fewest = _FEWEST_NEW if len(added) < 2 * MIN_FINGERPRINTS and source.role == "solution" else SURE_RUN
-        return Draft(source, patch.whole, others, min_shingles=fewest, known=patch.originals)
+        return FileSketch(source, patch.whole, others, min_shingles=fewest, known=patch.originals)
 
-    def _traces(self, source: Source) -> Draft | None:
+    def _traces(self, source: BundleFile) -> FileSketch | None:
         head, task = source.head(), Task(source.snapshot, self.task.manifest, self.task.limits)
         try:
             if head.startswith(_PARQUET):
@@ -289,38 +295,40 @@ class Drafter:
         except Refusal as refusal:
             if source.text():
                 return None
-            self.opener.give_up(source, refusal.finding.message)
-            return Draft(source)
-        return Draft(source, others=[Form(form) for trial in trials for form in trial.forms()], min_shingles=SURE_RUN)
+            self.opener.note_unscanned(source, refusal.finding.message)
+            return FileSketch(source)
+        return FileSketch(
+            source, others=[Variant(form) for trial in trials for form in trial.forms()], min_shingles=SURE_RUN
+        )
 
-    def _large_trajectory(self, source: Source) -> Draft | None:
+    def _large_trajectory(self, source: BundleFile) -> FileSketch | None:
         if MAX_TEXT_SIZE < source.entry.size <= self.task.limits.max_line_size and b"{" in source.head()[:8]:
             return self._trajectory(source, source.snapshot.read(source.entry.path))
         return None
 
-    def _trajectory(self, source: Source, text: bytes) -> Draft | None:
+    def _trajectory(self, source: BundleFile, text: bytes) -> FileSketch | None:
         with suppress(ValueError):
             return self._conversation(source, sketch_conversations.from_trajectory(parse_trajectory(text)))
         return None
 
-    def _conversation(self, source: Source, conversation: sketch_conversations.Conversation) -> Draft:
+    def _conversation(self, source: BundleFile, conversation: sketch_conversations.Conversation) -> FileSketch:
         everything, spoken = conversation.forms()
-        heard = shingles_of([*conversation.prompt, *conversation.heard])
-        self.heard[posixpath.dirname(source.entry.path)].append(without(heard, everything.shingles))
-        return Draft(source, everything, [Form(spoken)], min_shingles=SURE_RUN)
+        tool_output = shingles_of([*conversation.prompt, *conversation.tool_output])
+        self.tool_output[posixpath.dirname(source.entry.path)].append(without(tool_output, everything.shingles))
+        return FileSketch(source, everything, [Variant(spoken)], min_shingles=SURE_RUN)
 
-    def _run_file(self, source: Source, text: bytes) -> Draft | None:
+    def _run_file(self, source: BundleFile, text: bytes) -> FileSketch | None:
         """A recording, a trajectory or a record, each known by its content."""
         if sketch_conversations.is_cast(text[:HEAD_SIZE]):
             prints = prints_of([sketch_conversations.screen_text(text)])
-            return Draft(source, prints, min_shingles=SURE_RUN, is_recording=True)
-        if b'"steps"' in text and (draft := self._trajectory(source, text)):
-            return draft
+            return FileSketch(source, prints, min_shingles=SURE_RUN, is_recording=True)
+        if b'"steps"' in text and (sketch := self._trajectory(source, text)):
+            return sketch
         document = sketch_conversations.parsed(text) if b"{" in text[:8] else None
         if isinstance(document, dict) and isinstance(document.get("messages"), list):
             return self._conversation(source, next(sketch_conversations.from_rows([document])))
         if _is_record(document) or _GRADER_LINE.search(text) or _JUNIT.match(text):
-            return Draft(source, apart="tiny") if _is_tiny(text) else Draft(source, apart="scaffolding")
+            return FileSketch(source, apart="tiny") if _is_tiny(text) else FileSketch(source, apart="scaffolding")
         return None
 
 

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from bundlekit._dedup.query import Apart
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, among, run_starts
-from bundlekit._fingerprint.reference import numbers_view, ordered_shingles, rolled
+from bundlekit._fingerprint.reference import numbers_view, ordered_shingles, shingle_hashes
 from bundlekit._fingerprint.scheme import SHINGLE, SURE_RUN, as_utf8, is_binary
 from bundlekit._fingerprint.scoring import (
     all_shingles,
@@ -31,7 +31,7 @@ from bundlekit._fingerprint.scoring import (
     numbers_fingerprint,
     word_hashes,
 )
-from bundlekit._fingerprint.stoplists import Stock, is_stock, stock_kind
+from bundlekit._fingerprint.stoplists import StopList, in_stoplist, stoplist_kind
 from bundlekit._task.patch_apply import Tree, apply_to_tree
 from bundlekit._task.patch_parser import PatchError, parse_patch
 from bundlekit._util.limits import Limits
@@ -41,29 +41,29 @@ _MIN_WORDS = 10
 _ALIKE = 0.8
 
 
-class Prints(NamedTuple):
+class TextHashes(NamedTuple):
     fingerprints: Hashes = NO_HASHES
     shingles: Hashes = NO_HASHES
     blind: Hashes = NO_HASHES
 
-    def minus(self, shingles: Hashes, blind: Hashes = NO_HASHES) -> "Prints":
+    def minus(self, shingles: Hashes, blind: Hashes = NO_HASHES) -> "TextHashes":
         if not (len(shingles) or len(blind)):
             return self
-        return Prints(
+        return TextHashes(
             without(self.fingerprints, shingles), without(self.shingles, shingles), without(self.blind, blind)
         )
 
-    def usable(self, min_shingles: int) -> "Prints":
+    def usable(self, min_shingles: int) -> "TextHashes":
         """The fingerprints if there are enough, else the shingles if there are enough."""
         if len(self.fingerprints) >= MIN_FINGERPRINTS:
-            return Prints(self.fingerprints, NO_HASHES, self.blind)
-        return Prints(NO_HASHES, self.shingles, self.blind) if len(self.shingles) >= min_shingles else Prints()
+            return TextHashes(self.fingerprints, NO_HASHES, self.blind)
+        return TextHashes(NO_HASHES, self.shingles, self.blind) if len(self.shingles) >= min_shingles else TextHashes()
 
     @property
     def values(self) -> Hashes:
         return self.fingerprints if len(self.fingerprints) else self.shingles
 
-    def stands_for(self, other: "Prints") -> bool:
+    def stands_for(self, other: "TextHashes") -> bool:
         """Whether looking for these finds a document that holds `other`. Both are `usable`."""
         if not len(self.fingerprints):
             return bool(len(self.shingles) and among(self.shingles, other.shingles).all())
@@ -71,48 +71,48 @@ class Prints(NamedTuple):
         return shared >= max(MIN_FINGERPRINTS, _ALIKE * max(len(self.fingerprints), len(other.fingerprints)))
 
 
-def merged(parts: Sequence[Prints]) -> Prints:
-    return Prints(*map(union, zip(*parts, strict=True)))
+def merge_hashes(parts: Sequence[TextHashes]) -> TextHashes:
+    return TextHashes(*map(union, zip(*parts, strict=True)))
 
 
 def shingles_of(texts: Iterable[bytes]) -> Hashes:
     return union(map(all_shingles, texts))
 
 
-def prints_of(stretches: Sequence[bytes], *, blind: bool = False) -> Prints:
+def prints_of(stretches: Sequence[bytes], *, blind: bool = False) -> TextHashes:
     """Without stock shingles. Nothing spans two stretches, since a copy may hold anything between them."""
     values, shingles = _fingerprints(stretches), shingles_of(stretches)
     blinded = union(map(blind_fingerprint, stretches)) if blind else NO_HASHES
-    return Prints(values[~is_stock(values)], shingles[~is_stock(shingles)], blinded)
+    return TextHashes(values[~in_stoplist(values)], shingles[~in_stoplist(shingles)], blinded)
 
 
-def whole_prints(text: bytes) -> Prints:
+def whole_prints(text: bytes) -> TextHashes:
     """For a text that is listed apart."""
     values, _ = fingerprint(text)
-    return Prints(values) if len(values) >= MIN_FINGERPRINTS else Prints(NO_HASHES, all_shingles(text))
+    return TextHashes(values) if len(values) >= MIN_FINGERPRINTS else TextHashes(NO_HASHES, all_shingles(text))
 
 
-def own_prints(text: bytes, *, blind: bool, shingled: bool) -> tuple[Prints, Apart | None]:
+def own_prints(text: bytes, *, blind: bool, shingled: bool) -> tuple[TextHashes, Apart | None]:
     """What a file holds beyond notices and stock text and, if that is next to nothing, what it is instead.
 
     Unless `shingled`, a text with enough fingerprints is given no shingles.
     """
     stretches, notice = split_notices(text)
     values = _fingerprints(stretches)
-    stock = is_stock(values)
-    own, shingles = values[~stock], NO_HASHES
+    stoplisted = in_stoplist(values)
+    own, shingles = values[~stoplisted], NO_HASHES
     if shingled or len(own) < MIN_FINGERPRINTS:
         shingles = shingles_of(stretches)
     judged = shingles if len(values) < MIN_FINGERPRINTS else values
-    stock_count = np.count_nonzero(stock if judged is values else is_stock(judged))
-    if stock_count and 2 * stock_count >= len(judged):
+    stoplisted_count = np.count_nonzero(stoplisted if judged is values else in_stoplist(judged))
+    if stoplisted_count and 2 * stoplisted_count >= len(judged):
         passages = union(passage for stretch in stretches for passage in _own_passages(stretch))
-        return Prints(own[among(own, passages)], passages), None if len(passages) else stock_kind(judged)
+        return TextHashes(own[among(own, passages)], passages), None if len(passages) else stoplist_kind(judged)
     if len(shingles):
-        shingles = shingles[~is_stock(shingles)]
+        shingles = shingles[~in_stoplist(shingles)]
     if notice and len(own) < MIN_FINGERPRINTS and len(shingles) < MIN_SHINGLES:
-        return Prints(), notice
-    return Prints(own, shingles, union(map(blind_fingerprint, stretches)) if blind else NO_HASHES), None
+        return TextHashes(), notice
+    return TextHashes(own, shingles, union(map(blind_fingerprint, stretches)) if blind else NO_HASHES), None
 
 
 def _fingerprints(stretches: Iterable[bytes]) -> Hashes:
@@ -122,9 +122,9 @@ def _fingerprints(stretches: Iterable[bytes]) -> Hashes:
 def _own_passages(text: bytes) -> Iterator[Hashes]:
     """The shingles of each long run of words that no stock shingle covers. A name filled in makes only a short one."""
     shingles = ordered_shingles(without_owners(text))
-    stock = np.concatenate([[-SHINGLE], np.flatnonzero(is_stock(shingles)), [len(shingles) + SHINGLE - 1]])
-    for gap in np.flatnonzero(np.diff(stock) - SHINGLE >= SURE_RUN):
-        yield np.unique(shingles[stock[gap] + SHINGLE : stock[gap + 1] - SHINGLE + 1])
+    stoplisted = np.concatenate([[-SHINGLE], np.flatnonzero(in_stoplist(shingles)), [len(shingles) + SHINGLE - 1]])
+    for gap in np.flatnonzero(np.diff(stoplisted) - SHINGLE >= SURE_RUN):
+        yield np.unique(shingles[stoplisted[gap] + SHINGLE : stoplisted[gap + 1] - SHINGLE + 1])
 
 
 def union(sets: Iterable[Hashes]) -> Hashes:
@@ -168,13 +168,13 @@ _BREAK = re.compile(rb"(?<=\n)[^\w\x80-\xff\n]*+\n|\*/|-->")
 _OWNER = re.compile(rb"(?im)^[^\w\n]{0,12}(?:(?:portions )?copyright\b|\(c\) |all rights reserved)[^\n]{0,200}$")
 
 
-def split_notices(text: bytes) -> tuple[list[bytes], Stock | None]:
+def split_notices(text: bytes) -> tuple[list[bytes], StopList | None]:
     """The stretches of `text` around the notices among its opening comments, and the kind of those, if any."""
     head = text[:_HEAD_SIZE]
     comments = head[: match.end()].lower() if (match := _COMMENTS.match(head)) else b""
     if not any(clue in comments for clue in _CLUES):
         return [text], None
-    kind: Stock | None = None
+    kind: StopList | None = None
     stretches, kept_from, start = [], 0, 0
     for end in [*(found.end() for found in _BREAK.finditer(comments)), len(comments)]:
         is_legal = _LEGAL.search(comments, start, end)
@@ -211,7 +211,7 @@ def table_numbers(text: bytes) -> Hashes:
     windows = np.sort(np.lib.stride_tricks.sliding_window_view(numbers, SHINGLE))
     digits = (np.log10(windows.clip(1)).astype(int) + 1) * (np.diff(windows, prepend=-1) > 0)
     is_telling = (digits.sum(axis=1) >= _FEWEST_DIGITS) & (np.convolve(is_free, np.ones(SHINGLE), "valid") > 0)
-    return np.intersect1d(numbers_fingerprint(text), rolled(word_hashes(view))[is_telling])
+    return np.intersect1d(numbers_fingerprint(text), shingle_hashes(word_hashes(view))[is_telling])
 
 
 def _is_table(head: bytes) -> bool:
@@ -244,12 +244,12 @@ Lines = list[bytes]
 class Patch(NamedTuple):
     """`whole` is of the patch's own text, `forms` of one file's change each, and `patched` the files that result."""
 
-    whole: Prints
-    forms: list[Prints]
-    patched: list[tuple[bytes, Prints]]
+    whole: TextHashes
+    forms: list[TextHashes]
+    patched: list[tuple[bytes, TextHashes]]
     around: list[bytes]
     """The script that holds the patch, if one does."""
-    originals: Prints
+    originals: TextHashes
     """Of the lines that the patch expects to find. They are still in all the others."""
 
 
@@ -289,7 +289,7 @@ def read_changes(text: bytes, results: list[bytes], *, blind: bool) -> Patch:
             forms += found[:-1] if results else found
     patched = [(content, _patched_prints(content, blind)) for content in results]
     return Patch(
-        merged(as_written),
+        merge_hashes(as_written),
         forms,
         [(content, prints) for content, prints in patched if prints is not None],
         [] if starts_as_patch(text) else [_HEADER.sub(b"", part) for part in _HUNK.split(text)[::2]],
@@ -325,7 +325,7 @@ def _side(hunk: Lines, marks: bytes) -> bytes:
     return b"".join(line[1:] for line in hunk if line[:1] in marks)
 
 
-def _forms(hunks: list[Lines], *, blind: bool) -> list[Prints]:
+def _forms(hunks: list[Lines], *, blind: bool) -> list[TextHashes]:
     """As written, reversed, the added lines alone, and the new side. Nothing for a file that is only stock text."""
     sides = [_side(hunk, b"+ ") for hunk in hunks]
     if len(sides) == 1 and not _side(hunks[0], b"- ") and own_prints(sides[0], blind=False, shingled=False)[1]:
@@ -349,9 +349,9 @@ def _reversed(hunk: Lines) -> Lines:
     return [line for _, run in runs for line in sorted(run, key=lambda line: line[:1] == b"-")]
 
 
-def _patched_prints(content: bytes, blind: bool) -> Prints | None:
+def _patched_prints(content: bytes, blind: bool) -> TextHashes | None:
     """None for stock text."""
     if is_binary(content):
-        return Prints()
+        return TextHashes()
     prints, apart = own_prints(as_utf8(content), blind=blind, shingled=True)
     return None if apart else prints

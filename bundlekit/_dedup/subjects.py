@@ -58,7 +58,7 @@ class _Text(msgspec.Struct, frozen=True, gc=False):
         return self.place.read(self.digest) if isinstance(self.place, Store) else self.place
 
 
-def shelved(sketch: Sketch, folder: str) -> Sketch:
+def _with_stored_texts(sketch: Sketch, folder: str) -> Sketch:
     """A match needs its file's text for the lines. The first few go along, and the others wait in `folder`."""
     texts: dict[str | None, _Text] = {}
     room = _MOST_CARRIED
@@ -79,7 +79,7 @@ def shelved(sketch: Sketch, folder: str) -> Sketch:
     return replace(sketch, probes=[replace(probe, text=text_of(probe)) for probe in sketch.probes])
 
 
-class Pool:
+class _SketchInterner:
     """Gives back a sketch made of the objects that earlier ones brought, wherever they are equal."""
 
     def __init__(self, store: Store) -> None:
@@ -129,7 +129,7 @@ class Wanted(NamedTuple):
 
 
 @dataclass(slots=True)
-class Subject:
+class ScanSubject:
     """One thing that gets a verdict. `label` leads to it from what was given, and `faults` are relative to it."""
 
     label: str | None
@@ -143,15 +143,15 @@ class Subject:
 
 
 @dataclass
-class Subjects:
+class ScanSubjects:
     """`infos` has one for each bundle or pack that was given, and None for a file that could not be read."""
 
-    each: list[Subject] = field(default_factory=list)
+    each: list[ScanSubject] = field(default_factory=list)
     infos: list[BundleInfo | None] = field(default_factory=list)
     fingerprint_files: list[str] = field(default_factory=list)
 
 
-def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack) -> Subjects:
+def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack) -> ScanSubjects:
     """The texts of the sketches last as long as `stack`."""
     singles: list[tuple[Path, Loaded | None]] = []
     found = []
@@ -164,7 +164,7 @@ def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack
             else:
                 singles.append((path, opened))
                 stack.push(held.pop_all())
-    packs, subjects = grouped(found), Subjects()
+    packs, subjects = grouped(found), ScanSubjects()
     is_alone = len(singles) + len(packs) == 1
     if request.parts and not (is_alone and all(loaded for _, loaded in singles)):
         raise UsageError("--with goes with one bundle, or with the volumes of one pack. Check each by itself.")
@@ -177,18 +177,18 @@ def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack
     for volumes in packs:
         label = None if is_alone else encodable(str(volumes[0].path))
         work = _Work(wanted, stack.enter_context(tempfile.TemporaryDirectory(prefix="bundlekit-")))
-        _add_pack(subjects, volumes, label, work, request, Pool(stack.enter_context(closing(Store()))))
+        _add_pack(subjects, volumes, label, work, request, _SketchInterner(stack.enter_context(closing(Store()))))
     return subjects
 
 
 def _add_bundle(
-    subjects: Subjects, path: Path, label: str | None, loaded: Loaded, wanted: Wanted, request: Request
+    subjects: ScanSubjects, path: Path, label: str | None, loaded: Loaded, wanted: Wanted, request: Request
 ) -> None:
     loaded = loaded.without_withheld() if wanted.public else loaded
     # A plain folder is not on trial as a bundle: a link that leads out of it is no reason to fail.
     lenient = loaded.whole and loaded.manifest is None and path.is_dir()
     faults = [replace(f, severity="warning") if lenient and f.severity == "error" else f for f in loaded.findings]
-    subject = _examined(loaded, wanted, request) if loaded.whole else Subject(None, loaded.info, [])
+    subject = _examined(loaded, wanted, request) if loaded.whole else ScanSubject(None, loaded.info, [])
     changes = changes_since_signing(loaded.received, request.limits, request.parts)
     subject.label, subject.faults = label, with_changes(faults, changes)
     subject.sketch = subject.sketch and replace(subject.sketch, label=label)
@@ -196,9 +196,9 @@ def _add_bundle(
     subjects.infos.append(loaded.info)
 
 
-def _examined(loaded: Loaded, wanted: Wanted, request: Request | None = None) -> Subject:
+def _examined(loaded: Loaded, wanted: Wanted, request: Request | None = None) -> ScanSubject:
     manifest, progress = loaded.manifest, request.progress if request else None
-    subject = Subject(None, loaded.info, [], excludes=bool(manifest and manifest.exclude))
+    subject = ScanSubject(None, loaded.info, [], excludes=bool(manifest and manifest.exclude))
     if wanted.sketches:
         subject.sketch = sketch_of_any(loaded, renamed=wanted.renamed, limits=wanted.limits, progress=progress)
     if wanted.traits and loaded.info.format != PACK_FORMAT:
@@ -209,37 +209,42 @@ def _examined(loaded: Loaded, wanted: Wanted, request: Request | None = None) ->
 @dataclass(frozen=True)
 class _Work:
     wanted: Wanted
-    shelf: str
+    text_folder: str
 
-    def __call__(self, loaded: Loaded) -> Subject:
+    def __call__(self, loaded: Loaded) -> ScanSubject:
         seen = loaded.without_withheld() if self.wanted.public else loaded
         subject = _examined(seen, self.wanted)
         subject.faults = [] if seen is loaded else seen.findings
-        subject.sketch = subject.sketch and shelved(subject.sketch, self.shelf)
+        subject.sketch = subject.sketch and _with_stored_texts(subject.sketch, self.text_folder)
         return subject
 
 
 def _add_pack(
-    subjects: Subjects, volumes: list[Pack], label: str | None, work: _Work, request: Request, pool: Pool
+    subjects: ScanSubjects,
+    volumes: list[Pack],
+    label: str | None,
+    work: _Work,
+    request: Request,
+    interner: _SketchInterner,
 ) -> None:
-    def keep(read: Read[Subject]) -> Read[Subject]:
+    def keep(read: Read[ScanSubject]) -> Read[ScanSubject]:
         if read.made and read.made.sketch:
-            read.made.sketch = pool(read.made.sketch.of_task(read.name, label))
+            read.made.sketch = interner(read.made.sketch.of_task(read.name, label))
         return read
 
     pack = read_pack(volumes, request, work, keep)
-    own = pack.own.made or Subject(None, pack.own.info, [])
+    own = pack.own.made or ScanSubject(None, pack.own.info, [])
     own.label, own.sketch = label, own.sketch and replace(own.sketch, label=label, is_pack=True)
     subjects.each.append(own)
     for fault in with_changes(pack.own.findings, pack.own.changes):
         if (fault.code, fault.severity) == (PACK_TASK_MISSING.code, "error") and fault.path != TASKS:
             name = fault.path.removeprefix(f"{TASKS}/")
             missing = [replace(fault, path="")]
-            subjects.each.append(Subject(task_label(name, label), None, missing, task=name, pack_label=label))
+            subjects.each.append(ScanSubject(task_label(name, label), None, missing, task=name, pack_label=label))
         else:
             own.faults.append(fault)
     for task in pack.tasks:
-        subject = task.made or Subject(None, task.info, [])
+        subject = task.made or ScanSubject(None, task.info, [])
         subject.label, subject.task, subject.pack_label = task_label(task.name, label), task.name, label
         subject.faults = with_changes(subject.faults or task.findings, task.changes)
         if task.info.format == PACK_FORMAT:
@@ -249,12 +254,12 @@ def _add_pack(
     subjects.infos.append(replace(pack.own.info, withheld=tuple(withheld)))
 
 
-def _add_fingerprints(subjects: Subjects, path: Path, label: str | None, wanted: Wanted) -> None:
+def _add_fingerprints(subjects: ScanSubjects, path: Path, label: str | None, wanted: Wanted) -> None:
     try:
         file = read_fingerprint_file(path, wanted.limits)
     except Refusal as refusal:
         subjects.infos.append(None)
-        subjects.each.append(Subject(None, None, [refusal.finding]))
+        subjects.each.append(ScanSubject(None, None, [refusal.finding]))
         return
     subjects.fingerprint_files.append(file.digest)
     has_several = len(file.sketches) > 1 and not file.sketches[0].is_pack
@@ -262,7 +267,7 @@ def _add_fingerprints(subjects: Subjects, path: Path, label: str | None, wanted:
         # The labels come from someone else, so the number is what keeps them apart.
         inner = f"{number}:{sketch.label or sketch.info.name}" if has_several else sketch.task and sketch.label
         name = "/".join(filter(None, (label, inner))) or None
-        subject = Subject(name, sketch.info, [], task=sketch.task, pack_label=label)
+        subject = ScanSubject(name, sketch.info, [], task=sketch.task, pack_label=label)
         subject.sketch = replace(sketch, label=name) if wanted.sketches else None
         subject.new = NewTask(sketch.info.id) if wanted.traits and not sketch.is_pack else None
         subjects.each.append(subject)

@@ -25,7 +25,7 @@ import numpy as np
 from blake3 import blake3
 
 from bundlekit._corpus.addresses import is_address
-from bundlekit._corpus.model import INSIDE, Absent, Ledger, Origin, Shard, Source, Table, Unread
+from bundlekit._corpus.model import INSIDE, CorpusFile, MissingResult, Origin, ReadLedger, Shard, TableStats, Unread
 from bundlekit._corpus.shards import Corpus
 from bundlekit._corpus.streams import content_digest
 from bundlekit._dedup.scan import ShardResult, Sighting, Sightings
@@ -42,7 +42,7 @@ _NAME_SIZE = 32
 _SHARES_NAMED = 10
 
 
-class Share(NamedTuple):
+class ArrayShare(NamedTuple):
     """The shards whose place in the plan leaves `number` when divided by `of`."""
 
     number: int
@@ -52,7 +52,7 @@ class Share(NamedTuple):
         return place % self.of == self.number
 
 
-class Results:
+class ResultCache:
     """Those of one run. A file is the format's name, a checksum of its keys and its body, and the body."""
 
     def __init__(self, work_dir: Path, run: str) -> None:
@@ -78,10 +78,10 @@ class Results:
         return _MAGIC + blake3((self._run + key).encode()).update(body).digest()
 
 
-class Array:
+class JobArray:
     """The tasks that share out one plan. `own` is this task's share, and None in a merge."""
 
-    def __init__(self, results: Results, listing: str, own: Share | None) -> None:
+    def __init__(self, results: ResultCache, listing: str, own: ArrayShare | None) -> None:
         self._folder, self._own = results.folder / f"array-{listing[:_NAME_SIZE]}", own
         if own:
             _write(self._mark(own, "begun"), _MAGIC)
@@ -106,15 +106,15 @@ class Array:
         """Until the others have ended, a task reads none of their results: each would read them all."""
         return not (self._own and self._open) or self._own.holds(place)
 
-    def absence(self) -> Absent:
+    def absence(self) -> MissingResult:
         if self._own:
             reason = f"This task reads only its own share of the corpus, --shard {self._own.number}/{self._own.of}."
-            return Absent(reason, "When every task has ended, merge: run the same command without --shard.")
+            return MissingResult(reason, "When every task has ended, merge: run the same command without --shard.")
         of, numbers = min(self._open.items(), key=lambda item: len(item[1]) / item[0], default=(1, {0}))
         named = ", ".join(f"{number}/{of}" for number in sorted(numbers)[:_SHARES_NAMED])
         more = f" and {len(numbers) - _SHARES_NAMED:,} more" * (len(numbers) > _SHARES_NAMED)
         reason = f"Shards are missing, since these tasks of the array have not ended: --shard {named}{more}."
-        return Absent(reason, "Run each of those and merge again, or do all that is left here with --shard 0/1.")
+        return MissingResult(reason, "Run each of those and merge again, or do all that is left here with --shard 0/1.")
 
     def _open_shares(self) -> dict[int, set[int]]:
         """By the size of each array that was begun. Once any has ended, nothing is open."""
@@ -127,7 +127,7 @@ class Array:
         shares = {of: set(range(of)) - numbers for of, numbers in ended.items()}
         return shares if all(shares.values()) else {}
 
-    def _mark(self, share: Share, state: str) -> Path:
+    def _mark(self, share: ArrayShare, state: str) -> Path:
         return self._folder / f"{share.number}-of-{share.of}.{state}"
 
 
@@ -183,10 +183,10 @@ class ShardKeys:
         for source in shard.sources:
             if not (source.stamp and (state := self._state(source))):
                 return None
-            hasher.update(ascii((source.name, source.size, source.setting, source.stamp, state)).encode())
+            hasher.update(ascii((source.name, source.size, source.folder_kind, source.stamp, state)).encode())
         return hasher.hexdigest()
 
-    def _state(self, source: Source) -> object:
+    def _state(self, source: CorpusFile) -> object:
         if is_address(source.path):
             # Whatever is written after this gets another date than the listing has.
             time.sleep(max(0, self._settled - time.monotonic()))
@@ -221,29 +221,29 @@ def _array_key(value: object) -> object:
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter)}
 _STRUCTS: dict[str, Any] = {
-    kind.__name__: kind for kind in (Ledger, Origin, ShardResult, Sighting, Sightings, Table, Unread)
+    kind.__name__: kind for kind in (ReadLedger, Origin, ShardResult, Sighting, Sightings, TableStats, Unread)
 }
 LAYOUT = repr([(name, kind.__struct_fields__) for name, kind in _STRUCTS.items()])
 
 
-def encoded(result: object, shard: Shard) -> bytes:
+def encode_result(result: object, shard: Shard) -> bytes:
     places = {source.name: place for place, source in enumerate(shard.sources)}
     # The sightings of one document share an array.
     arrays: dict[int, int] = {}
 
     @cache
-    def plain_source(source: Source) -> list[object]:
+    def plain_source(source: CorpusFile) -> list[object]:
         name = source.name
         if name in places and shard.sources[places[name]] == source:
             return ["file", places[name]]
         name = name.rpartition(INSIDE)[0]
         while name and name not in places:
             name = name.rpartition(INSIDE)[0]
-        return ["member", places[name], plain(source.name[len(name + INSIDE) :]), source.size, source.setting]
+        return ["member", places[name], plain(source.name[len(name + INSIDE) :]), source.size, source.folder_kind]
 
     def plain(value: Any) -> object:
         kind = type(value).__name__
-        if isinstance(value, Source):
+        if isinstance(value, CorpusFile):
             return plain_source(value)
         if kind in _STRUCTS:
             return [kind, *map(plain, msgspec.structs.astuple(value))]
@@ -263,7 +263,7 @@ def encoded(result: object, shard: Shard) -> bytes:
     return msgspec.msgpack.encode(plain(result))
 
 
-def decoded(content: bytes | memoryview, shard: Shard) -> Any:
+def decode_result(content: bytes | memoryview, shard: Shard) -> Any:
     """Raises ValueError."""
     arrays: list[object] = []
 

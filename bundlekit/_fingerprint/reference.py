@@ -45,7 +45,7 @@ class Located(NamedTuple):
 def fingerprint(text: bytes) -> tuple[Hashes, int]:
     """The sorted, distinct fingerprints of `text`, and its number of words."""
     words, _ = _words(fold(text))
-    return np.unique(window_minima(rolled(words))), len(words)
+    return np.unique(window_minima(shingle_hashes(words))), len(words)
 
 
 def all_shingles(text: bytes) -> Hashes:
@@ -54,7 +54,7 @@ def all_shingles(text: bytes) -> Hashes:
 
 def ordered_shingles(text: bytes) -> Hashes:
     """One for each word that starts a shingle, repeats included."""
-    return rolled(word_hashes(text))
+    return shingle_hashes(word_hashes(text))
 
 
 def word_hashes(text: bytes) -> Hashes:
@@ -64,7 +64,7 @@ def word_hashes(text: bytes) -> Hashes:
 def locate(text: bytes) -> Located:
     folded = fold(text)
     words, starts = _words(folded)
-    shingles = rolled(words)
+    shingles = shingle_hashes(words)
     if not len(shingles):
         return Located(shingles, starts[:0], starts[:0])
     windows = np.lib.stride_tricks.sliding_window_view(shingles, min(scheme.WINDOW, len(shingles)))
@@ -120,16 +120,16 @@ def _words(folded: bytes) -> tuple[Hashes, Indexes]:
     parts = head, tail, np.minimum(lengths, scheme.MAX_WORD_LENGTH).astype(np.uint64)
     hashes = np.zeros(len(starts), np.uint64)
     for part, multiplier in zip(parts, scheme.WORD_MULTIPLIERS, strict=True):
-        hashes = stirred(hashes + part, multiplier)
+        hashes = mixed(hashes + part, multiplier)
     return hashes, starts - 8
 
 
-def stirred(values: Hashes, multiplier: int) -> Hashes:
+def mixed(values: Hashes, multiplier: int) -> Hashes:
     values = values * np.uint64(multiplier)
     return values ^ values >> np.uint64(32)
 
 
-def rolled(words: Hashes, length: int = scheme.SHINGLE) -> Hashes:
+def shingle_hashes(words: Hashes, length: int = scheme.SHINGLE) -> Hashes:
     """The hash of each shingle."""
     count = max(0, len(words) - length + 1)
     hashes = np.zeros(count, np.uint64)
@@ -168,7 +168,7 @@ def blind_fingerprint(text: bytes) -> Hashes:
     if len(found) < scheme.BLIND_SHINGLE + scheme.WINDOW - 1:
         return NO_HASHES
     first, second, _ = scheme.WORD_MULTIPLIERS
-    shingles = stirred(rolled(stirred(found.astype(np.uint64), first), scheme.BLIND_SHINGLE), second)
+    shingles = mixed(shingle_hashes(mixed(found.astype(np.uint64), first), scheme.BLIND_SHINGLE), second)
     values = np.unique(window_minima(np.where(_is_telling(found), shingles, _DULL)))
     kept: Hashes = values[values != _DULL]
     return kept

@@ -28,7 +28,7 @@ from bundlekit._fingerprint.backend import (
     WORD_HASHES,
     WORDS,
 )
-from bundlekit._fingerprint.reference import Located, numbers_view, stirred, views_of
+from bundlekit._fingerprint.reference import Located, mixed, numbers_view, views_of
 from bundlekit._fingerprint.scheme import PHRASE, WORD_MULTIPLIERS
 from bundlekit._util.workers import cached_property
 
@@ -105,7 +105,7 @@ def _scattered(count: int) -> Hashes:
     """Numbers so unrelated that a sum of some of them tells which they were."""
     numbers = np.arange(1, count + 1, dtype=np.uint64)
     for multiplier in WORD_MULTIPLIERS:
-        numbers = stirred(numbers, multiplier)
+        numbers = mixed(numbers, multiplier)
     return numbers
 
 
@@ -306,7 +306,7 @@ class NumpyScorer:
         for document, (start, end) in enumerate(pairwise(offsets.tolist())):
             texts, before = _with_views(bytes(data[start:end])), len(ranked)
             words = list(map(reference.word_hashes, texts))
-            shingles = list(map(reference.rolled, words))
+            shingles = list(map(reference.shingle_hashes, words))
             most_words = max(most_words, len(words[0]))
             blind = map(reference.blind_fingerprint, texts if sought.blind else ())
             numbers = (reference.fingerprint(numbers_view(text))[0] for text in texts if sought.numbers)
@@ -322,7 +322,7 @@ class NumpyScorer:
                     ranked.extend((document, target, len(places)))
             if len(ranked) > before:
                 shared.extend(number for place in found.tolist() for number in (document, place))
-            phrases = sought.phrases.find(np.unique(reference.rolled(words[0], PHRASE)))
+            phrases = sought.phrases.find(np.unique(reference.shingle_hashes(words[0], PHRASE)))
             for target, places in self._matched(sought.phrases, phrases):
                 nominated.extend((document, target, len(places)))
         return _scores(ranked.tobytes(), shared.tobytes(), firsts.tobytes(), nominated.tobytes(), most_words)

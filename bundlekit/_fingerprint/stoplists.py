@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from bundlekit._fingerprint.arrays import Hashes, among
 from bundlekit._fingerprint.scheme import SCHEME
 
-Stock = Literal["licence", "scaffolding"]
+StopList = Literal["licence", "scaffolding"]
 
 _HEADER = f"bundlekit-stop-list/1 {SCHEME}\n".encode()
 _SIEVE_SHIFT = 10
 
 
-def list_path(kind: Stock) -> Path:
+def list_path(kind: StopList) -> Path:
     return Path(__file__).with_name("data") / f"{kind}.stop"
 
 
@@ -37,7 +37,7 @@ def digest_key(blake3: bytes) -> Hashes:
     return np.frombuffer(blake3[:8], "<u8")
 
 
-def is_stock(values: Hashes) -> NDArray[np.bool_]:
+def in_stoplist(values: Hashes) -> NDArray[np.bool_]:
     low = values.astype(np.uint32)
     found: NDArray[np.bool_] = _sieve().take(low >> _SIEVE_SHIFT)
     if len(likely := low[found]):
@@ -45,7 +45,7 @@ def is_stock(values: Hashes) -> NDArray[np.bool_]:
     return found
 
 
-def stock_kind(values: Hashes) -> Stock:
+def stoplist_kind(values: Hashes) -> StopList:
     """Which list holds more of `values`."""
     low = values.astype(np.uint32)
     is_licence = among(low, _listed("licence")).sum() >= among(low, _listed("scaffolding")).sum()
@@ -56,13 +56,13 @@ def stock_kind(values: Hashes) -> Stock:
 def _sieve() -> NDArray[np.bool_]:
     """By a low half's top bits, whether a list may hold it. One load here saves two searches."""
     sieve = np.zeros(1 << 32 - _SIEVE_SHIFT, np.bool_)
-    for kind in get_args(Stock):
+    for kind in get_args(StopList):
         sieve[_listed(kind) >> _SIEVE_SHIFT] = True
     return sieve
 
 
 @cache
-def _listed(kind: Stock) -> NDArray[np.uint32]:
+def _listed(kind: StopList) -> NDArray[np.uint32]:
     planes = np.frombuffer(inflated(list_path(kind).read_bytes()), np.uint8)
     gaps = np.stack(list(planes.reshape(4, -1)), axis=1).view("<u4").ravel()
     return np.cumsum(gaps, dtype=np.uint32)

@@ -19,7 +19,7 @@ from bundlekit._util.files import Staging, write_files
 
 if TYPE_CHECKING:
     from bundlekit._dedup.search import ScanRequest
-    from bundlekit._dedup.subjects import Subjects
+    from bundlekit._dedup.subjects import ScanSubjects
     from bundlekit._html.model import Found
 
 Fields = dict[str, Any]
@@ -33,7 +33,7 @@ class Page:
     _found: "Found | None" = None
     _scanned: tuple[BundleInfo | None, ...] = ()
 
-    def quote(self, report: Report, subjects: "Subjects", request: "ScanRequest") -> None:
+    def quote(self, report: Report, subjects: "ScanSubjects", request: "ScanRequest") -> None:
         """Take the matching passages, while the bundles are still open."""
         if self.target is not None:
             from bundlekit._dedup.passages import located

@@ -245,11 +245,11 @@ class _Sketcher:
 def _forms(
     loaded: Loaded, task: str | None, renamed: bool, limits: Limits, progress: Progress | None
 ) -> Iterator[tuple[tuple[int, ...], str]]:
-    from bundlekit._dedup.sketch import pathless_sketch
+    from bundlekit._dedup.sketch import sketch_without_paths
 
     public = loaded.without_withheld()
     for form in (loaded,) if public is loaded else (loaded, public):
-        sketch = pathless_sketch(form, renamed=renamed, limits=limits, progress=progress)
+        sketch = sketch_without_paths(form, renamed=renamed, limits=limits, progress=progress)
         yield tuple(sketch.withheld), _digest(sketch.of_task(task) if task else sketch)
 
 

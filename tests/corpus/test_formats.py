@@ -17,7 +17,7 @@ import bundlekit
 from bundlekit._corpus import reader
 from bundlekit._corpus.fields import record_scan
 from bundlekit._corpus.jsonl import as_lines
-from bundlekit._corpus.model import Reading
+from bundlekit._corpus.model import ReadOptions
 from bundlekit._corpus.shards import corpus_digest, corpus_of_documents, find_corpus, shards_of
 from bundlekit._dedup.coverage import coverage
 from bundlekit._util.limits import Limits
@@ -99,7 +99,7 @@ def test_every_format_gives_the_same_row(scan, name):
 
 def is_read_whole(tmp_path, name, content):
     corpus = find_corpus(str(write(tmp_path / "corpus" / name, content).parent))
-    reading = Reading(None, None, Limits(), frozenset())
+    reading = ReadOptions(None, None, Limits(), frozenset())
     shard = reader.ShardReader(next(shards_of(corpus)), reading, lambda _: None)
     for batch in shard.batches():
         record_scan(batch, 99, reading)

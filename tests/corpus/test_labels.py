@@ -10,7 +10,7 @@ import pytest
 
 import bundlekit
 from bundlekit import Limits, UsageError
-from bundlekit._corpus.model import Reading
+from bundlekit._corpus.model import ReadOptions
 from bundlekit._corpus.reader import ShardReader
 from bundlekit._corpus.shards import find_corpus, shards_of
 from bundlekit._dedup.coverage import require_fields
@@ -46,7 +46,7 @@ def labels(tmp_path):
 
     def read(kind, rows, text_field=None, id_field=None, **fields):
         path = write(tmp_path / f"a.{kind}", FORMATS[kind](rows) if kind in FORMATS else rows)
-        reading, origins = Reading(text_field, id_field, Limits(), (), **fields), []
+        reading, origins = ReadOptions(text_field, id_field, Limits(), (), **fields), []
         (shard,) = shards_of(find_corpus(str(path)))
         reader = ShardReader(shard, reading, lambda _: None)
         for batch in reader.batches():

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bundlekit._corpus import formats, model, parquet, reader, shards
-from bundlekit._corpus.model import Listing, Reading, Shard, Source
+from bundlekit._corpus.model import CorpusFile, PackedFiles, ReadOptions, Shard
 from bundlekit._util.limits import Limits
 from tests.dedup import samples
 from tests.dedup.samples import SECRET, code, found, gaps, jsonl, rows_of, write
@@ -27,7 +27,7 @@ NAMES = ["a.py", "README.md", "a", "a.txt", "a.json.bak", "a.JSONL", "a.csv", "a
 
 
 def read(shard):
-    shard_reader = reader.ShardReader(shard, Reading(None, None, Limits(), range(100)), (told := []).append)
+    shard_reader = reader.ShardReader(shard, ReadOptions(None, None, Limits(), range(100)), (told := []).append)
     batches = [(bytes(each.data), each.offsets.tolist(), each.origin(0)) for each in shard_reader.batches()]
     return batches, shard_reader.ledger, sum(told)
 
@@ -36,7 +36,7 @@ def read(shard):
 @given(st.sampled_from(NAMES), st.lists(st.sampled_from(STARTS), max_size=3), st.sampled_from(["data", "tree"]))
 def test_an_ordinary_file_is_read_as_it_would_be_the_long_way(name, pieces, setting):
     content = b"".join(pieces)
-    shard = Shard((Source("c", name, f"c/{name}", len(content), setting),), len(content))
+    shard = Shard((CorpusFile("c", name, f"c/{name}", len(content), setting),), len(content))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reader, "small_contents", lambda shard: [(shard.sources[0], content)])
         short_way = read(shard)
@@ -62,7 +62,7 @@ def test_the_listing_and_the_plan_take_a_few_bytes_a_file():
     files = ((f"owner-{n // 50}/repo/src/module_{n}.py", 1000 + n % 977, hash((n,)) % 2**63) for n in range(count))
     tracemalloc.start()
     try:
-        corpus = shards.Corpus("/data", True, Listing.of("/data", "/data/", files))
+        corpus = shards.Corpus("/data", True, PackedFiles.of("/data", "/data/", files))
         plan = list(shards.shards_of(corpus))
         model._columns.cache_clear()
         held, _ = tracemalloc.get_traced_memory()

@@ -156,8 +156,11 @@ def test_a_workers_copy_of_a_file_has_not_changed(tmp_path):
     path = write(tmp_path / "a.jsonl", jsonl(rows_of(code(1))))
     job = executors.job_of(*shards_of(find_corpus(str(path))))
     shutil.copy2(path, tmp_path / "copy").replace(path)
-    with executors.offered("run", lambda shard, _: shard.sources[0].has_changed()):
-        assert work_dir.decoded(executors.carry_out(executors.Order("run", 0, job)).result, job.shard) is False
+    with executors.shared_in_process("run", lambda shard, _: shard.sources[0].has_changed()):
+        assert (
+            work_dir.decode_result(executors.run_submission(executors.Submission("run", 0, job)).result, job.shard)
+            is False
+        )
 
 
 EMPTY_PARTS = {

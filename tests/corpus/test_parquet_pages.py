@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bundlekit._corpus import parquet as reading
-from bundlekit._corpus.model import Reading, Shard, Source, Table, Unreadable
+from bundlekit._corpus.model import CorpusFile, ReadOptions, Shard, TableStats, Unreadable
 from bundlekit._util.limits import Limits
 from tests.dedup.samples import code, parquet
 
@@ -45,7 +45,7 @@ LAYOUTS = st.fixed_dictionaries(
 
 def read(content, *, directly):
     """Every batch, or None if the file is refused, and how many rows were read directly."""
-    source, taken, take = Source("c", "a", "c/a", len(content)), [], reading.Column.take
+    source, taken, take = CorpusFile("c", "a", "c/a", len(content)), [], reading.Column.take
 
     def counting(column, rows):
         array = take(column, rows)
@@ -56,9 +56,9 @@ def read(content, *, directly):
         patch.setattr(reading, "_BATCH_SIZE", 2000)
         patch.setattr(reading, "SMALLEST_PAGES", 0 if directly else 1 << 40)
         patch.setattr(reading.Column, "take", counting)
-        asked = Reading(None, None, Limits(), ())
+        asked = ReadOptions(None, None, Limits(), ())
         batches = reading.parquet_batches(
-            Shard((source,), 0), Table(source), asked, lambda _: None, io.BytesIO(content)
+            Shard((source,), 0), TableStats(source), asked, lambda _: None, io.BytesIO(content)
         )
         try:
             return [document for batch in batches for document in documents(batch)], sum(taken)

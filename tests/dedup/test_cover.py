@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from bundlekit._corpus.shards import find_corpus
-from bundlekit._dedup.runner import Spread
-from bundlekit._dedup.search import sweep
+from bundlekit._dedup.runner import Execution
+from bundlekit._dedup.search import scan_all
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.scoring import fingerprint
 from tests.dedup.samples import code, jsonl, rows_of, write
@@ -34,8 +34,8 @@ def test_the_cover_has_each_chunk_once_however_the_corpus_is_cut(monkeypatch, tm
     repeated = [chunk for chunk in CHUNKS for _ in range(8)]
     cut = [repeated[start : start + 21] for start in range(0, len(repeated), 21)]
     assert cover_of(swept(query, repeated)) == expected
-    assert cover_of(swept(query, *cut, spread=Spread(2))) == expected
-    assert cover_of(swept(query, *cut, spread=Spread(work_dir=tmp_path))) == expected
+    assert cover_of(swept(query, *cut, execution=Execution(2))) == expected
+    assert cover_of(swept(query, *cut, execution=Execution(work_dir=tmp_path))) == expected
 
 
 def tarred(content):
@@ -59,6 +59,6 @@ def test_a_sighting_tells_its_documents_kind_and_length(tmp_path, form):
     for name, content in corpus.items():
         write(tmp_path / name, content)
     reading = replace(READING, hashed_sizes={len(text)})
-    found = sweep(query_of(text)[0], [find_corpus(str(tmp_path))], reading, Spread(), None).sightings
+    found = scan_all(query_of(text)[0], [find_corpus(str(tmp_path))], reading, Execution(), None).sightings
     expected = (form != "edited", "generated", len(fingerprint(text.encode())[0]))
     assert [(each.is_exact, each.common, each.length) for each in found.best[0]] == [expected] * 5

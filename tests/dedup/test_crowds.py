@@ -12,9 +12,9 @@ import pytest
 from bundlekit._corpus.model import Document
 from bundlekit._corpus.shards import corpus_of_documents, find_corpus
 from bundlekit._dedup.rules import DOCUMENTS_KEPT
-from bundlekit._dedup.runner import Spread
+from bundlekit._dedup.runner import Execution
 from bundlekit._dedup.scan import Sightings
-from bundlekit._dedup.search import sweep
+from bundlekit._dedup.search import scan_all
 from tests.dedup.test_sweep import LONG, READING, query_of
 
 
@@ -34,12 +34,12 @@ def calls(monkeypatch):
     return counts
 
 
-def swept(query, *corpora, spread=None):
+def swept(query, *corpora, execution=None):
     named = [
         corpus_of_documents((Document(str(row), text) for row, text in enumerate(texts)), f"corpus {number}")
         for number, texts in enumerate(corpora)
     ]
-    return sweep(query, named, READING, spread or Spread(), None).sightings
+    return scan_all(query, named, READING, execution or Execution(), None).sightings
 
 
 def ranking(found):
@@ -67,8 +67,8 @@ def test_a_header_on_every_target_is_ranked_in_the_first_shard_alone(calls):
 def test_skipping_what_cannot_rank_changes_no_result(tmp_path, jobs):
     chance, query = random.Random(1), query_of(LONG, LONG[:900], LONG[700:])[0]
     corpora = [[LONG[: chance.randrange(200, 1700, 100)] for _ in range(4)] for _ in range(30)]
-    skipping = swept(query, *corpora, spread=Spread(jobs))
-    whole = swept(query, *corpora, spread=Spread(work_dir=tmp_path))
+    skipping = swept(query, *corpora, execution=Execution(jobs))
+    whole = swept(query, *corpora, execution=Execution(work_dir=tmp_path))
     assert (ranking(skipping), skipping.similar, skipping.exact) == (ranking(whole), whole.similar, whole.exact)
     assert [len(best) for best in whole.best.values()] == [DOCUMENTS_KEPT] * 3
 
@@ -81,6 +81,6 @@ def test_a_cell_full_of_copies_leaves_room_for_a_later_copy(tmp_path, work_dir):
     (corpus := tmp_path / "corpus").mkdir()
     for name, text in (("a.jsonl", base64.b64encode(packed.getvalue()).decode()), ("b.jsonl", LONG)):
         (corpus / name).write_text(json.dumps({"text": text}))
-    spread = Spread(work_dir=work_dir and tmp_path / work_dir)
-    best = sweep(query_of(LONG)[0], [find_corpus(str(corpus))], READING, spread, None).sightings.best[0]
+    execution = Execution(work_dir=work_dir and tmp_path / work_dir)
+    best = scan_all(query_of(LONG)[0], [find_corpus(str(corpus))], READING, execution, None).sightings.best[0]
     assert [(each.origin.source.name, each.is_exact) for each in best] == [("a.jsonl", True), ("b.jsonl", True)]

@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 import bundlekit
-from bundlekit._corpus.model import Reading
+from bundlekit._corpus.model import ReadOptions
 from bundlekit._corpus.shards import find_corpus, shards_of
 from bundlekit._dedup import scan as scan_module
 from bundlekit._dedup.query import Probe, Sketch, build_query
@@ -165,7 +165,7 @@ def test_a_scan_can_be_sent_to_another_process_and_back(tmp_path):
     [shard] = shards_of(find_corpus(str(write(tmp_path / "a.jsonl", jsonl(rows_of(code(1), SECRET))))))
     probe = Probe(entry=2, role="repo", size=len(SECRET), digests=None, fingerprints=fingerprint(SECRET.encode())[0])
     query, _ = build_query([Sketch(label=None, info=BundleInfo("a"), probes=[probe], folders=[])], renamed=False)
-    arguments = query, shard, Reading(None, None, Limits(), frozenset())
+    arguments = query, shard, ReadOptions(None, None, Limits(), frozenset())
     scan_module.scan(*arguments)
     result = pickle.loads(pickle.dumps(scan_module.scan(*pickle.loads(pickle.dumps(arguments)))))
     assert [sighting.origin.row for sighting in result.sightings.best[0]] == [1]

@@ -6,13 +6,13 @@ import random
 import pytest
 from blake3 import blake3
 
-from bundlekit._corpus.model import Document, Reading
+from bundlekit._corpus.model import Document, ReadOptions
 from bundlekit._corpus.shards import corpus_of_documents, find_corpus, shards_of
 from bundlekit._dedup.query import Digests, Probe, Sketch, build_query
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, hits_needed, is_tiny, kind_of
-from bundlekit._dedup.runner import Spread
+from bundlekit._dedup.runner import Execution
 from bundlekit._dedup.scan import scan
-from bundlekit._dedup.search import sweep
+from bundlekit._dedup.search import scan_all
 from bundlekit._fingerprint.arrays import NO_HASHES
 from bundlekit._fingerprint.scoring import all_shingles, fingerprint
 from bundlekit._util.limits import Limits
@@ -46,7 +46,7 @@ def query_of(*texts, exact_only=False):
     return build_query([sketch], renamed=False, exact_only=exact_only)
 
 
-READING = Reading(None, None, Limits(), frozenset())
+READING = ReadOptions(None, None, Limits(), frozenset())
 
 
 def sighted(texts, corpus, jobs=1, exact_only=False):
@@ -60,7 +60,7 @@ def sighted(texts, corpus, jobs=1, exact_only=False):
             "exact" if each.is_exact else kind_of(each.hits, len(target.values), target.channel),
             each.origin.row,
         )
-        for number, best in sweep(query, [corpus], READING, Spread(jobs), None).sightings.best.items()
+        for number, best in scan_all(query, [corpus], READING, Execution(jobs), None).sightings.best.items()
         for target in [targets[number]]
         for each in best
     }

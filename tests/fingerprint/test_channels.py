@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from bundlekit._fingerprint import backend, reference, scheme
-from bundlekit._fingerprint import reference as blind
 from bundlekit._fingerprint.scoring import (
     KernelScorer,
     NumpyScorer,
@@ -73,7 +72,7 @@ def test_kernel_equals_reference_on_the_blind_and_small_channels():
 
     telling = 0
     for text in awkward_texts():
-        expected = blind.blind_fingerprint(text).tolist()
+        expected = reference.blind_fingerprint(text).tolist()
         assert blind_fingerprint(text).tolist() == expected
         telling += bool(expected)
         shingles = set(reference.all_shingles(text).tolist())

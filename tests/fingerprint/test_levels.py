@@ -9,7 +9,7 @@ from blake3 import blake3
 
 from bundlekit._fingerprint import minhash
 from bundlekit._fingerprint.backend import BLIND, SHINGLES, WORDS, backend_name
-from bundlekit._fingerprint.reference import rolled, word_hashes
+from bundlekit._fingerprint.reference import shingle_hashes, word_hashes
 from bundlekit._fingerprint.scheme import PHRASE, SURE_RUN
 from bundlekit._fingerprint.scoring import (
     KernelScorer,
@@ -85,7 +85,7 @@ def test_every_path_scores_as_numpy_does(widest, unrelated):
     texts = [passage(chance, length) for length in (12, 14, 40, 70, 700, 2000)]
     others = np.unique(np.random.default_rng(2).integers(0, 1 << 64, unrelated, np.uint64))
     wanted = sought([*(fingerprint(text)[0] for text in texts[2:]), others], list(map(all_shingles, texts[:2])))
-    phrases = [np.unique(rolled(word_hashes(text), PHRASE)) for text in [*texts, b""]]
+    phrases = [np.unique(shingle_hashes(word_hashes(text), PHRASE)) for text in [*texts, b""]]
     wanted = wanted._replace(numbers=True, phrases=build_postings(phrases, [NEEDED] * len(phrases)))
     batch = batch_of([b"".join(chance.sample(texts, chance.randrange(3))) for _ in range(25)])
     ours, theirs = KernelScorer(wanted, KEEP, widest), NumpyScorer(wanted, KEEP)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from bundlekit._fingerprint import reference
-from bundlekit._fingerprint import reference as blind
 from bundlekit._fingerprint.backend import BLIND, NUMBERS, SHINGLES, UNWRAPPED, WORD_HASHES, backend_name
 from bundlekit._fingerprint.reference import numbers_view, views_of
 from bundlekit._fingerprint.scoring import blind_fingerprint, fingerprint, fingerprint_batch
@@ -67,7 +66,7 @@ def test_the_kernel_has_the_same_views():
 
     channels = {
         SHINGLES: reference.all_shingles,
-        BLIND: blind.blind_fingerprint,
+        BLIND: reference.blind_fingerprint,
         NUMBERS: lambda view: reference.fingerprint(numbers_view(view))[0],
     }
     count = 0

@@ -22,12 +22,12 @@ LEFTOVER = ".bundlekit-0123456789abcdef.tmp"
 @pytest.mark.parametrize("is_remote", [False, True])
 @pytest.mark.parametrize("fault", ["removed", "rewritten"])
 def test_attested_digest_is_of_the_scanned_bytes_or_incomplete(bundle, tmp_path, monkeypatch, fault, is_remote):
-    def sweep(*given, real=search.sweep):
+    def scan_all(*given, real=search.scan_all):
         swept = real(*given)
         shard.unlink() if fault == "removed" else write(shard, jsonl(rows_of(SECRET)))
         return swept
 
-    monkeypatch.setattr(search, "sweep", sweep)
+    monkeypatch.setattr(search, "scan_all", scan_all)
     shard = write(tmp_path / "corpus/a.jsonl", jsonl(rows_of(code(1))))
     signing = {"attest": tmp_path / "scan.att", "key": bundle.write("a.py", SECRET).sealed().key.private}
     with serving(shard.parent) as server:

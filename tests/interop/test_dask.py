@@ -11,13 +11,13 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
 import pytest
+from tests.support.execution import SHARD_SIZE, Inline, Site
 
 import bundlekit
 from bundlekit._corpus import shards
 from bundlekit._dedup import dask_cluster
 from tests.dedup.samples import code, write
 from tests.interop.support import run
-from tests.support.spread import SHARD_SIZE, Inline, Site
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 

@@ -6,8 +6,6 @@ import numpy as np
 from blake3 import blake3
 
 from bundlekit._fingerprint import _kernel, minhash, reference, scoring
-from bundlekit._fingerprint import reference as blind
-from bundlekit._fingerprint import reference as views
 from bundlekit._fingerprint.arrays import Hashes, Indexes
 from bundlekit._fingerprint.backend import NUMBERS, UNWRAPPED, WORD_HASHES
 from bundlekit._fingerprint.scheme import PHRASE
@@ -31,15 +29,15 @@ def words(data: bytes) -> None:
 
 def blinded(data: bytes) -> None:
     text = _across_blocks(data)
-    _agree(text, 2, blind.blind_fingerprint(text))
+    _agree(text, 2, reference.blind_fingerprint(text))
 
 
 def unwrapped(data: bytes) -> None:
-    texts = [data, *views.views_of(data)]
+    texts = [data, *reference.views_of(data)]
     words = np.concatenate(list(map(reference.word_hashes, texts)))
     for level in _LEVELS:
         assert _kernel.fingerprint(exact(data), level, WORD_HASHES + UNWRAPPED)[0] == words.tobytes(), level
-    _agree(data, NUMBERS, reference.fingerprint(views.numbers_view(data))[0])
+    _agree(data, NUMBERS, reference.fingerprint(reference.numbers_view(data))[0])
 
 
 def batches(data: bytes) -> None:
@@ -63,7 +61,7 @@ def scores(data: bytes) -> None:
     needed, none = [1 + len(document) % 4 for document in documents], np.empty(0, np.uint64)
     postings = build_postings([none if number % 3 == 2 else each for number, each in enumerate(large)], needed)
     shingles = build_postings([each if number % 3 == 2 else none for number, each in enumerate(small)], needed)
-    phrases = [np.unique(reference.rolled(reference.word_hashes(document), PHRASE)) for document in documents]
+    phrases = [np.unique(reference.shingle_hashes(reference.word_hashes(document), PHRASE)) for document in documents]
     sought = scoring.Sought(postings, shingles, len(data) % 4 == 0, len(data) % 3 == 0, build_postings(phrases, needed))
     scorers: list[scoring.Scorer] = [scoring.KernelScorer(sought, 2, level) for level in _LEVELS]
     results = []

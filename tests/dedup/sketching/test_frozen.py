@@ -17,7 +17,7 @@ import bundlekit
 from bundlekit._bundle import searching
 from bundlekit._dedup import sketch
 from bundlekit._fingerprint import scheme, stoplists
-from bundlekit._fingerprint.stoplists import Stock, inflated, list_path
+from bundlekit._fingerprint.stoplists import StopList, inflated, list_path
 from conformance.generator.prose import code, prose
 from conformance.generator.sample_sources import DISCLAIMER, STOCK, diff
 
@@ -40,7 +40,7 @@ def _sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-@pytest.mark.parametrize("kind", get_args(Stock))
+@pytest.mark.parametrize("kind", get_args(StopList))
 def test_stop_list_is_the_one_that_the_spec_pins(kind):
     values = inflated(list_path(kind).read_bytes())
     assert f"| `{kind}.stop` | {len(values) // 4:,} | `{_sha256(values)}` |" in SPEC.read_text(encoding="utf-8")

@@ -6,14 +6,14 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import nullcontext
 
 import pytest
+from tests.support.execution import TEXTS, Inline, names
 
 import bundlekit
-from bundlekit._corpus.model import Shard, Source
+from bundlekit._corpus.model import CorpusFile, Shard
 from bundlekit._dedup import executors
-from bundlekit._dedup.executors import Crew
+from bundlekit._dedup.executors import WorkerPool
 from bundlekit._findings.errors import UsageError
 from tests.dedup.samples import code, write
-from tests.support.spread import TEXTS, Inline, names
 
 
 def test_threads_give_the_local_report_and_index_and_are_left_running(site):
@@ -46,14 +46,16 @@ def test_relative_paths_are_found_from_a_workers_other_folder(site, monkeypatch)
                 patch.chdir(site.repo)
                 return super().submit(function, order)
 
-    spread, local = (bundlekit.dedup("repo", against=["more.txt", "corpus"], executor=e) for e in (Elsewhere(), None))
-    assert spread.to_json() == local.to_json()
+    execution, local = (
+        bundlekit.dedup("repo", against=["more.txt", "corpus"], executor=e) for e in (Elsewhere(), None)
+    )
+    assert execution.to_json() == local.to_json()
 
 
 @pytest.fixture
 def machines(monkeypatch):
     """Three workers that share no memory with the client or each other, and take orders in turn."""
-    monkeypatch.setattr(executors, "offered", lambda *_: nullcontext())
+    monkeypatch.setattr(executors, "shared_in_process", lambda *_: nullcontext())
 
     class Machines(Executor):
         held, orders, parcels = ({}, {}, {}), 0, Counter()
@@ -172,9 +174,9 @@ def test_an_order_that_is_lost_is_sent_again(site, monkeypatch):
 
 
 def test_few_shards_are_begun_while_the_first_is_out():
-    source, taken, first = Source("s3://c", "a", "s3://c/a", 1), [], Future()
+    source, taken, first = CorpusFile("s3://c", "a", "s3://c/a", 1), [], Future()
 
-    class Straggler(Crew):
+    class Straggler(WorkerPool):
         def submit(self, order):
             return first if order.number == 1 else Inline().submit(self.reply, order.number)
 
@@ -185,7 +187,7 @@ def test_few_shards_are_begun_while_the_first_is_out():
             assert len(taken) == executors.AHEAD * 2
             first.set_result(self.reply(1))
 
-    tickets = (taken.append(size) or executors.Ticket(Shard((source,), size)) for size in range(1000))
+    tickets = (taken.append(size) or executors.PendingShard(Shard((source,), size)) for size in range(1000))
     results = executors.Dispatcher(Straggler(None, None, 2), lambda _, content: content).results(tickets)
     assert [shard.size for shard, _ in results] == list(range(1000))
 

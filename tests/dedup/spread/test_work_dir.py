@@ -5,14 +5,14 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from tests.support.execution import TEXTS, Inline, Site
 
 import bundlekit
 from bundlekit._cli.main import run
 from bundlekit._corpus import shards
-from bundlekit._corpus.model import Shard, Source
+from bundlekit._corpus.model import CorpusFile, Shard
 from bundlekit._dedup import work_dir
 from tests.dedup.samples import code, found, write
-from tests.support.spread import TEXTS, Inline, Site
 
 
 def test_a_rerun_scans_nothing_and_reports_the_same(site, scanned, monkeypatch):
@@ -40,7 +40,7 @@ def test_a_change_that_keeps_size_and_date_is_scanned(site, scanned, monkeypatch
 def test_a_remote_file_is_known_by_its_stamp_and_never_without_one(monkeypatch):
     monkeypatch.setattr(work_dir, "REMOTE_TICK", 0)
     first, second, none = (
-        work_dir.ShardKeys().of("scan", Shard((Source("s3://b", "a", "s3://b/a", 9, "data", stamp),), 9))
+        work_dir.ShardKeys().of("scan", Shard((CorpusFile("s3://b", "a", "s3://b/a", 9, "data", stamp),), 9))
         for stamp in (1, 2, 0)
     )
     assert first and second and first != second and none is None
@@ -52,7 +52,7 @@ def test_a_remote_file_is_not_read_within_the_second_of_its_listing(monkeypatch)
     monkeypatch.setattr(work_dir, "time", SimpleNamespace(monotonic=lambda: sum(clock), sleep=clock.append))
     namer = work_dir.ShardKeys()
     for name in "ab":
-        namer.of("scan", Shard((Source("s3://b", name, f"s3://b/{name}", 9, "data", 1),), 9))
+        namer.of("scan", Shard((CorpusFile("s3://b", name, f"s3://b/{name}", 9, "data", 1),), 9))
         assert sum(clock) == 51
 
 
@@ -71,7 +71,7 @@ def test_the_files_of_a_small_corpus_are_shared_out_and_kept_one_by_one(site, sc
 
 def test_a_file_that_is_added_to_many_moves_few_cuts():
     def plan(numbers):
-        sources = [Source("c", f"{number:05}.txt", f"c/{number:05}.txt", 1000) for number in numbers]
+        sources = [CorpusFile("c", f"{number:05}.txt", f"c/{number:05}.txt", 1000) for number in numbers]
         return {tuple(shard.sources) for shard in shards.shards_of(shards.Corpus("c", True, sources), finely=True)}
 
     before, after = plan(range(1, 3000)), plan(range(3000))
