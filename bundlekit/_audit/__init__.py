@@ -13,7 +13,7 @@ from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._report.report import Check, judged
 from bundlekit._report.sections import Derived
-from bundlekit._task.manifest import FILES_FORMAT, PACK_FORMAT, TASK_FORMAT, Manifest
+from bundlekit._task.manifest import FILES_FORMAT, PACK_FORMAT, TASK_FORMAT, Manifest, parse_task_manifest
 from bundlekit._util.limits import Limits
 
 UNAUDITED = "withheld parts not audited"
@@ -40,10 +40,12 @@ def not_audited(reason: str) -> Audit:
 
 
 def imports_of_audit(declared_format: str, paths: Iterable[str]) -> list[str]:
-    """The slow imports that a bundle's audit will make, and that any thread may. pyarrow's needs NumPy's."""
+    """The slow modules that the audit will import, which another thread can load early. pyarrow needs NumPy."""
     if declared_format != TASK_FORMAT:
         return []
-    return ["bundlekit._audit.registry"] + ["numpy"] * any(path.endswith(".parquet") for path in paths)
+    if any(path.endswith(".parquet") for path in paths):
+        return ["bundlekit._audit.registry", "numpy"]
+    return ["bundlekit._audit.registry"]
 
 
 def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits: Limits, jobs: int = 1) -> Audit:
@@ -63,7 +65,6 @@ def _audit_task(
     snapshot: Snapshot, fields: dict[str, Any], limits: Limits, findings: list[Finding], jobs: int
 ) -> Audit:
     from bundlekit._audit.registry import run_checks
-    from bundlekit._task.manifest import parse_task_manifest
     from bundlekit._task.task import Task
     from bundlekit._util.secrets import redacted
 

@@ -82,7 +82,7 @@ def _edited_copies(tasks: Sequence[Traits], boundary: int | None) -> Iterator[Ta
 
 
 def _graded_alike(tasks: Sequence[Traits], common_from: int) -> tuple[Indexes, set[bytes]]:
-    """Pairs with one environment and one grader, which need share no text, and the graders that a crowd has there."""
+    """Pairs with one environment and one grader, which need share no text, and the graders that many such tasks use."""
     first: dict[bytes, int] = {}
     last: dict[bytes, int] = {}
     pairs, repeats = [], Counter[bytes]()
@@ -137,7 +137,7 @@ class _DuplicateRule:
         return None
 
     def _is_confirmed(self, one: Traits, other: Traits, instruction: SampleOverlap, solution: SampleOverlap) -> bool:
-        """A crowd of copies and a crowd made from one template both share text. Only the copies agree in the rest."""
+        """Tasks made from one template share text, as copies do. Only copies also agree in their tests and repo."""
         if one.solved_by == other.solved_by == "patch":
             if one.is_tiny or other.is_tiny:
                 return _same_patch(one, other) and _same_repo(one, other)
@@ -152,7 +152,7 @@ class _DuplicateRule:
         return solution.shared > 0 and _by_the_rule(one, other, self._own_instruction(one, other), solution) is not None
 
     def _without_solutions(self, one: Traits, other: Traits) -> str | None:
-        """What is left to go by must agree almost wholly."""
+        """With no solution to compare, the instruction, tests and repo must be nearly equal."""
         if not _same_repo(one, other) or _tests_differ(one, other) or _same_declared_family(one, other):
             return None
         whole = overlap(one.instruction, other.instruction, self.stoplisted)
@@ -165,7 +165,7 @@ class _DuplicateRule:
         return None
 
     def _by_grading(self, one: Traits, other: Traits) -> str | None:
-        """One start and one grader make one task, unless the grader is generic. So a little more must agree."""
+        """Equal environments and tests suggest one task. A grader can be generic, so some text must agree too."""
         if not _same_start(one, other):
             return None
         is_exact, tests = _same_grader(one, other), overlap(one.tests, other.tests)
@@ -206,7 +206,7 @@ class _DuplicateRule:
         return why, "warning" if is_theirs else "note"
 
     def _suite(self, one: Traits, other: Traits) -> Set[int]:
-        """Tasks that each break a repo in their own way may all be graded by its whole suite, which shows nothing."""
+        """The test values to ignore: different bugs in one repo may all be graded by its whole test suite."""
         return frozenset() if one.environment == other.environment else self.common_in_tests
 
     def _own_instruction(self, one: Traits, other: Traits) -> SampleOverlap:
@@ -276,7 +276,7 @@ class _SharedValues(NamedTuple):
     stoplisted: set[int]
     """Shared values that are on the stop-lists."""
     common: set[int]
-    """Those, and the values that a crowd holds."""
+    """The stop-listed values, and those that many tasks hold."""
 
 
 def _flattened(samples: Sequence[Sample]) -> tuple[NDArray[np.uint32], Indexes]:
@@ -285,9 +285,9 @@ def _flattened(samples: Sequence[Sample]) -> tuple[NDArray[np.uint32], Indexes]:
 
 
 def _shared_values(samples: Sequence[Sample], common_from: int, boundary: int | None) -> _SharedValues:
-    """Each holder of a value votes for its first holder and for the one before itself; rare values weigh most.
+    """Propose pairs: each task that has a value votes for the first and the previous task that have it.
 
-    With a `boundary`, only those from there on vote, and only for those before it.
+    Rare values weigh most. With a `boundary`, only later tasks vote, and only for tasks before it.
     """
     values, sizes = _flattened(samples)
     stoplisted: set[int] = set()
@@ -333,7 +333,7 @@ def _neighbours(
 
 
 def _slices(values: NDArray[np.uint32], sizes: Indexes) -> Iterator[tuple[Indexes, Indexes]]:
-    """Values in order, each with its holder, a share of them at a time."""
+    """Yield sorted values with the row of each, in slices that bound the memory used."""
     count = min(256, 1 << (len(values) // _SLICE).bit_length())
     shares, ends = values.astype(np.uint8) & np.uint8(count - 1), np.cumsum(sizes)
     for share in range(count):
@@ -350,7 +350,7 @@ def _heaviest(pairs: Indexes, weights: NDArray[np.float64]) -> Indexes:
 
 
 def similar_repos(repos: Sequence[Sample], joined: Callable[[int, int], bool]) -> Iterator[TaskLink]:
-    """Enough links to connect them. A pair that is already `joined` when its turn comes is not looked at."""
+    """Yield enough links to connect all similar repos. Pairs that are already `joined` are not compared."""
     first: dict[Sample, int] = {}
     for row, repo in enumerate(repos):
         if repo:

@@ -123,7 +123,9 @@ def families_findings(manifest: PackManifest, traits: Mapping[str, Traits]) -> I
 def families_check(findings: list[Finding], traits: Mapping[str, Traits], listed: int) -> Check:
     check = judged("kinship", findings, f"no duplicate and no split family among {counted(len(traits), 'task')}")
     gaps = not_compared(traits.values(), listed)
-    return Check("kinship", "skipped", f"no fault shown, but {gaps}") if gaps and check.status == "pass" else check
+    if gaps and check.status == "pass":
+        return Check("kinship", "skipped", f"no fault shown, but {gaps}")
+    return check
 
 
 def not_compared(tasks: Iterable[Traits], listed: int) -> str:
@@ -133,7 +135,7 @@ def not_compared(tasks: Iterable[Traits], listed: int) -> str:
 
 
 def duplicate_findings(names: Sequence[str], links: Iterable[TaskLink]) -> Iterator[Finding]:
-    """`links` are sorted, so each copy is blamed once, with the first task that it repeats."""
+    """`links` are sorted, so each copy is reported once, with the first task that it repeats."""
     blamed = -1
     for link in links:
         path, other = f"{TASKS}/{names[link.later]}", names[link.earlier]
@@ -145,7 +147,7 @@ def duplicate_findings(names: Sequence[str], links: Iterable[TaskLink]) -> Itera
 
 
 def split_leaks(names: Sequence[str], families: Families, splits: Splits) -> Iterator[Finding]:
-    """In a family on several sides, those outside `train` are blamed: it is they that are spoilt."""
+    """If a family is on several sides, the findings go to its tasks outside `train`, whose results it spoils."""
     order = sorted(splits, key=lambda side: (side != TRAIN, side))
     side_of: dict[str, str] = {}
     for side in order:
@@ -177,7 +179,7 @@ def _gap(task: Traits) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)
+    return ", ".join([*names[:_NAMED], "..."] if len(names) > _NAMED else names)
 
 
 def redeliveries(new: Mapping[str, Traits], earlier: Mapping[str, Traits]) -> Iterator[Redelivery]:
@@ -194,9 +196,9 @@ def redeliveries(new: Mapping[str, Traits], earlier: Mapping[str, Traits]) -> It
 
 
 def choose_families(sizes: Sequence[int], wanted: float, least: int, most: int) -> set[int]:
-    """The places of families whose sizes add up close to `wanted`, and from `least` to `most` if that can be.
+    """The indexes of families whose sizes add up close to `wanted`, and from `least` to `most` if that can be.
 
-    Earlier places are preferred, so a shuffled list gives a fair draw.
+    Earlier indexes are preferred, so a shuffled list gives a fair draw.
     """
     room, taken = min(max(round(wanted), least), most), set()
     for place, size in enumerate(sizes):
@@ -210,7 +212,7 @@ def choose_families(sizes: Sequence[int], wanted: float, least: int, most: int) 
 
 
 def _closest(sizes: Sequence[int], wanted: float, least: int, most: int) -> set[int]:
-    """Subset sums, as the bits of an integer."""
+    """Solve the subset sum exactly. Each bit of an integer stands for a reachable total."""
     groups = _size_groups(sizes)
     reachable = [1]
     for size, places in groups:
@@ -226,7 +228,7 @@ def _closest(sizes: Sequence[int], wanted: float, least: int, most: int) -> set[
 
 
 def _size_groups(sizes: Sequence[int]) -> list[tuple[int, list[int]]]:
-    """Families of one size in lots of 1, 2, 4 and so on, from which any number of them can be made up."""
+    """Group the families of one size by 1, 2, 4 and so on, so that the groups can add up to any count."""
     by_size: defaultdict[int, list[int]] = defaultdict(list)
     for place, size in enumerate(sizes):
         by_size[size].append(place)

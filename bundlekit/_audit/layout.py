@@ -97,7 +97,7 @@ _LONGEST_KEY = 32
 
 
 def check_layout(task: Task) -> CheckResult:
-    promises = (
+    rules = (
         _parts_are_of_their_kind,
         harbor_would_load,
         _declared_parts_are_present,
@@ -108,7 +108,7 @@ def check_layout(task: Task) -> CheckResult:
         _keys_are_spelt_right,
         _placeholders_are_filled,
     )
-    findings = [finding for promise in promises for finding in promise(task)]
+    findings = [finding for rule in rules for finding in rule(task)]
     steps = harbor_config(task).steps
     shape = f"a Harbor task of {counted(len(steps), 'step')}" if steps else "a Harbor task"
     declared = f"{counted(len(task.manifest.gates), 'gate')} and {counted(len(task.manifest.runs), 'run')}"
@@ -143,7 +143,7 @@ def _declared_parts_are_present(task: Task) -> Iterator[Finding]:
 
 
 def _gates_have_their_files(task: Task) -> Iterator[Finding]:
-    """A grader that gave no reward at all lost no file: that is the gate's failure alone."""
+    """If the grader gave no reward at all, no file is missing: the `gates` check reports that."""
     for folder, kind in task.gate_folders().items():
         if kind in VARIANT_KINDS and not is_present(task, path := f"{folder}/{CHANGE}"):
             yield LAYOUT_MISSING.at(
@@ -429,7 +429,7 @@ def _keys_are_spelt_right(task: Task) -> Iterator[Finding]:
 def _near_misses(given: dict[str, Any], shape: type[msgspec.Struct], place: str) -> Iterator[Finding]:
     known = shape.__struct_fields__
     for key in (key for key in given if key not in known and len(key) <= _LONGEST_KEY):
-        # Beside a field that has a value, only another case or number of its name is taken for a slip.
+        # If the field has a value already, only its name in another case or in the plural counts as a typo.
         meant = (name for name in known if _bare(name) == _bare(key) or (not given.get(name) and _alike(key, name)))
         if name := next(meant, None):
             yield LAYOUT_MISSPELT_KEY.at(MANIFEST, f"`{place}{key}` is ignored. Is it meant to be `{name}`?")

@@ -41,9 +41,8 @@ Shingle = tuple[bytes, ...]
 _ESCAPED_LINE = re.compile(rb"\\++n")
 _ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|[rt]|)")
 _LINE_NUMBER = re.compile(rb"^[ \t]*+\d++(?:[\t:| ]|\xe2\x86\x92)", re.MULTILINE)
-_WORDS = bytes(
-    ord(chr(byte).lower()) if re.match(rb"\w", bytes([byte])) else byte if byte > 127 else 32 for byte in range(256)
-)
+# A table for `translate`: ASCII letters become lower case, and ASCII that is no part of a word becomes a space.
+_WORDS = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)).lower())
 _LAYOUT = b" \t\r\n\f\"'`(),;"
 _COMMENT = re.compile(rb"(?:^[ \t]*+(?:#(?![a-z\[])|//|/\*|\*[ /]|-- |<!--)|[ \t](?:#|//) ).*", re.MULTILINE)
 _DECLARED = re.compile(
@@ -64,7 +63,7 @@ def within(path: str, folder: str) -> bool:
 class AgentView:
     task: Task
     visible: dict[str, Severity] = field(default_factory=dict)
-    """Each entry that can reach the agent, and how grave a leak there is."""
+    """Each entry that can reach the agent, and the severity of a leak in it."""
     links: list[Finding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -141,7 +140,7 @@ class LeakPattern:
     kind: Literal["patch", "part", "script", "test", "answers"]
     texts: list[bytes]
     known: list[bytes]
-    """The texts that it extends."""
+    """Earlier versions of the texts, which the repo may rightly hold."""
     change: Change | None = None
     shingles: set[Shingle] = field(init=False)
     names: set[bytes] = field(init=False)
@@ -228,7 +227,7 @@ class LeakPatterns:
         self.found.append(whole)
 
     def _extended(self, path: str, text: bytes, is_test: bool) -> Iterator[bytes]:
-        """The earlier versions of `text` in the repo: its namesakes or, failing those, files that it mostly holds."""
+        """Earlier versions of `text` in the repo: files of the same name, or else files that it mostly contains."""
         code = compact(b"".join(code_runs(text)))
         namesakes = [self._read(entry) for entry in self._by_name.get(basename(path), ())]
         own = set(fingerprints(text))
@@ -308,7 +307,7 @@ def _heredocs(script: bytes) -> Iterator[bytes]:
 
 
 def fingerprints(text: bytes) -> Collection[int]:
-    """The dedup engine's, perhaps with repeats."""
+    """The fingerprints that dedup would compute, perhaps with repeats."""
     return memoryview(packed_fingerprints(text)).cast("Q")
 
 
@@ -353,7 +352,7 @@ def _code_shingles(texts: Iterable[bytes]) -> set[Shingle]:
 
 
 def compact(text: bytes) -> bytes:
-    """Without what a formatter changes, but with the operators, which are all of many a small fix."""
+    """Drop what a formatter changes. Keep operators, since a small fix may change nothing else."""
     return plain(text).translate(None, _LAYOUT)
 
 
@@ -364,5 +363,5 @@ def _declared_names(text: bytes) -> set[bytes]:
 
 
 def joined_words(of: list[bytes]) -> bytes:
-    """A text in which to look for declared names."""
+    """Join words with spaces, in the form that `declared_names` uses."""
     return b" %s " % b" ".join(of)

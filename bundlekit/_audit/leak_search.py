@@ -33,7 +33,7 @@ _FEW_FINGERPRINTS = 4
 
 
 class LeakMatch(NamedTuple):
-    """One that is not `sure` has an innocent reading too, and is only a warning."""
+    """A match that is not `sure` may have an innocent cause, and is only a warning."""
 
     pattern: LeakPattern
     sure: bool
@@ -63,7 +63,7 @@ class _SearchedText:
 
 
 def _whole_file(pattern: LeakPattern, text: _SearchedText) -> LeakMatch | None:
-    """However little a file adds to an earlier version, all of it is a copy."""
+    """A whole copy of a file is a match, however little that file adds to an earlier version."""
     if pattern.kind != "patch" and compact(pattern.texts[0]) in text.compact:
         return LeakMatch(pattern, pattern.kind != "answers", f"all of {pattern.source}", is_exact=True)
     return None
@@ -126,14 +126,14 @@ class LeakSearch:
                 yield from filter(None, (exact, self._by_shingles(pattern, text)))
 
     def mostly_found(self, parts: set[LeakPattern]) -> set[str]:
-        """The patches of which these parts, wherever each was found, are half or more."""
+        """Return the patches of which `parts`, found in any files, make up half or more."""
         sizes: Counter[str] = Counter()
         for part in parts:
             sizes[part.source] += len(part.shingles)
         return {source for source, size in sizes.items() if 2 * size >= self._patch_size[source]}
 
     def _exact(self, pattern: LeakPattern, change: Change, text: _SearchedText) -> LeakMatch | None:
-        """The rule that needs no minimum of words, and sees a changed operator."""
+        """Compare character by character, which finds even a patch that changes one operator."""
         hunks, path = change.patch.hunks, change.patch.path
         is_tiny = self._patch_size[pattern.source] < FEWEST_SHINGLES
         if not hunks or (text.path.endswith("/repo/" + path) and text.data == change.old):

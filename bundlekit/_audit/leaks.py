@@ -125,7 +125,7 @@ def _without_secrets(found: Finding) -> Finding:
 
 
 def _files_with_leaks(files: list[Entry], unpacker: Unpacker, search: LeakSearch) -> Iterator[tuple[str, _FileLeaks]]:
-    """What is found depends on a file's suffix, and how sure it is on its path. So only a clean copy is passed over."""
+    """Identical files are searched only once if clean. Otherwise each is, since a match depends on the path."""
     clean: set[tuple[str, str]] = set()
     for entry in files:
         if (kind := (entry.sha256, splitext(entry.path)[1])) not in clean:
@@ -179,10 +179,10 @@ def _no_history(view: AgentView, held: dict[str, _FileLeaks]) -> Iterator[Findin
         for member, form in list(contents.history.items())[:1]:
             if not any(within(path, root) for root in found):
                 root = _object_store_of(path)
-                message = f"It holds {form}{f', at {member}' * bool(member)}."
+                message = f"It holds {form}, at {member}." if member else f"It holds {form}."
                 found[root] = message, view.visible[path]
     for root, (message, severity) in found.items():
-        yield LEAK_GIT_HISTORY.at(root, message + _ELSEWHERE * (severity != "error"), severity=severity)
+        yield LEAK_GIT_HISTORY.at(root, message if severity == "error" else message + _ELSEWHERE, severity=severity)
 
 
 def _repo_is_unsolved(task: Task) -> Iterator[Finding]:
@@ -209,7 +209,7 @@ def _no_copies(
                 message = f"Its member {member} holds {what}." if member else f"It holds {what}."
                 in_repo = view.visible[path] == "error"
                 severity: Severity = "error" if sure and in_repo else "warning"
-                yield code.at(path, message + _ELSEWHERE * (not in_repo), severity=severity)
+                yield code.at(path, message if in_repo else message + _ELSEWHERE, severity=severity)
 
 
 def _is_regression_test(pattern: LeakPattern, path: str, patterns: LeakPatterns, matched: set[LeakPattern]) -> bool:
@@ -347,7 +347,10 @@ def _is_reference(match: re.Match[str], line: str) -> bool:
 
 
 def _lines(numbers: list[int]) -> str:
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:10]))}{' and more' * (len(numbers) > 10)}"
+    if len(numbers) == 1:
+        return f"line {numbers[0]}"
+    shown = ", ".join(map(str, numbers[:10]))
+    return f"lines {shown} and more" if len(numbers) > 10 else f"lines {shown}"
 
 
 def _is_due_to_absence(task: Task, finding: Finding) -> bool:

@@ -75,7 +75,7 @@ def _why_skipped(task: Task) -> str:
 
 
 def _solutions(task: Task) -> dict[str, Attempt]:
-    """The canonical and gold patches. That they do not fit a solved repo is the leak check's to report."""
+    """The canonical and gold patches. If the repo is already solved, the `leaks` check reports it."""
     if is_already_solved(task):
         return {}
     attempts = {path: solution(task)[0]} if (path := solution_patch(task)) else {}

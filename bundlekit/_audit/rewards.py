@@ -206,7 +206,11 @@ def _statements(stated: dict[str, str]) -> str:
 
 
 def _names(names: list[str]) -> str:
-    return ", ".join(repr(name) if name else "no layer" for name in names[:_NAMED]) + ", …" * (len(names) > _NAMED)
+    return _shortened([repr(name) if name else "no layer" for name in names])
+
+
+def _shortened(texts: list[str]) -> str:
+    return ", ".join([*texts[:_NAMED], "…"] if len(texts) > _NAMED else texts)
 
 
 @dataclass(frozen=True)
@@ -264,8 +268,7 @@ def _compared(before: dict[str, Status], after: dict[str, Status], path: str) ->
 
 
 def _some(names: list[str]) -> str:
-    shown = ", ".join(repr(name[:200]) for name in names[:_NAMED])
-    return f"{counted(len(names), 'test')} ({shown}{', …' * (len(names) > _NAMED)})"
+    return f"{counted(len(names), 'test')} ({_shortened([repr(name[:200]) for name in names])})"
 
 
 def _describes(task: Task, totals: Counter[Status], layers: list[Counts]) -> bool:

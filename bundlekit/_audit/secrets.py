@@ -103,7 +103,8 @@ def _place(piece: _Excerpt, offset: int) -> str:
     if not piece.entry:
         return " in a file's name or a link's target"
     line = piece.window.lines_before + piece.window.data.count(b"\n", 0, offset) + 1
-    return f" on line {line:,}" * piece.has_lines + f" in its member {piece.member}" * bool(piece.member)
+    place = f" on line {line:,}" if piece.has_lines else ""
+    return f"{place} in its member {piece.member}" if piece.member else place
 
 
 def _finding(id_: str, found: _FoundSecret, reason: str | None) -> Finding:

@@ -142,7 +142,8 @@ class _Faults:
     def findings(self) -> Iterator[Finding]:
         for kind, message in self._first.items():
             more = self._counts[kind] - 1
-            yield TRACES_MISMATCH.at(self._path, f"{message}." + f" There are {more:,} more like it." * (more > 0))
+            others = f" There are {more:,} more like it." if more else ""
+            yield TRACES_MISMATCH.at(self._path, f"{message}.{others}")
 
 
 class _TracedRun:
@@ -274,7 +275,9 @@ class _RowAudit:
 def _readings(reward: float) -> list[str]:
     if not 0 <= reward <= 2:
         return []
-    return [repr(reward)] + [f"{reward:.7f}", repr(round(reward, 6))] * (single_precision(reward) == reward)
+    if single_precision(reward) == reward:
+        return [repr(reward), f"{reward:.7f}", repr(round(reward, 6))]
+    return [repr(reward)]
 
 
 def _source(row: Row) -> str:
@@ -286,7 +289,7 @@ def _shown(value: Any) -> str:
 
 
 class _FileComparison:
-    """Takes the two files side by side. A row whose twin has not come yet waits as digests of its cells."""
+    """Compares the Parquet and JSONL rows. A row not yet seen in the other file is kept as digests of its cells."""
 
     def __init__(self, path: str) -> None:
         self.faults = _Faults(path)
@@ -348,7 +351,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float):
-        return None if value != value else int(value) if value.is_integer() else single_precision(value)
+        if value != value:  # pandas writes NaN for null.
+            return None
+        return int(value) if value.is_integer() else single_precision(value)
     return value.isoformat() if isinstance(value, datetime) else value
 
 

@@ -25,6 +25,8 @@ from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._task.solution import CANONICAL, PATCH_SUFFIXES
 from bundlekit._task.task import ENV, ENVIRONMENT
 
+_SolvedBy = Literal["patch", "files", "withheld", "nothing"]
+
 _LARGEST = 0xFFFFFFFF
 
 
@@ -133,7 +135,7 @@ class Traits(msgspec.Struct, frozen=True, gc=False, array_like=True):
     environment: bytes = b""
     patch: bytes = b""
     """Equal for patches that add and remove the same lines in the same files."""
-    solved_by: Literal["patch", "files", "withheld", "nothing"] = "nothing"
+    solved_by: _SolvedBy = "nothing"
     is_tiny: bool = False
     """Whether the solution is so short that unrelated tasks could have it."""
     instruction: Sample = EMPTY
@@ -147,7 +149,7 @@ class Traits(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """The same for solution/."""
 
     def to_bytes(self) -> bytes:
-        """Keeps a quarter of a short text's shingles, since from all of them its words could be guessed in turn."""
+        """Store only a quarter of a short text's shingles: with all of them, its words could be recovered."""
         thin = replace(self, instruction=_thinned(self.instruction), solution=_thinned(self.solution))
         return _HEADER + msgspec.msgpack.encode(astuple(thin)[:_STORED_FIELDS])
 
@@ -176,7 +178,7 @@ class Redelivery(NamedTuple):
 
 
 class TaskLink(NamedTuple):
-    """Two tasks by their places in a list. A link that is less than an error is only a doubt."""
+    """Two related tasks, by their indexes in a list. Below the severity `error`, the link is only suspected."""
 
     later: int
     earlier: int
@@ -208,7 +210,14 @@ def traits_of(loaded: Loaded) -> Traits:
     own = snapshot.under(ENV) if is_task else [entry for entry in snapshot.under("") if entry.path != MANIFEST]
     is_hidden = any(_is_absent(snapshot, f"{step}/solution") for step in steps)
     changes = [] if is_hidden else list(_changes(snapshot, solution))
-    sample = _added(changes) if changes else EMPTY if is_hidden else _texts(snapshot, solution, TEXT_SAMPLE)
+    solved_by: _SolvedBy
+    if is_hidden:
+        sample, solved_by = EMPTY, "withheld"
+    elif changes:
+        sample, solved_by = _added(changes), "patch"
+    else:
+        sample = _texts(snapshot, solution, TEXT_SAMPLE)
+        solved_by = "files" if sample else "nothing"
     # The scripts that start the tests are much the same everywhere.
     cases = [entry for entry in tests if not entry.path.endswith(".sh")] or tests
     graded_by = _texts(snapshot, cases, TESTS_SAMPLE, winnowed=True)
@@ -219,7 +228,7 @@ def traits_of(loaded: Loaded) -> Traits:
         content=b"" if _is_absent(snapshot, ENV) or (snapshot.absent and not is_task) else _digest(own),
         environment=_digest(snapshot.under(ENVIRONMENT)),
         patch=blake3(b"\n".join(b"".join(line.split()) for line in changes)).digest(16) if changes else b"",
-        solved_by="withheld" if is_hidden else "patch" if changes else "files" if sample else "nothing",
+        solved_by=solved_by,
         is_tiny=len(sample) < (_TINY_PATCH if changes else _TINY_SCRIPT),
         instruction=_texts(snapshot, instruction, TEXT_SAMPLE),
         solution=sample,

@@ -21,7 +21,7 @@ _JSON = json.JSONDecoder()
 
 
 class Transcript:
-    """One trajectory file. It remembers the longest conversation found sound, which the next row repeats."""
+    """One trajectory file. It remembers the longest conversation found correct, which the next row repeats."""
 
     def __init__(self, trajectory: Trajectory) -> None:
         self._tools = trajectory.tools
@@ -32,7 +32,8 @@ class Transcript:
         for step in trajectory.steps:
             if step.source == "agent":
                 self._exchanges.append((heard, step))
-                self.turns += [len(self._exchanges)] * step.is_turn
+                if step.is_turn:
+                    self.turns.append(len(self._exchanges))
                 heard = list(step.results)
             else:
                 heard.append(step.message)

@@ -145,7 +145,7 @@ class _Turns:
         return TRIALS_DUPLICATE.at(folder, message, severity="warning" if by_chance else "error")
 
     def _could_recur(self, folder: str, trial: TrialOutline, original: TrialOutline) -> bool:
-        """One short reply, such as a refusal or a provider's error, can come twice. Its very bytes hardly can."""
+        """Two real trials can give the same short reply, such as a refusal, but hardly in identical files."""
         if trial.used_tools or len(trial.turns) > 1 or trial.turns[0][1] > _BRIEF:
             return False
         entries = self._task.snapshot.entries
@@ -174,7 +174,7 @@ class _Turns:
 
 
 class _Recordings:
-    """The only witness for a trial that has no trajectory."""
+    """Compares terminal recordings, the only evidence of a trial that has no trajectory."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -192,7 +192,9 @@ class _Recordings:
         # A terminal that showed only its prompt looks the same in every trial that failed to start.
         idle = cast.size <= _BRIEF and grade(self._task, folder).reward is None
         certain = same_timing != folder and not told_apart and not idle
-        message = f"Its {CAST} shows just what that of {original} does" + ", at the same pace" * (same_timing != folder)
+        message = f"Its {CAST} shows just what that of {original} does"
+        if same_timing != folder:
+            message += ", at the same pace"
         return TRIALS_DUPLICATE.at(folder, f"{message}.", severity="error" if certain else "warning")
 
 

@@ -214,12 +214,14 @@ def _in_order(listed: list[str | None], grades: list[Grade]) -> bool:
 def _rewards_fault(listed: list[str | None], grades: list[Grade]) -> str:
     said = _some([(text or "null")[:20] for text in listed])
     found = _some([reward_text(each.reward) for each in grades])
-    unrewarded = any(each.reward is None for each in grades)
-    return f"`rewards` is [{said}], but the trials have [{found}]." + " No reward is null, not 0." * unrewarded
+    message = f"`rewards` is [{said}], but the trials have [{found}]."
+    if any(each.reward is None for each in grades):
+        message += " No reward is null, not 0."
+    return message
 
 
 def _some(texts: list[str]) -> str:
-    return ", ".join(texts[:20] + ["..."] * (len(texts) > 20))
+    return ", ".join([*texts[:20], "..."] if len(texts) > 20 else texts)
 
 
 def _figure_faults(stats: PrintedStats, rewarded: list[Grade], listed: bool) -> Iterator[str]:

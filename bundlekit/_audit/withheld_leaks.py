@@ -44,7 +44,7 @@ def find_withheld_leaks(snapshot: Snapshot, manifest: Manifest, limits: Limits) 
             # The search reads none of a task's own fields, so a fault in those must not switch it off.
             task = Task(snapshot, TaskManifest(**asdict(manifest)), limits)
             withheld = _WithheldSearch(task, parts, public, hidden)
-            # What the agent can reach is the leak check's, which knows a repo's honest likenesses.
+            # The `leaks` check covers the environment, and allows for code that a repo rightly shares.
             rest = (each for each in public if each.path not in found and not within(each.path, ENVIRONMENT))
             found |= {entry.path: message for entry in rest if (message := withheld.leak_in(entry, unpacker))}
     return [
@@ -129,7 +129,7 @@ class _WithheldSearch:
         # Traces repeat a whole conversation in every row, and what follows needs each line only once.
         data = b"\n".join(dict.fromkeys(data.replace(b"\\n", b"\n").split(b"\n")))
         if named := _named_in(data, self._names):
-            more = f" and {len(named) - 1:,} more" * (len(named) > 1)
+            more = f" and {len(named) - 1:,} more" if len(named) > 1 else ""
             yield f"It is public, and names withheld tests: {named[0].decode(errors='replace').strip()[:200]}{more}."
         quoted = sorted(self._lines.keys() & _lines(data)) if self._lines else []
         if sum(map(len, quoted)) >= 2 * _SHORTEST_LINE:

@@ -71,7 +71,8 @@ def _rule(pattern: str) -> tuple[re.Pattern[str], bool, bool]:
 
 def _translated(token: re.Match[str]) -> str:
     if token["set"]:
-        return f"(?!/)[{'^' * bool(token['negated'])}{_IN_SET.sub(_set_item, token['set'])}]"
+        negation = "^" if token["negated"] else ""
+        return f"(?!/)[{negation}{_IN_SET.sub(_set_item, token['set'])}]"
     if token[0] in ("[", "\\"):
         raise re.error("unfinished")
     return _WILDCARDS.get(token.lastgroup or "") or re.escape(token["escaped"] or token[0])

@@ -151,7 +151,7 @@ def _is_left_out(task: Task, path: str) -> bool:
     for depth in range(2, len(names)):
         if spec := _harborignore(task, "/".join(names[:depth])):
             rules[depth] = spec
-        slash = "/" * (depth + 1 < len(names))
+        slash = "/" if depth + 1 < len(names) else ""
         verdicts = [spec.check_file("/".join(names[top : depth + 1]) + slash).include for top, spec in rules.items()]
         if next((verdict for verdict in reversed(verdicts) if verdict is not None), False):
             return True

@@ -68,7 +68,7 @@ class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_anonymous(self) -> bool:
-        """Its result has no id and no time, so only what it did tells it from a namesake."""
+        """Its result has no id and no time, so only its ending tells it from a trial of the same name."""
         return self.finished and not (self.id or self.started_at)
 
     @property

@@ -93,9 +93,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def plain_folder(folder: str) -> str:
-    """As a listing spells it, from the way in which people type it."""
+    """Normalise a folder as a person typed it to the form that a listing uses."""
     names = folder.replace("\\", "/").split("/")
-    return "/" * folder.startswith("/") + "/".join(name for name in names if name not in ("", "."))
+    root = "/" if folder.startswith("/") else ""
+    return root + "/".join(name for name in names if name not in ("", "."))
 
 
 def parse_manifest(document: bytes | None, limits: Limits) -> Manifest:
@@ -103,7 +104,7 @@ def parse_manifest(document: bytes | None, limits: Limits) -> Manifest:
     if document is None:
         hint = f"Write one in the bundle's top folder. The least that it needs is {_SMALLEST}"
         raise Refusal(LAYOUT_MISSING.at(MANIFEST, "There is no manifest.", hint))
-    return (_parsed_lately if len(document) <= _MOST_REMEMBERED else _parsed)(document, limits)
+    return (_parsed_and_cached if len(document) <= _MOST_REMEMBERED else _parsed)(document, limits)
 
 
 def _parsed(document: bytes, limits: Limits) -> Manifest:
@@ -116,7 +117,7 @@ def _parsed(document: bytes, limits: Limits) -> Manifest:
 
 
 # Several steps ask for one bundle's manifest, and in a pack of small tasks that adds up.
-_parsed_lately = lru_cache(maxsize=2)(_parsed)
+_parsed_and_cached = lru_cache(maxsize=2)(_parsed)
 
 
 def manifest_fields(document: bytes, limits: Limits) -> Any:

@@ -55,7 +55,7 @@ def commands(task: Task, *, network: bool) -> str:
     lines = [
         *("", "Check this delivery, then run its gates again with your own toolchain:", "", "```sh"),
         "bundlekit verify . --trust /path/to/vendor.pub",
-        "bundlekit replay . --trust /path/to/vendor.pub" + " --network" * network,
+        "bundlekit replay . --trust /path/to/vendor.pub" + (" --network" if network else ""),
         *("```", "", "Or run one gate by hand, in a copy of this folder. Nothing is sandboxed this way.", "", "```sh"),
         'export GIT_CEILING_DIRECTORIES="$PWD"',
         "cd env/environment/repo",
@@ -80,7 +80,7 @@ def public_document(document: bytes, withheld: list[str]) -> bytes:
 
 
 def _public_section(section: str, withheld: list[str]) -> str:
-    """It works on the text, since a folder may be withheld long after `record` wrote that."""
+    """Redact the written text, since a folder may be withheld long after `record` wrote it."""
     lines: list[str] = []
     table, newline = "", "\r\n" if "\r\n" in section else "\n"
     for line in section.split(newline):

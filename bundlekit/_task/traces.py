@@ -171,7 +171,8 @@ def messages_of(trajectory: dict[str, Any], *, with_tools: bool = True) -> tuple
         text = _joined(step["message"])
         if step["source"] == "agent":
             messages.append(("assistant", _reply(step, text)))
-            ends += [len(messages)] * (not step.get("is_copied_context"))
+            if not step.get("is_copied_context"):
+                ends.append(len(messages))
             results = step.get("observation", {}).get("results", ())
             if outputs := [_joined(result["content"]) for result in results if "content" in result]:
                 messages.append(("user", "\n".join(outputs)))
@@ -212,7 +213,9 @@ def _reply(step: dict[str, Any], message: str) -> str:
     pieces = [f"<think>{step['reasoning_content']}</think>"] if step.get("reasoning_content") else []
     if message:
         # A server that opens the reasoning in the prompt returns only its closing tag.
-        pieces.append("<think>" * ("</think>" in message and "<think>" not in message) + message)
+        if "</think>" in message and "<think>" not in message:
+            message = f"<think>{message}"
+        pieces.append(message)
     for call in step.get("tool_calls", ()):
         shown = json.dumps({"name": call["function_name"], "arguments": call["arguments"]}, ensure_ascii=False)
         pieces.append(f"<tool_call>\n{shown}\n</tool_call>")
