@@ -18,7 +18,7 @@ _MODES = {"f": FILE, "x": EXECUTABLE, "l": LINK}
 
 
 class Attempt(NamedTuple):
-    """The result of trying one patch. `effect` is equal for patches that do the same, and None for one that does nothing."""
+    """The result of one patch. `effect` is equal for patches that do the same, and None if it does nothing."""
 
     error: PatchError | None = None
     applied: bool = False

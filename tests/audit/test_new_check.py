@@ -106,7 +106,7 @@ def test_it_works_on_a_pack_with_withheld_parts(extended, key, tmp_path):
     verify = ("verify", archive.path, "--trust", key.public, "--jobs", 2)
     public = extended.report(*verify)
     assert (public["verdict"], own_check(public)["status"]) == ("incomplete", "skipped")
-    whole = extended.report(*verify, "--with", next(archive.path.parent.glob("*.withheld.*")))
+    whole = extended.report(*verify, "--with", next(archive.path.parent.glob("*.withheld.tar.zst")))
     assert (errors(whole), own_check(whole)["status"]) == ({"todo.left"}, "fail")
 
 
