@@ -74,7 +74,7 @@ __all__ = [
 _HOMES = {
     "Bundle": "_verify.open_bundle",
     "BundlekitError": "_findings.errors",
-    "Document": "_corpus.document",
+    "Document": "_corpus.model",
     "Finding": "_findings.findings",
     "Limits": "_util.limits",
     "Match": "_report.sections",
@@ -88,7 +88,7 @@ _HOMES = {
     "fingerprint": "_dedup.fingerprint",
     "hash": "_sign.hash",
     "import_job": "_harbor.import_job",
-    "index": "_dedup.index_corpus",
+    "index": "_dedup.index",
     "init": "_harbor.init",
     "keygen": "_sign.keygen",
     "lint": "_verify.lint",

@@ -14,7 +14,7 @@ from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.scoring import fingerprint
 from tests.dedup.samples import code, jsonl, rows_of, write
 from tests.dedup.test_crowds import swept
-from tests.dedup.test_sweep import READING, query_of
+from tests.dedup.test_scan_all import READING, query_of
 
 TEXT = code("pieces", 400)
 CHUNKS = [TEXT[start : start + 2000] for start in range(0, len(TEXT), 2000)]

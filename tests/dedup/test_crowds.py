@@ -15,7 +15,7 @@ from bundlekit._dedup.rules import DOCUMENTS_KEPT
 from bundlekit._dedup.runner import Execution
 from bundlekit._dedup.scan import Sightings
 from bundlekit._dedup.search import scan_all
-from tests.dedup.test_sweep import LONG, READING, query_of
+from tests.dedup.test_scan_all import LONG, READING, query_of
 
 
 @pytest.fixture

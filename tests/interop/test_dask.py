@@ -11,13 +11,13 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
 import pytest
-from tests.support.execution import SHARD_SIZE, Inline, Site
 
 import bundlekit
 from bundlekit._corpus import shards
 from bundlekit._dedup import dask_cluster
 from tests.dedup.samples import code, write
 from tests.interop.support import run
+from tests.support.execution import SHARD_SIZE, Inline, Site
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 
@@ -29,7 +29,7 @@ from bundlekit._dedup import executors as worker
 
 DESK = Path({desk!r})
 # Dask may load this twice.
-hold, check = vars(worker).setdefault("unwatched", (worker.hold, worker.require_same_files))
+hold, check = vars(worker).setdefault("unwatched", (worker.load_payload, worker.require_same_files))
 
 def note(what):
     with open(DESK / "log", "a") as log:
@@ -41,7 +41,7 @@ def holding(parcel):
 
 def checking(job):
     check(job)
-    if sys._getframe(1).f_code.co_name != "carry_out":
+    if sys._getframe(1).f_code.co_name != "run_submission":
         return
     note("shard")
     name = job.shard.sources[0].name.replace("/", "-")
@@ -49,16 +49,16 @@ def checking(job):
         note("death")
         os.kill(os.getpid(), signal.SIGKILL)
 
-worker.hold, worker.require_same_files = holding, checking
+worker.load_payload, worker.require_same_files = holding, checking
 """
 KILLED_MIDWAY = f"""
 import os, signal, sys
 from bundlekit._cli.main import main
 from bundlekit._corpus import shards
-from bundlekit._dedup.work_dir import Results
+from bundlekit._dedup.work_dir import ResultCache
 
-shards.SHARD_SIZE, put, count = {SHARD_SIZE}, Results.put, iter(range(5))
-Results.put = lambda *given: os.kill(os.getpid(), signal.SIGKILL) if next(count) == 4 else put(*given)
+shards.SHARD_SIZE, put, count = {SHARD_SIZE}, ResultCache.put, iter(range(5))
+ResultCache.put = lambda *given: os.kill(os.getpid(), signal.SIGKILL) if next(count) == 4 else put(*given)
 main()
 """
 

@@ -5,7 +5,6 @@ import random
 from types import SimpleNamespace
 
 import pytest
-from tests.support.execution import TEXTS, Inline, Site
 
 import bundlekit
 from bundlekit._cli.main import run
@@ -13,6 +12,7 @@ from bundlekit._corpus import shards
 from bundlekit._corpus.model import CorpusFile, Shard
 from bundlekit._dedup import work_dir
 from tests.dedup.samples import code, found, write
+from tests.support.execution import TEXTS, Inline, Site
 
 
 def test_a_rerun_scans_nothing_and_reports_the_same(site, scanned, monkeypatch):

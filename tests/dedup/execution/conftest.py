@@ -1,8 +1,8 @@
 import pytest
-from tests.support.execution import SHARD_SIZE, Site
 
 from bundlekit._corpus import shards
 from bundlekit._dedup import search
+from tests.support.execution import SHARD_SIZE, Site
 
 
 @pytest.fixture(autouse=True)

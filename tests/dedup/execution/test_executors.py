@@ -6,7 +6,6 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import nullcontext
 
 import pytest
-from tests.support.execution import TEXTS, Inline, names
 
 import bundlekit
 from bundlekit._corpus.model import CorpusFile, Shard
@@ -14,6 +13,7 @@ from bundlekit._dedup import executors
 from bundlekit._dedup.executors import WorkerPool
 from bundlekit._findings.errors import UsageError
 from tests.dedup.samples import code, write
+from tests.support.execution import TEXTS, Inline, names
 
 
 def test_threads_give_the_local_report_and_index_and_are_left_running(site):
