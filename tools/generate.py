@@ -72,7 +72,7 @@ def findings_page() -> str:
     for family, codes in groupby(sorted(CODES.values(), key=family_of), key=family_of):
         lines += ["", f"## {family}", "", "| Code | Severity | Meaning | What to do |", "|---|---|---|---|"]
         for code in codes:
-            severity = code.severity + ", *incomplete*" * code.incomplete
+            severity = f"{code.severity}, *incomplete*" if code.incomplete else code.severity
             lines.append(f"| `{code.code}` | {severity} | {code.meaning} | {code.hint} |")
     return "\n".join(lines) + "\n"
 

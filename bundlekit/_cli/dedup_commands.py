@@ -1,3 +1,5 @@
+"""The commands that look for overlap: dedup, fingerprint and index."""
+
 from typing import Any, get_args
 
 import click

@@ -1,4 +1,4 @@
-"""The whole story, on the example task."""
+"""`demo`: sign, pack and verify the example task, then catch three faults in it."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
+from msgspec.structs import replace
 
 import bundlekit
 from bundlekit._cli.options import PATH, output_options
@@ -16,6 +17,11 @@ from bundlekit._cli.output import echo, show
 from bundlekit._findings.errors import BundlekitError, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, printable
 from bundlekit._report.report import Check, Report, Verdict, conclude
+
+EXAMPLE = Path(__file__).parent / "data/example"
+COPIED_FILE = "env/environment/repo/shop/pricing.py"
+GRADER = "env/tests/run.sh"
+WEAK_TRIAL_REWARD = "trajectories/pass-at-3-scripted/trial-1/reward.txt"
 
 
 @click.command("demo")
@@ -35,7 +41,7 @@ def demo_command(folder: str | None, as_json: bool, quiet: bool) -> int:
 
     checks, narrate = [], not (as_json or quiet)
     with nullcontext(_fresh(folder)) if folder else TemporaryDirectory() as place:
-        for number, step in enumerate(demo_steps(Path(place)), 1):
+        for number, step in enumerate(_demo_steps(Path(place)), 1):
             if narrate:
                 echo(click.style(f"\n{number}. {step.story}", bold=True))
                 echo(click.style(f"$ bundlekit {step.command}\n", fg="blue"))
@@ -56,8 +62,6 @@ def demo_command(folder: str | None, as_json: bool, quiet: bool) -> int:
 
 def _abridged(report: Report) -> Report:
     """The verdict and its reasons, with the signature's line for contrast."""
-    from msgspec.structs import replace
-
     shown = [check for check in report.checks if report.verdict == "fail" and _is_telling(check)]
     return replace(report, checks=shown, derived=None, attested=None)
 
@@ -74,12 +78,6 @@ def _fresh(folder: str) -> str:
     return folder
 
 
-EXAMPLE = Path(__file__).parent / "data/example"
-COPIED_FILE = "env/environment/repo/shop/pricing.py"
-GRADER = "env/tests/run.sh"
-WEAK_TRIAL_REWARD = "trajectories/pass-at-3-scripted/trial-1/reward.txt"
-
-
 @dataclass(frozen=True)
 class Step:
     story: str
@@ -89,7 +87,7 @@ class Step:
     in_full: bool = False
 
 
-def demo_steps(folder: Path) -> Iterator[Step]:
+def _demo_steps(folder: Path) -> Iterator[Step]:
     """Run the story in the empty `folder`, a step at a time."""
     task, key, archive, received = (folder / name for name in ("example-task", "vendor", "task.tar.zst", "received"))
     trust = folder / "vendor.pub"

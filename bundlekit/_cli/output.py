@@ -1,7 +1,4 @@
-"""Printing a report, and the exit code that its verdict gives.
-
-A progress bar on standard error, for work that turns out to be long.
-"""
+"""What a command prints: its report, and a progress bar on standard error if the work takes long."""
 
 import os
 import shutil
@@ -15,7 +12,12 @@ from bundlekit._findings.findings import printable
 from bundlekit._report.report import Report
 from bundlekit._util.progress import COUNTING_TASKS
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 EXIT_CODES = {"pass": 0, "fail": 1, "incomplete": 3}
+_PATIENCE = 0.3
+_REFRESH = 0.1
 
 
 def show(report: Report, *, as_json: bool = False, quiet: bool = False) -> int:
@@ -34,13 +36,6 @@ def echo(message: str | bytes, *, err: bool = False) -> None:
     # A reader that closes the pipe has seen enough, as `head` has. The exit code still gives the verdict.
     with suppress(BrokenPipeError):
         click.echo(message, err=err, color=False if os.environ.get("NO_COLOR") else None)
-
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-_PATIENCE = 0.3
-_REFRESH = 0.1
 
 
 class ProgressBar:

@@ -1,3 +1,5 @@
+"""The commands that make a delivery: keygen, hash, sign, pack and split."""
+
 import os
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The commands that build, run and convert tasks: init, import, record, replay and export."""
+
 from typing import Any
 
 import click

@@ -1,3 +1,5 @@
+"""The commands that check a delivery: lint, verify, unpack, diff and explain."""
+
 from typing import Any
 
 import click

@@ -150,7 +150,7 @@ class ShardReader:
         except Refusal as refusal:
             found = refusal.finding
             remedy = {"limit.exceeded": found.hint, "archive.truncated": None}.get(found.code, _EXTRACT)
-            self.ledger.unread.append(Unread(source, found.message.replace("a bundle may not", "are not read"), remedy))
+            self.ledger.unread.append(Unread(source, found.message, remedy))
         except OSError as error:
             self.ledger.unread.append(Unread(source, f"It cannot be read: {error.strerror or error}."))
 

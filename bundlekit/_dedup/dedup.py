@@ -110,7 +110,10 @@ def dedup(
         if rules and rules.goes_beyond_scans:
             detail = "its keys, and its rules for rights and evidence: `bundlekit verify --policy` applies them"
             report.checks.append(Check("policy", "skipped", detail))
-        page.quote(report, subjects, request)
+        if html is not None:
+            from bundlekit._dedup.passages import located
+
+            page.quote(report, subjects.infos, lambda public, withheld: located(public, subjects, request, withheld))
     return page.written(signer.signed(report, subjects.infos))
 
 

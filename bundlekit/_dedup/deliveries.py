@@ -298,7 +298,7 @@ def _task(name: str, read: Read[_Kept], listed_id: str | None = None) -> Earlier
 def _gap(read: Read[_Kept]) -> str | None:
     for finding in read.findings:
         if finding.severity == "error" or CODES[finding.code].incomplete:
-            return f"{finding.path}: {finding.message}".removeprefix(": ")
+            return f"{finding.path}: {finding.message}" if finding.path else finding.message
     if read.changed:
         return "Its files are not those that were signed."
     return None if read.made and read.made[2] else "Its manifest cannot be read."

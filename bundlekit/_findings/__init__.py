@@ -1,0 +1,1 @@
+"""Findings, their codes, and exceptions. Every other package builds on these."""

@@ -1,0 +1,1 @@
+"""`--html`: a report as one self-contained web page."""

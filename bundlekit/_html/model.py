@@ -1,7 +1,4 @@
-"""What a page shows beyond the report. None of it is stored, so none of it is a promise.
-
-Where in a tree the overlap is, and the words for a match.
-"""
+"""What a page shows beyond the report, such as matching passages and the folders that hold them. None is stored."""
 
 import posixpath
 from collections import Counter
@@ -13,6 +10,9 @@ from bundlekit._report.report import Report
 from bundlekit._report.sections import DocumentRef, Match
 
 FILES_LISTED = 3000
+NOUNS = {"exact": "exact copy", "near": "near copy", "partial": "part"}
+_FOLDERS_SHOWN = 24
+_RANGES_SHOWN = 2
 
 
 class Line(NamedTuple):
@@ -78,12 +78,6 @@ class Content:
     deliveries: dict[str, tuple[Report, dict[str, Any]]]
     found: Found | None
     scanned: tuple[str, ...] = ()
-
-
-NOUNS = {"exact": "exact copy", "near": "near copy", "partial": "part"}
-
-_FOLDERS_SHOWN = 24
-_RANGES_SHOWN = 2
 
 
 def folder_rows(judged: Iterable[str], found: list[FoundFile]) -> list[FolderRow]:

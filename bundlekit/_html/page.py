@@ -1,7 +1,7 @@
 """`--html`: writing a command's report as one web page."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,8 +18,6 @@ from bundlekit._util.arguments import StrPath, as_path, path_text
 from bundlekit._util.files import Staging, write_files
 
 if TYPE_CHECKING:
-    from bundlekit._dedup.search import ScanRequest
-    from bundlekit._dedup.subjects import ScanSubjects
     from bundlekit._html.model import Found
 
 Fields = dict[str, Any]
@@ -33,14 +31,17 @@ class Page:
     _found: "Found | None" = None
     _scanned: tuple[BundleInfo | None, ...] = ()
 
-    def quote(self, report: Report, subjects: "ScanSubjects", request: "ScanRequest") -> None:
-        """Take the matching passages, while the bundles are still open."""
+    def quote(
+        self,
+        report: Report,
+        scanned: Iterable[BundleInfo | None],
+        locate: "Callable[[Report, list[str]], Found | None]",
+    ) -> None:
+        """Keep the matching passages. `locate` finds them, given the public report and the withheld folders."""
         if self.target is not None:
-            from bundlekit._dedup.passages import located
-
-            self._scanned = tuple(subjects.infos)
+            self._scanned = tuple(scanned)
             withheld = _withheld(self._scanned)
-            self._found = located(public_form(report, withheld), subjects, request, withheld)
+            self._found = locate(public_form(report, withheld), withheld)
 
     def written(
         self, report: Report, manifest: Fields | None = None, each: Mapping[str, tuple[Report, Fields]] | None = None
@@ -99,7 +100,7 @@ def page_at(target: StrPath | None, inputs: Iterable[object]) -> Page:
 
 
 def _require_outside(target: Path, inputs: list[StrPath]) -> None:
-    """Both where a link lies and where it leads."""
+    """If `target` is a link, neither it nor the file that it leads to may be inside an input."""
     for place in (Path(os.path.realpath(target)), Path(os.path.realpath(target.parent), target.name)):
         signed = [each for each in place.parents if (each / SIGNATURE).exists() and (each / MANIFEST).exists()]
         for given in (*inputs, *signed):

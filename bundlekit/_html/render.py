@@ -1,13 +1,4 @@
-"""Users' text, made safe for a page: no secret, and no character that hides or reorders others.
-
-A report as one web page that needs nothing else. Every value passes through `Plain` on its way in.
-
-One bundle's datasheet: what was derived, what is only someone's word, and what was not checked.
-
-Findings in groups of one kind, so that thousands read as a few.
-
-A pack's tasks: the first rows as markup, and all of them as columns of data for the page's script.
-"""
+"""Fill the page's templates. Every value passes through `Plain`, which removes secrets and hidden characters."""
 
 import base64
 import hashlib
@@ -35,6 +26,15 @@ from bundlekit._util.units import counted, size_text
 from bundlekit._util.version import VERSION
 
 _LONGEST = 2000
+Rows = list[tuple[str, str]]
+_DELIVERIES_IN_FULL = 50
+_UNSIGNED = Check("signature", "skipped", "who made these bytes: `bundlekit verify --trust` checks it")
+_MOST_LISTED = 5000
+_MOST_REMEDIES = 4
+_ORDER = ("error", "warning", "note")
+PAGE_SIZE = 25
+_VERDICTS = ("fail", "incomplete", "pass")
+_ID_DIGITS = 12
 
 
 class Plain:
@@ -75,10 +75,10 @@ def render(content: Content) -> str:
     return _template(content.redact).render(
         content=content,
         report=content.report,
-        sheet=sheet_of(content.report, content.manifest),
-        deliveries=delivery_sheets(content),
-        notice=notice_of(content),
-        groups=groups_of(content.report.findings),
+        sheet=_sheet_of(content.report, content.manifest),
+        deliveries=_delivery_sheets(content),
+        notice=_notice_of(content),
+        groups=_groups_of(content.report.findings),
         table=table,
         version=VERSION,
         style=Markup(style),
@@ -113,17 +113,13 @@ def _asset(name: str) -> str:
 def _security_policy(style: str, script: str) -> str:
     """Nothing may load, and only the page's own style and script apply."""
     rules = ["default-src 'none'", "base-uri 'none'", "form-action 'none'", f"style-src {_digest(style)}"]
-    return "; ".join(rules + [f"script-src {_digest(script)}"] * bool(script))
+    if script:
+        rules.append(f"script-src {_digest(script)}")
+    return "; ".join(rules)
 
 
 def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-
-Rows = list[tuple[str, str]]
-
-_DELIVERIES_IN_FULL = 50
-_UNSIGNED = Check("signature", "skipped", "who made these bytes: `bundlekit verify --trust` checks it")
 
 
 class Sheet(NamedTuple):
@@ -144,7 +140,7 @@ class Sheet(NamedTuple):
         return sum(map(len, self.claims.values()))
 
 
-def sheet_of(report: Report, fields: dict[str, Any]) -> Sheet:
+def _sheet_of(report: Report, fields: dict[str, Any]) -> Sheet:
     manifest = _typed(fields)
     skipped = [check for check in report.checks if check.status == "skipped"]
     claims = _claims(report.attested or {}, manifest)
@@ -153,7 +149,7 @@ def sheet_of(report: Report, fields: dict[str, Any]) -> Sheet:
         (manifest.title if manifest else None) or "",
         _phrases(report),
         sorted((check for check in report.checks if check.status != "skipped"), key=lambda c: c.status != "fail"),
-        skipped + [_UNSIGNED] * (report.command == "dedup"),
+        [*skipped, _UNSIGNED] if report.command == "dedup" else skipped,
         report.derived or Derived(),
         {title: known for title, rows in claims.items() if (known := [(name, said) for name, said in rows if said])},
     )
@@ -161,18 +157,18 @@ def sheet_of(report: Report, fields: dict[str, Any]) -> Sheet:
 
 def _phrases(report: Report) -> list[str]:
     """What follows the verdict."""
-    return (
-        [report.summary, *report.caveats] if report.summary else [", ".join(report.caveats)] if report.caveats else []
-    )
+    if report.summary:
+        return [report.summary, *report.caveats]
+    return [", ".join(report.caveats)] if report.caveats else []
 
 
-def delivery_sheets(content: Content) -> dict[str, Sheet]:
+def _delivery_sheets(content: Content) -> dict[str, Sheet]:
     """Those that did not pass come first."""
     ranked = sorted(content.deliveries.items(), key=lambda item: bool(item[1][0]))
-    return {path: sheet_of(*each) for path, each in ranked[:_DELIVERIES_IN_FULL]}
+    return {path: _sheet_of(*each) for path, each in ranked[:_DELIVERIES_IN_FULL]}
 
 
-def notice_of(content: Content) -> str:
+def _notice_of(content: Content) -> str:
     """What someone must know before they forward the page. Source is private unless its manifest says otherwise."""
     if content.found and any(file.passages for file in content.found.compared):
         return "This page quotes source text that may be private. Send it only to those who may read that source."
@@ -223,11 +219,6 @@ def _declared(manifest: Manifest) -> Iterator[tuple[str, str | None]]:
         yield "reward", ": ".join(filter(None, (manifest.reward.kind, "; ".join(layers))))
 
 
-_MOST_LISTED = 5000
-_MOST_REMEDIES = 4
-_ORDER = ("error", "warning", "note")
-
-
 class Place(NamedTuple):
     """What many paths have in common is said once, as the `heading` of the first. What only one has follows it."""
 
@@ -247,7 +238,7 @@ class Group(NamedTuple):
     total: int
 
 
-def groups_of(findings: list[Finding]) -> list[Group]:
+def _groups_of(findings: list[Finding]) -> list[Group]:
     kinds: dict[tuple[Severity, str], list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: _ORDER.index(finding.severity)):
         kinds.setdefault((finding.severity, finding.code), []).append(finding)
@@ -274,12 +265,7 @@ def _group(severity: Severity, code: str, findings: list[Finding]) -> Group:
     return Group(severity, code, usual, places, len(findings))
 
 
-PAGE_SIZE = 25
-_VERDICTS = ("fail", "incomplete", "pass")
-_ID_DIGITS = 12
-
-
-class Outcome(NamedTuple):
+class _TaskOutcome(NamedTuple):
     """What many tasks have in common, and is stored once."""
 
     verdict: str
@@ -289,8 +275,8 @@ class Outcome(NamedTuple):
     caveat: str
 
 
-class Table(NamedTuple):
-    first: list[tuple[str, Outcome, float | None, str]]
+class _TaskTable(NamedTuple):
+    first: list[tuple[str, _TaskOutcome, float | None, str]]
     total: int
     verdicts: Counter[str]
     splits: list[str]
@@ -298,14 +284,14 @@ class Table(NamedTuple):
     data: Markup
 
 
-def table_of(content: Content, plain: Plain) -> Table | None:
+def table_of(content: Content, plain: Plain) -> _TaskTable | None:
     """Those that fail come first, so they are what a printout and a page with no script show."""
     named = [(task.name, task) for task in content.report.tasks or ()]
     named += [(f"{path}/{t.name}", t) for path, (own, _) in content.deliveries.items() for t in own.tasks or ()]
     if not named:
         return None
     named.sort(key=lambda item: (_VERDICTS.index(item[1].verdict), item[0]))
-    places: dict[Outcome, int] = {}
+    places: dict[_TaskOutcome, int] = {}
     is_shared = _is_caveat_shared(content.report)
     kinds = [places.setdefault(_outcome(task, is_shared), len(places)) for _, task in named]
     outcomes = [each._replace(split=plain.text(each.split), caveat=plain.text(each.caveat)) for each in places]
@@ -313,7 +299,7 @@ def table_of(content: Content, plain: Plain) -> Table | None:
     rewards = [task.mean_reward for _, task in named]
     ids = [(task.id or "").removeprefix("sha256:")[:_ID_DIGITS] for _, task in named]
     columns = {"size": PAGE_SIZE, "outcomes": outcomes, "kinds": kinds, "names": names, "rewards": rewards, "ids": ids}
-    return Table(
+    return _TaskTable(
         [(names[row], outcomes[kinds[row]], rewards[row], ids[row]) for row in range(min(PAGE_SIZE, len(names)))],
         len(names),
         Counter(task.verdict for _, task in named),
@@ -331,6 +317,6 @@ def _is_caveat_shared(report: Report) -> bool:
     )
 
 
-def _outcome(task: TaskVerdict, is_shared: bool) -> Outcome:
+def _outcome(task: TaskVerdict, is_shared: bool) -> _TaskOutcome:
     caveat = "" if task.verdict == "pass" and is_shared else task.caveat
-    return Outcome(task.verdict, task.split or "", task.errors, task.warnings, caveat)
+    return _TaskOutcome(task.verdict, task.split or "", task.errors, task.warnings, caveat)

@@ -247,4 +247,4 @@ def _all_zeros(chunks: Iterator[bytes]) -> bool:
 
 def _unsupported(feature: str) -> Refusal:
     hint = "Use `bundlekit pack`, or `tar -c` with no --sparse or --label; bsdtar also needs --no-read-sparse."
-    return Refusal(ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which a bundle may not.", hint))
+    return Refusal(ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which are not read.", hint))

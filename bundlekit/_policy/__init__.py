@@ -1,0 +1,1 @@
+"""The buyer's terms: the policy file, key files and attestations."""

@@ -1,7 +1,4 @@
-"""Attestations: a command's report, signed, about the bundles that it read. No I/O and no clock.
-
-`--attest`: writing a signed copy of a command's report.
-"""
+"""Attestations: a command's report, signed, about the bundles that it read. Writes them, and opens them."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -28,6 +25,7 @@ from bundlekit._util.limits import Limits
 
 FAMILY = "urn:bundlekit:attestation:"
 PREDICATE_TYPES = {command: f"{FAMILY}{command}:1" for command in ("verify", "dedup", "replay")}
+_TASKS_IN_FULL = 20_000
 
 
 class _Severity(msgspec.Struct):
@@ -103,9 +101,6 @@ def _parse(payload: bytes, limits: Limits, path: str) -> Attestation:
         hint = "Give a file that --attest wrote."
         raise Refusal(PROVENANCE_MALFORMED.at(path, f"It is not a bundlekit attestation. {error}.", hint)) from None
     return attestation
-
-
-_TASKS_IN_FULL = 20_000
 
 
 @dataclass(frozen=True)

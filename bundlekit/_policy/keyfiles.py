@@ -1,4 +1,4 @@
-"""What signing and verifying take from outside: key files, trust files and the clock."""
+"""Read private keys, trust files and the signing time."""
 
 import os
 from collections.abc import Callable, Iterable

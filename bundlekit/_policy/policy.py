@@ -1,7 +1,4 @@
-"""A policy that has been read, with its keys.
-
-Reading a policy file, and the key files that it names.
-"""
+"""Read a policy file, and the key files that it names, into a `Policy`."""
 
 import hashlib
 import os
@@ -28,6 +25,9 @@ from bundlekit._report.report import Check, PolicyInfo, judged
 from bundlekit._task.manifest import plain_folder
 from bundlekit._util.arguments import StrPath, existing
 from bundlekit._util.units import counted, size_text
+
+_MAX_SIZE = 1 << 20
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,6 @@ class Policy:
         return after if after.status == "fail" or (count and check.status != "skipped") else check
 
 
-_MAX_SIZE = 1 << 20
-
-T = TypeVar("T")
-
-
 def read_policy(path: StrPath) -> Policy:
     file = existing(path, "policy file")
     try:
@@ -90,7 +85,8 @@ def read_policy(path: StrPath) -> Policy:
     except UnicodeError:
         raise UsageError(f"{file}: the policy is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
-        raise UsageError(f"{file}: cannot use this policy: {error}{'.' * (str(error)[-1] != '?')}") from None
+        stop = "" if str(error).endswith("?") else "."
+        raise UsageError(f"{file}: cannot use this policy: {error}{stop}") from None
     info = PolicyInfo(encodable(str(file)), hashlib.sha256(document).hexdigest(), text, files.digests)
     licences = frozenset(map(accepted_licence, fields.accept.licenses or ()))
     return Policy(info, fields, keyring, keyids, licences, [str(file), *map(str, map(files.path, files.digests))])

@@ -1,15 +1,17 @@
-"""Holding one bundle to a policy's rules. A rule whose figures are not at hand is never met."""
+"""Check one bundle against a policy's rules. A rule that cannot be judged is never met."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
 
 from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.parts import parts_touching
+from bundlekit._policy.attestation import OpenedAttestation
 from bundlekit._policy.policy import Policy
-from bundlekit._policy.schema import Evidence, is_acceptable
-from bundlekit._report.sections import Derived
+from bundlekit._policy.schema import RequiredAttestation, RequiredEvidence, is_acceptable
+from bundlekit._report.sections import Depth, Derived
 from bundlekit._task.manifest import PACK_FORMAT, Manifest
 
 
@@ -35,7 +37,7 @@ def manifest_is_acceptable(policy: Policy, manifest: Manifest) -> Iterator[Findi
 
 
 def evidence_suffices(
-    rules: Evidence, derived: Derived | None, absent: list[str], findings: list[Finding]
+    rules: RequiredEvidence, derived: Derived | None, absent: list[str], findings: list[Finding]
 ) -> Iterator[Finding]:
     """`derived` is None where the content was not audited as a task's."""
     for name in ("gates", "min_repeats", "bound", "band"):
@@ -55,7 +57,7 @@ def evidence_suffices(
 
 
 def _faults(
-    name: str, rules: Evidence, derived: Derived, absent: list[str], findings: list[Finding]
+    name: str, rules: RequiredEvidence, derived: Derived, absent: list[str], findings: list[Finding]
 ) -> Iterator[str | None]:
     """None stands for what only an absent part could settle."""
     gates = derived.gates or []
@@ -88,3 +90,40 @@ def _faults(
                 # A withheld grader can hide the proof that a run is bound, but not that there is no record of it.
                 may_hold = absent and gate.repeats >= least and f"qa-evidence/{gate.name}" not in unrecorded
                 yield None if may_hold else f"the gate {gate.name} {fault}"
+
+
+def attestations_suffice(
+    policy: Policy, identity: str | None, attestations: Iterable[OpenedAttestation]
+) -> Iterator[Finding]:
+    for rule in policy.fields.attestations:
+        if not any(_meets(each, rule, policy, identity) for each in attestations):
+            wanted = f"a passing {rule.kind} attestation by {' or '.join(rule.signed_by)}"
+            depth = f", at depth {rule.depth}" if rule.depth else ""
+            hint = "Give it with --attestation. It must cover all these bytes, and be made under this policy or none."
+            yield POLICY_VIOLATED.at("", f"`attestations` needs {wanted}{depth}.", hint, rule="attestations")
+
+
+def _meets(opened: OpenedAttestation, rule: RequiredAttestation, policy: Policy, identity: str | None) -> bool:
+    keyids = {keyid for name in rule.signed_by for keyid in policy.keyids[name]}
+    if not (opened.attestation and opened.attestation.is_about(identity)):
+        return False
+    said, depths = opened.attestation.predicate, get_args(Depth)
+    under, parameters = said.get("policy"), said.get("parameters")
+    depth = parameters.get("depth") if isinstance(parameters, dict) else None
+    return (
+        any(signer.keyid in keyids for signer in opened.signers)
+        and (said["command"], said["verdict"]) == (rule.kind, "pass")
+        and _is_whole(said, needs_corpus=rule.depth is not None)
+        # Another policy may have waived what this one does not.
+        and (under is None or (isinstance(under, dict) and under.get("sha256") == policy.info.sha256))
+        and (rule.depth is None or depth in depths[depths.index(rule.depth) :])
+    )
+
+
+def _is_whole(said: dict[str, Any], *, needs_corpus: bool) -> bool:
+    """A rerun of one task, a check of the bytes alone and a scan of no corpus all pass, but show less."""
+    checks, corpus = said.get("checks"), said.get("corpus")
+    if needs_corpus and not (isinstance(corpus, dict) and corpus.get("documents")):
+        return False
+    names = [each.get("name") for each in checks if isinstance(each, dict)] if isinstance(checks, list) else []
+    return "other-tasks" not in names and ("content" not in names or "manifest" in names)

@@ -1,8 +1,6 @@
-"""The keys of a policy file. Its JSON Schema is generated from these.
+"""The keys of a policy file, from which its JSON Schema is generated, and the parser that checks them.
 
-Whether an SPDX expression can be met with the licences that a buyer accepts.
-
-From a policy's text to its fields. A mistake is a ValueError that says what to write.
+A mistake in a policy is a ValueError that says what to write.
 """
 
 import re
@@ -27,6 +25,30 @@ FORMAT = "bundlekit.policy/1"
 Positive = Annotated[int, Meta(ge=1)]
 Texts = Annotated[list[Text], Meta(min_length=1)]
 Format = Literal["files/1", "predev-task/1", "predev-pack/1"]
+_TOKEN = re.compile(r"[()]|[^\s()]+(?: with [^\s()]+)?")
+_DATE_FORM = "Write it as 2027-06-30, or as 2027-06-30T12:00:00Z"
+_SYNONYMS = {
+    "version": "format",
+    "schema": "format",
+    "threshold": "min_signers",
+    "expiry": "expires",
+    "valid_before": "expires",
+    "valid_until": "expires",
+    "path": "file",
+    "type": "kind",
+}
+_PLAIN_TYPE_NAMES = {
+    r"`str` matching regex '\\+S'": "text that is not blank",
+    r" \| null": "",
+    r"`str`": "text in quotes",
+    r"`int`": "a whole number",
+    r"`float` <= 1.0": "a share from 0 to 1 (0.05 is 5%)",
+    r"`float`": "a number",
+    r"`bool`": "true or false",
+    r"`array`": "a list in [brackets]",
+    r"`object`": "a table",
+    r"Object missing required field": "It needs",
+}
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,7 +79,7 @@ class RequiredRights(_Table, frozen=True, kw_only=True):
     exclusive: bool = False
 
 
-class Evidence(_Table, frozen=True, kw_only=True):
+class RequiredEvidence(_Table, frozen=True, kw_only=True):
     """What a task's gates and trials must show. `band` bounds the mean reward that is derived from the trials."""
 
     gates: list[GateKind] = []
@@ -94,13 +116,10 @@ class PolicyFields(_Table, frozen=True, kw_only=True):
     attesters: list[KeyHolder] = []
     accept: Accept = msgspec.field(default_factory=Accept)
     rights: RequiredRights = msgspec.field(default_factory=RequiredRights)
-    evidence: Evidence = msgspec.field(default_factory=Evidence)
+    evidence: RequiredEvidence = msgspec.field(default_factory=RequiredEvidence)
     attestations: list[RequiredAttestation] = []
     overlap: Overlap = msgspec.field(default_factory=Overlap)
     severity: dict[str, Severity] = {}
-
-
-_TOKEN = re.compile(r"[()]|[^\s()]+(?: with [^\s()]+)?")
 
 
 def accepted_licence(text: str) -> str:
@@ -144,31 +163,6 @@ def _tokens(expression: str) -> list[str]:
         return []
 
 
-_DATE_FORM = "Write it as 2027-06-30, or as 2027-06-30T12:00:00Z"
-_SYNONYMS = {
-    "version": "format",
-    "schema": "format",
-    "threshold": "min_signers",
-    "expiry": "expires",
-    "valid_before": "expires",
-    "valid_until": "expires",
-    "path": "file",
-    "type": "kind",
-}
-_PLAINER = {
-    r"`str` matching regex '\\+S'": "text that is not blank",
-    r" \| null": "",
-    r"`str`": "text in quotes",
-    r"`int`": "a whole number",
-    r"`float` <= 1.0": "a share from 0 to 1 (0.05 is 5%)",
-    r"`float`": "a number",
-    r"`bool`": "true or false",
-    r"`array`": "a list in [brackets]",
-    r"`object`": "a table",
-    r"Object missing required field": "It needs",
-}
-
-
 def parse_policy(text: str) -> PolicyFields:
     document = _toml(text.removeprefix("\ufeff"))
     if not document:
@@ -177,9 +171,9 @@ def parse_policy(text: str) -> PolicyFields:
     if isinstance(document.get("severity"), dict):
         document["severity"] = _by_code(document["severity"])
     try:
-        fields = msgspec.convert(_spelt_right(document, inspect.type_info(PolicyFields), ""), PolicyFields)
+        fields = msgspec.convert(_checked_keys(document, inspect.type_info(PolicyFields), ""), PolicyFields)
     except msgspec.ValidationError as error:
-        raise ValueError(_plainly(str(error))) from None
+        raise ValueError(_reworded(str(error))) from None
     for fault in _faults(fields):
         raise ValueError(fault)
     return fields
@@ -245,7 +239,7 @@ def _by_code(table: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _spelt_right(value: Any, shape: inspect.Type, where: str) -> Any:
+def _checked_keys(value: Any, shape: inspect.Type, where: str) -> Any:
     """`value`, with its dates as text. msgspec would refuse a wrong key or choice too, but suggest nothing."""
     shape = shape.types[0] if isinstance(shape, inspect.UnionType) else shape
     if where.endswith(".expires"):
@@ -256,13 +250,13 @@ def _spelt_right(value: Any, shape: inspect.Type, where: str) -> Any:
             meant = _SYNONYMS[key] if _SYNONYMS.get(key) in known else key
             advice = _misplaced(key) or suggestion(meant, known)
             raise ValueError(f"`{f'{where}.{key}'.lstrip('.')}` is not a key of a policy. {advice}")
-        return {key: _spelt_right(each, known[key], f"{where}.{key}".lstrip(".")) for key, each in value.items()}
+        return {key: _checked_keys(each, known[key], f"{where}.{key}".lstrip(".")) for key, each in value.items()}
     if isinstance(shape, inspect.ListType) and isinstance(value, list):
-        return [_spelt_right(each, shape.item_type, f"{where}[{index}]") for index, each in enumerate(value)]
+        return [_checked_keys(each, shape.item_type, f"{where}[{index}]") for index, each in enumerate(value)]
     if isinstance(shape, inspect.ListType) and isinstance(shape.item_type, inspect.StructType):
         raise ValueError(f"`{where}` is a list of tables. Start each with [[{where}]], in double brackets")
     if isinstance(shape, inspect.DictType) and isinstance(value, dict):
-        return {key: _spelt_right(each, shape.value_type, f"{where}.{key}") for key, each in value.items()}
+        return {key: _checked_keys(each, shape.value_type, f"{where}.{key}") for key, each in value.items()}
     if isinstance(shape, inspect.LiteralType) and value not in shape.values:
         raise ValueError(f"`{where}` cannot be {value!r}. {suggestion(str(value), map(str, shape.values))}")
     return value
@@ -288,9 +282,9 @@ def _date_text(value: object, where: str) -> str:
     raise ValueError(f"`{where}` is {text[:80]!r}, which is not a date with the year first. {_DATE_FORM}")
 
 
-def _plainly(message: str) -> str:
+def _reworded(message: str) -> str:
     fault, _, where = message.partition(" - at `$.")
-    for jargon, plain in _PLAINER.items():
+    for jargon, plain in _PLAIN_TYPE_NAMES.items():
         fault = re.sub(jargon, plain, fault)
     return f"`{where} is wrong. {fault}"
 

@@ -1,4 +1,4 @@
-"""Which findings a policy may grade otherwise, and how a report shows that it did."""
+"""A policy's `[severity]` table: which findings it may regrade, and how."""
 
 from collections.abc import Iterable
 

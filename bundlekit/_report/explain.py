@@ -1,3 +1,5 @@
+"""`explain`: look up finding codes."""
+
 from difflib import get_close_matches
 
 from bundlekit._findings.codes import CODES
@@ -6,7 +8,17 @@ from bundlekit._report.report import Report, conclude
 
 
 def explain(code: str | None = None) -> Report:
-    """Say, in the report's `codes`, what a finding code means and what to do. A family, or nothing, gives several."""
+    """Say what a finding code means, and what to do about it.
+
+    Args:
+        code: A code, a family such as `tree`, or None for every code.
+
+    Returns:
+        A report with the matching codes in `codes`.
+
+    Raises:
+        UsageError: There is no such code or family.
+    """
     wanted = str(code or "").strip().lower().rstrip(".*")
     matching = [each for name, each in CODES.items() if wanted in ("", name, name.partition(".")[0])]
     if not matching:

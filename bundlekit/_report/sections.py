@@ -1,11 +1,4 @@
-"""The section of a report that holds what was recomputed from a task's raw files. What could not be is left out.
-
-The sections that a report on a pack adds.
-
-The section that a report of `diff` adds.
-
-The sections that `dedup` adds to a report.
-"""
+"""The optional sections of a report: derived figures, a pack's tasks, changes between versions, and overlap."""
 
 from collections import Counter
 from typing import Any, Literal

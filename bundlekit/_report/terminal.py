@@ -1,13 +1,4 @@
-"""A report as people read it: the verdict, the signer, what was checked, what was not, then the findings.
-
-What was recomputed from a task's raw files, as rows of a label and its text.
-
-The summary of a pack, as rows of a label and its text.
-
-What `diff` found, as rows of a label and its text.
-
-The summary of a dedup report: a few lines, however many matches there are.
-"""
+"""A report as text for a terminal: the verdict, the signer, what was checked, what was not, then the findings."""
 
 import json
 import textwrap
@@ -54,6 +45,15 @@ _MAX_PATHS = {"warning": 8, "note": 8}
 _MAX_PACK_PATHS = {"error": 40, "warning": 2, "note": 2}
 _MAX_CLAIM = 160
 _MAX_WRITTEN = 40
+_MAX_NAMES_WIDTH = 80
+_SHOWN = 5
+_REJECTED_SHOWN = 40
+Rows = Iterator[tuple[str, str]]
+_FIELDS_SHOWN = 12
+_LONGEST_VALUE = 40
+_TEXT_FIELDS_SHOWN = 6
+_APART_SHOWN = 3
+_SOURCES_SHOWN = 5
 
 
 def render(report: Report, width: int = 100) -> str:
@@ -76,18 +76,18 @@ def wrapped(text: str, indent: str, width: int) -> list[str]:
 def _sections(report: Report, width: int) -> Iterator[Iterable[str]]:
     yield _heading(report)
     if report.pack:
-        yield [style("Tasks", bold=True), *_table(list(pack_rows(report.pack, report.tasks or [])))]
+        yield [style("Tasks", bold=True), *_table(list(_pack_rows(report.pack, report.tasks or [])))]
     if report.changes:
-        yield [style("Changes", bold=True), *_table(list(change_rows(report.changes)))]
+        yield [style("Changes", bold=True), *_table(list(_change_rows(report.changes)))]
     done = [check for check in report.checks if check.status != "skipped"]
     yield _checks("Checked", done)
-    if rows := list(derived_rows(report.derived or Derived())):
+    if rows := list(_derived_rows(report.derived or Derived())):
         yield [style("Derived", bold=True) + " (recomputed from the raw files)", *_table(rows)]
     yield _checks("Not checked", [check for check in report.checks if check.status == "skipped"])
     yield _attested(report.attested or {})
     yield _attestations(report.attestations or [], width)
     if report.overlap is not None:
-        yield overlap_lines(report, width)
+        yield _overlap_lines(report, width)
     yield from _findings(report.findings, width, _MAX_PACK_PATHS if report.pack else _MAX_PATHS)
     if len(report.findings) > 3:
         yield [_verdict(report) + "  " + _tally(report.findings)]
@@ -110,7 +110,8 @@ def _heading(report: Report) -> Iterator[str]:
     written = report.written or []
     rows += [("policy", f"{report.policy.path}  sha256:{report.policy.sha256}")] if report.policy else []
     rows += [("wrote", path) for path in written[:_MAX_WRITTEN]]
-    rows += [("", f"and {len(written) - _MAX_WRITTEN:,} more, which --json lists")] * (len(written) > _MAX_WRITTEN)
+    if len(written) > _MAX_WRITTEN:
+        rows.append(("", f"and {len(written) - _MAX_WRITTEN:,} more, which --json lists"))
     for each in report.deliveries or ():
         signed_by = "".join(f"; signed by {signer.name}" for signer in each.signers)
         rows.append((printable(each.path), each.headline + signed_by))
@@ -185,16 +186,13 @@ def _codes(codes: list[Code], width: int) -> Iterator[str]:
     for number, code in enumerate(codes):
         if number:
             yield ""
-        effect = ", and the verdict is at best incomplete" * code.incomplete
+        effect = ", and the verdict is at best incomplete" if code.incomplete else ""
         yield f"{style(code.code, bold=True)}  ({style(code.severity, fg=COLOURS[code.severity])}{effect})"
         yield from wrapped(code.meaning, "  ", width)
         yield from wrapped(f"What to do: {code.hint}", "  ", width)
 
 
-_MAX_NAMES_WIDTH = 80
-
-
-def derived_rows(derived: Derived) -> Iterator[tuple[str, str]]:
+def _derived_rows(derived: Derived) -> Iterator[tuple[str, str]]:
     gates = sorted(derived.gates or (), key=lambda gate: (gate.reward or 0, gate.kind == "oracle"))
     column = max((len(gate.name) for gate in gates), default=0)
     yield from _under("gates", [_gate(gate, column) for gate in gates])
@@ -258,11 +256,7 @@ def _tests(names: list[str]) -> str:
     return f"{counted(len(names), 'test')}: {listed}".removesuffix(": ")
 
 
-_SHOWN = 5
-_REJECTED_SHOWN = 40
-
-
-def pack_rows(pack: PackSummary, tasks: list[TaskVerdict]) -> Iterator[tuple[str, str]]:
+def _pack_rows(pack: PackSummary, tasks: list[TaskVerdict]) -> Iterator[tuple[str, str]]:
     yield "candidates", f"{pack.candidates:,}"
     yield "excluded", f"{pack.excluded:,}" + _reasons(pack.exclusion_reasons, " by the vendor")
     yield "accepted", f"{pack.accepted:,}"
@@ -289,16 +283,10 @@ def pack_rows(pack: PackSummary, tasks: list[TaskVerdict]) -> Iterator[tuple[str
 
 def _reasons(counts: dict[str, int], lead: str = "") -> str:
     shown = "; ".join(f"{count:,} {reason[:60]}" for reason, count in list(counts.items())[:_SHOWN])
-    return f"{lead}: {shown}{'; ...' * (len(counts) > _SHOWN)}" if counts else ""
+    return f"{lead}: {shown}{'; ...' if len(counts) > _SHOWN else ''}" if counts else ""
 
 
-Rows = Iterator[tuple[str, str]]
-
-_FIELDS_SHOWN = 12
-_LONGEST_VALUE = 40
-
-
-def change_rows(changes: Changes) -> Rows:
+def _change_rows(changes: Changes) -> Rows:
     yield "from", f"{changes.old_name}  {changes.old_id or ''}".rstrip()
     if changes.tasks is not None:
         yield from _task_rows(changes.tasks)
@@ -309,10 +297,11 @@ def change_rows(changes: Changes) -> Rows:
             yield from _block(role, fields, _FIELDS_SHOWN)
         elif own := [each for each in files if each.role == role]:
             counts = Counter("mode only" if each.change == "mode" else each.change for each in own)
-            tally = [", ".join(f"{count:,} {change}" for change, count in counts.items())] * (len(own) > _SHOWN)
+            tally = [", ".join(f"{count:,} {change}" for change, count in counts.items())] if len(own) > _SHOWN else []
             yield from _block(role, [*tally, *map(_file, own)], _SHOWN + len(tally))
     parts = [
-        f"{part.change:<8} {part.path}" + f"  (absent from {' and '.join(part.absent).upper()})" * bool(part.absent)
+        f"{part.change:<8} {part.path}"
+        + (f"  (absent from {' and '.join(part.absent).upper()})" if part.absent else "")
         for part in changes.withheld
     ]
     yield from _block("withheld", parts, _SHOWN)
@@ -329,7 +318,7 @@ def _task_rows(tasks: list[TaskChange]) -> Rows:
 
 def _task(task: TaskChange) -> str:
     moved = task.change not in ("added", "removed") and task.old_split != task.new_split
-    split = f"{task.old_split or 'no split'} -> {task.new_split or 'no split'}" * moved
+    split = f"{task.old_split or 'no split'} -> {task.new_split or 'no split'}" if moved else ""
     return "  ".join(filter(None, (task.name, ", ".join(task.roles), split)))
 
 
@@ -349,12 +338,7 @@ def _value(value: Any) -> str:
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "..."
 
 
-_FIELDS_SHOWN_OVERLAP = 6
-_APART_SHOWN = 3
-_SOURCES_SHOWN = 5
-
-
-def overlap_lines(report: Report, width: int) -> Iterator[str]:
+def _overlap_lines(report: Report, width: int) -> Iterator[str]:
     if overlap := report.overlap:
         if report.matches:
             yield from [*_by_role(overlap, report.matches), ""]
@@ -398,9 +382,9 @@ def _apart(matches: list[ApartMatch]) -> Iterator[tuple[str, str]]:
 
 def _scan(report: Report) -> Iterator[tuple[str, str]]:
     if parameters := report.parameters:
-        yield "depth asked", parameters.depth + ", and with identifiers ignored" * parameters.renamed
+        yield "depth asked", parameters.depth + (", and with identifiers ignored" if parameters.renamed else "")
     if report.corpus and report.corpus.fields:
-        yield "text fields", first_few(report.corpus.fields, _FIELDS_SHOWN_OVERLAP)
+        yield "text fields", first_few(report.corpus.fields, _TEXT_FIELDS_SHOWN)
     if report.corpus and report.corpus.digest:
         yield "corpus", report.corpus.digest
     yield "backend", report.backend or ""

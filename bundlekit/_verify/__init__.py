@@ -1,0 +1,1 @@
+"""The commands that check a delivery: `verify`, `lint`, `unpack`, `diff` and `open_bundle`."""

@@ -1,4 +1,4 @@
-"""Comparing two packs. The tasks' outlines wait on disk, so that any number fit."""
+"""`diff`: compare two bundles, or two packs task by task."""
 
 import pickle
 import tempfile
@@ -45,40 +45,45 @@ from bundlekit._util.units import counted
 from bundlekit._util.workers import job_count
 from bundlekit._verify.differences import Outline, consequences, differences, in_order, outline_of, succession
 
+_LINEAGE_CHECKS = {"supersedes": "claim.mismatch", "previous": "pack.chain-broken"}
+_UNVERIFIED = Check("signature", "skipped", "the bytes were compared as they are: `bundlekit verify` checks each side")
+
 
 @dataclass
 class PackOutline:
+    """The tasks' outlines wait on disk, in `spool`, so that any number fit."""
+
     own: Outline
-    shelf: IO[bytes]
+    spool: IO[bytes]
     ids: dict[str, str | None] = field(default_factory=dict)
     """Of every task, those in volumes that were not given included."""
     offsets: dict[str, int] = field(default_factory=dict)
     splits: dict[str, str] = field(default_factory=dict)
 
     def task(self, name: str) -> Outline:
-        self.shelf.seek(self.offsets[name])
-        outline: Outline = pickle.load(self.shelf)
+        self.spool.seek(self.offsets[name])
+        outline: Outline = pickle.load(self.spool)
         return outline
 
 
-def pack_outline(found: Pack, request: Request, offered: list[Path], shelf: IO[bytes]) -> PackOutline:
-    """`shelf` is an empty temporary file."""
-    pack = PackOutline(Outline(BundleInfo(encodable(found.path.name), PACK_FORMAT), None, {}, {}, [], {}, []), shelf)
+def _pack_outline(found: Pack, request: Request, offered: list[Path], spool: IO[bytes]) -> PackOutline:
+    """`spool` is an empty temporary file."""
+    pack = PackOutline(Outline(BundleInfo(encodable(found.path.name), PACK_FORMAT), None, {}, {}, [], {}, []), spool)
     faults: dict[str, list[Finding]] = {}
     fitting: dict[str, bool] = {}
 
-    def shelve(result: tuple[str, Outline | None]) -> tuple[str, Outline | None]:
+    def store(result: tuple[str, Outline | None]) -> tuple[str, Outline | None]:
         name, outline = result
         assert outline
-        pack.ids[name], pack.offsets[name] = outline.info.id, shelf.tell()
+        pack.ids[name], pack.offsets[name] = outline.info.id, spool.tell()
         faults[name] = [in_task(name, fault) for fault in outline.faults]
         fitting.update(outline.fitting)
-        pickle.dump(outline, shelf)
+        pickle.dump(outline, spool)
         return name, None
 
     limits, jobs, progress = request.limits, request.jobs, request.progress
     with PackSource([found], limits, parts=offered, jobs=jobs, progress=progress, excluding=True) as source:
-        source.map(partial(_task_outline, Request(limits=limits, in_pack=True)), None, shelve)
+        source.map(partial(_task_outline, Request(limits=limits, in_pack=True)), None, store)
         for own in source.own:
             pack.own = one_bundle(outline_of(own, Request(limits=limits, pack=True)))
             _complete(pack, own, limits)
@@ -118,7 +123,7 @@ def _in_other_volumes(documents: dict[str, bytes], pack: PackOutline) -> list[st
     return []
 
 
-def pack_differences(old: PackOutline, new: PackOutline) -> tuple[Changes, list[Finding]]:
+def _pack_differences(old: PackOutline, new: PackOutline) -> tuple[Changes, list[Finding]]:
     changes, tasks, findings = differences(old.own, new.own), [], list[Finding]()
     # Each task says where it went, which the two whole lists would only repeat.
     changes.fields = [each for each in changes.fields if each.field.partition(".")[0] != "splits"]
@@ -179,10 +184,6 @@ def _follows(old: Outline, new: Outline) -> Iterator[Finding]:
         yield PACK_CHAIN_BROKEN.at(MANIFEST, message, hint, severity="warning" if excused else "error")
 
 
-_LINEAGE_CHECKS = {"supersedes": "claim.mismatch", "previous": "pack.chain-broken"}
-_UNVERIFIED = Check("signature", "skipped", "the bytes were compared as they are: `bundlekit verify` checks each side")
-
-
 @explaining_os_errors()
 def diff(
     old: StrPath,
@@ -194,20 +195,33 @@ def diff(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Say what changed from `old` to `new`, by role, and what follows from it. The report's `changes` has the details.
+    """Say what changed between two versions, by role, and what follows from it. Differences alone are no failure.
 
-    Each is a folder or an archive, signed or not; both are packs, or neither. Differences alone are no failure.
-    `with_parts` are the withheld parts of either, in any order. `strict` makes warnings fail.
+    Args:
+        old: The earlier version: a folder or an archive, signed or not.
+        new: The later version. Both are packs, or neither.
+        with_parts: The withheld parts of either, in any order.
+        strict: Whether warnings fail.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report, with the details in `changes`.
+
+    Raises:
+        UsageError: A path does not exist, or only one of the two is a pack.
+        BundlekitError: A file cannot be read or written.
     """
     paths, offered = (existing(old), existing(new)), existing_parts(with_parts)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress)
-    with ExitStack() as shelves:
-        before, after = (_read(path, request, offered, shelves) for path in paths)
+    with ExitStack() as spools:
+        before, after = (_read(path, request, offered, spools) for path in paths)
         first, second = (side.own if isinstance(side, PackOutline) else side for side in (before, after))
-        if faults := [*_sided("OLD", first.faults), *_sided("NEW", second.faults)]:
+        if faults := [*_with_side("OLD", first.faults), *_with_side("NEW", second.faults)]:
             return conclude("diff", second.info, [judged("container", faults)], faults)
         if isinstance(before, PackOutline) and isinstance(after, PackOutline):
-            changes, findings = pack_differences(before, after)
+            changes, findings = _pack_differences(before, after)
         elif isinstance(before, Outline) and isinstance(after, Outline):
             changes = differences(before, after)
             findings = [*consequences(before, after, changes), *(succession(before, after) if changes.any() else ())]
@@ -219,14 +233,14 @@ def diff(
     return conclude("diff", second.info, checks, findings, strict=strict, caveat=_summary(changes), changes=changes)
 
 
-def _read(path: Path, request: Request, offered: list[Path], shelves: ExitStack) -> Outline | PackOutline:
+def _read(path: Path, request: Request, offered: list[Path], spools: ExitStack) -> Outline | PackOutline:
     found = outline_of(path, request, offered)
     if not isinstance(found, Pack):
         return found
-    return pack_outline(found, request, offered, shelves.enter_context(tempfile.TemporaryFile()))
+    return _pack_outline(found, request, offered, spools.enter_context(tempfile.TemporaryFile()))
 
 
-def _sided(side: str, findings: list[Finding]) -> list[Finding]:
+def _with_side(side: str, findings: list[Finding]) -> list[Finding]:
     return [structs.replace(finding, message=f"In {side}: {finding.message}") for finding in findings]
 
 
@@ -266,4 +280,6 @@ def _summary(changes: Changes) -> str:
         return "tasks: " + ", ".join(f"{count:,} {change}" for change, count in sorted(counts.items()))
     if changes.any():
         return f"changed: {', '.join(changes.roles)}"
-    return "no differences" + " in what is at hand" * any(part.change == "unknown" for part in changes.withheld)
+    if any(part.change == "unknown" for part in changes.withheld):
+        return "no differences in what is at hand"
+    return "no differences"

@@ -1,9 +1,4 @@
-"""What `diff` keeps of one bundle once its bytes have been read.
-
-Which files, fields, rewards and withheld parts differ between two outlines.
-
-What the differences between two versions mean for whoever relies on the new one.
-"""
+"""Compare two versions of one bundle: outline each, list the differences, and report what they invalidate."""
 
 import hashlib
 import json
@@ -42,10 +37,30 @@ from bundlekit._util.units import counted
 
 Files = dict[str, tuple[str, str]]
 """The kind and digest of each entry, by its path."""
+_ROLES: dict[str, ChangeRole] = {
+    "repo": "repo",
+    "instruction": "instruction",
+    "solution": "solution",
+    "tests": "grader",
+    "trajectory": "trajectories",
+}
+_SIDES: tuple[Literal["old", "new"], ...] = ("old", "new")
+_GATE_INPUTS = ("repo", "environment", "solution", "grader", "declared reward")
+_TRIAL_INPUTS = ("instruction", "repo", "grader", "declared reward")
+_GRADING = (LOG, "reward.txt", "reward.json", RUN_RECORD)
+_SWAP = "OLD supersedes or follows NEW: swap them."
+_PART_STATES = {
+    "changed": "This withheld part has another digest: it changed, or was signed with a new salt. It is",
+    "unknown": "Whether this withheld part changed cannot be told. It is",
+    "added": "This withheld part is new. It is",
+    "removed": "This withheld part was removed. It is",
+}
 
 
 @dataclass
 class Outline:
+    """What `diff` keeps of one bundle once its bytes have been read."""
+
     info: BundleInfo
     signed_id: str | None
     """The id of the listing that it carries, whether or not the files still match that."""
@@ -77,7 +92,8 @@ def outline_of(source: Source, request: Request, offered: Sequence[Source] = ())
     for part in offered:
         digests = _listing_digests(receive(part, replace(request, progress=None)))
         fits = outline.fitting[" ".join(digests)] = bool(digests) and set(digests) <= set(outline.parts.values())
-        own += [part] * fits
+        if fits:
+            own.append(part)
     if not (own and outline.absent):
         return outline
     return replace(one_bundle(_read_outline(source, replace(request, parts=own))), fitting=outline.fitting)
@@ -136,16 +152,6 @@ def _add_runs(outline: Outline, task: Task) -> None:
     outline.fresh |= {records[path]: False for path in stale}
 
 
-_ROLES: dict[str, ChangeRole] = {
-    "repo": "repo",
-    "instruction": "instruction",
-    "solution": "solution",
-    "tests": "grader",
-    "trajectory": "trajectories",
-}
-_SIDES: tuple[Literal["old", "new"], ...] = ("old", "new")
-
-
 def differences(old: Outline, new: Outline) -> Changes:
     hidden, is_task = [*old.absent, *new.absent], TASK_FORMAT in (old.info.format, new.info.format)
     before, after = (
@@ -154,7 +160,7 @@ def differences(old: Outline, new: Outline) -> Changes:
     files = sorted(_files(before, after, is_task), key=lambda change: change.path)
     parts = [_part(path, old, new, files) for path in sorted({*old.parts, *new.parts})]
     roles = {change.role for change in files}
-    roles |= {role_in_task(f"{part.path}/*") if is_task else "other" for part in parts if is_unseen_change(part)}
+    roles |= {_role_in_task(f"{part.path}/*") if is_task else "other" for part in parts if _is_unseen_change(part)}
     rewards = [
         RewardChange(path, old.rewards[path], reward)
         for path, reward in new.rewards.items()
@@ -171,7 +177,7 @@ def differences(old: Outline, new: Outline) -> Changes:
     )
 
 
-def is_unseen_change(part: PartChange) -> bool:
+def _is_unseen_change(part: PartChange) -> bool:
     return bool(part.absent) and part.change not in ("unchanged", "unknown")
 
 
@@ -179,7 +185,7 @@ def in_order(roles: Iterable[ChangeRole]) -> list[ChangeRole]:
     return sorted(set(roles), key=get_args(ChangeRole).index)
 
 
-def role_in_task(path: str) -> ChangeRole:
+def _role_in_task(path: str) -> ChangeRole:
     if role := _ROLES.get(role_of(path)):
         return role
     if path.startswith(f"{ENV}/"):
@@ -194,7 +200,7 @@ def _plain_role(path: str) -> ChangeRole:
 
 
 def _files(old: Files, new: Files, is_task: bool) -> Iterator[FileChange]:
-    role = role_in_task if is_task else _plain_role
+    role = _role_in_task if is_task else _plain_role
     # A folder that was filled or emptied is told by its files.
     filled = folders_of([*old, *new])
     gone, come = (
@@ -228,7 +234,7 @@ def _renames(gone: Files, come: Files, is_task: bool) -> list[tuple[str, str]]:
 
 def _likeness(path: str, files: Files, is_task: bool, by_name: bool) -> tuple[object, ...]:
     kind, digest = files[path]
-    return digest, kind == "l", is_task and role_in_task(path), by_name and path.rpartition("/")[2]
+    return digest, kind == "l", is_task and _role_in_task(path), by_name and path.rpartition("/")[2]
 
 
 def _fields(old: dict[str, Any], new: dict[str, Any], prefix: str) -> Iterator[FieldChange]:
@@ -261,22 +267,10 @@ def _part(path: str, old: Outline, new: Outline, files: list[FileChange]) -> Par
     return PartChange(path, "unchanged" if before == after else "changed", absent)
 
 
-_GATE_INPUTS = ("repo", "environment", "solution", "grader", "declared reward")
-_TRIAL_INPUTS = ("instruction", "repo", "grader", "declared reward")
-_GRADING = (LOG, "reward.txt", "reward.json", RUN_RECORD)
-_SWAP = "OLD supersedes or follows NEW: swap them."
-_PART_STATES = {
-    "changed": "This withheld part has another digest: it changed, or was signed with a new salt. It is",
-    "unknown": "Whether this withheld part changed cannot be told. It is",
-    "added": "This withheld part is new. It is",
-    "removed": "This withheld part was removed. It is",
-}
-
-
 def consequences(old: Outline, new: Outline, changes: Changes) -> Iterator[Finding]:
     seen: set[str] = {change.role for change in changes.files if change.change != "mode"}
     seen |= {"declared reward" for change in changes.fields if change.field.partition(".")[0] == "reward"}
-    unseen: set[str] = {role_in_task(f"{part.path}/*") for part in changes.withheld if is_unseen_change(part)}
+    unseen: set[str] = {_role_in_task(f"{part.path}/*") for part in changes.withheld if _is_unseen_change(part)}
     yield from _gates_were_rerun(old, new, seen, unseen)
     yield from _trials_were_rerun(old, new, seen | unseen)
     yield from _withheld_runs_were_rerun(new, changes, seen, unseen)

@@ -1,4 +1,4 @@
-"""All that signing would say of one bundle that has been loaded without its signature."""
+"""`lint`: the content checks, and the checks of signing, on a bundle whose signature is ignored."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -34,10 +34,25 @@ def lint(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Run every content check of `verify` on a folder or archive, signed or not. `strict` makes warnings fail.
+    """Run every content check of `verify` on a bundle, signed or not.
 
     It also reports what `sign` would, such as a name that Windows or macOS cannot hold.
-    `html` names a file for the report as a web page, which is written whatever the verdict.
+
+    Args:
+        path: A folder or an archive.
+        with_parts: Withheld parts, as archives or folders.
+        strict: Whether warnings fail.
+        html: A file for the report as a web page, which is written whatever the verdict.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report. The signature is listed as not checked.
+
+    Raises:
+        UsageError: A path does not exist, or `html` would overwrite something else.
+        BundlekitError: A file cannot be read or written.
     """
     limits, parts = limits or Limits(), existing_parts(with_parts)
     given = existing(path)
@@ -71,7 +86,7 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
     if loaded.whole and loaded.manifest:
         content = audit(loaded.snapshot, loaded.manifest, loaded.fields, limits, jobs)
         if received and loaded.info.withheld and not has_error(loaded.findings):
-            findings += _giveaways(received, loaded.snapshot.store, loaded.manifest, limits)
+            findings += _withheld_leaks(received, loaded.snapshot.store, loaded.manifest, limits)
     elif loaded.whole and loaded.manifest_fault:
         findings.append(loaded.manifest_fault)
         checks.append(judged("manifest", [loaded.manifest_fault]))
@@ -85,8 +100,8 @@ def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
     )
 
 
-def _giveaways(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
-    """Those that are left once signing has rewritten the run records and the generated documents."""
+def _withheld_leaks(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
+    """The leaks that remain once signing has rewritten the run records and the generated documents."""
     from bundlekit._audit.withheld_leaks import find_withheld_leaks
     from bundlekit._bundle.withheld_edits import withhold
 

@@ -1,11 +1,4 @@
-"""Verified bundles, kept in a private folder from which any thread or process can read them back.
-
-A pack's tasks are verified in workers, and 96,000 of them do not fit in memory, so each becomes one file: a MAC, the
-size of the index, the index, then the contents. The MAC's key is never written down and the index has each content's
-digest, so what is read back is what was verified, whatever has happened to the folder since.
-
-What `open_bundle` returns.
-"""
+"""`open_bundle`: verify a bundle, and read its files from a private copy."""
 
 import hashlib
 import hmac
@@ -51,7 +44,18 @@ from bundlekit._util.units import first_few
 from bundlekit._util.workers import job_count
 from bundlekit._verify.verified import Terms, Verified, read_terms, verify_or_find_pack
 
+if TYPE_CHECKING:
+    import pyarrow
+
 _MAC_SIZE, _LENGTH_SIZE = 32, 8
+ROOT = ""
+"""The name of the bundle's own copy. A pack's tasks are kept under their own."""
+_COMMAND = "open_bundle"
+_REMEDIES = {
+    "signature.unchecked": "Give the signer's public key in `trust`.",
+    "tree.withheld": "Give the withheld archive in `with_parts`, or a `policy` whose accept.withheld names the part.",
+    "pack.volume-missing": "Give every volume, or name one `task`.",
+}
 
 
 class _Index(msgspec.Struct, array_like=True):
@@ -61,7 +65,14 @@ class _Index(msgspec.Struct, array_like=True):
 
 
 @dataclass(frozen=True)
-class Shelf:
+class _PrivateCopies:
+    """Verified bundles, kept in a private folder from which any thread or process can read them back.
+
+    A pack's tasks are verified in workers, and 96,000 of them do not fit in memory, so each becomes one file: a MAC,
+    the size of the index, the index, then the contents. The MAC's key is never written down and the index has each
+    content's digest, so what is read back is what was verified, whatever has happened to the folder since.
+    """
+
     folder: Path
     key: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
 
@@ -86,9 +97,9 @@ class Shelf:
             mac, size = file.read(_MAC_SIZE), int.from_bytes(file.read(_LENGTH_SIZE))
             encoded = file.read(min(size, os.fstat(file.fileno()).st_size))
         if not hmac.compare_digest(mac, self._mac(name, encoded)):
-            raise _spoilt(path)
+            raise _copy_damaged(path)
         index = msgspec.msgpack.decode(encoded, type=_Index)
-        store = _Shelved(path, _MAC_SIZE + _LENGTH_SIZE + size, index.spans)
+        store = _CopyStore(path, _MAC_SIZE + _LENGTH_SIZE + size, index.spans)
         return Snapshot({entry.path: entry for entry in index.entries}, store, index.absent)
 
     def _path(self, name: str) -> Path:
@@ -98,7 +109,7 @@ class Shelf:
         return hmac.digest(self.key, name.encode() + b"\0" + index, "sha256")
 
 
-class _Shelved(Store):
+class _CopyStore(Store):
     """Each read opens the file anew, since forked readers would share one position in it."""
 
     def __init__(self, path: Path, start: int, spans: dict[str, tuple[int, int]]) -> None:
@@ -111,7 +122,7 @@ class _Shelved(Store):
             file.seek(self._start + offset)
             content = file.read(size)
         if hashlib.sha256(content).hexdigest() != digest:
-            raise _spoilt(self._path)
+            raise _copy_damaged(self._path)
         return content
 
     def open(self, digest: str) -> IO[bytes]:
@@ -122,21 +133,14 @@ def _opened(path: Path) -> IO[bytes]:
     try:
         return path.open("rb")
     except FileNotFoundError:
-        raise _spoilt(path) from None
+        raise _copy_damaged(path) from None
 
 
-def _spoilt(path: Path) -> BundlekitError:
+def _copy_damaged(path: Path) -> BundlekitError:
     return BundlekitError(
         f"{path.parent}: the private copy of the bundle was changed or removed, perhaps by closing the bundle in the "
         "process that opened it. Open the bundle again."
     )
-
-
-if TYPE_CHECKING:
-    import pyarrow
-
-ROOT = ""
-"""The name on the shelf of the bundle itself. A pack's tasks are there under their own."""
 
 
 class Bundle:
@@ -147,9 +151,9 @@ class Bundle:
     """
 
     def __init__(
-        self, report: Report, shelf: Shelf, tasks: list[str], limits: Limits, discard: Callable[[], object]
+        self, report: Report, copies: _PrivateCopies, tasks: list[str], limits: Limits, discard: Callable[[], object]
     ) -> None:
-        self._report, self._shelf, self._tasks, self._limits = report, shelf, dict.fromkeys(tasks), limits
+        self._report, self._copies, self._tasks, self._limits = report, copies, dict.fromkeys(tasks), limits
         self._discard: Callable[[], object] | None = discard
         self._recent: dict[str, Snapshot] = {}
         self._closed = False
@@ -243,11 +247,11 @@ class Bundle:
         return f"<bundlekit.Bundle {self._manifest['id']!r}, {'closed' if self._closed else 'open'}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        """The copy on the shelf stays the opener's to remove."""
+        """Only the process that opened the bundle removes its copy."""
         return vars(self) | {"_discard": None, "_recent": {}}
 
     def _located(self, path: str) -> tuple[str, str]:
-        """The name on the shelf that would hold `path`, and the path within that."""
+        """The name of the copy that would hold `path`, and the path within that."""
         top, _, below = path.partition("/")
         task, _, inner = below.partition("/")
         return (task, inner) if top == TASKS and task in self._tasks else (ROOT, path)
@@ -259,7 +263,7 @@ class Bundle:
         recent = self._recent
         if name not in recent:
             kept = {ROOT: recent[ROOT]} if ROOT in recent else {}
-            self._recent = recent = kept | {name: self._shelf.get(name)}
+            self._recent = recent = kept | {name: self._copies.get(name)}
         return recent[name]
 
     def _files_of(self, name: str, folder: str) -> Iterator[str]:
@@ -326,24 +330,16 @@ def _followed(snapshot: Snapshot, path: str) -> str | None:
     return "nothing" if resolved is None else resolved or "."
 
 
-_COMMAND = "open_bundle"
-_REMEDIES = {
-    "signature.unchecked": "Give the signer's public key in `trust`.",
-    "tree.withheld": "Give the withheld archive in `with_parts`, or a `policy` whose accept.withheld names the part.",
-    "pack.volume-missing": "Give every volume, or name one `task`.",
-}
-
-
 @dataclass(frozen=True)
-class _Keeper:
-    """Shelves what has verified. If `only` one task of a pack was asked for, that is the root."""
+class _Copier:
+    """Copies what has verified. If `only` one task of a pack was asked for, that is the root."""
 
-    shelf: Shelf
+    copies: _PrivateCopies
     only: str | None
 
     def __call__(self, name: str | None, result: Verified) -> None:
         if result.snapshot and result.report.signers and self.only in (None, name):
-            self.shelf.put(name if name and not self.only else ROOT, result.snapshot)
+            self.copies.put(name if name and not self.only else ROOT, result.snapshot)
 
 
 @explaining_os_errors()
@@ -362,10 +358,27 @@ def open_bundle(
 ) -> Bundle:
     """Verify a bundle as `verify` does, and return it for reading. Use it in a `with` block.
 
-    Anything but a pass raises a `VerificationError`, so a withheld part must be in `with_parts`, or be one that the
-    `policy` accepts. `path` is a folder, an archive, or all the volumes of a pack. `task` opens that one task of a
-    pack, as a bundle of its own, even if another fails. Until it is closed, the bundle takes its unpacked size in the
-    temporary folder.
+    Until it is closed, the bundle takes its unpacked size in the temporary folder.
+
+    Args:
+        path: A folder, an archive, or all the volumes of a pack.
+        trust: Public keys or allowed_signers files. With neither these nor a policy, the best verdict is `incomplete`.
+        policy: The buyer's policy file, whose signers stand in for `trust`.
+        with_parts: Withheld parts. Each must be given, unless the `policy` accepts its absence.
+        attestation: Attestation files. Each must be by a trusted key, and about these bytes.
+        task: The one task of a pack to open, as a bundle of its own, even if another fails.
+        strict: Whether warnings fail.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The open bundle, whose `report` is a pass.
+
+    Raises:
+        VerificationError: The verdict is `fail` or `incomplete`.
+        UsageError: There is no such task, the paths are not of one pack, or an input cannot be used.
+        BundlekitError: A file cannot be read or written.
     """
     paths = [existing(each) for each in one_or_many(path)]
     if not paths:
@@ -374,21 +387,21 @@ def open_bundle(
         limits=limits or Limits(), jobs=job_count(jobs), progress=progress, parts=existing_parts(with_parts)
     )
     terms = read_terms(trust, policy, attestation, request.limits)
-    shelf = Shelf(Path(tempfile.mkdtemp(prefix="bundlekit-")).absolute())
-    discard = weakref.finalize(shelf, _remove, shelf.folder, os.getpid())
+    copies = _PrivateCopies(Path(tempfile.mkdtemp(prefix="bundlekit-")).absolute())
+    discard = weakref.finalize(copies, _remove, copies.folder, os.getpid())
     with ExitStack() as on_failure:
         on_failure.callback(discard)
-        report = _verify(paths, terms, request, strict, _Keeper(shelf, task)).conclude()
+        report = _verify(paths, terms, request, strict, _Copier(copies, task)).conclude()
         report.policy = terms.policy.info if terms.policy else None
         if not report:
             raise VerificationError(_why_not(paths[0], report), report)
         tasks = [] if task else [each.name for each in report.tasks or ()]
-        bundle = Bundle(report, shelf, tasks, request.limits, discard)
+        bundle = Bundle(report, copies, tasks, request.limits, discard)
         on_failure.pop_all()
     return bundle
 
 
-def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, keeper: _Keeper) -> Assessment:
+def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, copier: _Copier) -> Assessment:
     volumes: list[Pack] = []
     for path in paths:
         with verify_or_find_pack(_COMMAND, path, terms, request, strict=strict) as result:
@@ -399,15 +412,15 @@ def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, kee
             else:
                 if result.contents and len(paths) > 1:
                     raise _several(path)
-                if result.contents and keeper.only not in (None, result.contents.manifest.id):
-                    raise UsageError(f"{path} is not a pack, so it has no task {keeper.only!r}. Leave out `task`.")
+                if result.contents and copier.only not in (None, result.contents.manifest.id):
+                    raise UsageError(f"{path} is not a pack, so it has no task {copier.only!r}. Leave out `task`.")
                 if result.report:
-                    keeper(keeper.only, result)
+                    copier(copier.only, result)
                 return result.report
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     with open_pack(volumes, request) as pack:
-        return verify_pack(pack, PackCheck(_COMMAND, terms, request, None, strict, keeper), keeper.only)
+        return verify_pack(pack, PackCheck(_COMMAND, terms, request, None, strict, copier), copier.only)
 
 
 def _several(path: Path) -> UsageError:

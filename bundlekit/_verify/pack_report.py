@@ -1,9 +1,4 @@
-"""From the report on each task to one report on the pack.
-
-Are the tasks that arrived those that the pack lists, and do they fit its manifest?
-
-Doing to each task folder of a pack what a command does to one, and going on past those that fail.
-"""
+"""Combine the results of a pack's tasks, and check that they are the tasks that the pack lists."""
 
 import statistics
 import sys
@@ -264,8 +259,9 @@ def pack_report(
     try:
         manifest = parse_pack_manifest(fields) if fields else None
     except Refusal as refusal:
-        findings += [refusal.finding] * audited
-    is_blind = False
+        if audited:
+            findings.append(refusal.finding)
+    lacks_solutions = False
     if manifest and audited and not only:
         traits = {
             name: result.traits for name, result in by_name.items() if result.traits and _is_listed(result, listed)
@@ -275,7 +271,7 @@ def pack_report(
         if policy:
             own.checks[-1], content = policy.rechecked(own.checks[-1], content), policy.regraded(content)
         findings += content
-        is_blind = len(listed) > 1 and any(each.solved_by == "withheld" for each in traits.values())
+        lacks_solutions = len(listed) > 1 and any(each.solved_by == "withheld" for each in traits.values())
     else:
         own.checks.append(
             Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks")
@@ -284,7 +280,7 @@ def pack_report(
     _add_tasks(own, manifest, list(by_name.values()), findings, listed)
     if doubted := sum(each.code == PACK_TASK_SIMILAR.code and each.severity == "warning" for each in findings):
         own.caveats.append(f"{counted(doubted, 'task')} may repeat another")
-    if is_blind and own.pack and own.pack.accepted:
+    if lacks_solutions and own.pack and own.pack.accepted:
         own.caveats.append("edited duplicates not ruled out without the solutions")
     return own
 

@@ -1,3 +1,5 @@
+"""`unpack`: verify a bundle, and write out the bytes that were verified."""
+
 import os
 import shutil
 from contextlib import suppress
@@ -90,12 +92,32 @@ def unpack(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Verify a bundle as `verify` does and, if it holds, write it so that `dest` is its root.
+    """Verify a bundle as `verify` does and, if it holds, write it out: whole, or not at all.
 
-    `dest` must be absent or empty. It gets the signed names, modes and bytes and nothing else: whole, or not at all.
-    `policy` and `attestation` are as for `verify`.
-    `task` takes that one task out of a pack. The `agent` view is only what the solver may see, with no envelope.
-    A withheld part or a volume that is not at hand makes the verdict `incomplete`, and the rest is written.
+    Only the signed names, modes and bytes are written. If a withheld part or a volume was not given, the verdict is
+    `incomplete`, and the rest is written.
+
+    Args:
+        path: A folder or an archive.
+        dest: The folder that becomes the bundle's root. It must be absent or empty.
+        trust: Public keys or allowed_signers files. Nothing is written without a trusted signer.
+        policy: The buyer's policy file, whose signers stand in for `trust`.
+        with_parts: Withheld parts, as archives or folders.
+        attestation: Attestation files. Each must be by a trusted key, and about these bytes.
+        view: `all`, or `agent` for only what the solver may see, with no envelope.
+        task: The one task to take out of a pack.
+        integrity_only: Whether to leave out the content checks.
+        strict: Whether warnings fail.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report. `written` names `dest` if anything was written.
+
+    Raises:
+        UsageError: `dest` is not empty, there is no such task or view, or an input cannot be used.
+        BundlekitError: A file cannot be read or written.
     """
     if view not in ("all", "agent"):
         raise UsageError(f"There is no view {view!r}. Choose all or agent.")

@@ -1,15 +1,13 @@
-"""The terms on which a buyer accepts a bundle: trusted keys, a policy, and the attestations at hand.
+"""Verify one bundle under the buyer's terms: its bytes, then its content, then the policy.
 
-Verifying one bundle, for every operation that goes on to use its bytes.
-
-One bundle's report, as it stands under the buyer's policy.
+Every operation that goes on to use a bundle's bytes starts here.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
@@ -24,11 +22,7 @@ from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._integrity.verify import NOT_SIGNED, ONLY_A_PART, Trust
 from bundlekit._policy.attestation import OpenedAttestation
 from bundlekit._policy.keyfiles import TrustFiles, read_trust
-from bundlekit._policy.policy import Policy
-from bundlekit._policy.rules import evidence_suffices, manifest_is_acceptable
-from bundlekit._policy.schema import RequiredAttestation
 from bundlekit._report.report import Assessment, Check, judged
-from bundlekit._report.sections import Depth
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
 from bundlekit._util.arguments import Paths, StrPath, existing, one_or_many
 from bundlekit._util.limits import Limits
@@ -37,11 +31,14 @@ from bundlekit._verify.attestations import add_attestations, read_attestations
 
 if TYPE_CHECKING:
     from bundlekit._policy.policy import Policy
+INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
+Attestations = Iterable[OpenedAttestation] | None
+"""None for a pack's task, since it is the pack that is attested."""
 
 
 @dataclass(frozen=True)
 class Terms(Trust):
-    """It goes wherever trust does, so that no operation can take a policy's keys without its rules."""
+    """Trusted keys, a policy and attestations. It is a `Trust`, so a policy's keys never travel without its rules."""
 
     policy: "Policy | None" = None
     attestations: dict[str, OpenedAttestation] = field(default_factory=dict)
@@ -73,9 +70,6 @@ def read_terms(trust: TrustFiles, policy: StrPath | None, attestation: Paths, li
 
 def policy_of(trust: Trust) -> "Policy | None":
     return trust.policy if isinstance(trust, Terms) else None
-
-
-INTEGRITY_ONLY = "--integrity-only was given: run `bundlekit verify` without it"
 
 
 @dataclass
@@ -140,17 +134,15 @@ def verify_or_find_pack(
             # A pack's parts have nothing at their root that would show what they are.
             delivery.findings = [ONLY_A_PART if each == NOT_SIGNED else each for each in delivery.findings]
         contents = delivery.contents
-        snapshot = (
-            Snapshot(contents.listing, store, contents.absent, salts_in(contents.documents)) if contents else None
-        )
-        if contents and snapshot:
-            content = (
-                not_audited(unaudited)
-                if unaudited
-                else audit(snapshot, contents.manifest, contents.fields, request.limits, request.jobs)
-            )
-        else:
+        snapshot = None
+        if not contents:
             content = not_audited("it needs the signature and the tree to hold")
+        else:
+            snapshot = Snapshot(contents.listing, store, contents.absent, salts_in(contents.documents))
+            if unaudited:
+                content = not_audited(unaudited)
+            else:
+                content = audit(snapshot, contents.manifest, contents.fields, request.limits, request.jobs)
         report = Assessment(
             command,
             delivery.info,
@@ -164,9 +156,9 @@ def verify_or_find_pack(
         )
         if isinstance(trust, Terms):
             if trust.policy:
-                at_hand = None if request.in_pack else trust.attestations.values()
-                _apply_policy(report, trust.policy, delivery, content, at_hand)
-            # `verify` holds attestations against all its bundles at once.
+                attestations = None if request.in_pack else trust.attestations.values()
+                _apply_policy(report, trust.policy, delivery, content, attestations)
+            # `verify` checks attestations against all its bundles at once.
             if trust.attestations and command != "verify" and not request.in_pack:
                 add_attestations(report, trust.attestations, [delivery.info])
         yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
@@ -200,12 +192,8 @@ def _attested(contents: Contents) -> dict[str, str]:
     return {name: claim for name, claim in claims.items() if claim}
 
 
-Attestations = Iterable[OpenedAttestation] | None
-"""None for a pack's task, since it is the pack that is attested."""
-
-
 def _apply_policy(
-    report: Assessment, policy: Policy, delivery: Delivery, content: Audit, attestations: Attestations
+    report: Assessment, policy: "Policy", delivery: Delivery, content: Audit, attestations: Attestations
 ) -> None:
     """Regrade one bundle's findings and checks, and add what breaks the policy's rules."""
     contents = delivery.contents
@@ -221,22 +209,26 @@ def _apply_policy(
         own = content.by_check.get(check.name, content.findings if check.name == "manifest" else [])
         checks.append(policy.rechecked(check, own, waiving=waiving))
     if contents:
-        breaches = [*_breaches(policy, delivery, contents, content), *_unattested(policy, report, attestations)]
+        breaches = list(_breaches(policy, delivery, contents, content, attestations))
         # `replay` cannot run a part that it does not have.
         kept = [] if report.command == "replay" else list(filter(policy.lets_stay_withheld, contents.absent))
         findings = [each for each in findings if not (each.code == "tree.withheld" and each.path in kept)]
         findings += breaches + [POLICY_WITHHELD.at(each, "It was not checked, as the policy allows.") for each in kept]
         report.caveats += [f"{folder} withheld as the policy allows" for folder in kept]
-        check = judged("policy", breaches, "every rule is met")
-        checks.append(
-            Check("policy", "skipped", "a rule was not judged") if breaches and not has_error(breaches) else check
-        )
+        if breaches and not has_error(breaches):
+            checks.append(Check("policy", "skipped", "a rule was not judged"))
+        else:
+            checks.append(judged("policy", breaches, "every rule is met"))
     else:
         checks.append(Check("policy", "skipped", "its rules need the signature and the tree to hold"))
     report.checks, report.findings, report.policy = checks, findings, policy.info
 
 
-def _breaches(policy: Policy, delivery: Delivery, contents: Contents, content: Audit) -> Iterator[Finding]:
+def _breaches(
+    policy: "Policy", delivery: Delivery, contents: Contents, content: Audit, attestations: Attestations
+) -> Iterator[Finding]:
+    from bundlekit._policy.rules import attestations_suffice, evidence_suffices, manifest_is_acceptable
+
     fields, signed = policy.fields, len(delivery.signers)
     if signed < fields.min_signers and (signed or fields.min_signers > 1):
         code = POLICY_VIOLATED if signed else POLICY_NOT_JUDGED
@@ -246,45 +238,10 @@ def _breaches(policy: Policy, delivery: Delivery, contents: Contents, content: A
             rule="min_signers",
         )
     yield from manifest_is_acceptable(policy, contents.manifest)
-    if contents.manifest.format == PACK_FORMAT:
-        return
-    yield from evidence_suffices(fields.evidence, content.derived, contents.absent, content.findings)
-    for name, severity in fields.severity.items() if content.derived is None else ():
-        if severity == "error" and CODES[name].needs_audit:
-            yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {name}, but a task's content checks did not run.")
-
-
-def _unattested(policy: Policy, report: Assessment, attestations: Attestations) -> Iterator[Finding]:
-    identity = report.bundle.id if report.bundle else None
-    for rule in policy.fields.attestations if attestations is not None else ():
-        if not any(_meets(each, rule, policy, identity) for each in attestations or ()):
-            wanted = f"a passing {rule.kind} attestation by {' or '.join(rule.signed_by)}"
-            depth = f", at depth {rule.depth}" if rule.depth else ""
-            hint = "Give it with --attestation. It must cover all these bytes, and be made under this policy or none."
-            yield POLICY_VIOLATED.at("", f"`attestations` needs {wanted}{depth}.", hint, rule="attestations")
-
-
-def _meets(opened: OpenedAttestation, rule: RequiredAttestation, policy: Policy, identity: str | None) -> bool:
-    keyids = {keyid for name in rule.signed_by for keyid in policy.keyids[name]}
-    if not (opened.attestation and opened.attestation.is_about(identity)):
-        return False
-    said, depths = opened.attestation.predicate, get_args(Depth)
-    under, parameters = said.get("policy"), said.get("parameters")
-    depth = parameters.get("depth") if isinstance(parameters, dict) else None
-    return (
-        any(signer.keyid in keyids for signer in opened.signers)
-        and (said["command"], said["verdict"]) == (rule.kind, "pass")
-        and _is_whole(said, needs_corpus=rule.depth is not None)
-        # Another policy may have waived what this one does not.
-        and (under is None or (isinstance(under, dict) and under.get("sha256") == policy.info.sha256))
-        and (rule.depth is None or depth in depths[depths.index(rule.depth) :])
-    )
-
-
-def _is_whole(said: dict[str, Any], *, needs_corpus: bool) -> bool:
-    """A rerun of one task, a check of the bytes alone and a scan of no corpus all pass, but show less."""
-    checks, corpus = said.get("checks"), said.get("corpus")
-    if needs_corpus and not (isinstance(corpus, dict) and corpus.get("documents")):
-        return False
-    names = [each.get("name") for each in checks if isinstance(each, dict)] if isinstance(checks, list) else []
-    return "other-tasks" not in names and ("content" not in names or "manifest" in names)
+    if contents.manifest.format != PACK_FORMAT:
+        yield from evidence_suffices(fields.evidence, content.derived, contents.absent, content.findings)
+        for name, severity in fields.severity.items():
+            if severity == "error" and content.derived is None and CODES[name].needs_audit:
+                yield POLICY_NOT_JUDGED.at("", f"`severity` forbids {name}, but a task's content checks did not run.")
+    if attestations is not None:
+        yield from attestations_suffice(policy, delivery.info.id, attestations)

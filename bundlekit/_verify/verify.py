@@ -1,4 +1,4 @@
-"""`verify --fingerprint`: was that file really made from this bundle or pack?"""
+"""`verify`: check each bundle or pack, then the chain, the fingerprint file and the attestations."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -30,9 +30,15 @@ from bundlekit._util.progress import Progress
 from bundlekit._util.workers import job_count
 from bundlekit._verify.attestations import add_attestations
 from bundlekit._verify.chain import KeptManifest, add_chain
-from bundlekit._verify.verified import INTEGRITY_ONLY, read_terms, verified, verify_or_find_pack
+from bundlekit._verify.verified import INTEGRITY_ONLY, Terms, read_terms, verified, verify_or_find_pack
+
+if TYPE_CHECKING:
+    from bundlekit._bundle.packs import PackSource, TaskSource
+    from bundlekit._dedup.query import Sketch
 
 _LAPSED = {"signature.expired", "signature.revoked", "signature.untrusted"}
+_SketchDigests = dict[tuple[int, ...], str]
+"""The digest of each sketch that a bundle can give, by the withheld parts that it leaves out."""
 
 
 @explaining_os_errors()
@@ -54,16 +60,33 @@ def verify(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Check a bundle, a folder or an archive, against the public keys or allowed_signers files in `trust`.
+    """Check a bundle's signature, every byte, and its content.
 
-    It is read once; nothing is written into it and none of it is run. Without `trust` the best verdict is
-    `incomplete`. `integrity_only` leaves out the content checks, and `strict` makes warnings fail. Each
-    `attestation` must be by a trusted key and about these bytes, and the `fingerprint` file must have been made
-    from them. `attest` names a file for the report, signed with `key`: a receipt.
-    `policy` is the buyer's policy file, whose signers stand in for `trust`.
-    `html` names a file for the report as a web page, which is written whatever the verdict.
-    `with_parts` are withheld parts. The volumes of a pack are given together, as several paths.
-    Given several bundles, the report has the worst verdict, and each one's own in `deliveries`.
+    It is read once; nothing is written into it and none of it is run.
+
+    Args:
+        path: A folder or an archive, or several. The volumes of a pack are given together.
+        trust: Public keys or allowed_signers files. With neither these nor a policy, the best verdict is `incomplete`.
+        policy: The buyer's policy file, whose signers stand in for `trust`.
+        with_parts: Withheld parts, as archives or folders.
+        attestation: Attestation files. Each must be by a trusted key, and about these bytes.
+        fingerprint: A fingerprint file, which must have been made from these bytes.
+        integrity_only: Whether to leave out the content checks.
+        strict: Whether warnings fail.
+        html: A file for the report as a web page, which is written whatever the verdict.
+        attest: A file for the report, signed with `key`: a receipt.
+        key: The private key's file, for `attest`.
+        passphrase: The key's passphrase, or a function that returns it.
+        jobs: The number of workers. The default is one for each core.
+        limits: Bounds on what is read. The default is `Limits()`.
+        progress: Called with the stage, the amount done and the total.
+
+    Returns:
+        The report. Given several bundles, it has the worst verdict, and each one's own in `deliveries`.
+
+    Raises:
+        UsageError: A path does not exist, or a key, trust or policy file cannot be used.
+        BundlekitError: A file cannot be read or written.
     """
     limits, paths = limits or Limits(), without_checksums([existing(each) for each in one_or_many(path)])
     trust = one_or_many(trust)
@@ -71,15 +94,44 @@ def verify(
     if not paths:
         raise UsageError("There is nothing to verify. Give at least one bundle.")
     parts = existing_parts(with_parts)
-    confirmation = None if fingerprint is None else Confirmation(existing(fingerprint, "fingerprint file"), limits)
+    fingerprint_check = (
+        None if fingerprint is None else _FingerprintCheck(existing(fingerprint, "fingerprint file"), limits)
+    )
     inputs = [*paths, *trust, *terms.inputs, *parts, *one_or_many(fingerprint)]
     page = page_at(html, [*inputs, attest, key])
     signer = attester("verify", attest, key, passphrase, inputs)
     request = Request(
-        limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(confirmation), parts=parts
+        limits=limits, jobs=job_count(jobs), progress=progress, store_plain=bool(fingerprint_check), parts=parts
     )
     unaudited = INTEGRITY_ONLY if integrity_only else None
 
+    reports, manifests = _verify_each(paths, terms, request, unaudited, strict, fingerprint_check)
+    bundles = [each.bundle for each in reports.values()]
+    report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
+    report.policy = terms.policy.info if terms.policy else None
+    add_chain(report, reports, manifests, terms.policy)
+    if fingerprint_check:
+        check, findings = fingerprint_check.outcome()
+        report.add(findings, check)
+    if terms.attestations:
+        known = _identify(report, list(filter(None, bundles)), paths, parts, request)
+        add_attestations(report, terms.attestations, known, fingerprint_check.confirmed if fingerprint_check else ())
+
+    final = signer.signed(report.conclude(), bundles)
+    if len(reports) == 1:
+        return page.written(final, next(iter(manifests.values())))
+    return page.written(final, each={name: (own.conclude(), manifests[name]) for name, own in reports.items()})
+
+
+def _verify_each(
+    paths: list[Path],
+    terms: Terms,
+    request: Request,
+    unaudited: str | None,
+    strict: bool,
+    fingerprint_check: "_FingerprintCheck | None",
+) -> tuple[dict[str, Assessment], dict[str, dict[str, Any]]]:
+    """Return the assessment and the manifest of each delivery, by path. A pack's volumes are one delivery."""
     reports: dict[str, Assessment] = {}
     manifests: dict[str, dict[str, Any]] = {}
     packs: dict[bytes, list[Pack]] = {}
@@ -91,9 +143,9 @@ def verify(
             else:
                 reports[encodable(str(each))] = result.report
                 manifests[encodable(str(each))] = result.contents.fields if result.contents else {}
-                if confirmation and (loaded := result.as_loaded()):
-                    confirmation.hold_against(loaded, progress)
-    if parts and len(reports) + len(packs) > 1:
+                if fingerprint_check and (loaded := result.as_loaded()):
+                    fingerprint_check.compare_with(loaded, request.progress)
+    if request.parts and len(reports) + len(packs) > 1:
         raise UsageError("--with goes with one bundle, or with the volumes of one pack. Verify each by itself.")
     for volumes in packs.values():
         from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
@@ -102,55 +154,32 @@ def verify(
             report = verify_pack(pack, PackCheck("verify", terms, request, unaudited, strict, kept := KeptManifest()))
             reports[encodable(str(volumes[0].path))] = report
             manifests[encodable(str(volumes[0].path))] = kept.fields
-            if confirmation:
-                confirmation.hold_against_pack(pack, report, terms, request)
-    report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
-    add_chain(report, reports, manifests, terms.policy)
-    bundles: list[BundleInfo | None] = [each.bundle for each in reports.values()]
-    if confirmation:
-        check, findings = confirmation.outcome()
-        report.add(findings, check)
-    report.policy = terms.policy.info if terms.policy else None
-    if terms.attestations:
-        known = list(filter(None, bundles))
-        if not all(each.id for each in known) and (again := _lapsed(paths, report, parts, limits, jobs)) is not None:
-            known = _intact(again) or known
-            damage = [each for each in again.findings if each.code != "signature.unchecked"]
-            check = judged("bytes", damage, "what is at hand is as listed, though the signature does not count")
-            report.add(damage, check)
-        confirmed = confirmation.confirmed if confirmation else ()
-        add_attestations(report, terms.attestations, known, confirmed)
-    final = signer.signed(report.conclude(), bundles)
-    if len(reports) == 1:
-        return page.written(final, next(iter(manifests.values())))
-    return page.written(final, each={name: (own.conclude(), manifests[name]) for name, own in reports.items()})
+            if fingerprint_check:
+                fingerprint_check.compare_with_pack(pack, report, terms, request)
+    return reports, manifests
 
 
-def _lapsed(
-    paths: list[Path], report: Assessment, parts: list[Path], limits: Limits, jobs: int | None
-) -> Report | None:
-    """A receipt outlives the vendor's key, so the bytes are still held against their listing, trusting no one."""
-    errors = {finding.code for finding in report.findings if finding.severity == "error"}
-    if not errors & _LAPSED or not all(each.is_file() or each.is_dir() for each in paths):
-        return None
-    return verify(paths, with_parts=parts, integrity_only=True, limits=limits, jobs=jobs)
+def _identify(
+    report: Assessment, bundles: list[BundleInfo], paths: list[Path], parts: list[Path], request: Request
+) -> list[BundleInfo]:
+    """Return the bundles to match attestations against.
+
+    A receipt outlives the vendor's key. So where a signature no longer counts, and the bundle therefore has no id, its
+    bytes are checked against its listing with no key trusted.
+    """
+    has_lapsed = any(each.code in _LAPSED and each.severity == "error" for each in report.findings)
+    can_reread = all(each.is_file() or each.is_dir() for each in paths)
+    if all(each.id for each in bundles) or not (has_lapsed and can_reread):
+        return bundles
+    again = verify(paths, with_parts=parts, integrity_only=True, limits=request.limits, jobs=request.jobs)
+    damage = [each for each in again.findings if each.code != "signature.unchecked"]
+    report.add(damage, judged("bytes", damage, "the files are as listed, though the signature does not count"))
+    found = [(each.bundle, each.verdict) for each in again.deliveries or ()] or [(again.bundle, again.verdict)]
+    return [bundle for bundle, verdict in found if bundle and verdict != "fail"] or bundles
 
 
-def _intact(report: Report) -> list[BundleInfo]:
-    found = [(each.bundle, each.verdict) for each in report.deliveries or ()] or [(report.bundle, report.verdict)]
-    return [bundle for bundle, verdict in found if bundle and verdict != "fail"]
-
-
-if TYPE_CHECKING:
-    from bundlekit._bundle.packs import PackSource, TaskSource
-    from bundlekit._dedup.query import Sketch
-
-Forms = dict[tuple[int, ...], str]
-"""The digest of each sketch that a bundle can give, by the withheld parts that it leaves out."""
-
-
-class Confirmation:
-    """A fingerprint file, to be held against each bundle that verifies. `confirmed` gets its digest if one fits."""
+class _FingerprintCheck:
+    """A fingerprint file, to be compared with each bundle that verifies. `confirmed` gets its digest if one fits."""
 
     def __init__(self, file: Path, limits: Limits) -> None:
         from bundlekit._dedup.fingerprint import FingerprintFile, read_fingerprint_file
@@ -167,19 +196,19 @@ class Confirmation:
         except Refusal as refusal:
             self._faults.append(refusal.finding)
 
-    def hold_against(self, loaded: Loaded, progress: Progress | None) -> None:
+    def compare_with(self, loaded: Loaded, progress: Progress | None) -> None:
         if claimed := self._claimed(loaded.info.id):
-            self._compare({None: dict(_forms(loaded, None, claimed.renamed, self._limits, progress))})
+            self._compare({None: dict(_sketch_digests(loaded, None, claimed.renamed, self._limits, progress))})
 
-    def hold_against_pack(self, pack: "PackSource", report: Assessment, trust: Trust, request: Request) -> None:
+    def compare_with_pack(self, pack: "PackSource", report: Assessment, trust: Trust, request: Request) -> None:
         """The pack is read again, and only bytes that verify once more are sketched."""
         if not (report.bundle and (claimed := self._claimed(report.bundle.id))):
             return
         work = _Sketcher(trust, replace(request, jobs=1, progress=None, parts=(), store_plain=True), claimed.renamed)
-        forms: dict[str | None, Forms] = dict(pack.map(work))
-        forms[None] = work.forms(pack.own[0], None, replace(work.request, pack=True)) if pack.own else {}
-        if report.pack and len(forms) - 1 == report.pack.listed and all(forms.values()):
-            self._compare(forms)
+        digests: dict[str | None, _SketchDigests] = dict(pack.map(work))
+        digests[None] = work.digests(pack.own[0], None, replace(work.request, pack=True)) if pack.own else {}
+        if report.pack and len(digests) - 1 == report.pack.listed and all(digests.values()):
+            self._compare(digests)
         else:
             self._lacking = "it needs every task of the pack, each with the bytes that were signed"
 
@@ -201,15 +230,15 @@ class Confirmation:
             return None
         return claimed
 
-    def _compare(self, forms: dict[str | None, Forms]) -> None:
+    def _compare(self, digests: dict[str | None, _SketchDigests]) -> None:
         assert self._file, "it has been claimed for this bundle"
         sketches = self._file.sketches
-        if len(sketches) != len(forms) or {sketch.task for sketch in sketches} != forms.keys():
+        if len(sketches) != len(digests) or {sketch.task for sketch in sketches} != digests.keys():
             self._refuse("It bears this bundle's id, but its tasks are not those of the bundle.")
             return
         lacks_parts = False
         for sketch in sketches:
-            own = forms[sketch.task]
+            own = digests[sketch.task]
             parts = {entry for left_out in own for entry in left_out}
             if (digest := own.get(tuple(sketch.withheld))) is None and set(sketch.withheld) < parts:
                 lacks_parts = True
@@ -233,16 +262,16 @@ class _Sketcher:
     request: Request
     renamed: bool
 
-    def __call__(self, task: "TaskSource") -> tuple[str, Forms]:
-        return task.name, self.forms(task.source, task.name, replace(self.request, in_pack=True, parts=task.parts))
+    def __call__(self, task: "TaskSource") -> tuple[str, _SketchDigests]:
+        return task.name, self.digests(task.source, task.name, replace(self.request, in_pack=True, parts=task.parts))
 
-    def forms(self, source: Source, task: str | None, request: Request) -> Forms:
+    def digests(self, source: Source, task: str | None, request: Request) -> _SketchDigests:
         with verified("verify", source, self.trust, request, unaudited=INTEGRITY_ONLY) as result:
             loaded = result.as_loaded()
-            return dict(_forms(loaded, task, self.renamed, request.limits, None)) if loaded else {}
+            return dict(_sketch_digests(loaded, task, self.renamed, request.limits, None)) if loaded else {}
 
 
-def _forms(
+def _sketch_digests(
     loaded: Loaded, task: str | None, renamed: bool, limits: Limits, progress: Progress | None
 ) -> Iterator[tuple[tuple[int, ...], str]]:
     from bundlekit._dedup.sketch import sketch_without_paths
