@@ -88,7 +88,10 @@ def _import_task(target: _ImportTarget, choose: Callable[[Task], _TaskTrials], p
     own = importer.remarks.findings()
     detail = f"{counted(len(trials), 'trial')} of this task, {bound:,} known to have run on these bytes"
     checks = [judged("import", own, detail), *checks, Check("content", "skipped", "`bundlekit lint` checks the rest")]
-    caveat = ", ".join(["nothing new"] * (not written) + ["evidence unbound"] * (bound < len(trials)))
+    caveats = [] if written else ["nothing new"]
+    if bound < len(trials):
+        caveats.append("evidence unbound")
+    caveat = ", ".join(caveats)
     info = msgspec.structs.replace(loaded.info, id=None)
     paths = [encodable(str(target.root / path)) for path in written]
     return conclude("import", info, checks, own + findings, caveat=caveat, derived=derived, written=paths)

@@ -1,0 +1,41 @@
+"""What `record` and `replay` rely on in any runner."""
+
+import json
+
+import pytest
+
+from bundlekit._bundle.load import load
+from bundlekit._gates.host_runner import HostRunner
+from bundlekit._gates.runner import CannotRun, Submission
+from bundlekit._task.manifest import parse_task_manifest
+from bundlekit._task.task import Task
+from bundlekit._util.limits import Limits
+
+
+@pytest.fixture
+def prepared(graded):
+    graded.grading('ls; touch leftover; echo 0.25 > "$BUNDLEKIT_LOGS/reward.txt"')
+    runner = HostRunner(graded.path, sandbox=False, network=False, timeout=None)
+    with load(graded.path, Limits()) as loaded:
+        task = Task(loaded.snapshot, parse_task_manifest(json.loads(graded.read("manifest.json"))), Limits())
+        with runner.prepare(task) as prepared:
+            yield prepared
+
+
+def test_each_submission_starts_from_a_fresh_copy(prepared):
+    solved = prepared.run(Submission(patches=("env/solution/canonical.patch",)))
+    untouched = prepared.run(Submission())
+    assert (solved.log.split()[-1], untouched.log.split()[-1]) == (b"1.0000", b"0.5000")
+    assert b"leftover" not in untouched.log
+    assert solved.start_hash != untouched.start_hash
+
+
+def test_a_run_returns_its_result_files_and_what_it_ran_on(prepared):
+    output = prepared.run(Submission())
+    assert output.files == {"reward.txt": b"0.25\n"}
+    assert (output.platform.ran_on, output.platform.sandbox, output.timed_out) == ("host", None, False)
+
+
+def test_a_submission_that_cannot_be_made_is_not_graded(prepared):
+    with pytest.raises(CannotRun, match=r"solve\.sh"):
+        prepared.run(Submission(run_solve_script=True))
