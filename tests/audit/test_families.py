@@ -167,7 +167,7 @@ def test_redeliveries_from_stored_traits():
     earlier = {f"old{seed}": Traits.from_bytes(task(seed).to_bytes()) for seed in range(3)}
     apart = task(8, {MAIN: text("other", 40)})
     new = {"a": reworked(1, 0), "b": task(7), "c": apart, "d": apart, "e": task(2), "f": task(2)}
-    assert [kin[:3] for kin in redeliveries(new, earlier)] == [
+    assert [repeat[:3] for repeat in redeliveries(new, earlier)] == [
         ("a", "old1", True),
         ("b", "old0", False),
         ("e", "old2", True),
@@ -266,7 +266,7 @@ def test_reworked_redelivery_from_stored_traits():
     stored = Traits.from_bytes(task(0).to_bytes())
     assert stored.grader == stored.solution_files == b""
     new = {"a": again(20, 0), "b": again(0, 16), "c": again(15, 0)}
-    found = [(kin.same_task, kin.may_repeat) for kin in redeliveries(new, {"old": stored})]
+    found = [(repeat.same_task, repeat.may_repeat) for repeat in redeliveries(new, {"old": stored})]
     assert found == [(True, False), (True, False), (False, True)]
 
 
@@ -275,5 +275,5 @@ def test_templated_redelivery_with_a_comment_on_its_tiny_patch_is_doubted():
         return task(seed, {ASK: text("form", 20) + text(seed, 4), PATCH: patch(f"if a < b{seed}:\n{comment}")})
 
     earlier = {f"old{seed}": Traits.from_bytes(tiny(seed).to_bytes()) for seed in range(6)}
-    [kin] = redeliveries({"new": tiny(3, text("comment", 3))}, earlier)
-    assert kin.other == "old3" and kin.may_repeat
+    [repeat] = redeliveries({"new": tiny(3, text("comment", 3))}, earlier)
+    assert repeat.other == "old3" and repeat.may_repeat
