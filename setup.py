@@ -27,9 +27,6 @@ setup(
         ),
         extension("bundlekit._corpus._columns", "bundlekit/_corpus/columns.c", []),
         extension("bundlekit._corpus._pages", "bundlekit/_corpus/pages.c", []),
-        extension(
-            "bundlekit._integrity._batch", "bundlekit/_integrity/batch.c", sorted(glob("bundlekit/_integrity/*.h"))
-        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -18,8 +18,9 @@ from bundlekit._findings.content_codes import EVIDENCE_FLAKY, EVIDENCE_STALE, EV
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.envelope import parse_strictly
-from bundlekit._integrity.listing import WITHHELD_FOLDER, Escape, link_targets
+from bundlekit._integrity.listing import WITHHELD_FOLDER, link_targets
 from bundlekit._integrity.parts import parts_touching
+from bundlekit._integrity.snapshot import Escape
 from bundlekit._task.grading import Grade, grade, same_reward, trial_folders
 from bundlekit._task.manifest import typed
 from bundlekit._task.run_record import (

@@ -15,7 +15,8 @@ from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._findings.findings import Code, Finding, Severity
 from bundlekit._fingerprint.backend import backend_name
 from bundlekit._fingerprint.scheme import as_utf8, is_binary
-from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry, Escape
+from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry
+from bundlekit._integrity.snapshot import Escape
 from bundlekit._task.patch_parser import FilePatch, Hunk, PatchError, parse_patch
 from bundlekit._task.solution import solution_patch, solved_files
 from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, SOLUTION, TESTS, TRAJECTORIES, Task

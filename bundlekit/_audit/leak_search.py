@@ -21,7 +21,6 @@ from bundlekit._audit.leak_patterns import (
     shingles,
     words,
 )
-from bundlekit._integrity.batch import Sieve
 from bundlekit._util.workers import cached_property
 
 _COPY = 0.85
@@ -80,7 +79,6 @@ class LeakSearch:
         self._anchored: list[tuple[LeakPattern, list[bytes]]] = []
         for pattern in patterns.found:
             self._index(pattern)
-        self._sieve = Sieve(self._probes_of)
 
     def _index(self, pattern: LeakPattern) -> None:
         change, size = pattern.change, len(pattern.shingles)
@@ -114,7 +112,7 @@ class LeakSearch:
 
     def matches(self, path: str, data: bytes) -> Iterator[LeakMatch]:
         candidates = [pattern for pattern, anchors in self._anchored if all(map(data.__contains__, anchors))]
-        if self._probes_of and (hits := self._sieve.among(packed_fingerprints(data))):
+        if self._probes_of and (hits := self._probes_of.keys() & memoryview(packed_fingerprints(data)).cast("Q")):
             counts = Counter(probe for value in hits for probe in self._probes_of[value])
             candidates += [self._probes[p][0] for p in sorted(counts) if counts[p] >= self._probes[p][1]]
         if path.endswith(".pyc"):

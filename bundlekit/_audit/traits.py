@@ -19,9 +19,9 @@ from bundlekit._bundle.load import Loaded
 from bundlekit._findings.findings import Severity
 from bundlekit._fingerprint.backend import SHINGLES, WIDEST, WORDS, backend_name
 from bundlekit._fingerprint.scheme import as_utf8, is_binary
-from bundlekit._integrity.listing import CONTENT_KINDS, MANIFEST, REPO, Entry, Escape, LinkResolver, link_targets
+from bundlekit._integrity.listing import CONTENT_KINDS, MANIFEST, REPO, Entry, link_targets
 from bundlekit._integrity.parts import part_holding
-from bundlekit._integrity.snapshot import Snapshot
+from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot
 from bundlekit._task.solution import CANONICAL, PATCH_SUFFIXES
 from bundlekit._task.task import ENV, ENVIRONMENT
 

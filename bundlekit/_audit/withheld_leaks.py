@@ -14,9 +14,9 @@ from bundlekit._bundle.searching import windows
 from bundlekit._findings.content_codes import LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.listing import FILE_KINDS, MANIFEST, Entry, Escape, LinkResolver, link_targets
+from bundlekit._integrity.listing import FILE_KINDS, MANIFEST, Entry, link_targets
 from bundlekit._integrity.parts import part_holding, parts_touching
-from bundlekit._integrity.snapshot import Snapshot
+from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot
 from bundlekit._task.manifest import TASK_FORMAT, Manifest, TaskManifest
 from bundlekit._task.task import ENVIRONMENT, Task, is_beyond_view
 from bundlekit._util.limits import MIB, Limits

@@ -1,17 +1,17 @@
-"""Are these the signed bytes? The one path that `verify`, `unpack` and `pack` all take."""
+"""Report a verification as checks, and hold the signed statement against the manifest."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bundlekit._bundle.opening import Pack, Request, Source, open_source
-from bundlekit._bundle.seal import misplaced_tasks, statement_mismatches
-from bundlekit._bundle.withholding import expanded
+from bundlekit._bundle.seal import statement_mismatches
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, encodable, has_error
-from bundlekit._integrity.listing import MANIFEST, Listing, is_envelope, totals
+from bundlekit._integrity.envelope import Signed
+from bundlekit._integrity.listing import MANIFEST, Listing, totals
 from bundlekit._integrity.received import Received
-from bundlekit._integrity.verify import Comparison, Envelope, Signed, Trust, open_envelope
+from bundlekit._integrity.verify import Envelope, Trust, Verification
 from bundlekit._report.report import BundleInfo, Check, Signer, judged
 from bundlekit._task.manifest import Manifest, manifest_fields, parse_manifest
 from bundlekit._util.units import counted, size_text
@@ -50,22 +50,15 @@ class Delivery:
 
 
 def check_delivery(
-    path: Source, trust: Trust, request: Request, foresee: Callable[[Signed], None] = lambda signed: None
+    path: Source, trust: Trust, request: Request, on_signed: Callable[[Signed], None] | None = None
 ) -> Delivery | Pack:
-    """`foresee` is shown what was signed as soon as that is known, perhaps before the files are read."""
-
-    def opened(documents: Mapping[str, bytes]) -> Envelope:
-        envelope = open_envelope(documents, trust, request.limits)
-        if envelope.signed:
-            foresee(envelope.signed)
-        return envelope
-
-    request = replace(request, open_envelope=opened)
-    received = open_source(path, request)
-    if isinstance(received, Pack):
-        return received
-    envelope = received.envelope or Envelope()
-    delivery = Delivery(_info(received, envelope.signed), envelope.signers)
+    """`on_signed` is shown what was signed as soon as that is known, perhaps before the files are read."""
+    result = open_source(path, replace(request, on_signed=on_signed), trust)
+    if isinstance(result, Pack):
+        return result
+    received, envelope = result.received, result.envelope or Envelope()
+    signers = [Signer(each.key.keyid, each.name) for each in envelope.signers]
+    delivery = Delivery(_info(received, envelope.signed), signers)
 
     container = [finding for finding in received.findings if not finding.code.startswith("tree.")]
     strays = [finding for finding in received.findings if finding.code.startswith("tree.")]
@@ -73,10 +66,10 @@ def check_delivery(
         delivery.judge("container", container, "read to its end; every name and link is safe")
     else:
         delivery.skip("container", "reading stopped early")
-    _judge_envelope(delivery, received.envelope)
+    _judge_envelope(delivery, result.envelope)
 
     if received.whole and envelope.signed:
-        _judge_contents(delivery, received, envelope.signed, strays, request)
+        _judge_contents(delivery, result, envelope.signed, strays, request)
         return delivery
     if has_error(strays):
         delivery.judge("tree", strays, "")
@@ -112,23 +105,19 @@ def _judge_envelope(delivery: Delivery, envelope: Envelope | None) -> None:
 
 
 def _judge_contents(
-    delivery: Delivery, received: Received, signed: Signed, strays: list[Finding], request: Request
+    delivery: Delivery, result: Verification, signed: Signed, strays: list[Finding], request: Request
 ) -> None:
-    if malformed := list(misplaced_tasks(signed.statement, signed.listing)):
+    received, comparison, absent = result.received, result.comparison, result.absent
+    if comparison is None:
         delivery.skip("tree", "there is no listing to trust")
-        delivery.judge("provenance", malformed, "")
+        delivery.judge("provenance", result.listing_faults, "")
         return
-    expected, wrong_parts = expanded(signed.listing, received, request.limits)
-    comparison = Comparison(expected, received)
-    listing, absent = comparison.matched, [path for path, entry in expected.items() if entry.kind == "w"]
-    for path in filter(is_envelope, received.documents):
-        listing.pop(path, None)
-    files, size = totals(listing)
+    files, size = totals(comparison.matched)
     detail = f"{counted(files, 'file')}, {size_text(size)}, all as signed"
-    delivery.judge("tree", strays + wrong_parts + comparison.findings, detail)
+    delivery.judge("tree", strays + comparison.findings, detail)
     if absent:
         delivery.skip("withheld", f"{', '.join(absent)}: give the withheld archive with --with")
-    if has_error(delivery.findings):
+    if (listing := result.files) is None:
         delivery.skip("provenance", "it needs the tree to hold")
         return
     try:
@@ -137,7 +126,7 @@ def _judge_contents(
         delivery.judge("provenance", [refusal.finding], "")
         return
     public = listing
-    if expected is not signed.listing or len(listing) != len(expected):
+    if delivery.info.withheld or len(listing) != len(signed.listing):
         public = {path: listing.get(path, entry) for path, entry in signed.listing.items()}
     mismatches = list(statement_mismatches(signed.statement, manifest, public))
     delivery.judge("provenance", mismatches, "the signed statement agrees with the manifest and the files")

@@ -1,9 +1,4 @@
-"""Reading a bundle, or any folder or archive, with no signature needed.
-
-How a bundle differs from the listing that it carries, for commands that check no signature.
-
-Reading a bundle or a pack, signed or not, and keeping only what some work makes of each task.
-"""
+"""Read a bundle or pack with no trusted key, and tell how it differs from the listing that it carries."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +14,7 @@ import msgspec
 from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, open_source, receive
 from bundlekit._bundle.packs import NO_TASKS, PackSource, TaskSource, in_task, listed_tasks
 from bundlekit._bundle.seal import is_signed, with_tasks
-from bundlekit._bundle.withholding import Split, declared_parts, expanded, parts_for_task, salts_for, split, stray_parts
+from bundlekit._bundle.withholding import Split, declared_parts, parts_for_task, salts_for, split, stray_parts
 from bundlekit._findings.delivery_codes import (
     PACK_TASK_MISSING,
     PACK_VOLUME_MISSING,
@@ -46,7 +41,7 @@ from bundlekit._integrity.listing import (
     is_envelope,
     parse_listing,
 )
-from bundlekit._integrity.parts import part_holding, part_listing_path, salts_in
+from bundlekit._integrity.parts import expanded, part_holding, part_listing_path, salts_in
 from bundlekit._integrity.received import Received
 from bundlekit._integrity.snapshot import Snapshot, Store
 from bundlekit._integrity.verify import Comparison, Trust, open_envelope
@@ -55,6 +50,9 @@ from bundlekit._task.manifest import PACK_FORMAT, Manifest, manifest_fields, par
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
+
+EDITED = "It was read as it is now, which is not the signed bundle. If the change is meant, sign it again."
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -157,9 +155,6 @@ def signable(received: Received) -> Listing:
     }
 
 
-EDITED = "It was read as it is now, which is not the signed bundle. If the change is meant, sign it again."
-
-
 def changes_since_signing(received: Received | None, limits: Limits, parts: Sequence[Source] = ()) -> list[Finding]:
     """The findings of `verify`. For what came in a folder they are warnings, since vendors scan while they edit."""
     if not (received and received.whole):
@@ -205,9 +200,6 @@ def _compared(listing: Listing, received: Received, limits: Limits) -> list[Find
     expected, wrong_parts = expanded(listing, received, limits)
     findings = wrong_parts + Comparison(expected, received).findings
     return [each for each in findings if each.code not in (TREE_WITHHELD.code, TREE_LITTER.code)]
-
-
-R = TypeVar("R")
 
 
 class Read(msgspec.Struct, Generic[R]):

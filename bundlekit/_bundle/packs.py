@@ -1,9 +1,4 @@
-"""How a pack's tasks stand in its listing, and in a report on it.
-
-Dealing the members of a pack's archive out to its tasks.
-
-Working through a pack's tasks on every core, one task at a time, whether it is a folder or archives.
-"""
+"""Split a pack, as a folder or as archives, into its tasks, and run a function on each in a worker pool."""
 
 import hashlib
 import os
@@ -27,7 +22,6 @@ from bundlekit._findings.delivery_codes import TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, Severity, encodable
 from bundlekit._integrity.archive import ZIP_MAGIC, archive_members
-from bundlekit._integrity.folder import prefetching
 from bundlekit._integrity.listing import ENVELOPE, FILE_KINDS, LISTING, TASKS, WITHHELD_FOLDER, Listing, totals
 from bundlekit._integrity.members import (
     MEMBER_COST,
@@ -50,6 +44,16 @@ Placed = TypeVar("Placed", Finding, FileChange, FieldChange, RewardChange, PartC
 
 NO_TASKS = LAYOUT_MISSING.at(TASKS, "The pack has no tasks.", f"Put each task in {TASKS}/ under its id.")
 
+_IN_MEMORY = 32 << 20
+_MOST_SKIPPED = 512 << 20
+_LINES = re.compile(rb"^([fxlw]) ([0-9]{1,19}) [0-9a-f]{64} (.*)", re.MULTILINE)
+_SPOOL_NUMBERS = count()
+R = TypeVar("R")
+_Arrival = tuple[str, Source, int, list[Spool]]
+"""A task's name, where it is, the memory that it takes, and the spools that only it needs."""
+_BATCH_TASKS = 32
+_BATCH_BYTES = 4 << 20
+
 
 def listed_tasks(listing: Listing) -> dict[str, str]:
     """The id of each task, by its name."""
@@ -64,12 +68,6 @@ def in_task(name: str, item: Placed) -> Placed:
 
 def codes_of(findings: Iterable[Finding], severity: Severity) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each.code for each in findings if each.severity == severity))
-
-
-_IN_MEMORY = 32 << 20
-_MOST_SKIPPED = 512 << 20
-_LINES = re.compile(rb"^([fxlw]) ([0-9]{1,19}) [0-9a-f]{64} (.*)", re.MULTILINE)
-_SPOOL_NUMBERS = count()
 
 
 class Scattered(Exception):
@@ -234,16 +232,6 @@ class Router:
 
     def _new_spool(self) -> Spool:
         return Spool(self._scratch / f"spool-{next(_SPOOL_NUMBERS)}")
-
-
-R = TypeVar("R")
-
-_Arrival = tuple[str, Source, int, list[Spool]]
-"""A task's name, where it is, the memory that it takes, and the spools that only it needs."""
-
-_BATCH_TASKS = 32
-_BATCH_BYTES = 4 << 20
-_PREFETCHED_ENTRIES = 256
 
 
 @dataclass(frozen=True)
@@ -416,8 +404,7 @@ class PackSource:
 
 
 def _work_on(work: Callable[[TaskSource], R], tasks: list[TaskSource]) -> list[R]:
-    with prefetching([task.source for task in tasks[1:] if isinstance(task.source, Path)], _PREFETCHED_ENTRIES):
-        return [work(task) for task in tasks]
+    return [work(task) for task in tasks]
 
 
 def _is_zip(path: Path) -> bool:

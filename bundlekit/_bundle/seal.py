@@ -1,7 +1,4 @@
-"""Making the envelope for a folder that has been read.
-
-What the statement must say about a given manifest and tree.
-"""
+"""Make the envelope for a folder that has been read, and check what a statement says of its bundle."""
 
 import json
 import re
@@ -12,19 +9,23 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from bundlekit._findings import delivery_codes as codes
-from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_MISMATCH
+from bundlekit._findings.delivery_codes import (
+    PROVENANCE_MISMATCH,
+)
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
+from bundlekit._integrity.causes import litter_left_out, portability_warnings
 from bundlekit._integrity.envelope import (
     MAX_SIGNATURES,
     PREDICATE_FAMILY,
+    Digest,
     Dsse,
     Predicate,
     SignedRights,
     SignedSource,
     Statement,
+    Subject,
     parse_statement,
-    statement_about,
 )
 from bundlekit._integrity.listing import (
     ENVELOPE,
@@ -40,10 +41,8 @@ from bundlekit._integrity.listing import (
     content_root,
     encode_listing,
     in_listing_order,
-    portability_warnings,
     totals,
 )
-from bundlekit._integrity.members import litter_left_out
 from bundlekit._integrity.received import Received, size_limit_of
 from bundlekit._integrity.snapshot import folder_hashes
 from bundlekit._integrity.verify import read_signatures
@@ -52,9 +51,11 @@ from bundlekit._util.files import encode_struct
 from bundlekit._util.limits import Limits, enforce
 
 if TYPE_CHECKING:
-    from bundlekit._integrity.keys import PrivateKey
+    from bundlekit._integrity.signing import Signer
 
 _OUR_STATEMENT = re.compile(rb'"predicateType"\s*:\s*"' + PREDICATE_FAMILY.encode())
+
+_FROM_THE_FILES = ("files", "bytes", "repo_tree_hash", "volumes")
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def seal(
     manifest: Manifest,
     listing: Listing,
     present: Mapping[str, bytes],
-    key: "PrivateKey",
+    key: "Signer",
     now: str,
     limits: Limits,
     volumes: list[list[str]] | None = None,
@@ -164,9 +165,6 @@ def _same_meaning(payload: bytes, statement: Callable[[str, list[list[str]] | No
     return bool(json.loads(payload) == json.loads(statement(stated.predicate.signed_at, stated.predicate.volumes)))
 
 
-_FROM_THE_FILES = ("files", "bytes", "repo_tree_hash", "volumes")
-
-
 def predicate_for(manifest: Manifest, listing: Listing, signed_at: str, volumes: list[list[str]] | None) -> Predicate:
     source, rights = manifest.source, manifest.rights
     files, size = totals(listing)
@@ -185,21 +183,6 @@ def predicate_for(manifest: Manifest, listing: Listing, signed_at: str, volumes:
         bytes=size,
         repo_tree_hash=folder_hashes(entry for path, entry in listing.items() if path.startswith(prefix)).get(REPO),
     )
-
-
-def misplaced_tasks(statement: Statement, listing: Listing) -> Iterator[Finding]:
-    is_pack = statement.predicate.format == PACK_FORMAT
-    for path, entry in listing.items():
-        if not (is_pack or entry.kind == "b"):
-            continue
-        # In a pack, every folder in tasks/ is a task; elsewhere none is.
-        in_place = is_pack and path.startswith(f"{TASKS}/")
-        if (entry.kind == "b") != (in_place and path.count("/") == 1 and entry.kind in "bd") or (
-            in_place and path.count("/") > 1
-        ):
-            yield PROVENANCE_MALFORMED.at(
-                path, f"Entries of kind b are the folders in a pack's {TASKS}/, and no others."
-            )
 
 
 def statement_mismatches(statement: Statement, manifest: Manifest, listing: Listing) -> Iterator[Finding]:
@@ -227,3 +210,8 @@ def _is_cut_of(volumes: list[list[str]] | None, listing: Listing) -> bool:
         return False
     tasks = [path for path, entry in listing.items() if entry.kind == "b"]
     return sorted(f"{TASKS}/{name}" for volume in volumes for name in volume) == tasks
+
+
+def statement_about(name: str, content_root: str, predicate: Predicate) -> Statement:
+    subject = Subject(name, Digest(content_root))
+    return Statement("https://in-toto.io/Statement/v1", (subject,), "urn:bundlekit:provenance:1", predicate)

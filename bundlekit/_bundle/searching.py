@@ -1,7 +1,4 @@
-"""Archives that lie inside other things. They are only searched, so the readers are lenient.
-
-A long document as overlapping pieces, so that a search holds little and misses nothing at a seam.
-"""
+"""Read content that is only searched: nested archives, leniently, and long documents in overlapping windows."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,11 +1,4 @@
-"""A checked folder on its way to disk and into an archive.
-
-Writing members as the canonical .tar.zst or as a zip. The same members always give the same bytes.
-
-The folder that `unpack` or `export` writes, whole or not at all.
-
-Writing a snapshot out as a folder.
-"""
+"""Write a bundle as the canonical .tar.zst, a zip or a folder. The same members always give the same bytes."""
 
 import errno
 import hashlib
@@ -22,9 +15,8 @@ from typing import IO, TYPE_CHECKING, cast
 
 from bundlekit._findings.delivery_codes import TREE_FILE_MODIFIED
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError
-from bundlekit._integrity import batch
 from bundlekit._integrity.archive import CHUNK
-from bundlekit._integrity.folder import metered, with_contents
+from bundlekit._integrity.folder import content_of, metered
 from bundlekit._integrity.listing import (
     ENVELOPE,
     FILE_KINDS,
@@ -44,6 +36,16 @@ from bundlekit._util.files import Staging, remove_leftovers
 from bundlekit._util.progress import Meter, Progress
 
 _LISTINGS = f"{WITHHELD_FOLDER}/"
+
+_MODES = {"f": 0o644, "x": 0o755, "l": 0o777, "d": 0o755}
+_TAR_TYPES = {"f": b"0", "x": b"0", "l": b"2", "d": b"5"}
+_ZIP_TYPES = {"f": stat.S_IFREG, "x": stat.S_IFREG, "l": stat.S_IFLNK, "d": stat.S_IFDIR}
+_HEADER = struct.Struct("100s8s8s8s12s12s8sc100s8s247x")
+_FIELD_SIZE = 100
+_MAX_OCTAL_SIZE = 8**11 - 1
+_ZSTD_LEVEL = 3
+_LEAST_FRAME = 256 << 20
+FRAME_CUT = Member("special", "")
 
 
 @dataclass
@@ -88,34 +90,29 @@ class Cargo:
             with suppress(OSError):
                 (self.root / WITHHELD_FOLDER).rmdir()
 
-    def members(self, top: str, meter: Meter, jobs: int = 1, *, withheld: bool = False) -> Iterator[Member]:
+    def members(self, top: str, meter: Meter, *, withheld: bool = False) -> Iterator[Member]:
         """The public or the withheld half, under the folder `top`. Raises a Refusal for a file that has changed."""
         first = sorted(name for name in self.documents if name.startswith(_LISTINGS)) if withheld else ENVELOPE
         for name in first:
             yield Member("f", f"{top}/{name}", len(self.documents[name]), self.documents[name])
         entries = sorted(self.withheld if withheld else self.public, key=lambda entry: entry.path != MANIFEST)
-        for entry, content in zip(entries, self._contents(entries, jobs), strict=True):
-            yield Member(cast(MemberKind, entry.kind), f"{top}/{entry.path}", entry.size, metered(content, meter))
-
-    def _contents(self, entries: list[Entry], jobs: int) -> Iterator[Content]:
-        if all(entry.path in self.documents for entry in entries):
-            yield from (self.documents[entry.path] for entry in entries)
-            return
-        on_disk = (
-            Member("d", "")
-            if each.path in self.documents
-            else Member(cast(MemberKind, each.kind), self.arrived_as.get(each.path, each.path), each.size)
-            for each in entries
-        )
+        root = str(self.root)
         with _noticing_removal(self.root):
-            for entry, member in zip(entries, with_contents(self.root, on_disk, jobs), strict=True):
-                if entry.path in self.documents:
-                    member.content = self.documents[entry.path]
-                elif not isinstance(member.content, bytes):
-                    member.content = _unchanged(member.content, entry, self.root)
-                elif entry.kind != "d" and member.sha256 != entry.sha256:
-                    raise _changed(entry.path)
-                yield member.content
+            for entry in entries:
+                content = metered(self._content(root, entry), meter)
+                yield Member(cast(MemberKind, entry.kind), f"{top}/{entry.path}", entry.size, content)
+
+    def _content(self, root: str, entry: Entry) -> Content:
+        if entry.path in self.documents:
+            return self.documents[entry.path]
+        if entry.kind == "d":
+            return b""
+        content = content_of(f"{root}/{self.arrived_as.get(entry.path, entry.path)}", entry.kind, entry.size)
+        if not isinstance(content, bytes):
+            return _unchanged(content, entry, self.root)
+        if hashlib.sha256(content).hexdigest() != entry.sha256:
+            raise _changed(entry.path)
+        return content
 
 
 def cargo_of(root: Path, listing: Listing, public: Listing, documents: dict[str, bytes]) -> Cargo:
@@ -151,21 +148,8 @@ def _changed(path: str) -> Refusal:
     return Refusal(TREE_FILE_MODIFIED.at(path, "It changed while it was being packed.", hint))
 
 
-if batch.COMPILED:
-    from bundlekit._integrity import _batch
 if TYPE_CHECKING:
     import zstandard
-
-_MODES = {"f": 0o644, "x": 0o755, "l": 0o777, "d": 0o755}
-_TAR_TYPES = {"f": b"0", "x": b"0", "l": b"2", "d": b"5"}
-_ZIP_TYPES = {"f": stat.S_IFREG, "x": stat.S_IFREG, "l": stat.S_IFLNK, "d": stat.S_IFDIR}
-_HEADER = struct.Struct("100s8s8s8s12s12s8sc100s8s247x")
-_FIELD_SIZE = 100
-_MAX_OCTAL_SIZE = 8**11 - 1
-_ZSTD_LEVEL = 3
-_LEAST_FRAME = 256 << 20
-
-FRAME_CUT = Member("special", "")
 
 
 def tar_zst_chunks(members: Iterable[Member], jobs: int, *, long_window: bool = False) -> Iterator[bytes]:
@@ -265,8 +249,6 @@ def _headers(kind: str, name: bytes, size: int, link: bytes) -> bytes:
 
 
 def _header(name: bytes, mode: int, size: int, flag: bytes, link: bytes) -> bytes:
-    if batch.COMPILED:
-        return _batch.tar_header(name, mode, size, flag, link)
     nobody, epoch = b"0" * 7, b"0" * 11
     block = _HEADER.pack(name, b"%07o" % mode, nobody, nobody, b"%011o" % size, epoch, b"", flag, link, b"ustar\x0000")
     return b"%b%06o\0 %b" % (block[:148], header_checksum(block), block[156:])

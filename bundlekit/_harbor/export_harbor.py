@@ -20,9 +20,9 @@ from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._harbor.export_staging import ExportedTask, ExportResult, VerifiedDelivery
 from bundlekit._harbor.init_files import TEST_SHIM, as_id
-from bundlekit._integrity.listing import TASKS, Entry, Escape, LinkResolver, Listing, link_targets
+from bundlekit._integrity.listing import TASKS, Entry, Listing, link_targets
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._integrity.snapshot import Snapshot
+from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot
 from bundlekit._task.harbor_env import DOCKERFILE, TASK_TOML, file_at, followed, harbor_config, harbor_digest
 from bundlekit._task.task import ENV, ENVIRONMENT, TESTS, Task
 from bundlekit._util.progress import Progress

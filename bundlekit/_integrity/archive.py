@@ -1,7 +1,4 @@
-"""Decompression that notices a cut or damaged stream, and never returns more than a few megabytes at once.
-
-Reading an archive of any kind, known by its bytes and never by its name.
-"""
+"""Recognise an archive by its bytes, and decompress it in small steps, noticing a cut or damaged stream."""
 
 import re
 import zlib
@@ -12,15 +9,9 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Protocol
 
-from bundlekit._findings.delivery_codes import (
-    ARCHIVE_CORRUPT,
-    ARCHIVE_TRAILING_DATA,
-    ARCHIVE_TRUNCATED,
-    ARCHIVE_UNRECOGNIZED,
-)
+from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal, UsageError
-from bundlekit._integrity.batch import BATCH_BYTES
-from bundlekit._integrity.causes import LFS_POINTER
+from bundlekit._integrity.causes import not_an_archive
 from bundlekit._integrity.members import Member
 from bundlekit._integrity.tar_reader import BLOCK, looks_like_tar, tar_members
 from bundlekit._util.limits import Limits, enforce
@@ -33,6 +24,14 @@ ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 _LARGEST_BLOCK = 128 << 10
 _LARGEST_WINDOW = 1 << 31
+
+_STEP = 4 * CHUNK  # The decoding thread has to wait for the GIL after each step.
+_STEPS_AHEAD = 4
+ZIP_MAGIC = b"PK\x03\x04"
+# gzip, compress, zstd, a skippable frame, zip, xz, bzip2, lz4 and lzip
+_ANY_MAGIC = re.compile(
+    rb"\x1f[\x8b\x9d]|\x28\xb5\x2f\xfd|[P-_]\*M\x18|PK\x03\x04|\xfd7zXZ|BZh[1-9]1AY&SY|\x04\x22M\x18|LZIP[\0\1]"
+)
 
 
 class Readable(Protocol):
@@ -76,7 +75,7 @@ def gzip_chunks(stream: Readable) -> Iterator[bytes]:
             try:
                 chunk = inflater.decompress(pending, CHUNK)
             except zlib.error as error:
-                raise Refusal(ARCHIVE_CORRUPT.at("", f"The gzip stream is damaged ({error}).")) from None
+                raise Refusal(codes.ARCHIVE_CORRUPT.at("", f"The gzip stream is damaged ({error}).")) from None
             if chunk:
                 yield chunk
             elif not pending and not inflater.eof:
@@ -108,7 +107,7 @@ def _zstd_frame(stream: Readable, limits: Limits, step: int) -> Iterator[bytes]:
             if chunk := decoder.decompress(blocks):
                 yield chunk
     except zstandard.ZstdError as error:
-        raise Refusal(ARCHIVE_CORRUPT.at("", f"The zstd stream is damaged ({error}).")) from None
+        raise Refusal(codes.ARCHIVE_CORRUPT.at("", f"The zstd stream is damaged ({error}).")) from None
     if not decoder.eof:
         raise _truncated()
 
@@ -138,26 +137,13 @@ def _exactly(stream: Readable, size: int) -> bytes:
 
 def _require_padding(start: bytes, stream: Readable) -> None:
     if any(start) or any(chunk.count(0) < len(chunk) for chunk in plain_chunks(stream)):
-        raise Refusal(ARCHIVE_TRAILING_DATA.at("", "Other data follows the end of the compressed stream."))
+        raise Refusal(codes.ARCHIVE_TRAILING_DATA.at("", "Other data follows the end of the compressed stream."))
 
 
 def _truncated() -> Refusal:
-    return Refusal(ARCHIVE_TRUNCATED.at("", "The compressed stream stops early, as after an interrupted download."))
-
-
-_STEP = 4 * CHUNK  # The decoding thread has to wait for the GIL after each step.
-ZIP_MAGIC = b"PK\x03\x04"
-# gzip, compress, zstd, a skippable frame, zip, xz, bzip2, lz4 and lzip
-_ANY_MAGIC = re.compile(
-    rb"\x1f[\x8b\x9d]|\x28\xb5\x2f\xfd|[P-_]\*M\x18|PK\x03\x04|\xfd7zXZ|BZh[1-9]1AY&SY|\x04\x22M\x18|LZIP[\0\1]"
-)
-_OTHER_FILES = {
-    LFS_POINTER: "a Git LFS pointer; run `git lfs pull`",
-    b"\xfd7zXZ\0": "compressed with xz; decompress it first",
-    b"BZh": "compressed with bzip2; decompress it first",
-    b"7z\xbc\xaf": "a 7-Zip archive; extract it first",
-    b"<": "a web page or XML, as when a download link has expired or needs a login",
-}
+    return Refusal(
+        codes.ARCHIVE_TRUNCATED.at("", "The compressed stream stops early, as after an interrupted download.")
+    )
 
 
 class _Counted:
@@ -190,14 +176,14 @@ def archive_members(path: Path, limits: Limits, progress: Progress | None = None
             yield from zip_members(file, meter)
             return
         stream = _Counted(head, file)
-        with closing(read_ahead(_decompressed(head, stream, limits), 3 * BATCH_BYTES // _STEP)) as chunks:
+        with closing(read_ahead(_decompressed(head, stream, limits), _STEPS_AHEAD)) as chunks:
             yield from tar_members(_as_tar(_metered(chunks, stream, meter)))
 
 
 def _require_one_reading(head: bytes) -> None:
     # GNU tar tries a file as a plain tar first, and bsdtar last, so each would extract other members.
     if _ANY_MAGIC.match(head) and looks_like_tar(head):
-        raise Refusal(ARCHIVE_CORRUPT.at("", "The file starts both as a plain tar and as another format."))
+        raise Refusal(codes.ARCHIVE_CORRUPT.at("", "The file starts both as a plain tar and as another format."))
 
 
 def _decompressed(head: bytes, stream: _Counted, limits: Limits) -> Iterator[bytes]:
@@ -206,7 +192,7 @@ def _decompressed(head: bytes, stream: _Counted, limits: Limits) -> Iterator[byt
     if head.startswith(GZIP_MAGIC):
         return gzip_chunks(stream)
     if any(magic.startswith(head) for magic in (ZSTD_MAGIC, GZIP_MAGIC, ZIP_MAGIC)):
-        raise Refusal(ARCHIVE_TRUNCATED.at("", "The file is empty, or all but, as after a failed download."))
+        raise Refusal(codes.ARCHIVE_TRUNCATED.at("", "The file is empty, or all but, as after a failed download."))
     return plain_chunks(stream)
 
 
@@ -223,9 +209,6 @@ def _as_tar(chunks: Iterator[bytes]) -> Iterator[bytes]:
     while len(head) < BLOCK and (chunk := next(chunks, b"")):
         head += chunk
     if not looks_like_tar(head):
-        known = (kind for magic, kind in _OTHER_FILES.items() if head.startswith(magic))
-        raise Refusal(
-            ARCHIVE_UNRECOGNIZED.at("", f"The file is {next(known, 'not a tar or zip archive of any files')}.")
-        )
+        raise Refusal(not_an_archive(head))
     _require_one_reading(head)
     return chain([head], chunks)

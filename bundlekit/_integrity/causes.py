@@ -1,23 +1,56 @@
-"""How bytes most likely came to differ from the signed ones.
-
-Findings for changed, missing and extra files, each with its likely cause.
-"""
+"""Explanations for people: the likely cause of a difference or a refusal, and names that travel badly."""
 
 import hashlib
+import json
+import re
 from codecs import BOM_UTF8
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from bundlekit._findings.delivery_codes import TREE_FILE_MISSING, TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
+from bundlekit._findings.delivery_codes import (
+    ARCHIVE_UNRECOGNIZED,
+    TREE_LITTER,
+    TREE_NOT_PORTABLE,
+)
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.listing import FILE_KINDS, Entry, folders_of
+from bundlekit._integrity.listing import (
+    FILE_KINDS,
+    Entry,
+    folded,
+    folders_of,
+    name_twins,
+)
 from bundlekit._util.units import counted
+
+Explanation = tuple[str, str | None]
+"""A finding's message, and a hint if it needs its own."""
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 LFS_CAUSE = "It is a Git LFS pointer, not the file itself: run `git lfs pull`"
 
 _CRLF = "line endings (CRLF), as after a Git checkout with core.autocrlf or an editor on Windows"
 _BOM = "an added byte-order mark (BOM), as after saving in Notepad"
+
+_MAX_EXAMINED = 16 << 20
+_KINDS = {"f": "a file", "x": "a file", "l": "a link", "d": "an empty folder", "w": "a withheld part", "b": "a task"}
+_FLATTENED = "The link was flattened, as by zip without -y, cp -L or a checkout on Windows."
+_UNPACK = "Verify the archive that you received, or unpack it again with `bundlekit unpack`."
+_TOOL_FOLDERS = {
+    "__pycache__": "Python wrote it when code or tests were run in the folder (__pycache__).",
+    ".pytest_cache": "pytest wrote it when tests were run in the folder.",
+    "node_modules": "A package manager wrote it when packages were installed in the folder (node_modules).",
+    ".venv": "It belongs to a virtual environment that was made in the folder.",
+    ".git": "It belongs to a Git repository that the folder was put in or cloned from.",
+}
+_OTHER_FILES = {
+    LFS_POINTER: "a Git LFS pointer; run `git lfs pull`",
+    b"\xfd7zXZ\0": "compressed with xz; decompress it first",
+    b"BZh": "compressed with bzip2; decompress it first",
+    b"7z\xbc\xaf": "a 7-Zip archive; extract it first",
+    b"<": "a web page or XML, as when a download link has expired or needs a login",
+}
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com[1-9]|lpt[1-9])([./]|$)', re.IGNORECASE)
+_MAX_NAME_BYTES = 255
 
 
 def text_change(content: bytes, signed_sha256: str) -> str | None:
@@ -39,22 +72,9 @@ def _undoings(content: bytes) -> Iterator[tuple[bytes, str]]:
     yield content + b"\n", "a lost final newline: it is 1 byte short"
 
 
-_MAX_EXAMINED = 16 << 20
-_KINDS = {"f": "a file", "x": "a file", "l": "a link", "d": "an empty folder", "w": "a withheld part", "b": "a task"}
-_FLATTENED = "The link was flattened, as by zip without -y, cp -L or a checkout on Windows."
-_UNPACK = "Verify the archive that you received, or unpack it again with `bundlekit unpack`."
-_TOOL_FOLDERS = {
-    "__pycache__": "Python wrote it when code or tests were run in the folder (__pycache__).",
-    ".pytest_cache": "pytest wrote it when tests were run in the folder.",
-    "node_modules": "A package manager wrote it when packages were installed in the folder (node_modules).",
-    ".venv": "It belongs to a virtual environment that was made in the folder.",
-    ".git": "It belongs to a Git repository that the folder was put in or cloned from.",
-}
-
-
 def explain_changes(
     changed: list[tuple[Entry, Entry]], reread: Callable[[Iterable[str]], Iterator[tuple[str, bytes]]]
-) -> Iterator[Finding]:
+) -> Iterator[Explanation]:
     """`changed` pairs each signed entry with what arrived in its place."""
     examined = {
         seen.path: signed
@@ -65,14 +85,15 @@ def explain_changes(
     for signed, seen in changed:
         if seen.lfs_pointer:
             message = "It is a Git LFS pointer in place of the signed content."
-            yield TREE_FILE_MODIFIED.at(signed.path, message, f"Run `git lfs pull`. Or: {_UNPACK}")
+            yield message, f"Run `git lfs pull`. Or: {_UNPACK}"
         elif cause := causes.get(seen.path):
-            yield TREE_FILE_MODIFIED.at(signed.path, cause, _UNPACK)
+            yield cause, _UNPACK
         else:
-            yield TREE_FILE_MODIFIED.at(signed.path, _outward_change(signed, seen))
+            yield _outward_change(signed, seen), None
 
 
-def explain_strays(missing: list[Entry], extras: list[Entry]) -> Iterator[Finding]:
+def explain_strays(missing: list[Entry], extras: list[Entry]) -> Iterator[Explanation]:
+    """One for each missing entry, and then one for each extra."""
     by_content = defaultdict(list)
     for extra in reversed(extras):
         if extra.size:
@@ -90,7 +111,7 @@ def explain_strays(missing: list[Entry], extras: list[Entry]) -> Iterator[Findin
             message = "It is missing. `cp dir/*`, `zip *` and some upload tools drop dotfiles."
         else:
             message = "It is missing."
-        yield TREE_FILE_MISSING.at(entry.path, message)
+        yield message, None
     for extra in extras:
         yield _unexpected(extra, old_names.get(extra.path))
 
@@ -117,12 +138,49 @@ def _outward_change(signed: Entry, seen: Entry) -> str:
     return "Its content differs from what was signed, though its size is the same."
 
 
-def _unexpected(extra: Entry, old_name: str | None) -> Finding:
+def _unexpected(extra: Entry, old_name: str | None) -> Explanation:
     parts = extra.path.split("/")
     if old_name:
-        return TREE_FILE_UNEXPECTED.at(extra.path, f"It was not signed under this name, but as {old_name}: renamed.")
+        return f"It was not signed under this name, but as {old_name}: renamed.", None
     if cause := next((_TOOL_FOLDERS[part] for part in parts if part in _TOOL_FOLDERS), None):
-        return TREE_FILE_UNEXPECTED.at(extra.path, f"It was not signed. {cause}", f"Remove it. Or: {_UNPACK}")
+        return f"It was not signed. {cause}", f"Remove it. Or: {_UNPACK}"
     if parts[-1] in (".DS_Store", "Thumbs.db") or parts[-1].startswith("._"):
-        return TREE_FILE_UNEXPECTED.at(extra.path, "It was not signed. It is named like litter, but is something else.")
-    return TREE_FILE_UNEXPECTED.at(extra.path, f"It is {_KINDS[extra.kind]} that was not signed.")
+        return "It was not signed. It is named like litter, but is something else.", None
+    return f"It is {_KINDS[extra.kind]} that was not signed.", None
+
+
+def json_fault(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return "It is empty"
+    if error.doc.startswith("\ufeff"):
+        return "It starts with a byte-order mark (BOM), as after saving in Notepad"
+    near = " ".join(error.doc[max(0, error.pos - 20) : error.pos + 20].split())
+    place = f"line {error.lineno}, column {error.colno}, near {near!r}"
+    return f"It is not JSON, which has no comments or trailing commas: {error.msg.removesuffix(' at')} at {place}"
+
+
+def not_an_archive(head: bytes) -> Finding:
+    known = (kind for magic, kind in _OTHER_FILES.items() if head.startswith(magic))
+    return ARCHIVE_UNRECOGNIZED.at("", f"The file is {next(known, 'not a tar or zip archive of any files')}.")
+
+
+def portability_warnings(paths: Collection[str]) -> Iterator[Finding]:
+    everything = {*paths, *folders_of(paths)}
+    # Names repeat, and are far shorter than paths.
+    names = {path.rpartition("/")[2] for path in everything}
+    any_unfit = any(map(_NOT_ON_WINDOWS.search, names))
+    for path in paths:
+        if any_unfit and _NOT_ON_WINDOWS.search(path):
+            yield TREE_NOT_PORTABLE.at(path, "Windows cannot hold this name.")
+        elif len(path) > _MAX_NAME_BYTES // 4 and max(map(len, path.encode().split(b"/"))) > _MAX_NAME_BYTES:
+            yield TREE_NOT_PORTABLE.at(path, f"Most file systems cannot hold a name of over {_MAX_NAME_BYTES} bytes.")
+    spellings = Counter(map(folded, names))
+    alike = {name for name in names if spellings[folded(name)] > 1}
+    for first, second in name_twins({path for path in everything if path.rpartition("/")[2] in alike}, folded):
+        yield TREE_NOT_PORTABLE.at(
+            second, f"Differs from {first} only in letter case, so Windows and macOS merge them."
+        )
+
+
+def litter_left_out(path: str) -> Finding:
+    return TREE_LITTER.at(path, "Operating-system litter, left out.", severity="note")

@@ -1,9 +1,4 @@
-"""JSON that every parser reads in the same way, as a signed document must be.
-
-PROVENANCE.json: an in-toto Statement about one content root.
-
-DSSE: a payload and its signatures, in one JSON document.
-"""
+"""The signed documents: PROVENANCE.sig, a DSSE envelope, around PROVENANCE.json, an in-toto Statement."""
 
 import base64
 import json
@@ -18,9 +13,18 @@ from msgspec import Meta
 
 from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.listing import STATEMENT
+from bundlekit._integrity.causes import json_fault
+from bundlekit._integrity.listing import STATEMENT, Listing
 from bundlekit._util.files import encode_struct
 from bundlekit._util.limits import Limits, enforce, past
+
+PREDICATE_FAMILY = "urn:bundlekit:provenance:"
+PREDICATE_TYPE = "urn:bundlekit:provenance:1"
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+Count = Annotated[int, Meta(ge=0)]
+Timestamp = Annotated[str, Meta(pattern=r"^[0-9]{4}(-[0-9]{2}){2}T[0-9]{2}(:[0-9]{2}){2}Z$(?!\n)")]
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+MAX_SIGNATURES = 64
 
 
 def parse_strictly(document: bytes | str, limits: Limits, path: str) -> Any:
@@ -34,20 +38,10 @@ def parse_strictly(document: bytes | str, limits: Limits, path: str) -> Any:
     except RecursionError:
         raise past(limits, "max_json_depth", path) from None
     except json.JSONDecodeError as error:
-        raise ValueError(_syntax_fault(error)) from None
+        raise ValueError(json_fault(error)) from None
     except UnicodeError:
         raise ValueError("It is not valid Unicode text; save it as UTF-8") from None
     return value
-
-
-def _syntax_fault(error: json.JSONDecodeError) -> str:
-    if not error.doc.strip():
-        return "It is empty"
-    if error.doc.startswith("\ufeff"):
-        return "It starts with a byte-order mark (BOM), as after saving in Notepad"
-    near = " ".join(error.doc[max(0, error.pos - 20) : error.pos + 20].split())
-    place = f"line {error.lineno}, column {error.colno}, near {near!r}"
-    return f"It is not JSON, which has no comments or trailing commas: {error.msg.removesuffix(' at')} at {place}"
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -74,14 +68,6 @@ def _depth(value: Any) -> int:
         depth += 1
         level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
     return depth
-
-
-PREDICATE_FAMILY = "urn:bundlekit:provenance:"
-PREDICATE_TYPE = "urn:bundlekit:provenance:1"
-TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
-
-Count = Annotated[int, Meta(ge=0)]
-Timestamp = Annotated[str, Meta(pattern=r"^[0-9]{4}(-[0-9]{2}){2}T[0-9]{2}(:[0-9]{2}){2}Z$(?!\n)")]
 
 
 class Digest(msgspec.Struct, frozen=True):
@@ -138,11 +124,6 @@ class Statement(msgspec.Struct, frozen=True, rename={"type": "_type", "predicate
     predicate: Predicate
 
 
-def statement_about(name: str, content_root: str, predicate: Predicate) -> Statement:
-    subject = Subject(name, Digest(content_root))
-    return Statement("https://in-toto.io/Statement/v1", (subject,), "urn:bundlekit:provenance:1", predicate)
-
-
 def parse_statement(document: bytes, limits: Limits) -> Statement:
     """Raises a Refusal."""
     try:
@@ -161,10 +142,8 @@ def _require_known_version(fields: Any) -> None:
 
 
 if TYPE_CHECKING:
-    from bundlekit._integrity.keys import PrivateKey, PublicKey
-
-PAYLOAD_TYPE = "application/vnd.in-toto+json"
-MAX_SIGNATURES = 64
+    from bundlekit._integrity.keys import PublicKey
+    from bundlekit._integrity.signing import Signer
 
 
 class SignatureFields(msgspec.Struct, kw_only=True):
@@ -193,11 +172,11 @@ class Dsse:
         candidates = (sig for keyid, sig in self.signatures if keyid == key.keyid or not keyid.startswith("SHA256:"))
         return any(key.verifies(signature, message) for signature in candidates)
 
-    def signed_with(self, key: "PrivateKey") -> "Dsse":
-        if self.is_signed_by(key.public):
+    def signed_with(self, signer: "Signer") -> "Dsse":
+        if self.is_signed_by(signer.public):
             return self
-        others = tuple(signature for signature in self.signatures if signature[0] != key.public.keyid)
-        return Dsse(self.payload, (*others, (key.public.keyid, key.sign(self._message()))))
+        others = tuple(signature for signature in self.signatures if signature[0] != signer.public.keyid)
+        return Dsse(self.payload, (*others, (signer.public.keyid, signer.sign(self._message()))))
 
     def keyids(self) -> list[str]:
         return list(dict.fromkeys(keyid for keyid, _ in self.signatures))
@@ -226,3 +205,9 @@ def _bytes(text: str) -> bytes:
     if _base64(data := base64.b64decode(text)) != text:
         raise ValueError("A value is not standard, padded base64")
     return data
+
+
+@dataclass(frozen=True)
+class Signed:
+    statement: Statement
+    listing: Listing

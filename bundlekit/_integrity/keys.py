@@ -1,7 +1,4 @@
-"""Ed25519 and ECDSA P-256 keys, in the forms that OpenSSH and OpenSSL write. Bad text raises ValueError.
-
-The keys that a buyer trusts: public keys, or an allowed_signers file as ssh-keygen(1) describes it.
-"""
+"""Public keys (Ed25519, ECDSA P-256), and the allowed_signers files that list them. Bad text raises ValueError."""
 
 import base64
 import hashlib
@@ -10,29 +7,35 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
-from cryptography.exceptions import InvalidSignature, InvalidTag, UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 KEY_TYPES = ("ssh-ed25519", "ecdsa-sha2-nistp256")
 
-_UNSUPPORTED = "it is neither an Ed25519 nor an ECDSA P-256 key"
+UNSUPPORTED_KEY = "it is neither an Ed25519 nor an ECDSA P-256 key"
 _FIELD_PRIME = 2**255 - 19
 _ORDER_8_Y = 0x05FC536D880238B13933C6D305ACDFD5F098EFF289F4C345B027B2C28F95E826
 _SMALL_ORDER_YS = (0, 1, _FIELD_PRIME - 1, _ORDER_8_Y, _FIELD_PRIME - _ORDER_8_Y)
 
+NAMESPACE = "bundlekit"
+MAX_FILE_SIZE = 32 << 20
+_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
+_FIELD = re.compile(r'(?:"[^"]*"|[^\s"])+')
+_OPTION = re.compile(r'(?:"[^"]*"|[^,"])+')
+_MISPLACED_OPTION = re.compile(r"(?i)\b(valid-after|valid-before|namespaces)(?=\s*=)|\bcert-authority\b")
+_ANY_KEY_TYPE = re.compile(r"(sk-)?(ssh-(ed25519|rsa|dss)|ecdsa-sha2-nistp\d+)(-cert-v01)?(@openssh\.com)?")
+_KEY = re.compile(rf"(?P<type>{_ANY_KEY_TYPE.pattern})\s+(?P<data>[A-Za-z0-9+/]+=*)")
+_REVOKED = re.compile(r"(?i)\s*@revoked\b")
+_FINGERPRINT = re.compile(r"(?i)SHA256:[A-Za-z0-9+/]*")
+_FINGERPRINT_SIZE = len("SHA256:") + 43
+# Joining files leaves byte-order marks inside, and pasting the others. Before @revoked or #, each would make it a name.
+_INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u202a-\u202e\u2060-\u2069]")
+
 
 class OtherKeyType(ValueError):
-    pass
-
-
-class PassphraseNeeded(Exception):
-    pass
-
-
-class WrongPassphrase(Exception):
     pass
 
 
@@ -43,7 +46,7 @@ class PublicKey:
             if int.from_bytes(key.public_bytes_raw(), "little") % 2**255 % _FIELD_PRIME in _SMALL_ORDER_YS:
                 raise ValueError("it is a weak key of small order, for which anyone can forge a signature")
         elif not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1)):
-            raise OtherKeyType(_UNSUPPORTED)
+            raise OtherKeyType(UNSUPPORTED_KEY)
         self._key = key
         self.openssh = key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
         fingerprint = hashlib.sha256(base64.b64decode(self.openssh.split()[1])).digest()
@@ -66,77 +69,16 @@ class PublicKey:
         return True
 
 
-class PrivateKey:
-    def __init__(self, key: object) -> None:
-        if not isinstance(key, ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey):
-            raise ValueError(_UNSUPPORTED)
-        self._key = key
-        self.public = PublicKey(key.public_key())
-
-    def __reduce__(self) -> tuple[object, tuple[bytes, None]]:
-        """For this process's own workers."""
-        return load_private_key, (self.openssh(None), None)
-
-    def sign(self, message: bytes) -> bytes:
-        if isinstance(self._key, ed25519.Ed25519PrivateKey):
-            return self._key.sign(message)
-        return self._key.sign(message, ec.ECDSA(SHA256()))
-
-    def openssh(self, passphrase: bytes | None) -> bytes:
-        protection = serialization.BestAvailableEncryption(passphrase) if passphrase else serialization.NoEncryption()
-        return self._key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, protection)
-
-
-def generate_key() -> PrivateKey:
-    return PrivateKey(ed25519.Ed25519PrivateKey.generate())
-
-
 def load_public_key(text: str) -> PublicKey:
     """One PEM block, or one OpenSSH key type and its base64."""
     load = serialization.load_pem_public_key if text.startswith("-----") else serialization.load_ssh_public_key
     try:
         key = load(text.encode())
     except UnsupportedAlgorithm:
-        raise OtherKeyType(_UNSUPPORTED) from None
+        raise OtherKeyType(UNSUPPORTED_KEY) from None
     except (ValueError, NotImplementedError):
         raise ValueError("the key is damaged or cut short") from None
     return PublicKey(key)
-
-
-def load_private_key(document: bytes, passphrase: bytes | None) -> PrivateKey:
-    if b"PRIVATE KEY-----" not in document:
-        is_public = b"PUBLIC KEY-----" in document or any(name.encode() in document for name in KEY_TYPES)
-        raise ValueError("it is a public key, and signing needs the private one" if is_public else "it holds no key")
-    is_openssh = b"BEGIN OPENSSH" in document
-    load = serialization.load_ssh_private_key if is_openssh else serialization.load_pem_private_key
-    try:
-        key = load(document, passphrase)
-    except UnsupportedAlgorithm as error:
-        remedy = "If its cipher is at fault, change that with `ssh-keygen -p -Z aes256-ctr -f KEY`"
-        raise ValueError(f"its type or cipher is not supported ({error}). {remedy}") from None
-    except (TypeError, ValueError, InvalidTag) as error:
-        if passphrase:
-            raise WrongPassphrase from None
-        if "password" in str(error).lower():
-            raise PassphraseNeeded from None
-        raise ValueError("the key is damaged or cut short") from None
-    return PrivateKey(key)
-
-
-NAMESPACE = "bundlekit"
-MAX_FILE_SIZE = 32 << 20
-
-_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
-_FIELD = re.compile(r'(?:"[^"]*"|[^\s"])+')
-_OPTION = re.compile(r'(?:"[^"]*"|[^,"])+')
-_MISPLACED_OPTION = re.compile(r"(?i)\b(valid-after|valid-before|namespaces)(?=\s*=)|\bcert-authority\b")
-_ANY_KEY_TYPE = re.compile(r"(sk-)?(ssh-(ed25519|rsa|dss)|ecdsa-sha2-nistp\d+)(-cert-v01)?(@openssh\.com)?")
-_KEY = re.compile(rf"(?P<type>{_ANY_KEY_TYPE.pattern})\s+(?P<data>[A-Za-z0-9+/]+=*)")
-_REVOKED = re.compile(r"(?i)\s*@revoked\b")
-_FINGERPRINT = re.compile(r"(?i)SHA256:[A-Za-z0-9+/]*")
-_FINGERPRINT_SIZE = len("SHA256:") + 43
-# Joining files leaves byte-order marks inside, and pasting the others. Before @revoked or #, each would make it a name.
-_INVISIBLE = re.compile("[\ufeff\u200b-\u200f\u202a-\u202e\u2060-\u2069]")
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,21 @@
-"""The names that a bundle may hold.
-
-Where symbolic links lead, worked out from the names alone.
-
-PROVENANCE.files: one line for each entry of a bundle, and the bundle's identity.
-"""
+"""PROVENANCE.files, which has one line for each entry of a bundle, and the names that an entry may have."""
 
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import filterfalse, pairwise
 from operator import attrgetter
-from typing import NamedTuple
 from unicodedata import is_normalized, normalize
 
 import msgspec
 
-from bundlekit._findings.delivery_codes import (
-    ARCHIVE_DUPLICATE_ENTRY,
-    ARCHIVE_UNSAFE_PATH,
-    LIMIT_EXCEEDED,
-    PROVENANCE_MALFORMED,
-    PROVENANCE_UNSUPPORTED_VERSION,
-    TREE_NOT_PORTABLE,
-)
+from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._util.limits import Limits, enforce
+
+FILES_FORMAT = "files/1"
+PACK_FORMAT = "predev-pack/1"
 
 MANIFEST = "manifest.json"
 LISTING = "PROVENANCE.files"
@@ -50,8 +39,14 @@ _FAULTS = {
 }
 _ODD_COMPONENT = re.compile(rb"/\.?\.?/")
 _PLAIN_BYTES = bytes(range(0x20, 0x7F)).replace(b"\\", b"")
-_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com[1-9]|lpt[1-9])([./]|$)', re.IGNORECASE)
-_MAX_NAME_BYTES = 255
+
+HEADER = "bundlekit-files 1\n"
+EMPTY_DIGEST = hashlib.sha256().hexdigest()
+FILE_KINDS = ("f", "x")
+CONTENT_KINDS = ("f", "x", "l")
+_LINE = re.compile(r"^([fxldwb]) (0|[1-9][0-9]{0,18}) ([0-9a-f]{64}) ([^\n]+)\n", re.MULTILINE)
+# The regex engine is slow on a set of characters, so the digests are checked apart, all at once.
+_LINE_WITH_ANY_DIGEST = re.compile(_LINE.pattern.replace("[0-9a-f]", "."), re.MULTILINE)
 
 
 def is_envelope(path: str) -> bool:
@@ -71,10 +66,10 @@ def character_fault(text: str) -> str | None:
 def path_fault(path: str) -> Finding | None:
     for pattern, reason in _FAULTS.items():
         if pattern.search(path):
-            return ARCHIVE_UNSAFE_PATH.at(path, reason)
+            return codes.ARCHIVE_UNSAFE_PATH.at(path, reason)
     if _is_too_long(path):
         message = f"The path is over {MAX_PATH_BYTES:,} bytes long or {MAX_PATH_DEPTH} levels deep."
-        return LIMIT_EXCEEDED.at(path, message, "Shorten it: the format fixes this limit.")
+        return codes.LIMIT_EXCEEDED.at(path, message, "Shorten it: the format fixes this limit.")
     return None
 
 
@@ -89,28 +84,12 @@ def name_faults(paths: Collection[str]) -> Iterator[Finding]:
 
     folders = folders_of(paths)
     for path in sorted(folders.intersection(paths)):
-        yield ARCHIVE_UNSAFE_PATH.at(path, "It is no folder, yet other entries lie below it.")
+        yield codes.ARCHIVE_UNSAFE_PATH.at(path, "It is no folder, yet other entries lie below it.")
     if unusual and not all(is_normalized("NFC", path) for path in filterfalse(str.isascii, paths)):
-        for first, second in _twins({*paths, *folders}, lambda path: normalize("NFC", path)):
-            yield ARCHIVE_DUPLICATE_ENTRY.at(second, f"The name is there in two Unicode spellings: {first!a} too.")
-
-
-def portability_warnings(paths: Collection[str]) -> Iterator[Finding]:
-    everything = {*paths, *folders_of(paths)}
-    # Names repeat, and are far shorter than paths.
-    names = {path.rpartition("/")[2] for path in everything}
-    any_unfit = any(map(_NOT_ON_WINDOWS.search, names))
-    for path in paths:
-        if any_unfit and _NOT_ON_WINDOWS.search(path):
-            yield TREE_NOT_PORTABLE.at(path, "Windows cannot hold this name.")
-        elif len(path) > _MAX_NAME_BYTES // 4 and max(map(len, path.encode().split(b"/"))) > _MAX_NAME_BYTES:
-            yield TREE_NOT_PORTABLE.at(path, f"Most file systems cannot hold a name of over {_MAX_NAME_BYTES} bytes.")
-    spellings = Counter(map(folded, names))
-    alike = {name for name in names if spellings[folded(name)] > 1}
-    for first, second in _twins({path for path in everything if path.rpartition("/")[2] in alike}, folded):
-        yield TREE_NOT_PORTABLE.at(
-            second, f"Differs from {first} only in letter case, so Windows and macOS merge them."
-        )
+        for first, second in name_twins({*paths, *folders}, lambda path: normalize("NFC", path)):
+            yield codes.ARCHIVE_DUPLICATE_ENTRY.at(
+                second, f"The name is there in two Unicode spellings: {first!a} too."
+            )
 
 
 def folders_of(paths: Collection[str]) -> set[str]:
@@ -127,118 +106,13 @@ def _is_too_long(path: str) -> bool:
     return len(path.encode()) > MAX_PATH_BYTES or path.count("/") >= MAX_PATH_DEPTH
 
 
-def _twins(paths: set[str], key: Callable[[str], str]) -> Iterator[tuple[str, str]]:
+def name_twins(paths: set[str], key: Callable[[str], str]) -> Iterator[tuple[str, str]]:
     """Pairs in one folder whose names have the same `key`."""
     first_of: dict[tuple[str, str], str] = {}
     for path in sorted(paths):
         folder, _, name = path.rpartition("/")
         if (first := first_of.setdefault((folder, key(name)), path)) != path:
             yield first, path
-
-
-_MAX_CHAIN = 64
-
-
-class Escape(Exception):
-    """A link leads outside the tree, or through too many others to tell."""
-
-
-class _End(NamedTuple):
-    """Where a walk ends: at `parts`, or at a link that leads into a loop. It came out of `nested` nested links."""
-
-    parts: list[str] | None
-    nested: int
-    loops_at: str = ""
-
-
-class LinkResolver:
-    """No link may be followed through a name in `ambiguous`, since more than one target goes by it."""
-
-    def __init__(self, targets: Mapping[str, str], ambiguous: Collection[str] = ()) -> None:
-        self._targets, self._ambiguous = targets, ambiguous
-        self._ends: dict[str, _End] = {}
-        self._chain: list[str] = []
-
-    def resolve(self, path: str) -> str | None:
-        """The path that `path` names once every link is followed; None if the links form a loop."""
-        self._chain = []
-        parts = self._walk([], path).parts
-        return None if parts is None else "/".join(parts)
-
-    def require_inside(self, link: str, target: str) -> None:
-        """Raises Escape unless `link` stays inside with this `target`, its own even if its name is ambiguous."""
-        self._chain = [link]
-        self._walk(link.split("/")[:-1], target)
-
-    def _walk(self, start: list[str], path: str) -> _End:
-        if path.startswith("/"):
-            raise Escape
-        parts, nested = list(start), 0
-        for name in path.split("/"):
-            if name == "..":
-                if not parts:
-                    raise Escape
-                parts.pop()
-            elif name not in ("", "."):
-                parts.append(name)
-                # No system resolves a path this long, and a chain of links can double it at each step.
-                if len(parts) > MAX_PATH_BYTES:
-                    raise Escape
-                if (here := "/".join(parts)) in self._targets:
-                    if (end := self._follow(here)).parts is None:
-                        return _End(None, nested, here)
-                    parts, nested = list(end.parts), max(nested, end.nested + 1)
-        return _End(parts, nested)
-
-    def _follow(self, link: str) -> _End:
-        if link in self._chain:
-            return _End(None, 0)
-        if len(self._chain) >= _MAX_CHAIN or link in self._ambiguous:
-            raise Escape
-        self._chain.append(link)
-        # A known end still counts with its depth, or the order in which links are asked for would decide.
-        if (end := self._ends.get(link)) is None:
-            end = self._ends[link] = self._walk(link.split("/")[:-1], self._targets[link])
-        elif end.loops_at:
-            self._follow(end.loops_at)
-        if len(self._chain) + end.nested > _MAX_CHAIN:
-            raise Escape
-        self._chain.pop()
-        return end
-
-
-def _caseless(targets: Mapping[str, str]) -> LinkResolver:
-    """On macOS and Windows `A` and `a` are one name, which can give a link another way out."""
-    pairs = [(folded(path), folded(target)) for path, target in targets.items()]
-    merged = dict(pairs)
-    return LinkResolver(merged, {path for path, target in pairs if merged[path] != target})
-
-
-def link_faults(targets: Mapping[str, str]) -> Iterator[Finding]:
-    """Findings for the links, given as path and target, that a bundle may not hold."""
-    exact, caseless = LinkResolver(targets), _caseless(targets)
-    for path, target in targets.items():
-        if target.startswith("/") or re.match("[A-Za-z]:", target):
-            yield ARCHIVE_UNSAFE_PATH.at(path, f"The link leads to an absolute path, {target}.")
-        elif not target or character_fault(target) or len(target.encode()) > MAX_PATH_BYTES:
-            yield ARCHIVE_UNSAFE_PATH.at(path, f"The link's target, {target[:200]!r}, is not a name that is allowed.")
-        else:
-            try:
-                exact.require_inside(path, target)
-                caseless.require_inside(folded(path), folded(target))
-            except Escape:
-                hint = "Point it straight at a path in the bundle. Links named alike but for case count as a way out."
-                yield ARCHIVE_UNSAFE_PATH.at(path, f"The link, to {target}, does not stay inside the bundle.", hint)
-
-
-HEADER = "bundlekit-files 1\n"
-EMPTY_DIGEST = hashlib.sha256().hexdigest()
-FILE_KINDS = ("f", "x")
-CONTENT_KINDS = ("f", "x", "l")
-
-_LINE = re.compile(r"^([fxldwb]) (0|[1-9][0-9]{0,18}) ([0-9a-f]{64}) ([^\n]+)\n", re.MULTILINE)
-# The regex engine is slow on a set of characters, so the digests are checked apart, all at once.
-_LINE_WITH_ANY_DIGEST = re.compile(_LINE.pattern.replace("[0-9a-f]", "."), re.MULTILINE)
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -315,7 +189,7 @@ def _body(document: bytes) -> str:
         return text[len(HEADER) :]
     if newer := re.match(r"bundlekit-files ([1-9][0-9]{0,8})\n", text):
         message = f"The listing is of version {newer[1]}; this bundlekit reads version 1."
-        raise Refusal(PROVENANCE_UNSUPPORTED_VERSION.at(LISTING, message))
+        raise Refusal(codes.PROVENANCE_UNSUPPORTED_VERSION.at(LISTING, message))
     raise _malformed(f"Its first line is not `{HEADER.strip()}`.")
 
 
@@ -330,7 +204,7 @@ def _entries(body: str) -> list[Entry]:
 
 
 def _malformed(message: str) -> Refusal:
-    return Refusal(PROVENANCE_MALFORMED.at(LISTING, message))
+    return Refusal(codes.PROVENANCE_MALFORMED.at(LISTING, message))
 
 
 def link_targets(entries: Mapping[str, Entry]) -> dict[str, str]:

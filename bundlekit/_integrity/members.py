@@ -1,11 +1,6 @@
-"""Files that an operating system leaves behind. A name alone never makes a file litter.
+"""An archive's members: how each becomes a listing entry, which are litter, and how many may be read."""
 
-What an archive holds, and how it becomes a listing entry.
-
-How much of a bundle is read: no more than the limits allow, and little more than was signed.
-"""
-
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Literal
 
@@ -13,14 +8,11 @@ import msgspec
 from blake3 import blake3
 
 from bundlekit._findings.delivery_codes import TREE_LITTER
-from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.batch import BATCH_BYTES, FILE_COST, sha256_each
 from bundlekit._integrity.causes import LFS_POINTER
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.snapshot import Store
 from bundlekit._util.limits import Limits, enforce, past
-from bundlekit._util.workers import parallel_map
 
 MAC_FOLDER = "__MACOSX"
 
@@ -29,6 +21,18 @@ _MAGIC = {".DS_Store": b"\x00\x00\x00\x01Bud1", "Thumbs.db": b"\xd0\xcf\x11\xe0\
 _FOLDER_ICON = "Icon\r"
 
 LITTER_HEADS = (_APPLE_DOUBLE, *_MAGIC.values())
+
+SMALL = 4 << 20
+"""Content up to this size travels as one `bytes`; beyond it, as chunks."""
+Content = bytes | Iterator[bytes]
+MemberKind = Literal["f", "x", "l", "d", "hard link", "special"]
+_TELLING_HEADS = (LFS_POINTER, *LITTER_HEADS)
+_MAX_POINTER_SIZE = 1024
+SLACK = 64 << 20
+"""Past the signed size, this much more is read, so that the changed and extra files can be named."""
+MEMBER_COST = 512
+"""Without it a flood of empty members would be free."""
+_DEFAULTS = Limits()
 
 
 def is_litter(path: str, head: bytes) -> bool:
@@ -45,20 +49,6 @@ def litter_received(path: str) -> Finding:
     return TREE_LITTER.at(path, "Operating-system litter, which was not signed.")
 
 
-def litter_left_out(path: str) -> Finding:
-    return TREE_LITTER.at(path, "Operating-system litter, left out.", severity="note")
-
-
-SMALL = 4 << 20
-"""Content up to this size travels as one `bytes`; beyond it, as chunks."""
-
-Content = bytes | Iterator[bytes]
-MemberKind = Literal["f", "x", "l", "d", "hard link", "special"]
-
-_TELLING_HEADS = (LFS_POINTER, *LITTER_HEADS)
-_MAX_POINTER_SIZE = 1024
-
-
 class Member(msgspec.Struct, gc=False):
     """A link's content is its target. Chunked content is valid only until the next member is asked for."""
 
@@ -66,15 +56,14 @@ class Member(msgspec.Struct, gc=False):
     name: str
     size: int = 0
     content: Content = b""
-    sha256: str = ""
-    """Of the content, if that has been hashed already."""
 
 
 def member_name(raw: bytes) -> str:
     """The name without `./` and trailing slashes. Whatever makes it unsafe stays, to be refused later."""
     name = raw.decode("utf-8", "surrogateescape")
     if "./" in name or "//" in name or name.endswith(("/", ".")):
-        return "/" * name.startswith("/") + "/".join(part for part in name.split("/") if part not in ("", "."))
+        tidy = "/".join(part for part in name.split("/") if part not in ("", "."))
+        return f"/{tidy}" if name.startswith("/") else tidy
     return name
 
 
@@ -82,53 +71,11 @@ def chunks_of(content: Content) -> Iterable[bytes]:
     return (content,) if isinstance(content, bytes) else content
 
 
-def prehashed(members: Iterable[Member], jobs: int = 1) -> Generator[Member, None, None]:
-    """The same members, a batch or two behind, with `sha256` set on the small ones. An error comes in its turn."""
-    stream = iter(members)
-    stop: list[Member | Refusal] = []
-
-    def batches() -> Iterator[list[Member]]:
-        """Up to the next chunked member, whose content must be read before the stream goes on."""
-        batch: list[Member] = []
-        cost = 0
-        try:
-            for member in stream:
-                if not isinstance(member.content, bytes):
-                    stop.append(member)
-                    break
-                batch.append(member)
-                cost += len(member.content) + len(member.name) + FILE_COST
-                if cost >= BATCH_BYTES:
-                    yield batch
-                    batch, cost = [], 0
-        except Refusal as refusal:
-            stop.append(refusal)
-        yield batch
-
-    while True:
-        # The thread that decompresses sets the pace, so it is left a core of its own.
-        for batch in parallel_map(hash_together, batches(), 2 if jobs > 2 else 1, ahead=1):
-            yield from batch
-        if not stop:
-            return
-        if isinstance(last := stop.pop(), Refusal):
-            raise last
-        yield last
-
-
-def hash_together(members: list[Member]) -> list[Member]:
-    contents = [member.content if isinstance(member.content, bytes) else b"" for member in members]
-    for member, content, hexdigest in zip(members, contents, sha256_each(contents), strict=True):
-        if content is member.content:
-            member.sha256 = hexdigest
-    return members
-
-
-def digest(kind: str, path: str, content: Content, tree_hashing: bool, store: Store | None, known: str = "") -> Entry:
-    """Read `content` once: hash it, unless its SHA-256 is `known`, and keep it in `store`."""
+def digest(kind: str, path: str, content: Content, tree_hashing: bool, store: Store | None) -> Entry:
+    """Read `content` once: hash it, and keep it in `store`. `tree_hashing` adds its BLAKE3 digest."""
     if not isinstance(content, bytes):
         return _digest_chunks(kind, path, content, tree_hashing, store)
-    entry = Entry(kind, len(content), known or sha256(content).hexdigest(), path)
+    entry = Entry(kind, len(content), sha256(content).hexdigest(), path)
     if tree_hashing:
         entry.blake3 = blake3(content).digest()
     if store:
@@ -153,14 +100,6 @@ def _digest_chunks(kind: str, path: str, chunks: Iterator[bytes], tree_hashing: 
         store.name_last(sha.hexdigest(), size)
     blake_digest = blake.digest() if tree_hashing else None
     return Entry(kind, size, sha.hexdigest(), path, blake_digest, litter=is_litter(path, head))
-
-
-SLACK = 64 << 20
-"""Past the signed size, this much more is read, so that the changed and extra files can be named."""
-MEMBER_COST = 512
-"""Without it a flood of empty members would be free."""
-
-_DEFAULTS = Limits()
 
 
 class Tally:

@@ -3,11 +3,30 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
-from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
+from bundlekit._findings.delivery_codes import (
+    ARCHIVE_DUPLICATE_ENTRY,
+    PROVENANCE_MALFORMED,
+    PROVENANCE_UNSUPPORTED_VERSION,
+    TREE_FILE_MODIFIED,
+)
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.listing import HEADER, WITHHELD_FOLDER, Listing, encode_listing, parse_listing
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.causes import text_change
+from bundlekit._integrity.listing import (
+    HEADER,
+    WITHHELD_FOLDER,
+    Entry,
+    Listing,
+    encode_listing,
+    in_listing_order,
+    parse_listing,
+)
 from bundlekit._util.limits import Limits
+
+if TYPE_CHECKING:
+    from bundlekit._integrity.received import Received
 
 SALT_SIZE = 32
 PART_LISTING = re.compile(re.escape(WITHHELD_FOLDER) + r"/[0-9a-f]{32}")
@@ -57,3 +76,51 @@ def parse_part(document: bytes, folder: str, limits: Limits) -> Listing:
             PROVENANCE_MALFORMED.at(path, f"It must list files, links and folders below {folder}, and no more.")
         )
     return listing
+
+
+def merge(received: "Received", part: "Received") -> None:
+    """Add what was given with --with, as if both had been extracted into one folder."""
+    received.findings += part.findings
+    entries = {path: entry for path, entry in received.entries.items() if entry.kind != "d"}
+    for path, entry in part.entries.items():
+        first = entries.setdefault(path, entry) if entry.kind != "d" else entry
+        if (first.sha256, first.target) != (entry.sha256, entry.target) and not (first.litter and entry.litter):
+            message = f"The bundle and the part {part.name} both hold it, with different bytes."
+            received.findings.append(ARCHIVE_DUPLICATE_ENTRY.at(path, message))
+    received.documents = part.documents | received.documents
+    reread_own, in_part = received.reread, part.entries.keys() - received.entries.keys()
+    received.reread = lambda paths: iter(
+        [*reread_own(path for path in paths if path not in in_part), *part.reread(in_part.intersection(paths))]
+    )
+    whole = received.whole and part.whole
+    received.complete(list(entries.values()), received.folders | part.folders)
+    received.whole = whole
+
+
+def expanded(listing: Listing, received: "Received", limits: Limits) -> tuple[Listing, list[Finding]]:
+    """The signed listing with each part that arrived in place of its mark. A wrong part is dropped from `received`."""
+    marks = [entry for entry in listing.values() if entry.kind == "w"]
+    if not marks:
+        return listing, []
+    entries, findings = dict(listing), []
+    for mark in marks:
+        path = part_listing_path(mark.path)
+        if (document := received.documents.get(path)) is None:
+            continue
+        del entries[mark.path]
+        try:
+            entries |= _listing_of(mark, document, limits)
+            entries[path] = Entry("f", len(document), mark.sha256, path)
+        except Refusal as refusal:
+            findings.append(refusal.finding)
+            for name in [name for name in received.entries if part_holding(name, (mark.path, path))]:
+                del received.entries[name]
+    return in_listing_order(entries.values()), findings
+
+
+def _listing_of(mark: Entry, document: bytes, limits: Limits) -> Listing:
+    if hashlib.sha256(document).hexdigest() != mark.sha256:
+        cause = text_change(document, mark.sha256) or "It was changed, or belongs to another bundle or version."
+        message = f"The part's listing, {part_listing_path(mark.path)}, is not the signed one. {cause}"
+        raise Refusal(TREE_FILE_MODIFIED.at(mark.path, message, "Ask the vendor for the part that goes with this id."))
+    return parse_part(document, mark.path, limits)

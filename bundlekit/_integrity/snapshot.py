@@ -1,31 +1,49 @@
-"""The file-tree hash: a BLAKE3 Merkle hash over names and contents alone.
-
-A private copy of the bytes that were hashed, so that nothing can change between the check and the use.
-
-A bundle as it was read: the only thing that content checks and dedup look at.
-"""
+"""A tree as it was read: a private copy of the hashed bytes, its tree hash, and where its links lead."""
 
 import hashlib
 import io
 import os
+import re
 import tempfile
 import threading
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 from unicodedata import normalize
 
 from blake3 import blake3
 
+from bundlekit._findings.delivery_codes import (
+    ARCHIVE_UNSAFE_PATH,
+)
 from bundlekit._findings.errors import writing_in
-from bundlekit._integrity.listing import CONTENT_KINDS, FILE_KINDS, Entry, Listing, in_listing_order
+from bundlekit._findings.findings import Finding
+from bundlekit._integrity.envelope import Signed
+from bundlekit._integrity.listing import (
+    CONTENT_KINDS,
+    FILE_KINDS,
+    FILES_FORMAT,
+    MAX_PATH_BYTES,
+    Entry,
+    Listing,
+    character_fault,
+    folded,
+    in_listing_order,
+)
 from bundlekit._integrity.parts import part_holding
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
 from bundlekit._util.workers import cached_property
 
 _HEADER = b"bundlekit-tree 1\n"
+
+_IN_MEMORY = 48 << 20
+_CHUNK = 1 << 20
+_MAX_CHAIN = 64
 
 
 def tree_hashes(leaves: Iterable[tuple[str, bool, bytes]]) -> dict[str, str]:
@@ -58,9 +76,6 @@ def _name_bytes(name: str) -> bytes:
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
-
-_IN_MEMORY = 48 << 20
-_CHUNK = 1 << 20
 
 
 class Store:
@@ -237,3 +252,120 @@ def folder_hashes(entries: Iterable[Entry]) -> dict[str, str]:
     return tree_hashes(
         (entry.path, entry.kind == "l", entry.blake3 or b"") for entry in entries if entry.kind in CONTENT_KINDS
     )
+
+
+class Escape(Exception):
+    """A link leads outside the tree, or through too many others to tell."""
+
+
+class _End(NamedTuple):
+    """Where a walk ends: at `parts`, or at a link that leads into a loop. It came out of `nested` nested links."""
+
+    parts: list[str] | None
+    nested: int
+    loops_at: str = ""
+
+
+class LinkResolver:
+    """No link may be followed through a name in `ambiguous`, since more than one target goes by it."""
+
+    def __init__(self, targets: Mapping[str, str], ambiguous: Collection[str] = ()) -> None:
+        self._targets, self._ambiguous = targets, ambiguous
+        self._ends: dict[str, _End] = {}
+        self._chain: list[str] = []
+
+    def resolve(self, path: str) -> str | None:
+        """The path that `path` names once every link is followed; None if the links form a loop."""
+        self._chain = []
+        parts = self._walk([], path).parts
+        return None if parts is None else "/".join(parts)
+
+    def require_inside(self, link: str, target: str) -> None:
+        """Raises Escape unless `link` stays inside with this `target`, its own even if its name is ambiguous."""
+        self._chain = [link]
+        self._walk(link.split("/")[:-1], target)
+
+    def _walk(self, start: list[str], path: str) -> _End:
+        if path.startswith("/"):
+            raise Escape
+        parts, nested = list(start), 0
+        for name in path.split("/"):
+            if name == "..":
+                if not parts:
+                    raise Escape
+                parts.pop()
+            elif name not in ("", "."):
+                parts.append(name)
+                # No system resolves a path this long, and a chain of links can double it at each step.
+                if len(parts) > MAX_PATH_BYTES:
+                    raise Escape
+                if (here := "/".join(parts)) in self._targets:
+                    if (end := self._follow(here)).parts is None:
+                        return _End(None, nested, here)
+                    parts, nested = list(end.parts), max(nested, end.nested + 1)
+        return _End(parts, nested)
+
+    def _follow(self, link: str) -> _End:
+        if link in self._chain:
+            return _End(None, 0)
+        if len(self._chain) >= _MAX_CHAIN or link in self._ambiguous:
+            raise Escape
+        self._chain.append(link)
+        # A known end still counts with its depth, or the order in which links are asked for would decide.
+        if (end := self._ends.get(link)) is None:
+            end = self._ends[link] = self._walk(link.split("/")[:-1], self._targets[link])
+        elif end.loops_at:
+            self._follow(end.loops_at)
+        if len(self._chain) + end.nested > _MAX_CHAIN:
+            raise Escape
+        self._chain.pop()
+        return end
+
+
+def _caseless(targets: Mapping[str, str]) -> LinkResolver:
+    """On macOS and Windows `A` and `a` are one name, which can give a link another way out."""
+    pairs = [(folded(path), folded(target)) for path, target in targets.items()]
+    merged = dict(pairs)
+    return LinkResolver(merged, {path for path, target in pairs if merged[path] != target})
+
+
+def link_faults(targets: Mapping[str, str]) -> Iterator[Finding]:
+    """Findings for the links, given as path and target, that a bundle may not hold."""
+    exact, caseless = LinkResolver(targets), _caseless(targets)
+    for path, target in targets.items():
+        if target.startswith("/") or re.match("[A-Za-z]:", target):
+            yield ARCHIVE_UNSAFE_PATH.at(path, f"The link leads to an absolute path, {target}.")
+        elif not target or character_fault(target) or len(target.encode()) > MAX_PATH_BYTES:
+            yield ARCHIVE_UNSAFE_PATH.at(path, f"The link's target, {target[:200]!r}, is not a name that is allowed.")
+        else:
+            try:
+                exact.require_inside(path, target)
+                caseless.require_inside(folded(path), folded(target))
+            except Escape:
+                hint = "Point it straight at a path in the bundle. Links named alike but for case count as a way out."
+                yield ARCHIVE_UNSAFE_PATH.at(path, f"The link, to {target}, does not stay inside the bundle.", hint)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    limits: Limits
+    jobs: int = 1
+    progress: Progress | None = None
+    store: Store | None = None
+    store_plain: bool = True
+    """Whether to keep the contents of a files/1 bundle too, which no check reads."""
+    pack: bool = False
+    """Whether it is a pack, of which only its own files are read."""
+    in_pack: bool = False
+    """Whether it is a pack's task, which can have no wrapper and cannot be a pack."""
+
+    def store_for(self, declared_format: str | None) -> Store | None:
+        # A pack's tasks are compared with each other, whatever their format.
+        return self.store if self.store_plain or self.in_pack or declared_format != FILES_FORMAT else None
+
+    def needs(self, signed: Signed | None) -> tuple[Store | None, bool]:
+        """Where contents go, and whether their BLAKE3 digests are wanted."""
+        if signed is None:
+            return self.store, True
+        store = self.store_for(signed.statement.predicate.format)
+        return store, bool(store or signed.statement.predicate.repo_tree_hash)

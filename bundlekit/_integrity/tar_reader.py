@@ -10,15 +10,8 @@ from collections import deque
 from collections.abc import Iterator
 from zlib import adler32
 
-from bundlekit._findings.delivery_codes import (
-    ARCHIVE_CORRUPT,
-    ARCHIVE_TRAILING_DATA,
-    ARCHIVE_TRUNCATED,
-    ARCHIVE_UNRECOGNIZED,
-    ARCHIVE_UNSAFE_PATH,
-)
+from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity import batch
 from bundlekit._integrity.members import SMALL, Member, MemberKind, member_name
 
 BLOCK = 512
@@ -45,6 +38,11 @@ _PAX_RECORD = re.compile(rb"([1-9][0-9]{0,7}) ([^=\0\s][^=\0]*)=")
 # Mode, owner, group, time and device. Where one is no number, tarfile drops this member and all after it in silence.
 _UNUSED_FIELDS = ((100, 108), (108, 116), (116, 124), (136, 148), (329, 337), (337, 345))
 _UNUSED_NUMBER = re.compile(rb"[\x80\xff].*| *[0-7]* *(?:\0.*)?", re.DOTALL)
+# From the mode on: every number in plain octal, and a known magic. One match then stands for a check of each field.
+_USUAL_HEADER = re.compile(
+    rb"[0-7]{7}\0[0-7]{7}\0[0-7]{7}\0[0-7]{11}\0[0-7]{11}\0[0-7]{6}\0 .{101}ustar(?:\x0000|  \0).{64}[0\0]{16}",
+    re.DOTALL,
+)
 _MAX_EXTENSION_SIZE = 1 << 20
 _MAX_PADDING = 64 << 20
 
@@ -71,20 +69,11 @@ class _Bytes:
                 self._chunk, self._offset = next(self._chunks, b""), 0
                 if not self._chunk:
                     message = "The tar stops before its end marker, as after an interrupted download."
-                    raise Refusal(ARCHIVE_TRUNCATED.at("", message))
+                    raise Refusal(codes.ARCHIVE_TRUNCATED.at("", message))
             piece = memoryview(self._chunk)[self._offset : self._offset + size]
             self._offset += len(piece)
             size -= len(piece)
             yield piece
-
-    def plain_files(self) -> list[Member]:
-        """The ordinary files that come next in this chunk, cut out in C. Anything unusual is left for Python."""
-        if not batch.COMPILED:
-            return []
-        from bundlekit._integrity._batch import plain_tar_files
-
-        members, self._offset = plain_tar_files(self._chunk, self._offset, Member)
-        return members
 
     def rest(self) -> Iterator[bytes]:
         yield self._chunk[self._offset :]
@@ -103,7 +92,7 @@ def leaf_name(raw: bytes) -> str:
     """The name of a member that is no folder. No tool can write `name/.` as the file `name`."""
     if raw.endswith((b"/.", b"/")):
         message = "It is no folder, yet it is named like one."
-        raise Refusal(ARCHIVE_UNSAFE_PATH.at(raw.decode("utf-8", "surrogateescape"), message))
+        raise Refusal(codes.ARCHIVE_UNSAFE_PATH.at(raw.decode("utf-8", "surrogateescape"), message))
     return member_name(raw)
 
 
@@ -117,15 +106,12 @@ def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
             if not isinstance(content, bytes):
                 deque(content, 0)
             _skip_padding(source, size)
-            if run := source.plain_files():
-                yield from run
-                last = run[-1].name
         _require_end(source)
     except _Damage as damage:
         # If the compressed stream is what is damaged, its own complaint is the more exact one.
         _all_zeros(source.rest())
         where = f"after {last}" if last else "at its start"
-        raise Refusal(ARCHIVE_CORRUPT.at("", f"The tar is damaged {where}: {damage}.")) from None
+        raise Refusal(codes.ARCHIVE_CORRUPT.at("", f"The tar is damaged {where}: {damage}.")) from None
 
 
 def _next_member(source: _Bytes) -> Member | None:
@@ -133,11 +119,13 @@ def _next_member(source: _Bytes) -> Member | None:
     extensions = b""
     while (header := source.take(BLOCK)) != _ZEROS:
         name, mode, size_field, checksum, flag, link, magic, prefix = _HEADER.unpack(header)
-        if magic not in _MAGICS or not _checksum_holds(header, checksum):
-            raise _Damage("a header fails its checksum")
-        if not all(_UNUSED_NUMBER.fullmatch(header, *span) for span in _UNUSED_FIELDS):
-            raise _Damage("a header holds an invalid number")
-        size = _number(size_field)
+        usual = _USUAL_HEADER.match(header, 100) and int(checksum[:6], 8) == header_checksum(header)
+        if not usual:
+            if magic not in _MAGICS or not _checksum_holds(header, checksum):
+                raise _Damage("a header fails its checksum")
+            if not all(_UNUSED_NUMBER.fullmatch(header, *span) for span in _UNUSED_FIELDS):
+                raise _Damage("a header holds an invalid number")
+        size = int(size_field[:11], 8) if usual else _number(size_field)
         if flag in _EXTENSION_TYPES:
             extensions += flag
             if size > _MAX_EXTENSION_SIZE or not _EXTENSION_RUN.fullmatch(extensions):
@@ -158,7 +146,9 @@ def _next_member(source: _Bytes) -> Member | None:
             size = int(overrides.get(b"size", size))
         if flag in _FILE_TYPES and not name.endswith(b"/"):
             content = source.take(size) if size <= SMALL else source.pieces(size)
-            return Member("x" if _number(mode) & 0o100 else "f", leaf_name(name), size, content)
+            return Member(
+                "x" if (mode[4] & 1 if usual else _number(mode) & 0o100) else "f", leaf_name(name), size, content
+            )
         return _other_member(flag, name, size, overrides.get(b"linkpath", link.partition(b"\0")[0]))
     if extensions.strip(b"g"):
         raise _Damage("an extended header describes no member")
@@ -231,7 +221,7 @@ def _require_end(source: _Bytes) -> None:
         raise _Damage("a header is blank")
     if not _all_zeros(source.rest()):
         message = "Data follows the tar's end marker, as when two archives are joined."
-        raise Refusal(ARCHIVE_TRAILING_DATA.at("", message))
+        raise Refusal(codes.ARCHIVE_TRAILING_DATA.at("", message))
 
 
 def _all_zeros(chunks: Iterator[bytes]) -> bool:
@@ -247,4 +237,4 @@ def _all_zeros(chunks: Iterator[bytes]) -> bool:
 
 def _unsupported(feature: str) -> Refusal:
     hint = "Use `bundlekit pack`, or `tar -c` with no --sparse or --label; bsdtar also needs --no-read-sparse."
-    return Refusal(ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which are not read.", hint))
+    return Refusal(codes.ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which are not read.", hint))

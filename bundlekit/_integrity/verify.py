@@ -1,21 +1,24 @@
-"""Every decision about trust, with no I/O and no clock.
+"""From bytes to "signed by a trusted key, and complete". Start reading at `verify`.
 
 Invariants:
-- Nothing is parsed as a statement until its signatures have been judged, and nothing as a listing until its
-  hash has matched the statement.
 - A key counts only if the caller supplied it. Nothing in a bundle, the signing time included, adds to trust.
 - A revoked key never counts, whoever else supplied it.
-- An `Envelope` has `signed` only if no finding is an error.
+- Nothing is parsed as a statement until its signatures have been judged, and nothing as a listing until its
+  hash has matched the statement.
+- Every file that arrived is hashed and compared with the listing, and every line of the listing is accounted for.
+- `Verification.files` is set only if the input was read to its end and no finding is an error. Contents are kept
+  under the SHA-256 of the bytes that were read, so a path in `files` leads only to signed bytes.
+- With no trusted key, only consistency is checked: there are no `signers`, and a finding says so.
 
-What was received, against what was signed.
+This module does no I/O and reads no clock.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter, eq
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 from unicodedata import normalize
 
 import msgspec
@@ -24,24 +27,27 @@ from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, has_error
 from bundlekit._integrity.causes import explain_changes, explain_strays, text_change
-from bundlekit._integrity.envelope import Dsse, Statement, parse_dsse, parse_statement
+from bundlekit._integrity.envelope import Dsse, Signed, Statement, parse_dsse, parse_statement
 from bundlekit._integrity.listing import (
     FILE_KINDS,
     LISTING,
+    PACK_FORMAT,
     SIGNATURE,
     STATEMENT,
+    TASKS,
     WITHHELD_FOLDER,
     Entry,
     Listing,
     content_root,
     folders_of,
-    link_faults,
+    is_envelope,
     link_targets,
     parse_listing,
 )
 from bundlekit._integrity.members import litter_received
+from bundlekit._integrity.parts import expanded, merge
 from bundlekit._integrity.received import Received
-from bundlekit._report.report import Signer
+from bundlekit._integrity.snapshot import ReadOptions, link_faults
 from bundlekit._util.limits import Limits
 
 if TYPE_CHECKING:
@@ -51,6 +57,8 @@ NOT_SIGNED = codes.PROVENANCE_MISSING.at("", f"It is not signed: there is no {LI
 ONLY_A_PART = codes.PROVENANCE_MISSING.at(
     "", "It is the withheld part of a bundle, not a bundle.", "Give the bundle itself as PATH, and this with --with."
 )
+
+_line_of = attrgetter("path", "kind", "size", "sha256")
 
 
 @dataclass(frozen=True)
@@ -63,20 +71,87 @@ class Trust:
     """Fingerprints, in lower case."""
 
 
-@dataclass(frozen=True)
-class Signed:
-    statement: Statement
-    listing: Listing
-
-
 @dataclass
 class Envelope:
     findings: list[Finding] = field(default_factory=list)
-    signers: list[Signer] = field(default_factory=list)
+    signers: list["TrustedKey"] = field(default_factory=list)
     signed: Signed | None = None
 
 
+class Reader(Protocol):
+    """Reads an archive or a folder into `received`. It judges names, links and sizes, and knows nothing of keys."""
+
+    received: Received
+
+    def read_envelope(self) -> bool:
+        """Read as far as the envelope. False if the input is refused before that."""
+
+    def read_files(self) -> None:
+        """Hash all the rest."""
+
+
+@dataclass
+class Verification:
+    """The findings of each step. A step that was not reached has None."""
+
+    received: Received
+    envelope: Envelope | None = None
+    is_pack: bool = False
+    listing_faults: list[Finding] = field(default_factory=list)
+    comparison: "Comparison | None" = None
+    absent: list[str] = field(default_factory=list)
+    """The withheld folders that are not at hand."""
+    files: Listing | None = None
+    """The verified files, links and empty folders."""
+
+
+def verify(
+    reader: Reader,
+    trust: Trust,
+    options: ReadOptions,
+    parts: Iterable[Received] = (),
+    on_signed: Callable[[Signed], None] | None = None,
+) -> Verification:
+    """Check one bundle, with the withheld `parts` that came apart from it. `on_signed` only gives early notice."""
+    received = reader.received
+    result = Verification(received)
+
+    # 1. The envelope: three documents, not yet believed.
+    if not reader.read_envelope():
+        return result
+
+    # 2 and 3. The signature over the statement, and the listing that the statement names.
+    envelope = result.envelope = open_envelope(received.documents, trust, options.limits)
+    signed = received.signed = envelope.signed
+    if signed and signed.statement.predicate.format == PACK_FORMAT and not (options.pack or options.in_pack):
+        result.is_pack = True  # Its own files, and each of its tasks, come through here one by one.
+        return result
+    if signed and on_signed:
+        on_signed(signed)
+
+    # 4. Each byte, against the listing.
+    reader.read_files()
+    for part in parts if signed and received.whole else ():
+        merge(received, part)
+    if not (signed and received.whole):
+        return result
+    result.listing_faults = list(_misplaced_tasks(signed.statement, signed.listing))
+    if result.listing_faults:
+        return result
+    expected, wrong_parts = expanded(signed.listing, received, options.limits)
+    comparison = result.comparison = Comparison(expected, received)
+    comparison.findings[:0] = wrong_parts
+    result.absent = [path for path, entry in expected.items() if entry.kind == "w"]
+    for path in filter(is_envelope, received.documents):
+        comparison.matched.pop(path, None)
+
+    if not has_error([*received.findings, *envelope.findings, *comparison.findings]):
+        result.files = comparison.matched
+    return result
+
+
 def open_envelope(documents: Mapping[str, bytes], trust: Trust, limits: Limits) -> Envelope:
+    """The result has `signed` only if no finding is an error."""
     envelope = Envelope(_absences(documents))
     if envelope.findings:
         return envelope
@@ -106,9 +181,9 @@ def read_signatures(document: bytes, limits: Limits, path: str) -> Dsse:
 
 def judge_signers(
     dsse: Dsse, trust: Trust, path: str, *, attesting: bool = False
-) -> tuple[list[Signer], list[Finding]]:
+) -> tuple[list["TrustedKey"], list[Finding]]:
     """The trusted keys that signed a bundle or, if `attesting`, an attestation. There is an error if there are none."""
-    signers: dict[str, Signer] = {}
+    signers: dict[str, TrustedKey] = {}
     problems = {
         keyid: (codes.SIGNATURE_REVOKED, f"It bears the key {keyid}, which is revoked.")
         for keyid in dsse.keyids()
@@ -129,7 +204,7 @@ def judge_signers(
         elif lapse := trusted.lapse(trust.now):
             problems[keyid] = codes.SIGNATURE_EXPIRED, f"The key of {who} {lapse}."
         else:
-            signers.setdefault(keyid, Signer(keyid, trusted.name))
+            signers.setdefault(keyid, trusted)
     if not signers and not problems:
         return [], [_unknown_signer(dsse, any(attesting or each.signs_bundles for each in trust.keys), path)]
     findings = [
@@ -170,9 +245,6 @@ def _listing_of(statement: Statement, document: bytes, limits: Limits) -> Listin
     return parse_listing(document, limits)
 
 
-_line_of = attrgetter("path", "kind", "size", "sha256")
-
-
 def _are_alike(one: Listing, other: Listing) -> bool:
     """Whether they have the same lines in the same order, which takes no look-up by path."""
     return len(one) == len(other) and all(map(eq, map(_line_of, one.values()), map(_line_of, other.values())))
@@ -208,8 +280,12 @@ class Comparison:
         if self.arrived_as:
             # `unpack` writes the signed spellings, under which a link may lead elsewhere.
             self.findings += link_faults(link_targets(self.matched))
-        self.findings += explain_changes(self._changed, received.reread)
-        self.findings += explain_strays(self._missing, list(self._unexpected(extras, listing)))
+        unexpected = list(self._unexpected(extras, listing))
+        errors = [(codes.TREE_FILE_MODIFIED, signed) for signed, _ in self._changed]
+        errors += [(codes.TREE_FILE_MISSING, entry) for entry in self._missing]
+        errors += [(codes.TREE_FILE_UNEXPECTED, entry) for entry in unexpected]
+        causes = [*explain_changes(self._changed, received.reread), *explain_strays(self._missing, unexpected)]
+        self.findings += [code.at(entry.path, *cause) for (code, entry), cause in zip(errors, causes, strict=True)]
 
     def _differs(self, signed: Entry, seen: Entry | None) -> None:
         path = signed.path
@@ -237,3 +313,18 @@ class Comparison:
                 self.findings.append(litter_received(path))
             elif entry.kind != "d" or not (normalize("NFC", path) in signed_folders or path == WITHHELD_FOLDER):
                 yield entry
+
+
+def _misplaced_tasks(statement: Statement, listing: Listing) -> Iterator[Finding]:
+    is_pack = statement.predicate.format == PACK_FORMAT
+    for path, entry in listing.items():
+        if not (is_pack or entry.kind == "b"):
+            continue
+        # In a pack, every folder in tasks/ is a task; elsewhere none is.
+        in_place = is_pack and path.startswith(f"{TASKS}/")
+        if (entry.kind == "b") != (in_place and path.count("/") == 1 and entry.kind in "bd") or (
+            in_place and path.count("/") > 1
+        ):
+            yield codes.PROVENANCE_MALFORMED.at(
+                path, f"Entries of kind b are the folders in a pack's {TASKS}/, and no others."
+            )

@@ -1,9 +1,8 @@
-"""A zip's central directory. It must lie exactly where the end records say, so that every tool finds this one.
-
-A strict zip reader.
+"""A strict zip reader.
 
 A zip says most things twice, and tools differ in which they believe. zipfile also drops modes and links, and garbles
-names that lack the UTF-8 flag. Here every byte belongs to a member or the directory, and both accounts must agree.
+names that lack the UTF-8 flag. Here every byte belongs to a member or the directory, both accounts must agree, and
+the directory must lie exactly where the end records say.
 """
 
 import os
@@ -38,6 +37,20 @@ _END = struct.Struct("<4sHHHHIIH")
 _END64 = struct.Struct("<4sQ4xIIQQQQ")
 _LOCATOR = struct.Struct("<4sIQI")
 _RECORD = struct.Struct("<4sxBBBHH4xIIIHHHH2xII")
+
+_LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
+_STORED, _DEFLATED = 0, 8
+_ENCRYPTED, _HAS_DESCRIPTOR, _UTF8_NAME = 0x41, 0x8, 0x800
+_DESCRIPTOR_MAGIC = b"PK\x07\x08"
+_DESCRIPTORS = {12: "<III", 16: "<4sIII", 20: "<IQQ", 24: "<4sIQQ"}
+_NEWEST_VERSION = 45  # unzip skips a member that needs a later one, or VMS.
+_VMS, _UNIX, _MACOS = 2, 3, 19
+_CODE_PAGE_SYSTEMS = (0, 6, 11)
+_DOS_LABEL_OR_FOLDER = 0x18
+_SECOND_MODES = frozenset({0x756E, 0x6C78})  # Extra fields from which unzip or bsdtar can take another file type.
+_KINDS: dict[int, MemberKind] = {stat.S_IFLNK: "l", stat.S_IFREG: "f", 0: "f"}
+_ENVELOPE = tuple(name.encode() for name in ENVELOPE)
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]+")
 
 
 class Record(msgspec.Struct, gc=False):
@@ -160,21 +173,6 @@ def _exactly(file: IO[bytes], size: int) -> bytes:
     if len(data := file.read(size)) < size:
         raise corrupt("its directory runs past its end")
     return data
-
-
-_LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
-_STORED, _DEFLATED = 0, 8
-_ENCRYPTED, _HAS_DESCRIPTOR, _UTF8_NAME = 0x41, 0x8, 0x800
-_DESCRIPTOR_MAGIC = b"PK\x07\x08"
-_DESCRIPTORS = {12: "<III", 16: "<4sIII", 20: "<IQQ", 24: "<4sIQQ"}
-_NEWEST_VERSION = 45  # unzip skips a member that needs a later one, or VMS.
-_VMS, _UNIX, _MACOS = 2, 3, 19
-_CODE_PAGE_SYSTEMS = (0, 6, 11)
-_DOS_LABEL_OR_FOLDER = 0x18
-_SECOND_MODES = frozenset({0x756E, 0x6C78})  # Extra fields from which unzip or bsdtar can take another file type.
-_KINDS: dict[int, MemberKind] = {stat.S_IFLNK: "l", stat.S_IFREG: "f", 0: "f"}
-_ENVELOPE = tuple(name.encode() for name in ENVELOPE)
-_BEYOND_ASCII = re.compile(rb"[\x80-\xff]+")
 
 
 def zip_members(file: IO[bytes], meter: Meter) -> Iterator[Member]:

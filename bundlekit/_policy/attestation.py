@@ -13,11 +13,12 @@ from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.envelope import Digest, Dsse, Subject, parse_strictly
-from bundlekit._integrity.keys import PrivateKey
+from bundlekit._integrity.signing import Signer
 from bundlekit._integrity.verify import Trust, judge_signers, read_signatures
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, signing_time
 from bundlekit._report.public_form import public_form
-from bundlekit._report.report import BundleInfo, Check, Report, Signer, Verdict
+from bundlekit._report.report import BundleInfo, Check, Report, Verdict
+from bundlekit._report.report import Signer as SignedBy
 from bundlekit._report.sections import TaskVerdict
 from bundlekit._util.arguments import StrPath, as_path
 from bundlekit._util.files import Staging, encode_struct, write_files
@@ -60,11 +61,11 @@ class OpenedAttestation:
     """It has an `attestation` only if no finding is an error."""
 
     findings: list[Finding] = field(default_factory=list)
-    signers: list[Signer] = field(default_factory=list)
+    signers: list[SignedBy] = field(default_factory=list)
     attestation: Attestation | None = None
 
 
-def attest(report: Report, bundles: list[BundleInfo], key: PrivateKey, now: str) -> bytes:
+def attest(report: Report, bundles: list[BundleInfo], key: Signer, now: str) -> bytes:
     subjects = [Subject(each.name, Digest(each.id.removeprefix("sha256:"))) for each in bundles if each.id]
     predicate = {**msgspec.to_builtins(report), "signed_at": now}
     statement = Attestation("https://in-toto.io/Statement/v1", subjects, PREDICATE_TYPES[report.command], predicate)
@@ -75,7 +76,8 @@ def open_attestation(document: bytes, trust: Trust, limits: Limits, path: str) -
     opened = OpenedAttestation()
     try:
         dsse = read_signatures(document, limits, path)
-        opened.signers, opened.findings = judge_signers(dsse, trust, path, attesting=True)
+        keys, opened.findings = judge_signers(dsse, trust, path, attesting=True)
+        opened.signers = [SignedBy(each.key.keyid, each.name) for each in keys]
         if not has_error(opened.findings):
             opened.attestation = _parse(dsse.payload, limits, path)
     except Refusal as refusal:
@@ -106,7 +108,7 @@ def _parse(payload: bytes, limits: Limits, path: str) -> Attestation:
 @dataclass(frozen=True)
 class Attester:
     target: Path | None = None
-    key: PrivateKey | None = None
+    key: Signer | None = None
 
     def __bool__(self) -> bool:
         return self.target is not None
@@ -154,7 +156,7 @@ def attester(
     return Attester(path, private)
 
 
-def _require_replaceable(path: Path, key: PrivateKey, command: str) -> None:
+def _require_replaceable(path: Path, key: Signer, command: str) -> None:
     """Neither a forgotten name, as in `--attest a.tar.zst b.tar.zst`, nor a slip for --attestation may cost a file."""
     from bundlekit._integrity.envelope import parse_dsse
 

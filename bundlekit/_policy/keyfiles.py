@@ -8,14 +8,8 @@ from pathlib import Path
 from bundlekit._findings.errors import BundlekitError, UsageError
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.envelope import TIME_FORMAT
-from bundlekit._integrity.keys import (
-    MAX_FILE_SIZE,
-    PassphraseNeeded,
-    PrivateKey,
-    WrongPassphrase,
-    load_private_key,
-    parse_trust,
-)
+from bundlekit._integrity.keys import MAX_FILE_SIZE, parse_trust
+from bundlekit._integrity.signing import KeyFileSigner, PassphraseNeeded, WrongPassphrase, load_private_key
 from bundlekit._integrity.verify import Trust
 from bundlekit._util.arguments import StrPath, existing, one_or_many
 
@@ -24,7 +18,7 @@ Passphrase = str | Callable[[], str] | None
 TrustFiles = StrPath | Iterable[StrPath] | None
 
 
-def read_private_key(key: StrPath, passphrase: Passphrase) -> PrivateKey:
+def read_private_key(key: StrPath, passphrase: Passphrase) -> KeyFileSigner:
     if "PRIVATE KEY" in str(key):
         raise UsageError("The key was given as text. Save it to a file, and give that file's path.")
     path = existing(key, "key file")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.keys import generate_key
+from bundlekit._integrity.signing import generate_key
 from bundlekit._policy.keyfiles import Passphrase
 from bundlekit._report.report import Report, Signer, conclude
 from bundlekit._util.arguments import StrPath, as_path

@@ -161,9 +161,9 @@ def _pack_bundle(
             raise UsageError(f"{root} is one bundle, and only a pack can be cut into volumes. Leave out --volume-size.")
         meter, top = Meter(request.progress, "Packing", cargo.size()), report.bundle.name
         try:
-            archives.write(cargo.members(top, meter, request.jobs))
+            archives.write(cargo.members(top, meter))
             if cargo.withheld:
-                archives.write(cargo.members(top, meter, request.jobs, withheld=True), _WITHHELD)
+                archives.write(cargo.members(top, meter, withheld=True), _WITHHELD)
         except Refusal as refusal:
             report.add([refusal.finding], _UNWRITTEN)
     if not signing and any(finding.code.startswith("tree.file-") for finding in report.findings):

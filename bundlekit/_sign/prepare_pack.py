@@ -17,7 +17,6 @@ from bundlekit._bundle.writer import Cargo
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.folder import prefetching
 from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import Assessment
@@ -179,12 +178,11 @@ class PackCargo:
 
 def _write_envelopes(pickled: list[bytes], *, durable: bool) -> int:
     cargoes: list[Cargo] = list(map(pickle.loads, pickled))
-    with prefetching([cargo.root for cargo in cargoes[1:]], entries=0):
-        for cargo in cargoes:
-            with Staging(durable=durable) as staging:
-                cargo.stage(staging)
-                staging.commit()
-            cargo.drop_obsolete()
+    for cargo in cargoes:
+        with Staging(durable=durable) as staging:
+            cargo.stage(staging)
+            staging.commit()
+        cargo.drop_obsolete()
     return len(cargoes)
 
 

@@ -16,12 +16,13 @@ from bundlekit._bundle.writer import Cargo, cargo_of
 from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, has_error
-from bundlekit._integrity.keys import PrivateKey
+from bundlekit._integrity.causes import litter_left_out
 from bundlekit._integrity.listing import TASKS, WITHHELD_FOLDER, Listing, bundle_id, encode_listing, is_envelope, totals
-from bundlekit._integrity.members import litter_left_out
+from bundlekit._integrity.signing import Signer
 from bundlekit._integrity.snapshot import Store
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, read_trust, signing_time
-from bundlekit._report.report import Assessment, BundleInfo, Check, Report, Signer, judged
+from bundlekit._report.report import Assessment, BundleInfo, Check, Report, judged
+from bundlekit._report.report import Signer as SignedBy
 from bundlekit._task.manifest import plain_folder
 from bundlekit._util.arguments import StrPath, existing_folder, one_or_many, path_text
 from bundlekit._util.files import Staging
@@ -95,7 +96,7 @@ def _write_envelope(report: Assessment, cargo: Cargo | None) -> Report:
 
 @dataclass(frozen=True)
 class Signing:
-    key: PrivateKey
+    key: Signer
     key_name: str
     key_sha256: str | None
     now: str
@@ -178,7 +179,7 @@ def prepare_signing(
         sealed, findings = None, [*findings, refusal.finding]
     if sealed is None:
         return Prepared(Assessment(command, info, checks, findings, derived=content.derived), None, extra)
-    signers = [Signer(signing.key.public.keyid, signing.key_name)]
+    signers = [SignedBy(signing.key.public.keyid, signing.key_name)]
     findings += sealed.findings
     report = Assessment(
         command, info, checks, findings, caveats=list(content.caveats), signers=signers, derived=content.derived

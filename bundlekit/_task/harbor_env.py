@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.listing import Escape
+from bundlekit._integrity.snapshot import Escape
 from bundlekit._task.dockerfile import Dockerfile, parse_dockerfile
 from bundlekit._task.task import ENV, ENVIRONMENT, SOLUTION, TESTS, Task, once_per_task
 from bundlekit._task.task_toml import Network, TaskToml, parse_task_toml

@@ -13,12 +13,12 @@ from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.delivery_codes import PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.envelope import parse_strictly
+from bundlekit._integrity.listing import FILES_FORMAT as FILES_FORMAT
 from bundlekit._integrity.listing import MANIFEST
+from bundlekit._integrity.listing import PACK_FORMAT as PACK_FORMAT
 from bundlekit._util.limits import Limits
 
-FILES_FORMAT = "files/1"
 TASK_FORMAT = "predev-task/1"
-PACK_FORMAT = "predev-pack/1"
 FORMATS = (FILES_FORMAT, TASK_FORMAT, PACK_FORMAT)
 
 # `$` alone would let a final newline through.

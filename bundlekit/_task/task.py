@@ -14,9 +14,9 @@ from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Code
-from bundlekit._integrity.listing import REPO, Escape, LinkResolver, Listing, link_targets
+from bundlekit._integrity.listing import REPO, Listing, link_targets
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._integrity.snapshot import Snapshot
+from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot
 from bundlekit._report.sections import MatchRole
 from bundlekit._task.manifest import TaskManifest
 from bundlekit._util.limits import Limits

@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
-from bundlekit._integrity.listing import folded, portability_warnings
+from bundlekit._integrity.causes import portability_warnings
+from bundlekit._integrity.listing import folded
 
 Network = Literal["public", "no-network", "allowlist"]
 Service = Annotated[str, Meta(pattern=r"^\s*[a-zA-Z0-9][a-zA-Z0-9_.-]*\s*$")]

@@ -1,7 +1,4 @@
-"""Output that appears whole or not at all: written beside its target, then renamed.
-
-JSON files as bundlekit writes them: indented by two, in UTF-8, with a final newline.
-"""
+"""Write files whole or not at all: beside the target, then renamed. JSON is UTF-8, indented by two."""
 
 import hashlib
 import json

@@ -8,6 +8,17 @@ from bundlekit._findings.errors import Refusal
 MIB = 1 << 20
 GIB = 1 << 30
 
+SUBJECTS = {
+    "max_entries": "entries in a bundle",
+    "max_listing_size": "bytes of listing",
+    "max_file_size": "bytes in one file",
+    "max_total_size": "bytes in a bundle",
+    "max_document_size": "bytes in a document that is parsed whole, such as the manifest",
+    "max_json_depth": "levels of nesting in a signed document",
+    "max_window_size": "bytes of zstd window in a bundle",
+    "max_line_size": "bytes in one line of a corpus or of traces, or in one trajectory",
+}
+
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
     """Ceilings on input. Each field is also a command-line option: `max_entries` is `--max-entries`."""
@@ -20,18 +31,6 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_json_depth: int = 64
     max_window_size: int = 128 * MIB
     max_line_size: int = 256 * MIB
-
-
-SUBJECTS = {
-    "max_entries": "entries in a bundle",
-    "max_listing_size": "bytes of listing",
-    "max_file_size": "bytes in one file",
-    "max_total_size": "bytes in a bundle",
-    "max_document_size": "bytes in a document that is parsed whole, such as the manifest",
-    "max_json_depth": "levels of nesting in a signed document",
-    "max_window_size": "bytes of zstd window in a bundle",
-    "max_line_size": "bytes in one line of a corpus or of traces, or in one trajectory",
-}
 
 
 def option_for(limit: str) -> str:

@@ -8,10 +8,30 @@ from hashlib import sha256
 from itertools import pairwise
 from typing import NamedTuple
 
-from bundlekit._integrity.batch import literal_offsets
-
 LONGEST = 16 << 10
 """No secret reaches further than this from where it is first recognised."""
+
+_ALNUM, _URLSAFE, _BASE64 = "[A-Za-z0-9]", "[A-Za-z0-9_-]", "[A-Za-z0-9+/]"
+_KEY_HEADER = r"PRIVATE KEY(?: BLOCK)? ?----|Private-Lines: [0-9]"
+# Base64 spells a text in one of three ways. A line break can cut one of these two texts, but not both.
+_WRAPPED = {
+    binascii.b2a_base64(text[shift : shift + 9], newline=False): text[:shift]
+    for text in (b"-----BEGIN ", b"PRIVATE KEY")
+    for shift in range(3)
+}
+_KEY_STARTS = (b"PRIVATE KEY", b"Private-Lines: ", *_WRAPPED)
+_RARE_BYTES = b"UA_-xkGv"
+_GLUED = re.compile(rb"[A-Za-z0-9]\Z")
+_ESCAPE_BEFORE = re.compile(rb"(?:\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|%[0-9A-F]{2}|\[[0-9;?]*[A-Za-z])\Z")
+_SAYS_SO = ("example", "dummy", "placeholder", "redacted", "sample", "fake", "your", "changeme", "notreal", "xxxxx")
+_PLACEHOLDER_WORD = re.compile("|".join(f"{w}|{w.upper()}|{w.title()}" for w in _SAYS_SO).encode())
+_DOCUMENTED = (
+    b"16C7e42F292c6912E7710c838347Ae178B4a",  # GitHub's OAuth guide
+    b"1B4a2e77838347a7E420ce178F2E7c6912E1",
+    b"Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1",  # the Azure storage emulator
+    b"4eC39HqLyjWDarjtT1zdp7dc",  # Stripe's reference
+    b"SyDaGmWKa4JsXZ-HjGw7ISLn_3namBGewQe",  # Google's guide to API keys
+)
 
 
 class Secret(NamedTuple):
@@ -29,7 +49,6 @@ class Token(NamedTuple):
     rest: str
 
 
-_ALNUM, _URLSAFE, _BASE64 = "[A-Za-z0-9]", "[A-Za-z0-9_-]", "[A-Za-z0-9+/]"
 TOKENS = (
     Token("an AWS access key", "AKIA ASIA", "([A-Z0-9]{16})"),
     Token(
@@ -62,29 +81,7 @@ TOKENS = (
     Token("an age private key", "AGE-SECRET-KEY-1", "([A-Z0-9]{58})"),
 )
 
-_KEY_HEADER = r"PRIVATE KEY(?: BLOCK)? ?----|Private-Lines: [0-9]"
-# Base64 spells a text in one of three ways. A line break can cut one of these two texts, but not both.
-_WRAPPED = {
-    binascii.b2a_base64(text[shift : shift + 9], newline=False): text[:shift]
-    for text in (b"-----BEGIN ", b"PRIVATE KEY")
-    for shift in range(3)
-}
 _BY_PREFIX = [(prefix.encode(), token) for token in TOKENS for prefix in token.prefixes.split()]
-_KEY_STARTS = (b"PRIVATE KEY", b"Private-Lines: ", *_WRAPPED)
-_STARTS = (*(prefix for prefix, _ in _BY_PREFIX), *_KEY_STARTS)
-_DENSEST = 256
-"""With a start in every so many bytes, looking at each in turn would be the slower way."""
-_GLUED = re.compile(rb"[A-Za-z0-9]\Z")
-_ESCAPE_BEFORE = re.compile(rb"(?:\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|%[0-9A-F]{2}|\[[0-9;?]*[A-Za-z])\Z")
-_SAYS_SO = ("example", "dummy", "placeholder", "redacted", "sample", "fake", "your", "changeme", "notreal", "xxxxx")
-_PLACEHOLDER_WORD = re.compile("|".join(f"{w}|{w.upper()}|{w.title()}" for w in _SAYS_SO).encode())
-_DOCUMENTED = (
-    b"16C7e42F292c6912E7710c838347Ae178B4a",  # GitHub's OAuth guide
-    b"1B4a2e77838347a7E420ce178F2E7c6912E1",
-    b"Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1",  # the Azure storage emulator
-    b"4eC39HqLyjWDarjtT1zdp7dc",  # Stripe's reference
-    b"SyDaGmWKa4JsXZ-HjGw7ISLn_3namBGewQe",  # Google's guide to API keys
-)
 
 
 def secrets_in(data: bytes) -> Iterator[Secret]:
@@ -96,17 +93,22 @@ def secrets_in(data: bytes) -> Iterator[Secret]:
 
 
 def may_hold_secret(data: bytes) -> bool:
-    """One pass for the starts of all forms, where the search itself needs one for each."""
-    offsets = literal_offsets(data, _STARTS, 8 + len(data) // _DENSEST)
-    if offsets is None:
-        return True
-    return any(data.startswith(_KEY_STARTS, at) or _forms_from(data[at : at + 3]).match(data, at) for at in offsets)
+    """A few passes for all forms, where the search itself needs one for each."""
+    return any(pattern.search(data) for pattern in _quick_patterns())
 
 
 @cache
-def _forms_from(head: bytes) -> re.Pattern[bytes]:
-    forms = (re.escape(prefix) + token.rest.encode() for prefix, token in _BY_PREFIX if prefix.startswith(head))
-    return re.compile(b"|".join(forms))
+def _quick_patterns() -> list[re.Pattern[bytes]]:
+    """The forms, grouped by a rare byte of their prefix. `re` is quick only on a pattern that starts with a literal."""
+    forms = [(prefix, token.rest.encode()) for prefix, token in _BY_PREFIX] + [(start, b"") for start in _KEY_STARTS]
+    groups: dict[bytes, list[tuple[bytes, bytes]]] = {}
+    for prefix, rest in forms:
+        at = next((prefix.rindex(byte) for byte in _RARE_BYTES if byte in prefix), len(prefix) - 1)
+        groups.setdefault(prefix[at : at + 1], []).append((prefix[: at + 1], re.escape(prefix[at + 1 :]) + rest))
+    return [
+        re.compile(b"%b(?:%b)" % (re.escape(byte), b"|".join(b"(?<=%b)%b" % (re.escape(a), b) for a, b in group)))
+        for byte, group in groups.items()
+    ]
 
 
 def redacted(text: str) -> str:

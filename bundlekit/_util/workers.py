@@ -1,7 +1,4 @@
-"""Spreading work over the cores, from any caller.
-
-`functools.cached_property` as it is from Python 3.12 on.
-"""
+"""Worker pools on concurrent.futures, and what it takes to fork safely from inside any program."""
 
 import functools
 import gc

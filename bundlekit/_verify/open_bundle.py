@@ -20,19 +20,9 @@ from bundlekit._bundle.opening import Pack, Request
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, VerificationError, explaining_os_errors
 from bundlekit._findings.findings import printable
-from bundlekit._integrity.listing import (
-    FILE_KINDS,
-    MANIFEST,
-    STATEMENT,
-    TASKS,
-    Entry,
-    Escape,
-    LinkResolver,
-    is_envelope,
-    link_targets,
-)
+from bundlekit._integrity.listing import FILE_KINDS, MANIFEST, STATEMENT, TASKS, Entry, is_envelope, link_targets
 from bundlekit._integrity.parts import part_holding, parts_touching
-from bundlekit._integrity.snapshot import Snapshot, Store
+from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot, Store
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Assessment, Report
 from bundlekit._task.manifest import TASK_FORMAT, manifest_fields, parse_task_manifest

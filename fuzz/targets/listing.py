@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from bundlekit._findings.errors import Refusal
+from bundlekit._integrity.causes import portability_warnings
 from bundlekit._integrity.listing import (
     EMPTY_DIGEST,
     Entry,
@@ -11,7 +12,6 @@ from bundlekit._integrity.listing import (
     in_listing_order,
     parse_listing,
     path_fault,
-    portability_warnings,
 )
 from bundlekit._util.limits import Limits
 

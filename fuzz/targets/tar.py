@@ -1,13 +1,14 @@
-"""A tar is refused by name, or lists as `tarfile` lists it. Neither the C fast path nor the chunking changes that."""
+"""A tar is refused by name, or lists as `tarfile` lists it. No shortcut or chunking changes that."""
 
 import io
+import re
 import tarfile
 from collections.abc import Iterator
 from unittest.mock import patch
 
 from bundlekit._bundle.writer import _tar_pieces
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity import batch
+from bundlekit._integrity import tar_reader
 from bundlekit._integrity.members import Member, chunks_of, member_name
 from bundlekit._integrity.tar_reader import BLOCK, header_checksum, tar_members
 
@@ -36,7 +37,7 @@ def check(data: bytes) -> str:
     archive = data[:-1] if data.endswith(b"!") else _mended(data)
     listed = _ours(archive, len(archive) + 1)
     assert _ours(archive, 300 + len(data) % 1500) == listed
-    with patch.object(batch, "COMPILED", False):
+    with patch.object(tar_reader, "_USUAL_HEADER", re.compile(rb"(?!)")):
         assert _ours(archive, len(archive) + 1) == listed
     if isinstance(listed, str):
         return listed.partition(" ")[0]

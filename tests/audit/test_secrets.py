@@ -10,7 +10,6 @@ import zstandard
 from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from bundlekit._integrity import batch
 from bundlekit._util.secrets import secrets_in
 from tests.support.tasks import REPO
 
@@ -50,9 +49,7 @@ def ids(text):
     return {secret.id for secret in secrets_in(text if isinstance(text, bytes) else text.encode())}
 
 
-@pytest.mark.parametrize("compiled", [False, batch.COMPILED])
-def test_every_form_is_found_and_none_is_shown(task, monkeypatch, compiled):
-    monkeypatch.setattr(batch, "COMPILED", compiled)
+def test_every_form_is_found_and_none_is_shown(task):
     texts = [*TOKENS, *(KEYS[name] for name in ("rsa", "ec")), base64.b64encode(KEYS["openssh"].encode()).decode()]
     for number, text in enumerate(texts):
         task.write(f"logs/{number}", json.dumps(f"$ env\n{text}\n"))

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from bundlekit._integrity.listing import link_faults
+from bundlekit._integrity.snapshot import link_faults
 
 
 @pytest.mark.parametrize(

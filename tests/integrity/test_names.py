@@ -1,6 +1,7 @@
 import pytest
 
-from bundlekit._integrity.listing import name_faults, portability_warnings
+from bundlekit._integrity.causes import portability_warnings
+from bundlekit._integrity.listing import name_faults
 
 
 @pytest.mark.parametrize("name", ["", "..", "a/../b", "/a", "a/", "./a", "a\0", "a\x7f", "a\x85", "a\\b", "\udce9"])

@@ -8,7 +8,6 @@ import pytest
 import zstandard
 
 from bundlekit._bundle.writer import _tar_pieces
-from bundlekit._integrity import batch
 from bundlekit._integrity.members import SMALL, Member
 from bundlekit._integrity.tar_reader import tar_members
 from tests.support import ACCENTED, ENVELOPE, tree_of
@@ -51,12 +50,3 @@ def test_size_past_the_octal_field_goes_into_a_pax_record():
     head = next(_tar_pieces([Member("f", "huge", 8**11)]))
     assert tarfile.TarFile(fileobj=io.BytesIO(head)).firstmember.size == 8**11
     assert next(tar_members(iter([head]))).size == 8**11
-
-
-def test_headers_are_the_same_with_and_without_the_extension(monkeypatch):
-    names = ["a", "n" * 100, "n" * 101, "\u00e9" * 60]
-    members = [Member(kind, name, size) for kind in "fxd" for name in names for size in (0, 513, 8**11 - 1, 8**11)]
-    members += [Member("l", "link", 0, name.encode()) for name in names]
-    quick = list(_tar_pieces(members))
-    monkeypatch.setattr(batch, "COMPILED", False)
-    assert quick == list(_tar_pieces(members))

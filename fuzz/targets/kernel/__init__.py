@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fuzz.targets.kernel import container, corpus, fingerprint
+from fuzz.targets.kernel import corpus, fingerprint
 
 WORDS = [*fingerprint.WORDS, *corpus.WORDS]
-_CHECKS = {**fingerprint.CHECKS, **corpus.CHECKS, **container.CHECKS}
+_CHECKS = {**fingerprint.CHECKS, **corpus.CHECKS}
 _ORDER = list(_CHECKS)
 
 
