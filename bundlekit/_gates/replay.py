@@ -98,7 +98,7 @@ def replay(
 def _replay(source: Path, trust: Trust, request: Request, only: str | None, runner: Runner) -> Assessment:
     with verify_or_find_pack("replay", source, trust, request) as result:
         if not isinstance(result, Pack):
-            report = result.report
+            report = result.assessment
             if only is not None and report.bundle and report.bundle.format and only != report.bundle.name:
                 raise UsageError(f"{source} is no pack, and is not the task {only!r}. Leave out --task.")
             if not (report and report.signers):
@@ -263,7 +263,7 @@ class _PackTaskRerun:
         check, progress = self.check, labelled(self.check.request.progress, task.name)
         request = replace(check.request, in_pack=True, parts=task.parts, progress=None, jobs=1)
         with verified(check.command, task.source, check.trust, request, unaudited="done already") as result:
-            bundle = result.report.bundle
+            bundle = result.assessment.bundle
             # Without its audit, a task is `incomplete` under a policy that has rules for evidence.
             if not (result.contents and bundle and bundle.id == self.ids[task.name]):
                 return task.name, [PROVENANCE_MISMATCH.at("", "The task changed while the pack was being read.")]

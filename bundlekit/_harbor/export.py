@@ -120,7 +120,7 @@ def _verify(sources: list[Path], terms: Terms, request: Request, stager: ExportS
                 if result.contents:
                     _require_one_task(result.contents.manifest, len(sources), split)
                 stager(None, result)
-                return result.report
+                return result.assessment
     return _verify_pack(volumes, terms, request, stager, split)
 
 

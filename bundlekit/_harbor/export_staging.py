@@ -146,7 +146,7 @@ class ExportStager:
         (self.work / _RECEIPTS).mkdir(parents=True)
 
     def __call__(self, name: str | None, result: "Verified") -> None:
-        report, contents = result.report, result.contents
+        report, contents = result.assessment, result.contents
         if not (contents and result.snapshot and report.bundle and report.bundle.id):
             return
         if name is None:
@@ -173,7 +173,7 @@ class ExportStager:
             task = Task(result.snapshot, parse_task_manifest(result.contents.fields), self.limits)
             self.target.add(task, receipt, self.work)
         except _DAMAGE:
-            if not waivers(result.report.findings):
+            if not waivers(result.assessment.findings):
                 raise
             message = "Left out: it cannot be read, because of an error that the policy waives."
             receipt.findings.append(EXPORT_DIFFERS.at("", message, severity="warning"))

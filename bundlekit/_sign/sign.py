@@ -198,16 +198,16 @@ def prepare_signed(
         # The buyer checks who signed it, so that finding is dropped. OS clutter is left out, as at signing.
         findings = [
             litter_left_out(finding.path) if finding.code == TREE_LITTER.code else finding
-            for finding in result.report.findings
+            for finding in result.assessment.findings
             if finding.code != SIGNATURE_UNCHECKED.code
         ]
         checks = [
             Check("signature", "skipped", "packed as it is: `bundlekit verify --trust` checks it")
             if (check.name, check.status) == ("signature", "skipped")
             else check
-            for check in result.report.checks
+            for check in result.assessment.checks
         ]
-        report, loaded, contents = result.report, result.as_loaded(), result.contents
+        report, loaded, contents = result.assessment, result.as_loaded(), result.contents
         report.checks, report.findings = checks, findings
         if not (loaded and contents):
             return Prepared(report)

@@ -37,7 +37,10 @@ def read_attestations(files: list[Path], trust: Trust, limits: Limits) -> dict[s
 
 
 def add_attestations(
-    report: Assessment, opened: dict[str, OpenedAttestation], bundles: list[BundleInfo], confirmed: Collection[str] = ()
+    assessment: Assessment,
+    opened: dict[str, OpenedAttestation],
+    bundles: list[BundleInfo],
+    confirmed: Collection[str] = (),
 ) -> None:
     """`confirmed` has the digests of the fingerprint files that are known to have been made from these bundles."""
     findings, infos, rejected = [], [], set[str]()
@@ -58,14 +61,16 @@ def add_attestations(
         check = judged("attestation", findings, f"{len(infos)} for these bytes, signed by a key that you trust")
     else:
         check = Check("attestation", "skipped", "it needs --trust, and a bundle whose signature holds")
-    report.add(findings, check)
-    report.attestations = infos
-    _reject(report, rejected)
+    assessment.add(findings, check)
+    assessment.attestations = infos
+    _reject(assessment, rejected)
     for verdict in ("incomplete", "fail"):
         ids = {bundle for each in infos if each.verdict == verdict for bundle in each.bundles}
-        for index, delivery in enumerate(report.deliveries or ()):
-            if report.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
-                report.deliveries[index] = replace(delivery, verdict=verdict, headline=f"{verdict}, by an attestation")
+        for index, delivery in enumerate(assessment.deliveries or ()):
+            if assessment.deliveries and delivery.bundle and delivery.bundle.id in ids and delivery.verdict != "fail":
+                assessment.deliveries[index] = replace(
+                    delivery, verdict=verdict, headline=f"{verdict}, by an attestation"
+                )
 
 
 def _failed_tasks(said: dict[str, Any]) -> Iterator[str]:
@@ -73,17 +78,17 @@ def _failed_tasks(said: dict[str, Any]) -> Iterator[str]:
     return (str(each.get("name")) for each in tasks if isinstance(each, dict) and each.get("verdict") == "fail")
 
 
-def _reject(report: Assessment, names: set[str]) -> None:
+def _reject(assessment: Assessment, names: set[str]) -> None:
     """A buyer accepts the tasks that pass, so one that an attestation fails must not be among them."""
-    if not (names and report.tasks and report.pack):
+    if not (names and assessment.tasks and assessment.pack):
         return
     code = ATTESTED_FAILURE.code
     tasks = [
         replace(task, verdict="fail", errors=(*task.errors, code)) if task.name in names else task
-        for task in report.tasks
+        for task in assessment.tasks
     ]
-    report.tasks, report.pack = tasks, recounted(report.pack, tasks)
-    report.summary = f"{report.pack.accepted:,} of {counted(report.pack.listed, 'task')} pass"
+    assessment.tasks, assessment.pack = tasks, recounted(assessment.pack, tasks)
+    assessment.summary = f"{assessment.pack.accepted:,} of {counted(assessment.pack.listed, 'task')} pass"
 
 
 def _consequences(attestation: Attestation, name: str, confirmed: Collection[str]) -> Iterator[Finding]:

@@ -50,12 +50,12 @@ class KeptManifest:
 
 
 def add_chain(
-    report: Assessment, each: dict[str, Assessment], manifests: dict[str, dict[str, Any]], policy: "Policy | None"
+    assessment: Assessment, each: dict[str, Assessment], manifests: dict[str, dict[str, Any]], policy: "Policy | None"
 ) -> None:
-    """Judge the chain of the deliveries in `each`, and add the result to the `report` on them all."""
+    """Judge the chain of the deliveries in `each`, and add the result to the `assessment` of them all."""
     deliveries = [(path, own.bundle, manifests[path]) for path, own in each.items() if own.bundle]
     if len({info.id for _, info, _ in deliveries if info.id and info.format in (PACK_FORMAT, TASK_FORMAT)}) > 1:
-        report.add([], _NOT_COMPARED)
+        assessment.add([], _NOT_COMPARED)
     packs = sum(info.format == PACK_FORMAT for _, info, _ in deliveries)
     if packs < 2 and not any(_bundle_id(fields, "previous") for _, _, fields in deliveries):
         return
@@ -64,9 +64,9 @@ def add_chain(
         check, findings = policy.rechecked(check, findings), policy.regraded(findings)
     # Of a delivery that was given alone, the skipped check says all that there is to say.
     findings = findings if len(each) > 1 or has_error(findings) else []
-    report.add(findings, check)
-    if verdict_of(findings, strict=report.strict) == "fail":
-        report.summary = "the chain of deliveries is broken"
+    assessment.add(findings, check)
+    if verdict_of(findings, strict=assessment.strict) == "fail":
+        assessment.summary = "the chain of deliveries is broken"
 
 
 def chain_findings(deliveries: list[tuple[str, BundleInfo, dict[str, Any]]]) -> tuple[Check, list[Finding]]:

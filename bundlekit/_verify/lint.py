@@ -61,7 +61,7 @@ def lint(
         if isinstance(loaded, Pack):
             volumes = [loaded]
         else:
-            return page.written(lint_report(loaded, limits, strict, job_count(jobs)).conclude(), loaded.fields)
+            return page.written(lint_loaded(loaded, limits, strict, job_count(jobs)).conclude(), loaded.fields)
     from bundlekit._bundle.packs import PackSource
     from bundlekit._verify.packs import lint_pack
 
@@ -77,7 +77,7 @@ def _manifest_of(pack: Pack, limits: Limits) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def lint_report(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> Assessment:
+def lint_loaded(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> Assessment:
     files, size = totals(loaded.snapshot.entries)
     findings = list(loaded.findings)
     if received := loaded.received:

@@ -328,7 +328,7 @@ class _Copier:
     only: str | None
 
     def __call__(self, name: str | None, result: Verified) -> None:
-        if result.snapshot and result.report.signers and self.only in (None, name):
+        if result.snapshot and result.assessment.signers and self.only in (None, name):
             self.copies.put(name if name and not self.only else ROOT, result.snapshot)
 
 
@@ -404,9 +404,9 @@ def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, cop
                     raise _several(path)
                 if result.contents and copier.only not in (None, result.contents.manifest.id):
                     raise UsageError(f"{path} is not a pack, so it has no task {copier.only!r}. Leave out `task`.")
-                if result.report:
+                if result.assessment:
                     copier(copier.only, result)
-                return result.report
+                return result.assessment
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     with open_pack(volumes, request) as pack:

@@ -21,7 +21,7 @@ from bundlekit._integrity.verify import Trust
 from bundlekit._report.report import Assessment, BundleInfo, judged
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.limits import Limits
-from bundlekit._verify.lint import lint_report
+from bundlekit._verify.lint import lint_loaded
 from bundlekit._verify.pack_report import Holding, Interner, TaskResult, pack_report, result_of
 from bundlekit._verify.verified import Verified, policy_of, verified
 
@@ -46,10 +46,10 @@ class PackCheck:
         with verified(
             self.command, task.source, self.trust, request, unaudited=self.unaudited, strict=self.strict
         ) as result:
-            if result.report.bundle and result.report.bundle.id == task.listed_id:
+            if result.assessment.bundle and result.assessment.bundle.id == task.listed_id:
                 self.use(task.name, result)
             loaded = None if self.unaudited else result.as_loaded()
-            return task_result(task.name, result.report, traits_if_any(loaded) if loaded else None)
+            return task_result(task.name, result.assessment, traits_if_any(loaded) if loaded else None)
 
 
 def open_pack(volumes: list[Pack], request: Request, scratch: Path | None = None) -> PackSource:
@@ -79,9 +79,9 @@ def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> 
             check.command, source, check.trust, request, unaudited=check.unaudited, strict=check.strict
         ) as result:
             if own.verdict != "fail":
-                own, fields = result.report, result.contents.fields if result.contents else None
-            findings += result.report.findings
-            if result.contents and result.report.bundle and result.report.bundle.id != info.id:
+                own, fields = result.assessment, result.contents.fields if result.contents else None
+            findings += result.assessment.findings
+            if result.contents and result.assessment.bundle and result.assessment.bundle.id != info.id:
                 findings.append(PROVENANCE_MISMATCH.at("", "The pack changed while it was being read."))
             check.use(None, result)
     checks = [each for each in own.checks if not (pack.findings and each.name == "container")]
@@ -114,7 +114,7 @@ def lint_pack(pack: PackSource, strict: bool) -> Assessment:
         with closing(Store()) as store:
             received = receive(source, Request(limits=pack.limits, store=store, excluding=True, pack=True))
             loaded, _ = loaded_from(received, store, pack.limits)
-            own, fields = lint_report(loaded, pack.limits, strict), loaded.fields
+            own, fields = lint_loaded(loaded, pack.limits, strict), loaded.fields
         own.add(pack.findings)
         own.bundle = BundleInfo(loaded.info.name, PACK_FORMAT)
     holding = Holding(None, _claimed_volumes(pack), pack.names, whole=bool(pack.own))
@@ -140,13 +140,13 @@ class _TaskLint:
 
     def __call__(self, task: TaskSource) -> TaskResult:
         with load(task.source, self.limits, parts=task.parts, in_pack=True) as loaded:
-            return task_result(task.name, lint_report(loaded, self.limits, False), traits_if_any(loaded))
+            return task_result(task.name, lint_loaded(loaded, self.limits, False), traits_if_any(loaded))
 
 
-def task_result(name: str, report: Assessment, traits: Traits | None) -> TaskResult:
-    if report.bundle and report.bundle.format == PACK_FORMAT:
-        report.findings.append(LAYOUT_INVALID.at(MANIFEST, "A pack cannot hold a pack.", "Move its tasks up."))
-    return result_of(name, report, traits)
+def task_result(name: str, assessment: Assessment, traits: Traits | None) -> TaskResult:
+    if assessment.bundle and assessment.bundle.format == PACK_FORMAT:
+        assessment.findings.append(LAYOUT_INVALID.at(MANIFEST, "A pack cannot hold a pack.", "Move its tasks up."))
+    return result_of(name, assessment, traits)
 
 
 def traits_if_any(loaded: Loaded) -> Traits | None:

@@ -42,7 +42,7 @@ class _Writer:
 
     def __call__(self, name: str | None, result: Verified) -> None:
         if (
-            not (result.contents and result.snapshot and result.report.signers)
+            not (result.contents and result.snapshot and result.assessment.signers)
             or name != (self.only or name)
             or (name and path_fault(name))
         ):
@@ -64,9 +64,11 @@ class _Writer:
             return
         if self.view == "agent":
             write_tree(result.snapshot, root, self.progress, agent_view(result.snapshot))
-            report = result.report
-            report.findings = [
-                each for each in report.findings if not (each.code == TREE_WITHHELD.code and is_beyond_view(each.path))
+            assessment = result.assessment
+            assessment.findings = [
+                each
+                for each in assessment.findings
+                if not (each.code == TREE_WITHHELD.code and is_beyond_view(each.path))
             ]
             return
         write_tree(result.snapshot, root, self.progress)
@@ -135,18 +137,18 @@ def unpack(
 
                 check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task))
                 with open_pack([result], replace(request, jobs=job_count(jobs)), scratch) as pack:
-                    report = verify_pack(pack, check, task)
+                    assessment = verify_pack(pack, check, task)
             else:
                 if task is not None and result.contents and result.contents.manifest.id != task:
                     raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
                 _Writer(staged, view, None, progress)(None, result)
-                report = result.report
-        if not (_may_keep(report) and any(staged.iterdir())):
+                assessment = result.assessment
+        if not (_may_keep(assessment) and any(staged.iterdir())):
             raise NothingToKeep
-        report.written = [encodable(os.fspath(dest))]
-    return report.conclude()
+        assessment.written = [encodable(os.fspath(dest))]
+    return assessment.conclude()
 
 
-def _may_keep(report: Assessment) -> bool:
-    gaps = {finding.code for finding in report.findings if CODES[finding.code].incomplete}
-    return report.verdict != "fail" and bool(report.signers) and gaps.issubset(_HARMLESS_GAPS)
+def _may_keep(assessment: Assessment) -> bool:
+    gaps = {finding.code for finding in assessment.findings if CODES[finding.code].incomplete}
+    return assessment.verdict != "fail" and bool(assessment.signers) and gaps.issubset(_HARMLESS_GAPS)

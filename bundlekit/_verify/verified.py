@@ -74,16 +74,16 @@ def policy_of(trust: Trust) -> "Policy | None":
 
 @dataclass
 class Verified:
-    report: Assessment
+    assessment: Assessment
     contents: Contents | None = None
     snapshot: Snapshot | None = None
     """The bytes that were checked. Like `contents`, it is absent after a failure."""
 
     def as_loaded(self) -> Loaded | None:
-        if not (self.report.bundle and self.contents and self.snapshot):
+        if not (self.assessment.bundle and self.contents and self.snapshot):
             return None
         return Loaded(
-            self.report.bundle,
+            self.assessment.bundle,
             self.snapshot,
             True,
             [],
@@ -143,7 +143,7 @@ def verify_or_find_pack(
                 content = not_audited(unaudited)
             else:
                 content = audit(snapshot, contents.manifest, contents.fields, request.limits, request.jobs)
-        report = Assessment(
+        assessment = Assessment(
             command,
             delivery.info,
             delivery.checks + content.checks,
@@ -157,11 +157,11 @@ def verify_or_find_pack(
         if isinstance(trust, Terms):
             if trust.policy:
                 attestations = None if request.in_pack else trust.attestations.values()
-                _apply_policy(report, trust.policy, delivery, content, attestations)
+                _apply_policy(assessment, trust.policy, delivery, content, attestations)
             # `verify` checks attestations against all its bundles at once.
             if trust.attestations and command != "verify" and not request.in_pack:
-                add_attestations(report, trust.attestations, [delivery.info])
-        yield Verified(report) if report.verdict == "fail" else Verified(report, contents, snapshot)
+                add_attestations(assessment, trust.attestations, [delivery.info])
+        yield Verified(assessment) if assessment.verdict == "fail" else Verified(assessment, contents, snapshot)
 
 
 def _delivered(path: Source, trust: Trust, request: Request, auditing: bool) -> Delivery | Pack:
@@ -193,7 +193,7 @@ def _attested(contents: Contents) -> dict[str, str]:
 
 
 def _apply_policy(
-    report: Assessment, policy: "Policy", delivery: Delivery, content: Audit, attestations: Attestations
+    assessment: Assessment, policy: "Policy", delivery: Delivery, content: Audit, attestations: Attestations
 ) -> None:
     """Regrade one bundle's findings and checks, and add what breaks the policy's rules."""
     contents = delivery.contents
@@ -211,17 +211,17 @@ def _apply_policy(
     if contents:
         breaches = list(_breaches(policy, delivery, contents, content, attestations))
         # `replay` cannot run a part that it does not have.
-        kept = [] if report.command == "replay" else list(filter(policy.lets_stay_withheld, contents.absent))
+        kept = [] if assessment.command == "replay" else list(filter(policy.lets_stay_withheld, contents.absent))
         findings = [each for each in findings if not (each.code == "tree.withheld" and each.path in kept)]
         findings += breaches + [POLICY_WITHHELD.at(each, "It was not checked, as the policy allows.") for each in kept]
-        report.caveats += [f"{folder} withheld as the policy allows" for folder in kept]
+        assessment.caveats += [f"{folder} withheld as the policy allows" for folder in kept]
         if breaches and not has_error(breaches):
             checks.append(Check("policy", "skipped", "a rule was not judged"))
         else:
             checks.append(judged("policy", breaches, "every rule is met"))
     else:
         checks.append(Check("policy", "skipped", "its rules need the signature and the tree to hold"))
-    report.checks, report.findings, report.policy = checks, findings, policy.info
+    assessment.checks, assessment.findings, assessment.policy = checks, findings, policy.info
 
 
 def _breaches(

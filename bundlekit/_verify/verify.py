@@ -105,22 +105,24 @@ def verify(
     )
     unaudited = INTEGRITY_ONLY if integrity_only else None
 
-    reports, manifests = _verify_each(paths, terms, request, unaudited, strict, fingerprint_check)
-    bundles = [each.bundle for each in reports.values()]
-    report = next(iter(reports.values())) if len(reports) == 1 else combined(reports)
-    report.policy = terms.policy.info if terms.policy else None
-    add_chain(report, reports, manifests, terms.policy)
+    assessments, manifests = _verify_each(paths, terms, request, unaudited, strict, fingerprint_check)
+    bundles = [each.bundle for each in assessments.values()]
+    assessment = next(iter(assessments.values())) if len(assessments) == 1 else combined(assessments)
+    assessment.policy = terms.policy.info if terms.policy else None
+    add_chain(assessment, assessments, manifests, terms.policy)
     if fingerprint_check:
         check, findings = fingerprint_check.outcome()
-        report.add(findings, check)
+        assessment.add(findings, check)
     if terms.attestations:
-        known = _identify(report, list(filter(None, bundles)), paths, parts, request)
-        add_attestations(report, terms.attestations, known, fingerprint_check.confirmed if fingerprint_check else ())
+        known = _identify(assessment, list(filter(None, bundles)), paths, parts, request)
+        add_attestations(
+            assessment, terms.attestations, known, fingerprint_check.confirmed if fingerprint_check else ()
+        )
 
-    final = signer.signed(report.conclude(), bundles)
-    if len(reports) == 1:
+    final = signer.signed(assessment.conclude(), bundles)
+    if len(assessments) == 1:
         return page.written(final, next(iter(manifests.values())))
-    return page.written(final, each={name: (own.conclude(), manifests[name]) for name, own in reports.items()})
+    return page.written(final, each={name: (own.conclude(), manifests[name]) for name, own in assessments.items()})
 
 
 def _verify_each(
@@ -132,7 +134,7 @@ def _verify_each(
     fingerprint_check: "_FingerprintCheck | None",
 ) -> tuple[dict[str, Assessment], dict[str, dict[str, Any]]]:
     """Return the assessment and the manifest of each delivery, by path. A pack's volumes are one delivery."""
-    reports: dict[str, Assessment] = {}
+    assessments: dict[str, Assessment] = {}
     manifests: dict[str, dict[str, Any]] = {}
     packs: dict[bytes, list[Pack]] = {}
     for each in paths:
@@ -141,39 +143,41 @@ def _verify_each(
                 volumes = packs.setdefault(result.documents[STATEMENT], [])
                 volumes.append(result.like(volumes[0] if volumes else result))
             else:
-                reports[encodable(str(each))] = result.report
+                assessments[encodable(str(each))] = result.assessment
                 manifests[encodable(str(each))] = result.contents.fields if result.contents else {}
                 if fingerprint_check and (loaded := result.as_loaded()):
                     fingerprint_check.compare_with(loaded, request.progress)
-    if request.parts and len(reports) + len(packs) > 1:
+    if request.parts and len(assessments) + len(packs) > 1:
         raise UsageError("--with goes with one bundle, or with the volumes of one pack. Verify each by itself.")
     for volumes in packs.values():
         from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
         with open_pack(volumes, request) as pack:
-            report = verify_pack(pack, PackCheck("verify", terms, request, unaudited, strict, kept := KeptManifest()))
-            reports[encodable(str(volumes[0].path))] = report
+            assessment = verify_pack(
+                pack, PackCheck("verify", terms, request, unaudited, strict, kept := KeptManifest())
+            )
+            assessments[encodable(str(volumes[0].path))] = assessment
             manifests[encodable(str(volumes[0].path))] = kept.fields
             if fingerprint_check:
-                fingerprint_check.compare_with_pack(pack, report, terms, request)
-    return reports, manifests
+                fingerprint_check.compare_with_pack(pack, assessment, terms, request)
+    return assessments, manifests
 
 
 def _identify(
-    report: Assessment, bundles: list[BundleInfo], paths: list[Path], parts: list[Path], request: Request
+    assessment: Assessment, bundles: list[BundleInfo], paths: list[Path], parts: list[Path], request: Request
 ) -> list[BundleInfo]:
     """Return the bundles to match attestations against.
 
     A receipt outlives the vendor's key. So where a signature no longer counts, and the bundle therefore has no id, its
     bytes are checked against its listing with no key trusted.
     """
-    has_lapsed = any(each.code in _LAPSED and each.severity == "error" for each in report.findings)
+    has_lapsed = any(each.code in _LAPSED and each.severity == "error" for each in assessment.findings)
     can_reread = all(each.is_file() or each.is_dir() for each in paths)
     if all(each.id for each in bundles) or not (has_lapsed and can_reread):
         return bundles
     again = verify(paths, with_parts=parts, integrity_only=True, limits=request.limits, jobs=request.jobs)
     damage = [each for each in again.findings if each.code != "signature.unchecked"]
-    report.add(damage, judged("bytes", damage, "the files are as listed, though the signature does not count"))
+    assessment.add(damage, judged("bytes", damage, "the files are as listed, though the signature does not count"))
     found = [(each.bundle, each.verdict) for each in again.deliveries or ()] or [(again.bundle, again.verdict)]
     return [bundle for bundle, verdict in found if bundle and verdict != "fail"] or bundles
 
@@ -200,14 +204,14 @@ class _FingerprintCheck:
         if claimed := self._claimed(loaded.info.id):
             self._compare({None: dict(_sketch_digests(loaded, None, claimed.renamed, self._limits, progress))})
 
-    def compare_with_pack(self, pack: "PackSource", report: Assessment, trust: Trust, request: Request) -> None:
+    def compare_with_pack(self, pack: "PackSource", assessment: Assessment, trust: Trust, request: Request) -> None:
         """The pack is read again, and only bytes that verify once more are sketched."""
-        if not (report.bundle and (claimed := self._claimed(report.bundle.id))):
+        if not (assessment.bundle and (claimed := self._claimed(assessment.bundle.id))):
             return
         work = _Sketcher(trust, replace(request, jobs=1, progress=None, parts=(), store_plain=True), claimed.renamed)
         digests: dict[str | None, _SketchDigests] = dict(pack.map(work))
         digests[None] = work.digests(pack.own[0], None, replace(work.request, pack=True)) if pack.own else {}
-        if report.pack and len(digests) - 1 == report.pack.listed and all(digests.values()):
+        if assessment.pack and len(digests) - 1 == assessment.pack.listed and all(digests.values()):
             self._compare(digests)
         else:
             self._lacking = "it needs every task of the pack, each with the bytes that were signed"

@@ -126,7 +126,7 @@ def test_the_passphrase_is_asked_for_and_not_shown(start, bundle):
 def test_long_work_shows_a_rate_and_the_time_left(start, bundle, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     bundle.write("large", bytes(8 << 20)).sealed()
-    eager = "from bundlekit._cli import progress_bar as bar; bar._PATIENCE = bar._REFRESH = 0"
+    eager = "from bundlekit._cli import output as bar; bar._PATIENCE = bar._REFRESH = 0"
     code, output, screen = on_terminal(start, "pack example -o x.tar.zst --json", prelude=eager)
     assert (code, output[:1]) == (0, b"{")
     assert re.search(r"Packing.*\d [kMG]B/s.*\d:\d\d:\d\d", screen)
