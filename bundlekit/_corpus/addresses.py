@@ -1,4 +1,4 @@
-"""Addresses such as `s3://bucket/prefix`: telling them from paths, and showing them without their secrets."""
+"""Parse remote addresses such as `s3://bucket/prefix`, and show them without their secrets."""
 
 import os
 import re

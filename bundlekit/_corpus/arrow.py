@@ -1,7 +1,4 @@
-"""Arrow record batches to batches of documents. Plain string columns are scanned where they lie.
-
-Arrow IPC files and streams, as Feather and `save_to_disk` write them.
-"""
+"""Turn Arrow record batches, IPC files and streams into batches of documents. Imports pyarrow."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -21,6 +18,8 @@ from bundlekit._util.limits import MIB
 _NARROW = (pa.string(), pa.binary())
 _WIDE = (pa.large_string(), pa.large_binary())
 _VIEWS = (pa.string_view(), pa.binary_view())
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 @contextmanager
@@ -171,9 +170,6 @@ def _field(name: str, columns: Iterable[tuple[str, pa.Array]]) -> "pa.Array | No
             return column
         return dict(_string_leaves(outer, column)).get(name, column if outer == name else None)
     return None
-
-
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def ipc_batches(file: IO[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:

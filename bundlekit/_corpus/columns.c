@@ -1,4 +1,4 @@
-/* JSON lines to columns of text, with no Python object per row. json_rows.py does the same in Python. */
+/* JSON lines to columns of text, with no Python object per row. jsonl.py does the same in Python. */
 
 #include <Python.h>
 #include <stdint.h>

@@ -1,10 +1,7 @@
-"""Which fields of a table are scanned, and which count as its text.
+"""Decide what each field of a table holds: text, labels, token ids or hashes.
 
-Every string field is scanned unless one was asked for, so a wrong guess here never hides a copy.
-
-Token ids. Without their tokenizer they cannot be searched, so they are noticed and counted.
-
-Tables and lists that hold the hashes of texts, and not the texts.
+Every string field is scanned unless one was named, so a wrong guess here never hides a copy. Token ids cannot be
+searched without their tokenizer, so they are counted and reported. A table of hashes yields digests.
 """
 
 import re
@@ -58,6 +55,35 @@ _SPECIAL_TOKENS = re.compile(
 )
 _SAMPLES = 16
 
+TOKENS_REMEDY = "Decode them with their tokenizer, and scan that text."
+_NAME = re.compile(
+    r"(.*[._])?((input|output|token|prompt|completion|response|chosen|rejected|target|text|code)_?ids?|tokens?|toks"
+    r"|tokeni[sz]ed(_\w+)?|text|contents?|code)|ids",
+    re.IGNORECASE,
+)
+_OTHER_NUMBERS = re.compile(r"line|offset|span|pos|embed|vector|mask|hash|signature|count|size|len|ind(ex|ices)", re.I)
+_VOCABULARY = range(1000, 1 << 20)
+_SHORTEST_UNNAMED = 32
+_ROWS_SAMPLED = 8
+_NUMBERS = re.compile(rb"[\s\[(]*+-?\d++[\s,][\d\s,.\[\]()-]*+")
+_NUMBER = re.compile(rb"-?\d{1,18}")
+_LIST = rb'"%b"\s*+:\s*+\[([\d\s,\[\]-]*+)(?![.eE])'
+_FILE = re.compile(r"\.(?:npy|bin|pbin|ds|tok|tokens|u?int(?:16|32))(?:\.(?:gz|zstd?|xz|bz2))?$", re.IGNORECASE)
+_SHARD_FILE = re.compile(r"(train|val|test|shard|part|chunk|data|tok|_document|_ids)[^/]*$", re.IGNORECASE)
+_ARRAY = re.compile(rb"\x93NUMPY.{4,6}\{'descr': '[<>|](\w+)'", re.DOTALL)
+
+_SIZES = (20, 32)
+_VALUES = {size: re.compile(rb"^ *(?:[\w:-]+:)?([0-9a-fA-F]{%d})\s*?$" % (2 * size), re.MULTILINE) for size in _SIZES}
+# A hash of one of these is no hash of a text, so finding no match in it would prove nothing.
+_OF_OTHER_THINGS = re.compile(
+    r"commit|revision|snapshot|directory|tree|ur[il]|repo|parent|uuid|(^|\.)(doc_|instance_)?id$", re.IGNORECASE
+)
+_LINE = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*\\?(?:(?:[\w:-]+:|\d{6} blob )?(?P<first>[0-9a-fA-F]{32,})(?:[\s,;]+\*?(?P<after>.*))?"
+    rb"|[\w-]+ \((?P<before>.*)\) = (?P<last>[0-9a-fA-F]{32,}))"
+)
+_HEX_LENGTHS = (32, 40, 56, 64, 96, 128)
+
 
 def within(name: str, outer: str) -> bool:
     """Whether the dotted `name` is the field `outer` or lies inside it."""
@@ -72,12 +98,12 @@ def is_text_name(name: str) -> bool:
     return bool(_TEXT.fullmatch(name))
 
 
-def is_hash_name(name: str) -> bool:
+def _is_hash_name(name: str) -> bool:
     return bool(_HASH.fullmatch(name)) and not re.search("commit|ur[il]", name, re.IGNORECASE)
 
 
 def is_well_known(name: str) -> bool:
-    return is_label_name(name) or (name.isidentifier() and (is_text_name(name) or is_hash_name(name)))
+    return is_label_name(name) or (name.isidentifier() and (is_text_name(name) or _is_hash_name(name)))
 
 
 def is_label_member(name: str, head: bytes) -> bool:
@@ -106,7 +132,7 @@ def record_scan(batch: Batch, most_words: int, reading: ReadOptions) -> None:
 
 
 def unread_tokens(table: TableStats) -> set[str]:
-    """The fields of token ids, unless the table has their text too: enough of it, and no mere remark on it."""
+    """Return the fields of token ids whose text the table does not also hold."""
     sizes = {name: size for name, size in table.sizes.items() if not (_LABEL.fullmatch(name) or _ASIDE.fullmatch(name))}
     # Some tokenizers spend a token on each byte. Usual ones take three or four bytes for one.
     is_plain = any(_PLAINLY_TEXT.fullmatch(name) for name in table.text_fields)
@@ -115,7 +141,7 @@ def unread_tokens(table: TableStats) -> set[str]:
 
 
 def is_label(name: str, names: set[str]) -> bool:
-    return bool(_LABEL.fullmatch(name) or (_REMARK.fullmatch(name) and any(map(is_hash_name, names))))
+    return bool(_LABEL.fullmatch(name) or (_REMARK.fullmatch(name) and any(map(_is_hash_name, names))))
 
 
 def is_blank(text: bytes | memoryview) -> bool:
@@ -142,25 +168,6 @@ def record_names(known: set[str], names: Collection[str], reading: ReadOptions) 
     known.update(names if len(known) < _MAX_NAMES else (field for field in asked if field in names))
 
 
-TOKENS_REMEDY = "Decode them with their tokenizer, and scan that text."
-
-_NAME = re.compile(
-    r"(.*[._])?((input|output|token|prompt|completion|response|chosen|rejected|target|text|code)_?ids?|tokens?|toks"
-    r"|tokeni[sz]ed(_\w+)?|text|contents?|code)|ids",
-    re.IGNORECASE,
-)
-_OTHER_NUMBERS = re.compile(r"line|offset|span|pos|embed|vector|mask|hash|signature|count|size|len|ind(ex|ices)", re.I)
-_VOCABULARY = range(1000, 1 << 20)
-_SHORTEST_UNNAMED = 32
-_ROWS_SAMPLED = 8
-_NUMBERS = re.compile(rb"[\s\[(]*+-?\d++[\s,][\d\s,.\[\]()-]*+")
-_NUMBER = re.compile(rb"-?\d{1,18}")
-_LIST = rb'"%b"\s*+:\s*+\[([\d\s,\[\]-]*+)(?![.eE])'
-_FILE = re.compile(r"\.(?:npy|bin|pbin|ds|tok|tokens|u?int(?:16|32))(?:\.(?:gz|zstd?|xz|bz2))?$", re.IGNORECASE)
-_SHARD_FILE = re.compile(r"(train|val|test|shard|part|chunk|data|tok|_document|_ids)[^/]*$", re.IGNORECASE)
-_ARRAY = re.compile(rb"\x93NUMPY.{4,6}\{'descr': '[<>|](\w+)'", re.DOTALL)
-
-
 def is_token_name(name: str) -> bool:
     return bool(_NAME.fullmatch(name))
 
@@ -173,7 +180,7 @@ def may_hold_tokens(name: str) -> bool:
 def note_token_ids(
     table: TableStats, name: str, numbers: "np.typing.NDArray[np.int64]", rows: int, scale: float = 1
 ) -> None:
-    """`numbers` are those of `rows` rows, which stand for `scale` times as many."""
+    """Count `numbers` as token ids if they look like them. They come from `rows` rows, a 1/`scale` sample."""
     if not len(numbers):
         return
     steps = np.diff(numbers)
@@ -229,21 +236,8 @@ def _parsed(lists: Iterable[bytes]) -> "np.typing.NDArray[np.int64]":
     return np.array(list(map(int, _NUMBER.findall(b",".join(lists)))), np.int64)
 
 
-_SIZES = (20, 32)
-_VALUES = {size: re.compile(rb"^ *(?:[\w:-]+:)?([0-9a-fA-F]{%d})\s*?$" % (2 * size), re.MULTILINE) for size in _SIZES}
-# A hash of one of these is no hash of a text, so finding no match in it would prove nothing.
-_OF_OTHER_THINGS = re.compile(
-    r"commit|revision|snapshot|directory|tree|ur[il]|repo|parent|uuid|(^|\.)(doc_|instance_)?id$", re.IGNORECASE
-)
-_LINE = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*\\?(?:(?:[\w:-]+:|\d{6} blob )?(?P<first>[0-9a-fA-F]{32,})(?:[\s,;]+\*?(?P<after>.*))?"
-    rb"|[\w-]+ \((?P<before>.*)\) = (?P<last>[0-9a-fA-F]{32,}))"
-)
-_HEX_LENGTHS = (32, 40, 56, 64, 96, 128)
-
-
 def with_digests(batches: Iterator[Batch], table: TableStats) -> Iterator[Batch]:
-    """The same batches and, for as long as none of them has shown text, the digests in them."""
+    """Yield `batches` and, until one of them has held text, the digests in their cells."""
     held: dict[str, Batch] = {}
     for batch in batches:
         # When a field comes round again, every field of the rows before has had its turn.
@@ -281,13 +275,13 @@ def hash_list_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadO
 
 
 def _digests(batch: Batch, table: TableStats) -> Iterator[Batch]:
-    if _OF_OTHER_THINGS.search(batch.field) and len(table.names) > 1 and not is_hash_name(batch.field):
+    if _OF_OTHER_THINGS.search(batch.field) and len(table.names) > 1 and not _is_hash_name(batch.field):
         return
     data = np.frombuffer(batch.data, np.uint8)[batch.offsets[0] : batch.offsets[-1]]
     starts, lengths = batch.offsets[:-1] - batch.offsets[0], np.diff(batch.offsets)
     if not len(data):
         return
-    if (size := int(lengths.max())) in _SIZES and is_hash_name(batch.field) and data.max() > 0x7F:
+    if (size := int(lengths.max())) in _SIZES and _is_hash_name(batch.field) and data.max() > 0x7F:
         if len(rows := np.flatnonzero(lengths == size)) * size == len(data):
             yield _batch(data.tobytes(), size, batch, table, lambda: rows)
         return

@@ -1,7 +1,4 @@
-"""Telling a corpus file's format from its first bytes and, where they do not say, from its name.
-
-Whether a file is a shard of a data set, a note about one, or a mere file of a source tree.
-"""
+"""Recognise a corpus file's format by its first bytes and name, and tell data sets from source trees."""
 
 import os
 import re
@@ -80,6 +77,22 @@ _TELLING_START = re.compile(
     + _JSON.pattern
 )
 
+TREE_FILES = 3
+_METADATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|datasheet|dataset_?card)(\.(md|txt|rst|cff|bib))?"
+    r"|(dataset_(infos?|dict)|state|_?metadata|meta|manifest|index|info|stats|statistics|schema|croissant)"
+    r"\.(json|ya?ml)"
+    r"|(sha\d*|md5|b3|check)sums?(\.\w+)?|.*\.(sha\d*|md5|crc|metadata|lock)"
+    r"|\.git\w+|_success|_(started|committed)_\w+|_(common_)?metadata",
+    re.IGNORECASE,
+)
+_CHECKSUMS = re.compile(r"(sha\d*|md5|b3|check)sums?(\.\w+)?|.*\.(sha\d*|md5)", re.IGNORECASE)
+_SIDE_TABLE = re.compile(r"(^|/)(_?metadata|manifest|index|stats|statistics)\.(jsonl|csv|tsv|parquet)$", re.IGNORECASE)
+_ASSET = re.compile(r".*\.(pdf|sqlite3?|db|bin|np[yz]|pkl|pt|h5)", re.IGNORECASE)
+# Names that a data set has as readily as a source tree.
+_NEUTRAL = re.compile(r"\.?[^.]*|.*\.(txt|lst|list|log|cls|idx|png|jpe?g|gif|webp|wav|mp[34]|flac|\d+)", re.IGNORECASE)
+_SHARD_LIKE = re.compile(r"train|shard|part-|\d{5}", re.IGNORECASE)
+
 
 def compression_of(head: bytes) -> Compression | None:
     if head.startswith(GZIP_MAGIC):
@@ -98,7 +111,7 @@ def packing_of(name: str, head: bytes) -> Packing | None:
         return "parquet"
     if 0 in head[:257] and looks_like_tar(head):
         return "tar"
-    return "parquet" if is_parquet_name(name) else None
+    return "parquet" if _is_parquet_name(name) else None
 
 
 def syntax_of(name: str, head: bytes, *, may_be_rows: bool) -> Syntax | None:
@@ -114,7 +127,7 @@ def syntax_of(name: str, head: bytes, *, may_be_rows: bool) -> Syntax | None:
     return "hashes" if _all_match(_HASH_LINE, _first_lines(head)) else None
 
 
-def is_parquet_name(name: str) -> bool:
+def _is_parquet_name(name: str) -> bool:
     return name.lower().endswith((".parquet", ".parq"))
 
 
@@ -126,7 +139,7 @@ def is_compressed_name(name: str) -> bool:
     return name.lower().endswith((".gz", ".tgz", ".zst", ".zstd", ".xz", ".bz2", ".zip"))
 
 
-def ending_of(name: str) -> str:
+def _ending_of(name: str) -> str:
     """A name of the same kind: `a/b.min.js` gives `x.min.js`."""
     stem, dot, suffixes = name.rpartition("/")[2].partition(".")
     return f"x{dot}{suffixes}" if stem else dot + suffixes
@@ -137,7 +150,7 @@ def starts_with_an_object(head: bytes) -> bool:
 
 
 def is_ordinary_text(content: bytes) -> bool:
-    """Whether the bytes surely show none of the formats, pointers and lists that are known here. Most files do not."""
+    """Whether the bytes are certainly none of the formats, pointers or lists known here, as for most files."""
     if _TELLING_START.match(content) or content.find(0, 0, HEAD_SIZE) >= 0 or _is_server_error(content):
         return False
     lines = _first_lines(content)
@@ -145,7 +158,7 @@ def is_ordinary_text(content: bytes) -> bool:
 
 
 def is_shard_name(name: str) -> bool:
-    return bool(_ROWS_NAME.search(name) or _PACKED_NAME.search(name)) or is_parquet_name(name)
+    return bool(_ROWS_NAME.search(name) or _PACKED_NAME.search(name)) or _is_parquet_name(name)
 
 
 def is_address_list(head: bytes) -> bool:
@@ -208,31 +221,13 @@ def _first_lines(head: bytes) -> list[bytes]:
 
 
 def _all_match(pattern: re.Pattern[bytes], lines: list[bytes]) -> bool:
-    """But for a title, and a last line that may be cut."""
+    """Whether every line matches, except perhaps a title and a last line that was cut off."""
     return bool(lines) and (all(map(pattern.match, lines[1:-1] or lines[-1:])) or bool(pattern.fullmatch(lines[0])))
 
 
 def is_index(path: str | Path) -> bool:
     """Either name is enough, so that an index which lost its manifest is not taken for a corpus."""
     return any(os.path.lexists(os.path.join(path, name)) for name in INDEX_NAMES)
-
-
-TREE_FILES = 3
-
-_METADATA = re.compile(
-    r"(readme|licen[cs]e|copying|notice|citation|changelog|datasheet|dataset_?card)(\.(md|txt|rst|cff|bib))?"
-    r"|(dataset_(infos?|dict)|state|_?metadata|meta|manifest|index|info|stats|statistics|schema|croissant)"
-    r"\.(json|ya?ml)"
-    r"|(sha\d*|md5|b3|check)sums?(\.\w+)?|.*\.(sha\d*|md5|crc|metadata|lock)"
-    r"|\.git\w+|_success|_(started|committed)_\w+|_(common_)?metadata",
-    re.IGNORECASE,
-)
-_CHECKSUMS = re.compile(r"(sha\d*|md5|b3|check)sums?(\.\w+)?|.*\.(sha\d*|md5)", re.IGNORECASE)
-_SIDE_TABLE = re.compile(r"(^|/)(_?metadata|manifest|index|stats|statistics)\.(jsonl|csv|tsv|parquet)$", re.IGNORECASE)
-_ASSET = re.compile(r".*\.(pdf|sqlite3?|db|bin|np[yz]|pkl|pt|h5)", re.IGNORECASE)
-# Names that a data set has as readily as a source tree.
-_NEUTRAL = re.compile(r"\.?[^.]*|.*\.(txt|lst|list|log|cls|idx|png|jpe?g|gif|webp|wav|mp[34]|flac|\d+)", re.IGNORECASE)
-_SHARD_LIKE = re.compile(r"train|shard|part-|\d{5}", re.IGNORECASE)
 
 
 def is_metadata(name: str) -> bool:
@@ -244,12 +239,12 @@ def is_checksums(name: str) -> bool:
 
 
 def is_code(name: str) -> bool:
-    return _kind(ending_of(name))[2] and not is_metadata(name)
+    return _kind(_ending_of(name))[2] and not is_metadata(name)
 
 
 def is_shard(name: str) -> bool:
     """`formats.is_shard_name`, remembered for each kind of name."""
-    return _kind(ending_of(name))[0]
+    return _kind(_ending_of(name))[0]
 
 
 def is_named_like_a_shard(name: str) -> bool:
@@ -259,7 +254,7 @@ def is_named_like_a_shard(name: str) -> bool:
 def folder_kind_of(files: Iterable[File]) -> FolderKind:
     shards = shards_size = assets = code = code_size = 0
     for name, size, _ in files:
-        is_shard, is_asset, may_be_code = _kind(ending_of(name))
+        is_shard, is_asset, may_be_code = _kind(_ending_of(name))
         if is_shard:
             shards, shards_size = shards + 1, shards_size + size
         elif may_be_code and not is_metadata(name):

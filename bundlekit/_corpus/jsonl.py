@@ -1,10 +1,7 @@
-"""JSON lines to columns of text in Python: what columns.c is tested against, and its stand-in.
+"""Read JSON lines, and JSON in any other layout by rewriting it as lines. A bad row never costs the others.
 
-This uses the standard parser because msgspec refuses NaN and lone surrogates, which real corpora hold.
-
-JSON lines. A row is a line that is not blank, and a bad one never costs the others.
-
-JSON in any layout, rewritten on the fly as JSON lines. Only brackets are followed here; rows are parsed later.
+`split` is the Python version of columns.c. It uses the standard parser because msgspec refuses NaN and lone surrogates,
+which real corpora hold.
 """
 
 import codecs
@@ -19,7 +16,6 @@ from typing import IO
 import numpy as np
 
 from bundlekit._corpus import fields
-from bundlekit._corpus import fields as tokens
 from bundlekit._corpus.labels import Cells, Labels, value_in
 from bundlekit._corpus.model import BAD_ROWS_NAMED, Batch, Origin, ReadOptions, TableStats, Unreadable
 from bundlekit._corpus.streams import peek, whole_lines
@@ -37,6 +33,20 @@ _AS_DICTS = json.JSONDecoder(parse_int=str, strict=False)
 _LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 _Fields = dict[tuple[int, bytes], int]
+
+_MAX_NAME = 1024
+_LONG_KEY = 200
+_MANY_KEYS = 200
+
+_WRAPPER = re.compile(
+    rb'\{(?:\s*"\w{1,40}"\s*:\s*(?:"[\w .:-]{0,40}"|[\w.-]+)\s*,){0,8}\s*'
+    rb'"(?:data|rows|records|items|examples|documents|instances|samples|train)"\s*:\s*(?=\[)'
+)
+_IS_MARK = bytes(byte in b'"[]{},' for byte in range(256))
+_STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_ONE_LINE = bytes.maketrans(b"\n", b" ")
+_QUOTE, _COMMA, _NEWLINE, _OPEN, _CLOSE = b'",\n[]'
+_CUT = "The JSON stops before its last bracket, as after an interrupted download."
 
 
 def split(lines: bytes) -> Split:
@@ -57,7 +67,7 @@ def split(lines: bytes) -> Split:
     return columns, starts.tobytes(), bad_rows.tobytes()
 
 
-def first_value(lines: bytes) -> object:
+def _first_value(lines: bytes) -> object:
     return _AS_DICTS.raw_decode(lines.decode(errors="surrogateescape"))[0]
 
 
@@ -93,11 +103,6 @@ def _column(parent: int, key: bytes, rows: dict[int, list[bytes]]) -> Column:
     return parent, key, b"".join(documents), offsets.tobytes(), array("q", rows).tobytes()
 
 
-_MAX_NAME = 1024
-_LONG_KEY = 200
-_MANY_KEYS = 200
-
-
 def jsonl_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     for lines in whole_lines(chunks, reading.limits):
         columns, packed_starts, packed_bad_rows = _split(lines)
@@ -112,14 +117,14 @@ def jsonl_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptio
         for name, (_, key, data, offsets, rows) in zip(names, columns, strict=True):
             if data and fields.is_scanned(name, reading):
                 yield labels.batch(name, memoryview(data), _numbers(offsets), _numbers(rows))
-            elif key and not (data or reading.text_field) and (len(columns) < _MANY_KEYS or tokens.is_token_name(name)):
-                tokens.note_tokens_in_json(table, name, key, lines)
+            elif key and not (data or reading.text_field) and (len(columns) < _MANY_KEYS or fields.is_token_name(name)):
+                fields.note_tokens_in_json(table, name, key, lines)
         if not reading.text_field:
             yield from _long_keys(columns, table)
 
 
 def _long_keys(columns: list[Column], table: TableStats) -> Iterator[Batch]:
-    """A cache of answers has its prompts for keys."""
+    """Yield long keys as documents, since a cache of answers has its prompts as keys."""
     if keys := [key for _, key, *_ in columns if len(key) >= _LONG_KEY]:
         yield Batch.of(keys, lambda _: Origin(table.source, None, "(keys)"))
 
@@ -164,24 +169,13 @@ def _cells(lines: bytes, starts: Indexes, names: list[str], columns: list[Column
         if (place := places.get(row)) is not None:
             return data[bounds[place] : bounds[place + 1]]
         end = starts[row + 1] if row + 1 < len(starts) else len(lines)
-        return value_in(first_value(lines[starts[row] : end]), keys)
+        return value_in(_first_value(lines[starts[row] : end]), keys)
 
     return cell
 
 
 def _numbers(packed: bytes) -> Indexes:
     return np.frombuffer(packed, np.int64)
-
-
-_WRAPPER = re.compile(
-    rb'\{(?:\s*"\w{1,40}"\s*:\s*(?:"[\w .:-]{0,40}"|[\w.-]+)\s*,){0,8}\s*'
-    rb'"(?:data|rows|records|items|examples|documents|instances|samples|train)"\s*:\s*(?=\[)'
-)
-_IS_MARK = bytes(byte in b'"[]{},' for byte in range(256))
-_STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
-_ONE_LINE = bytes.maketrans(b"\n", b" ")
-_QUOTE, _COMMA, _NEWLINE, _OPEN, _CLOSE = b'",\n[]'
-_CUT = "The JSON stops before its last bracket, as after an interrupted download."
 
 
 def as_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -204,7 +198,7 @@ def as_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class _Splitter:
-    """If it `stops`, that is at the end of the first array, and `rest` has what was left of that chunk."""
+    """Rewrites JSON as lines. With `stops` it ends after the first array, leaving the chunk's remainder in `rest`."""
 
     def __init__(self, *, in_array: bool, stops: bool = False) -> None:
         self._in_array, self._stops = in_array, stops

@@ -1,6 +1,6 @@
-"""What may stand as a row's id, repo, path or field. These reach reports and indexes: no secret or free text may.
+"""Find a row's id, repo and path in its columns.
 
-A row's id, repo and path: which of its columns give them.
+Labels reach reports and indexes, so a value that may be a secret or free text is dropped.
 """
 
 import re
@@ -38,6 +38,28 @@ _WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ")
 _RUN = re.compile(r"[A-Za-z0-9]{24,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]{3,}|[0-9]{4,}")
 
+Cells = Callable[[int], object]
+"""A column's value in each row."""
+_Clean = Callable[[str], str | None]
+_Choice = tuple[str, _Clean]
+# Best first. Letter case, spaces, hyphens and underscores do not count.
+_REPOS = (
+    "repo_name repo repository_name repository repo_full_name max_stars_repo_name repo.full_name repository.full_name "
+    "repo_url repository_url clone_url git_url github_url repo.url repository.url repo.name repository.name "
+    "project project_name repo_id"
+)
+_PATHS = (
+    "path file_path max_stars_repo_path rel_path relative_path path_in_repo func_path_in_repository file_name file "
+    "file.name"
+)
+_IDS = "id instance_id doc_id uuid"
+_PATHS_AS_IDS = "path max_stars_repo_path file_path file_name"
+# Under any other name, such as `license` or `tool_calls`, a path is that of something else.
+_WRAPPERS = re.compile(
+    r"(?:(?:meta|metadata|info|extra|attributes|source|origin|provenance|doc|document|data|files?)\.)*"
+)
+_STARCODER = re.compile(rb"(?=<[rf])(?:<reponame>([^<\n]+))?(?:<filename>([^<\n]+))?(?:<gh_stars>[^\n]*)?\r?\n")
+
 
 def as_id(value: str) -> str | None:
     if _NUMBER_OR_DIGEST.fullmatch(value):
@@ -46,7 +68,7 @@ def as_id(value: str) -> str | None:
     return None if not name or (_has_words(name) and not ("/" in name and _is_file_name(name))) else name
 
 
-def as_url(value: str) -> str | None:
+def _as_url(value: str) -> str | None:
     return as_id(value.partition("#")[0])
 
 
@@ -57,14 +79,14 @@ def as_path(value: str) -> str | None:
 
 
 @lru_cache(1024)
-def as_repo(value: str) -> str | None:
-    name = _safe(repo_of(value) or "")
+def _as_repo(value: str) -> str | None:
+    name = _safe(_repo_of(value) or "")
     return None if not name or _has_words(_UNSPACED_WORDS.sub("x", name) if "/" in name else name) else name
 
 
 @lru_cache(1024)
 def as_field(name: str) -> str:
-    """Keys can be data, as the prompts in a cache of answers are. So can a first row that is taken for a header."""
+    """Return a field name that is safe to show. A JSON key or a supposed CSV header may really be corpus text."""
     is_short = len(name.split()) <= 2 and len(name) <= 8 * _WORDS_IN_A_NAME and not _UNSPACED_SENTENCE.search(name)
     if _safe(name) == name and (is_short or as_id(name)):
         return name
@@ -72,20 +94,20 @@ def as_field(name: str) -> str:
     return "(key)" + (inner[0] if (inner := _INNER_FIELD.search(name)) else "")
 
 
-def repo_of(value: str) -> str | None:
+def _repo_of(value: str) -> str | None:
     """The address of a repo on GitHub or the like becomes `owner/name`."""
-    name = single_line(value)
+    name = _single_line(value)
     if name and (found := _FORGE.match(name.partition("#")[0])):
         name = found[1] or found[2]
     return name and name.rstrip("/").removesuffix(".git")
 
 
-def repo_of_page(address: str) -> str | None:
-    return as_repo(address) if _FORGE.match(_bare(address)) else None
+def _repo_of_page(address: str) -> str | None:
+    return _as_repo(address) if _FORGE.match(_bare(address)) else None
 
 
-def single_line(value: str) -> str | None:
-    """The values of a list come joined by line ends, and then no one of them is the row's."""
+def _single_line(value: str) -> str | None:
+    """Return None for several lines: they are the joined items of a list, and none of them labels the row."""
     return None if "\n" in value.strip() else _bare(value)
 
 
@@ -102,7 +124,7 @@ def _safe(value: str) -> str | None:
         return None
     if not _SIMPLE.fullmatch(value):
         # A question is no name with a query string.
-        if re.search(r"\?(?:\s|$)|\?.*\s\S", value) or _NOT_IN_A_NAME.search(value := single_line(value) or ""):
+        if re.search(r"\?(?:\s|$)|\?.*\s\S", value) or _NOT_IN_A_NAME.search(value := _single_line(value) or ""):
             return None
         if _CREDENTIAL.search(value):
             return None
@@ -128,31 +150,6 @@ def _is_file_name(name: str) -> bool:
     return is_short and bool(_FILE_ENDING.search(name)) and not _NOT_IN_A_PHRASE.search(name)
 
 
-Cells = Callable[[int], object]
-"""A column's value in each row."""
-
-_Clean = Callable[[str], str | None]
-_Choice = tuple[str, _Clean]
-
-# Best first. Letter case, spaces, hyphens and underscores do not count.
-_REPOS = (
-    "repo_name repo repository_name repository repo_full_name max_stars_repo_name repo.full_name repository.full_name "
-    "repo_url repository_url clone_url git_url github_url repo.url repository.url repo.name repository.name "
-    "project project_name repo_id"
-)
-_PATHS = (
-    "path file_path max_stars_repo_path rel_path relative_path path_in_repo func_path_in_repository file_name file "
-    "file.name"
-)
-_IDS = "id instance_id doc_id uuid"
-_PATHS_AS_IDS = "path max_stars_repo_path file_path file_name"
-# Under any other name, such as `license` or `tool_calls`, a path is that of something else.
-_WRAPPERS = re.compile(
-    r"(?:(?:meta|metadata|info|extra|attributes|source|origin|provenance|doc|document|data|files?)\.)*"
-)
-_STARCODER = re.compile(rb"(?=<[rf])(?:<reponame>([^<\n]+))?(?:<filename>([^<\n]+))?(?:<gh_stars>[^\n]*)?\r?\n")
-
-
 def _plain(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "").replace(" ", "")
 
@@ -166,13 +163,13 @@ _KNOWN = (
     _ranked(
         (_IDS, as_id),
         (_PATHS_AS_IDS, as_path),
-        ("url", as_url),
+        ("url", _as_url),
         ("hexsha", as_id),
     ),
-    _ranked((_REPOS, as_repo), ("url", repo_of_page)),
+    _ranked((_REPOS, _as_repo), ("url", _repo_of_page)),
     _ranked((_PATHS, as_path)),
 )
-_WHEN_ASKED: tuple[_Clean, ...] = (str, repo_of, single_line)
+_WHEN_ASKED: tuple[_Clean, ...] = (str, _repo_of, _single_line)
 
 
 def is_label_name(name: str) -> bool:
@@ -185,7 +182,7 @@ def label_fields(names: Collection[str], reading: ReadOptions) -> set[str]:
 
 
 class Labels:
-    """Of some rows of a table. A scan asks for few rows and an index for all, so a column is fetched at first need."""
+    """The labels of some rows of a table. Columns are fetched lazily, since a scan asks for few rows."""
 
     def __init__(
         self,
@@ -211,7 +208,7 @@ class Labels:
             self._rows[row] = [self._first_usable(choices, row) for choices in self._choices]
         identity, repo, path = self._rows[row]
         if not (repo and path) and (line := _STARCODER.match(data, offsets[document], offsets[document + 1])):
-            repo = repo or as_repo(_text(line[1]))
+            repo = repo or _as_repo(_text(line[1]))
             path = path or as_path(_text(line[2]))
         return Origin(self._table.source, self._first_row + row, as_field(field), identity, repo, path)
 

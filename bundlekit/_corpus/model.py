@@ -1,13 +1,4 @@
-"""A file of a corpus.
-
-Lists of files at a few bytes a file, since a corpus may have millions.
-
-What the readers of every format share: shards going in, batches and a ledger coming out.
-
-A text of a corpus that is not in files.
-
-A corpus that arrives as an iterable of documents. It is read once, a shard at a time.
-"""
+"""The values that every corpus reader shares: files and shards go in, batches and a ledger come out."""
 
 import marshal
 import os
@@ -31,6 +22,19 @@ FolderKind = Literal["data", "mixed", "tree"]
 
 INSIDE = "!/"
 
+File = tuple[str, int, int]
+"""A name, a size and a stamp."""
+_RUN_FILES = 4096
+_MARSHAL_VERSION = 2  # Later ones write equal values in more than one way.
+
+Advance = Callable[[int], None]
+"""Told of each further stretch of a shard's bytes that has been read."""
+BAD_ROWS_NAMED = 5
+CHANGED = "It changed during the scan.", "Scan again once nothing writes to the corpus."
+
+_SHARD_SIZE = 4 << 20
+_ROW_COST = 128
+
 
 def stamp_of(status: os.stat_result) -> int:
     return (status.st_mtime_ns * 0x9E3779B97F4A7C15 + status.st_ctime_ns) % (1 << 63)
@@ -48,7 +52,7 @@ class CorpusFile(msgspec.Struct, frozen=True, gc=False):
     """A file of the corpus that was given as `corpus`. `name` is relative to that.
 
     A member of an archive is named `a.tar!/src/b.py`, and its `path` is made likewise. For a remote file, `corpus`
-    and `path` are addresses without their secrets: open it with `access.opened`.
+    and `path` are addresses without their secrets: open it with `streams.opened`.
 
     `stamp` changes when the file does. It is made of the modification and change times, or of a remote file's ETag or
     modification time. It is 0 where that cannot be known, and then no earlier result for the file may be reused.
@@ -74,15 +78,8 @@ class CorpusFile(msgspec.Struct, frozen=True, gc=False):
         return CorpusFile(self.corpus, self.name + INSIDE + name, self.path + INSIDE + name, size, folder_kind)
 
 
-File = tuple[str, int, int]
-"""A name, a size and a stamp."""
-
-_RUN_FILES = 4096
-_MARSHAL_VERSION = 2  # Later ones write equal values in more than one way.
-
-
 class PackedFiles(msgspec.Struct, frozen=True):
-    """Reads like a tuple of sources, whose paths are `base` and their names."""
+    """A compressed sequence of `CorpusFile`, since a corpus may have millions. Each path is `base` plus the name."""
 
     corpus: str
     base: str
@@ -126,7 +123,7 @@ class PackedFiles(msgspec.Struct, frozen=True):
 
 
 def compact(sources: list[CorpusFile]) -> "tuple[CorpusFile, ...] | PackedFiles":
-    """For files of one folder or prefix."""
+    """Pack files of one folder or prefix, if there are enough to gain by it."""
     if len(sources) < 16:
         return tuple(sources)
     first, files = sources[0], ((source.name, source.size, source.stamp) for source in sources)
@@ -196,7 +193,7 @@ class TableStats(msgspec.Struct):
     """What was read of one file of rows. `sizes` has the bytes scanned in each field, and `names` every field.
 
     A table with `hash_fields` and no `text_fields` holds only hashes. `tokens` has about how many token ids each field
-    holds. The keys of `names` and `tokens` may be corpus text: show them through `label_values.as_field`.
+    holds. The keys of `names` and `tokens` may be corpus text: show them through `labels.as_field`.
     """
 
     source: CorpusFile
@@ -293,13 +290,6 @@ def joined(texts: Sequence[bytes]) -> tuple[memoryview, Indexes]:
     return memoryview(b"".join(texts)), np.array([0, *accumulate(map(len, texts))], np.int64)
 
 
-Advance = Callable[[int], None]
-"""Told of each further stretch of a shard's bytes that has been read."""
-
-BAD_ROWS_NAMED = 5
-CHANGED = "It changed during the scan.", "Scan again once nothing writes to the corpus."
-
-
 class MissingResult(msgspec.Struct, frozen=True):
     """Why a shard has no result."""
 
@@ -312,10 +302,6 @@ class Document(msgspec.Struct, frozen=True):
 
     id: str | int
     text: str | bytes
-
-
-_SHARD_SIZE = 4 << 20
-_ROW_COST = 128
 
 
 class DocumentStream:

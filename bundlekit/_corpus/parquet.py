@@ -1,11 +1,7 @@
-"""Parquet, a few rows at a time.
+"""Read Parquet a few rows at a time. Imports pyarrow.
 
-The header of a Parquet page, which is in Thrift's compact encoding.
-
-A Parquet column of long strings, read from its pages in half the time that pyarrow takes.
-
-pyarrow copies each text up to three times, through buffers as large as a row group. Here it is unpacked, and copied
-once into a batch. Only the commonest layouts are read: for anything else, damage included, pyarrow is used.
+Large, flat string columns are read straight from their pages with pages.c, which saves pyarrow's copies. At the first
+page that is unusual or damaged, pyarrow takes over.
 """
 
 import os
@@ -36,6 +32,24 @@ OVERLAPPED_GROUP = 64 * MIB
 """A row group cannot be cut into parts. From this size, a second thread decodes it while the first scans."""
 
 _BATCH_SIZE = 3 * MIB // 4  # Still in the cache when the kernel reads it.
+
+Fields = dict[int, Any]
+
+SMALLEST_PAGES = 1 << 16
+"""Where pages are smaller than this on average, their headers would cost more here than is gained."""
+_HEADER_SIZE = 1 << 14
+_SMALL_PAGES_ALLOWED = 16
+_MAX_PAGE_ROWS = 1 << 20
+_LARGEST_USUAL_BATCH = 1 << 23
+# The numbers of parquet.thrift: codecs, kinds of page, encodings, and the fields of each header.
+_CODECS = _UNCOMPRESSED, _SNAPPY, _ZSTD = 0, 1, 6
+_DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
+_PLAIN, _PLAIN_DICTIONARY, _RLE, _BIT_PACKED, _RLE_DICTIONARY = 0, 2, 3, 4, 8
+_ENCODINGS = (_PLAIN, _PLAIN_DICTIONARY, _RLE, _BIT_PACKED, _RLE_DICTIONARY)
+_KIND, _SIZE, _PACKED_SIZE, _CRC = 1, 2, 3, 4
+_DETAILS = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}
+_COUNT, _ENCODING, _LEVEL_ENCODING = 1, 2, 3
+_V2_ENCODING, _V2_LEVELS_SIZE, _V2_REPEATS_SIZE, _V2_IS_PACKED = 4, 5, 6, 7
 
 
 def parquet_parts(source: CorpusFile, stream: IO[bytes], address: str, part_size: int, max_parts: int) -> list[Shard]:
@@ -91,7 +105,7 @@ def _require_all_rows(footer: pq.FileMetaData) -> None:
 def _records(
     file: pq.ParquetFile, groups: range, columns: list[str], direct: "dict[str, Column]", batch_rows: int
 ) -> Iterator[pa.RecordBatch]:
-    """The same batches as pyarrow's alone. It takes over at the first page that is not regular."""
+    """Yield the same batches as pyarrow alone would, reading the `direct` columns from their pages."""
     done, rows = 0, sum(file.metadata.row_group(index).num_rows for index in groups)
     if direct:
         rest = [name for name in columns if name not in direct]
@@ -131,7 +145,7 @@ def _direct_columns(file: pq.ParquetFile, stream: IO[bytes], groups: range, colu
         leaf, name, chunks = leaves[place], leaves[place].name, [each[place] for each in described]
         is_flat = leaf.path == name and not leaf.max_repetition_level and leaf.physical_type == "BYTE_ARRAY"
         is_text = is_flat and name in names and holds_strings(schema.field(name).type)
-        if is_text and backend.backend_name() == "c" and is_worth_reading(chunks):
+        if is_text and backend.backend_name() == "c" and _is_worth_reading(chunks):
             counted = [(chunk, group.num_rows) for chunk, group in zip(chunks, sizes, strict=True)]
             direct[name] = Column(stream, counted, has_nulls=bool(leaf.max_definition_level))
     return direct
@@ -169,39 +183,17 @@ def _batch_rows(rows: int, size: int, groups: int) -> int:
     return max(1, min(most, _BATCH_SIZE * rows // max(size, 1)))
 
 
-Fields = dict[int, Any]
-
-
 with suppress(ImportError):  # Without the extension, pyarrow reads every column.
     from bundlekit._corpus import _pages
 
 
 class UnsupportedPage(Exception):
-    """Something that is left to pyarrow, to read or to refuse."""
+    """A page that is left to pyarrow, to read or to refuse."""
 
 
 def require(is_regular: object) -> None:
     if not is_regular:
         raise UnsupportedPage
-
-
-SMALLEST_PAGES = 1 << 16
-"""Where pages are smaller than this on average, their headers would cost more here than is gained."""
-
-_HEADER_SIZE = 1 << 14
-_SMALL_PAGES_ALLOWED = 16
-_MAX_PAGE_ROWS = 1 << 20
-_LARGEST_USUAL_BATCH = 1 << 23
-
-# The numbers of parquet.thrift: codecs, kinds of page, encodings, and the fields of each header.
-_CODECS = _UNCOMPRESSED, _SNAPPY, _ZSTD = 0, 1, 6
-_DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
-_PLAIN, _PLAIN_DICTIONARY, _RLE, _BIT_PACKED, _RLE_DICTIONARY = 0, 2, 3, 4, 8
-_ENCODINGS = (_PLAIN, _PLAIN_DICTIONARY, _RLE, _BIT_PACKED, _RLE_DICTIONARY)
-_KIND, _SIZE, _PACKED_SIZE, _CRC = 1, 2, 3, 4
-_DETAILS = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}
-_COUNT, _ENCODING, _LEVEL_ENCODING = 1, 2, 3
-_V2_ENCODING, _V2_LEVELS_SIZE, _V2_REPEATS_SIZE, _V2_IS_PACKED = 4, 5, 6, 7
 
 
 class Chunk(NamedTuple):
@@ -223,7 +215,7 @@ class _Strings(NamedTuple):
 
 
 class _PageBuffer:
-    """Memory that page after page is unpacked into. Fresh memory would cost a fault for every 4 KiB."""
+    """Reusable memory for decompressed pages. Fresh memory would cost a page fault for every 4 KiB."""
 
     def __init__(self) -> None:
         self._space = np.empty(0, np.uint8).data
@@ -263,7 +255,7 @@ def _chunk(column: Fields) -> Chunk:
     raise ValueError("a column is not described")
 
 
-def is_worth_reading(chunks: list[Chunk]) -> bool:
+def _is_worth_reading(chunks: list[Chunk]) -> bool:
     return sum(chunk.size for chunk in chunks) >= 2 * SMALLEST_PAGES * len(chunks) and all(
         chunk.codec in _CODECS and all(each in _ENCODINGS for each in chunk.encodings) for chunk in chunks
     )

@@ -1,9 +1,4 @@
-"""Turning a shard into batches, whatever the formats of its files and however they are nested.
-
-Cells that hold a file rather than its text: compressed, archived or in base64.
-
-Tables whose rows are pieces of a text: a message each, or a line each. Such rows are also read joined.
-"""
+"""Turn a shard into batches of documents, whatever the formats of its files and however they are nested."""
 
 import binascii
 import os
@@ -62,6 +57,28 @@ _MEMBER_COST = 512
 _HEAD_SIZE = MIB // 16
 _EXTRACT = "Extract it, and scan the result."
 
+# Longer than a raw digest, which can start with any bytes.
+_MIN_SIZE = 65
+_PACKED = re.compile(
+    rb"\x1f\x8b\x08[\0-\x1f]|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY|PK\x03\x04|7z\xbc\xaf|Rar!\x1a"
+)
+_STARTS = np.zeros(1 << 16, np.bool_)
+_STARTS.put(np.frombuffer(b"\x1f\x8b\x28\xb5\xfd7BZPK7zRa", ">u2"), True)
+_BASE64 = re.compile(rb"(?![0-9a-fA-F]{40})[A-Za-z0-9+/]{60}[A-Za-z0-9+/\r\n]*+={0,2}\s*+")
+_CELL_HEAD_SIZE = 256
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
+
+RUN_SIZE = 4 * MIB
+"""Runs need no overlap: of a copy that is cut in two, one side has half."""
+_SPEAKERS = frozenset(
+    spelling(outer + name)
+    for outer in ("", "message.", "payload.")
+    for name in ("role", "speaker", "sender", "author.role")
+    for spelling in (str.lower, str.title, str.upper)
+)
+_TURN_FIELDS = ({"from", "value"}, {"step_id", "source"})
+_MEAN_LINE = 120
+
 
 class _TooLarge(Exception):
     """Ends the reading of the outermost file, where `Unreadable` ends that of one member."""
@@ -111,7 +128,7 @@ class ShardReader:
         self._reach(source.size if self._shard.part is None else self._shard.size)
 
     def _in_order(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Plain files wait to fill a batch, but never behind a later file: ties go by name, as in an index."""
+        """Flush waiting plain files before each later batch, so that ties go by name, as in an index."""
         for batch in batches:
             yield from self._plain.flush()
             yield batch
@@ -124,11 +141,11 @@ class ShardReader:
         for batch in batches:
             yield batch
             if batch.table and not batch.digest_size:
-                for document, content in files_in(batch):
+                for document, content in _files_in(batch):
                     yield from self._with_cells(self._read_cell(batch, document, content, layers + 1), layers + 1)
 
     def _read_cell(self, batch: Batch, document: int, content: bytes, layers: int) -> Iterator[Batch]:
-        """Whatever the cell holds is put down to its row."""
+        """Read the file in a cell. Its documents get the origin of the cell's row."""
         origin = batch.origin(document)
         inner = ShardReader(Shard((), 0), self._reading, self._advance)
         inner._allowance = self._allowance + MAX_GROWTH * len(content)
@@ -352,20 +369,11 @@ def _is_ordinary(source: CorpusFile, content: bytes) -> bool:
     return source.path != source.corpus and not formats.is_shard(source.name) and formats.is_ordinary_text(content)
 
 
-# Longer than a raw digest, which can start with any bytes.
-_MIN_SIZE = 65
-_PACKED = re.compile(
-    rb"\x1f\x8b\x08[\0-\x1f]|\x28\xb5\x2f\xfd|\xfd7zXZ\0|BZh[1-9]1AY&SY|PK\x03\x04|7z\xbc\xaf|Rar!\x1a"
-)
-_STARTS = np.zeros(1 << 16, np.bool_)
-_STARTS.put(np.frombuffer(b"\x1f\x8b\x28\xb5\xfd7BZPK7zRa", ">u2"), True)
-_BASE64 = re.compile(rb"(?![0-9a-fA-F]{40})[A-Za-z0-9+/]{60}[A-Za-z0-9+/\r\n]*+={0,2}\s*+")
-_CELL_HEAD_SIZE = 256
-_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
+def _files_in(batch: Batch) -> Iterator[tuple[int, bytes]]:
+    """Yield the number and content of each cell that holds a compressed, archived or base64 file.
 
-
-def files_in(batch: Batch) -> Iterator[tuple[int, bytes]]:
-    """Each such document's number, and the file. A column is taken for base64 by its longest cell."""
+    A column counts as base64 if its longest cell does.
+    """
     offsets = batch.offsets
     lengths = offsets[1:] - offsets[:-1]
     if not len(lengths) or lengths[longest := int(lengths.argmax())] < _MIN_SIZE:
@@ -392,20 +400,9 @@ def _decoded(cell: memoryview) -> bytes | None:
     return None
 
 
-RUN_SIZE = 4 * MIB
-"""Runs need no overlap: of a copy that is cut in two, one side has half."""
-
-_SPEAKERS = frozenset(
-    spelling(outer + name)
-    for outer in ("", "message.", "payload.")
-    for name in ("role", "speaker", "sender", "author.role")
-    for spelling in (str.lower, str.title, str.upper)
-)
-_TURN_FIELDS = ({"from", "value"}, {"step_id", "source"})
-_MEAN_LINE = 120
-
-
 class _RowJoiner:
+    """Joins rows that are pieces of one text, such as a message or a line each, so that the whole is scanned too."""
+
     def __init__(self) -> None:
         self._table: TableStats | None = None
         self._runs: dict[str, tuple[Origin, list[bytes]]] = {}

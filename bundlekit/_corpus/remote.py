@@ -1,12 +1,7 @@
-"""What every kind of remote storage offers. A call is one attempt, and may raise anything: see `retries`.
+"""List and read a corpus at a remote address, with retries. Imported only when an address is given.
 
-Trying again, but not at length for each of thousands of files on a server that is gone.
-
-The storage behind an address, with every call retried.
-
-A remote file that reads like a local one: in ranges, fetched ahead, each retried by itself.
-
-Finding the files at an address. What cannot be listed is a gap, never an absence.
+Each kind of storage implements `RemoteStore`, where a call is one attempt and may raise anything. Whatever cannot be
+listed or read is reported as unread.
 """
 
 import io
@@ -36,13 +31,41 @@ from bundlekit._util.workers import parallel_map
 TIMEOUT = 20.0
 """Seconds to wait for a connection, or for the next bytes of an answer."""
 
+T = TypeVar("T")
+WAITS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
+"""The most seconds before each further attempt."""
+PATIENCE = 60.0
+"""No attempt starts later than this after the first, and a server's failures are forgotten after twice this."""
+LONGEST_WAIT = 600.0
+"""The most seconds that one request waits at a server's wish, in all. They do not count against `PATIENCE`."""
+# One bad file says nothing of the server.
+_FILES_TO_DOUBT, _FILES_TO_PAUSE = 2, 3
+_PAUSE_FACTOR = 20
+_TRY_AGAIN = "Check the server and the network, and scan again. With --work-dir, finished shards are not read twice."
+_CHECK_ACCESS = "Check the address and the credentials."
+
+REQUESTS = 8
+"""How many a job makes at once, where each is mostly waiting."""
+_WEB, _S3 = ("http", "https"), ("s3", "s3a", "s3n")
+
+BLOCK_SIZE = 4 * MIB
+_BLOCKS_AHEAD = 3
+_BLOCKS_KEPT = 8
+_SMALLEST_READ = MIB // 16
+_GAP_WORTH_READING = MIB // 4
+
+_MAX_DEPTH = 64
+_INDEX_NAMES = frozenset(formats.INDEX_NAMES)
+_NO_FILE = "It is no regular file, or its size is not known."
+_DOWNLOAD_THE_INDEX = "Download it, and name its folder after --against."
+
 
 class PermanentError(Exception):
-    """A failure that another attempt would not mend. The arguments are the reason and, perhaps, a remedy."""
+    """A failure that a retry would not fix. The arguments are the reason and, optionally, a remedy."""
 
 
 class ServerBusy(Exception):
-    """The server asks to be left alone for some `seconds`."""
+    """The server asks the client to wait for `seconds`."""
 
     def __init__(self, reason: str, seconds: float) -> None:
         super().__init__(reason)
@@ -105,22 +128,6 @@ def stamp_of(*marks: object) -> int:
     return int.from_bytes(blake3(ascii(marks).encode()).digest(7), "big")
 
 
-T = TypeVar("T")
-
-WAITS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
-"""The most seconds before each further attempt."""
-PATIENCE = 60.0
-"""No attempt starts later than this after the first, and a server's failures are forgotten after twice this."""
-LONGEST_WAIT = 600.0
-"""The most seconds that one request waits at a server's wish, in all. They do not count against `PATIENCE`."""
-
-# One bad file says nothing of the server.
-_FILES_TO_DOUBT, _FILES_TO_PAUSE = 2, 3
-_PAUSE_FACTOR = 20
-_TRY_AGAIN = "Check the server and the network, and scan again. With --work-dir, finished shards are not read twice."
-_CHECK_ACCESS = "Check the address and the credentials."
-
-
 class RemoteFileMissing(Unreadable):
     pass
 
@@ -138,7 +145,7 @@ OUTAGES: dict[str, Outage] = {}
 """By server. Values are replaced whole, so that there is no lock for a fork to inherit."""
 
 
-def retried(call: Callable[[], T], server: str, address: str, name: str) -> T:
+def _retried(call: Callable[[], T], server: str, address: str, name: str) -> T:
     """Raises `Unreadable`, whose words hold none of the secrets of `address`."""
     deadline, waits, waited = time.monotonic() + PATIENCE, iter(WAITS), 0.0
     if (outage := _outage(server)).resume > time.monotonic():
@@ -169,7 +176,7 @@ def _outage(server: str) -> Outage:
 
 
 def _note_failure(server: str, file: str, reason: str, cost: float, waited: float) -> None:
-    """The longer an attempt takes to fail, the rarer the next ones. It is remembered while the next file waits."""
+    """Record a failed file. After a few, requests to the server pause, for longer the slower it fails."""
     files, now = _outage(server).files, time.monotonic()
     files = files if len(files) >= _FILES_TO_PAUSE else files | {file}
     pause = min(PATIENCE, _PAUSE_FACTOR * cost) if len(files) >= _FILES_TO_PAUSE else 0
@@ -190,19 +197,13 @@ def _reason(error: Exception, address: str) -> str:
     return " ".join(without_secrets(str(error), address).split()).rstrip(".")[:240] or type(error).__name__
 
 
-REQUESTS = 8
-"""How many a job makes at once, where each is mostly waiting."""
-
-_WEB, _S3 = ("http", "https"), ("s3", "s3a", "s3n")
-
-
 class RetryingClient:
     def __init__(self, address: str) -> None:
         self._address, self.store = address, _store(address)
 
     def call(self, name: str, request: Callable[[], T]) -> T:
         """Raises `Unreadable` if it keeps failing. `name` is the file or folder that it is about."""
-        return retried(request, self.store.server, self._address, name)
+        return _retried(request, self.store.server, self._address, name)
 
     def fetch(self, name: str, request: Callable[[], T]) -> T:
         """A `call` whose success shows that the server is well. One that only opens a file does not."""
@@ -242,13 +243,6 @@ def _store(address: str) -> RemoteStore:
     from bundlekit._corpus.remote_fsspec import FsspecStore
 
     return FsspecStore(address)
-
-
-BLOCK_SIZE = 4 * MIB
-_BLOCKS_AHEAD = 3
-_BLOCKS_KEPT = 8
-_SMALLEST_READ = MIB // 16
-_GAP_WORTH_READING = MIB // 4
 
 
 class RemoteFile(io.BufferedIOBase):
@@ -367,7 +361,7 @@ class RemoteFile(io.BufferedIOBase):
 
 @contextmanager
 def remote_file(source: CorpusFile, client: RetryingClient) -> Iterator[RemoteFile]:
-    """A reader may take a failed read, or a changed file, for damage. Leaving the context names the true cause."""
+    """Open a remote file. On exit, raise the true cause if a reader mistook a failed read or a change for damage."""
     file = RemoteFile(source, client)
     try:
         yield file
@@ -384,12 +378,6 @@ def _done(data: bytes) -> Future[bytes]:
     future = Future[bytes]()
     future.set_result(data)
     return future
-
-
-_MAX_DEPTH = 64
-_INDEX_NAMES = frozenset(formats.INDEX_NAMES)
-_NO_FILE = "It is no regular file, or its size is not known."
-_DOWNLOAD_THE_INDEX = "Download it, and name its folder after --against."
 
 
 class RemoteListing(msgspec.Struct):

@@ -1,4 +1,4 @@
-"""Any other address, through fsspec."""
+"""Remote storage of any other kind, through fsspec."""
 
 import os
 import threading
@@ -122,7 +122,7 @@ def _entry(name: str, info: dict[str, Any]) -> RemoteEntry:
 
 
 def _stamp(kind: int, mark: object) -> int:
-    """It tells what it is made of, since a listing may have other marks than the file itself, or coarser ones."""
+    """Encode which kind of mark the stamp comes from, since a listing and a file may offer different ones."""
     if isinstance(mark, datetime | float):
         seconds = mark.timestamp() if isinstance(mark, datetime) else mark
         return round(seconds * _SECOND) % (1 << 56) * _KINDS + _TIME + kind

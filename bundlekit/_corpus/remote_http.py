@@ -1,8 +1,7 @@
-"""One GET through urllib3, with its redirects, the environment's proxies, and the system's certificates.
+"""Remote storage over HTTP, through urllib3: one file, or a folder that the server lists.
 
-HTTP: one file, or a folder that the server lists as Apache, nginx and `python -m http.server` do.
-
-Not through fsspec, whose client takes a server that is down for a missing file, and any page with links for a folder.
+fsspec is not used, because its client takes a server that is down for a missing file, and any page with links for a
+folder.
 """
 
 import base64
@@ -46,6 +45,25 @@ _is_ours = ContextVar("is_ours", default=False)
 for _module in ("connection", "connectionpool"):
     logging.getLogger(f"urllib3.{_module}").addFilter(lambda _: not _is_ours.get())
 
+_TITLED_LISTING = re.compile(rb"<(title|h1)>\s*(index of|directory listing for) /", re.IGNORECASE)
+# Go's has no title, so it is known only by having nothing else. An empty one needs the head that Go writes.
+_BARE_LISTING = re.compile(
+    rb'(<!doctype html>\n)?(<meta name="viewport"[^>]*>\n)?<pre>\n(<a href="[^"]*">[^<]*</a>\n)+</pre>\n'
+    rb'|<!doctype html>\n<meta name="viewport" content="width=device-width">\n<pre>\n</pre>\n'
+)
+_FRONT_PAGES = ("index.html", "index.htm")
+_WHOLE_PAGE = re.compile(rb"</(html|body|pre|table|ul)>\s*$", re.IGNORECASE)
+_HREF = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.IGNORECASE)
+_RANGE = re.compile(r"bytes \d+-\d+/(\d+)")
+_AS_TYPED = "%/:=&?~+!$,;'@()*[]"
+# What comes with a 202 is a note that the file is not ready.
+_WITH_THE_FILE = (200, 203, 204, 206)
+_TRANSIENT = (202, 408, 425, 429)
+_NO_LISTING = (
+    "It is a web page, not a file or a list of files.",
+    "Give the address of each file itself, or of a folder that the server lists.",
+)
+
 
 def get(url: str, headers: dict[str, str], login: str) -> Response:
     """The body is still to be read. `login` is sent to the server that `url` names, and to no other."""
@@ -61,7 +79,7 @@ def get(url: str, headers: dict[str, str], login: str) -> Response:
     raise PermissionError("it redirects in a circle")
 
 
-def asked_wait(response: Response) -> float:
+def _asked_wait(response: Response) -> float:
     """The seconds of `Retry-After`, which may be a date, or 0."""
     with suppress(InvalidHeader, ValueError, OverflowError):
         return urllib3.Retry().get_retry_after(response) or 0
@@ -107,26 +125,6 @@ def _pools(proxy: str | None, process: int) -> urllib3.PoolManager:
 def _credentials(header: str, login: str) -> dict[str, str]:
     pair = unquote(login if ":" in login else login + ":")
     return {header: "Basic " + base64.b64encode(pair.encode()).decode()} if login else {}
-
-
-_TITLED_LISTING = re.compile(rb"<(title|h1)>\s*(index of|directory listing for) /", re.IGNORECASE)
-# Go's has no title, so it is known only by having nothing else. An empty one needs the head that Go writes.
-_BARE_LISTING = re.compile(
-    rb'(<!doctype html>\n)?(<meta name="viewport"[^>]*>\n)?<pre>\n(<a href="[^"]*">[^<]*</a>\n)+</pre>\n'
-    rb'|<!doctype html>\n<meta name="viewport" content="width=device-width">\n<pre>\n</pre>\n'
-)
-_FRONT_PAGES = ("index.html", "index.htm")
-_WHOLE_PAGE = re.compile(rb"</(html|body|pre|table|ul)>\s*$", re.IGNORECASE)
-_HREF = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.IGNORECASE)
-_RANGE = re.compile(r"bytes \d+-\d+/(\d+)")
-_AS_TYPED = "%/:=&?~+!$,;'@()*[]"
-# What comes with a 202 is a note that the file is not ready.
-_WITH_THE_FILE = (200, 203, 204, 206)
-_TRANSIENT = (202, 408, 425, 429)
-_NO_LISTING = (
-    "It is a web page, not a file or a list of files.",
-    "Give the address of each file itself, or of a folder that the server lists.",
-)
 
 
 class WebStore(RemoteStore):
@@ -273,7 +271,7 @@ def _failure(response: Response) -> Exception:
         return _PastTheEnd(*changed().args)
     if status in (404, 410):
         return FileNotFoundError()
-    if status in (429, 503) and (seconds := asked_wait(response)):
+    if status in (429, 503) and (seconds := _asked_wait(response)):
         return ServerBusy(f"HTTP status {status}, with a wait of {seconds:,.0f} seconds", seconds)
     return (OSError if status >= 500 or status in _TRANSIENT else PermissionError)(f"HTTP status {status}")
 

@@ -1,6 +1,6 @@
-"""Finding a corpus's files, on a disk or at an address, in the order of their names.
+"""List a corpus's files in name order, and cut them into shards.
 
-Cutting a corpus into shards. The cuts never depend on the number of jobs, nor on where the corpus lies.
+The cuts depend neither on the number of jobs nor on where the corpus lies.
 """
 
 import heapq
@@ -39,6 +39,12 @@ from bundlekit._util.workers import parallel_map
 _LITTER_STARTS = ("._", ".DS_Store", "Thumbs.db", "Icon\r")
 _STATE = "state.json"
 _LARGEST_STATE = 16 * MIB
+
+SHARD_SIZE = 16 << 20
+_SHARD_FILES = 2000
+_MAX_PARTS = 256
+_FINE_SHARDS = 256
+_HEAD_SIZE = 1 << 16
 
 
 class Corpus(msgspec.Struct):
@@ -84,7 +90,7 @@ def find_corpus(path: str, indexes: Iterable[os.PathLike[str]] = ()) -> Corpus:
 
 
 def changed_since_listing(corpus: Corpus) -> list[Unread]:
-    """To be asked after reading. Most kinds of storage are checked with each read instead."""
+    """Return the remote files that changed during the scan, for storage that cannot tell while reading."""
     if not (corpus.address and len(corpus.sources)):
         return []
     from bundlekit._corpus.remote import RetryingClient, changed_among, run_in_subprocess
@@ -125,7 +131,7 @@ class _Walk:
         self._linked: list[str] = []
 
     def listing(self) -> PackedFiles:
-        """A folder that is linked to waits until the others are done, so that it goes by its own name if it has one."""
+        """Linked folders are walked last, so that a folder goes by its own name if it has one."""
         packed = partial(PackedFiles.of, self._corpus.path, self._base)
         trees = [packed(self._tree(""))]
         while self._linked:
@@ -156,7 +162,7 @@ class _Walk:
                 yield file
 
     def _names_in(self, folder: str) -> list[str]:
-        """The last first. A folder's name ends with a slash, which puts it where its files belong."""
+        """Return the names in reverse order. A folder's name ends with a slash, so it sorts where its files do."""
         path = self._base + folder[:-1] if folder else self._corpus.path
         try:
             status = os.stat(path)
@@ -203,7 +209,7 @@ class _SavedState(msgspec.Struct):
 
 
 def _require_saved_shards(corpus: Corpus, is_there: Callable[[CorpusFile], bool]) -> None:
-    """`save_to_disk` lists a data set's shards, so one that never arrived can be missed."""
+    """Report each shard that `save_to_disk` listed in state.json and that is missing."""
     for state in corpus.sources:
         if not state.name.endswith(_STATE) or state.name.rpartition("/")[2] != _STATE or state.size > _LARGEST_STATE:
             continue
@@ -226,13 +232,6 @@ def _is_litter(address: str, source: CorpusFile) -> bool:
     with suppress(OSError, Unreadable), opened(source, address) as file:
         return is_litter(source.name, file.read(16))
     return False
-
-
-SHARD_SIZE = 16 << 20
-_SHARD_FILES = 2000
-_MAX_PARTS = 256
-_FINE_SHARDS = 256
-_HEAD_SIZE = 1 << 16
 
 
 def corpus_of_documents(documents: Iterable[object], name: str = "(documents)") -> Corpus:
@@ -262,9 +261,10 @@ def _digest_as_listed(address: str, source: CorpusFile) -> bytes | Unread:
 
 
 def shards_of(corpus: Corpus, *, finely: bool = False) -> Iterator[Shard]:
-    """`finely` is for work that is shared out or kept. Groups then also start at files that are picked by name.
+    """Yield the shards in order.
 
-    So even a small corpus has shards for many workers, and a file that comes or goes moves only the cuts near it.
+    Use `finely` for work that is distributed or cached: shards then also start at files picked by a hash of their name.
+    So a small corpus still feeds many workers, and adding a file moves only the cuts near it.
     """
     spacing = min(_SHARD_FILES, 1 << (len(corpus.sources) // _FINE_SHARDS).bit_length())
     if corpus.stream:

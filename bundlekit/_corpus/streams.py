@@ -1,8 +1,6 @@
-"""Opening a corpus's file, wherever it lies. `address` is that of its `Corpus` or `Shard`, and empty on a disk.
+"""Open a corpus file, local or remote, and read it as a stream of chunks that notices truncation.
 
-Keeping remote files on the disk once they are hashed, so that `index` need not fetch them again.
-
-Streams of chunks: looking ahead in them, and decompressing them so that a cut is noticed.
+`address` is that of the file's `Corpus` or `Shard`, and is empty for a local file.
 """
 
 import bz2
@@ -31,10 +29,15 @@ SMALL_FILE = MIB
 
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
+_PLACES: dict[tuple[str, CorpusFile], str] = {}
+"""Where each file's copy belongs, by its corpus's address. A fork inherits it, and a cluster's worker has none."""
+
+_WINDOW_SIZE = 2 * GIB  # Public corpora are made with `zstd --long=31`.
+
 
 def opened(source: CorpusFile, address: str) -> AbstractContextManager[IO[bytes]]:
     """Raises `OSError` or `Unreadable`, as reading and leaving the context may."""
-    path = copy_of(source, address) if address else source.path
+    path = _copy_of(source, address) if address else source.path
     return _fetched(source, address) if path is None else open(path, "rb")
 
 
@@ -56,7 +59,7 @@ def has_ranges(file: IO[bytes]) -> bool:
 
 
 def small_contents(shard: Shard) -> Iterator[tuple[CorpusFile, bytes | Unreadable | None]]:
-    """Each file with all its bytes, if it is small, or with why not. With None it is still to be opened."""
+    """Yield each file with its bytes or its error if it is small, and with None if it is still to be opened."""
     if shard.part is not None:
         return ((source, None) for source in shard.sources)
     if not shard.address:
@@ -86,7 +89,7 @@ def digest_or_gap(source: CorpusFile, address: str) -> bytes | Unread:
     hasher = blake3()
     try:
         if address:
-            keep_copy(source, address, _fetched(source, address))
+            _keep_copy(source, address, _fetched(source, address))
         with opened(source, address) as file:
             for chunk in plain_chunks(file):
                 hasher.update(chunk)
@@ -102,7 +105,7 @@ def _in_threads(work: Callable[[T], R], items: list[T], threads: int) -> list[R]
 
 
 def _with_content(source: CorpusFile) -> tuple[CorpusFile, bytes | None]:
-    """Three system calls, where `open` and `read` make six."""
+    """Read a small file in three system calls, where `open` and `read` make six."""
     if source.size >= SMALL_FILE:
         return source, None
     try:
@@ -129,13 +132,10 @@ def _with_download(address: str, source: CorpusFile) -> tuple[CorpusFile, bytes 
 if TYPE_CHECKING:
     from bundlekit._corpus.shards import Corpus
 
-_PLACES: dict[tuple[str, CorpusFile], str] = {}
-"""Where each file's copy belongs, by its corpus's address. A fork inherits it, and a cluster's worker has none."""
-
 
 @contextmanager
 def keeping_copies(corpora: "Iterable[Corpus]") -> Iterator[None]:
-    """Of as many files as fit in half of the temporary folder's free space."""
+    """Cache remote files on disk once hashed, so that `index` fetches them once. Uses half the free space at most."""
     files = [(corpus.address, source) for corpus in corpora if corpus.address for source in corpus.sources]
     if not files:
         yield
@@ -153,21 +153,18 @@ def keeping_copies(corpora: "Iterable[Corpus]") -> Iterator[None]:
                 _PLACES.pop(file, None)
 
 
-def copy_of(source: CorpusFile, address: str) -> str | None:
+def _copy_of(source: CorpusFile, address: str) -> str | None:
     path = _PLACES.get((address, source))
     return path if path and os.path.exists(path) else None
 
 
-def keep_copy(source: CorpusFile, address: str, remote: AbstractContextManager[IO[bytes]]) -> None:
+def _keep_copy(source: CorpusFile, address: str, remote: AbstractContextManager[IO[bytes]]) -> None:
     """Raises `Unreadable`. A full disk only costs the copy."""
     if (path := _PLACES.get((address, source))) and not os.path.exists(path):
         with suppress(OSError), tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as stage:
             with remote as file, open(partial := os.path.join(stage, "copy"), "wb") as copy:
                 shutil.copyfileobj(file, copy, MIB)
             os.replace(partial, path)
-
-
-_WINDOW_SIZE = 2 * GIB  # Public corpora are made with `zstd --long=31`.
 
 
 class ChunkFile:
@@ -193,7 +190,7 @@ def gather(chunks: Iterator[bytes], size: int) -> bytes:
 
 
 def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
-    """The start of a stream, and all of it again. Damage waits its turn, so that what precedes it is scanned."""
+    """Return the start of a stream, and the whole stream again. An error is raised only after the data before it."""
     pieces: list[bytes] = []
     fault = None
     try:

@@ -1,11 +1,7 @@
-"""Files that are one document each, gathered into batches.
+"""Read plain text files and CSV, and decide whether a JSON or CSV file is a table or one document.
 
-Rows in text. A JSON or CSV file may be a shard or a mere file, and where that is in doubt it is read as both.
-
-CSV and TSV.
-
-The csv module's limit on a cell can only be raised for the whole process, and pyarrow takes a cell whose quote is never
-closed for a whole one.
+A doubtful file is read both ways. CSV is parsed here because the csv module's cell limit can only be raised for the
+whole process, and pyarrow accepts a cell whose quote is never closed.
 """
 
 import codecs
@@ -37,8 +33,18 @@ from bundlekit._util.limits import MIB, Limits, enforce
 SLICE_SIZE = 16 * MIB
 SLICE_OVERLAP = MIB
 
+_SHARD_SIZE = MIB
+
+_SEPARATORS = (b",", b"\t", b";", b"|")
+_ROWS_SAMPLED = 30
+_DATA_CELL = re.compile(rb".{81}|[\r\n].*[\r\n]|^[0-9a-fA-F]{32,}$", re.DOTALL)
+_ESCAPE = re.compile(rb'\\([\\"\r\n,\t;|])')
+_HEADER = "(header)"
+
 
 class PlainFiles:
+    """Gathers files that are one document each into batches."""
+
     def __init__(self, ledger: ReadLedger) -> None:
         self._ledger, self._size = ledger, 0
         self._texts: list[tuple[CorpusFile, bytes]] = []
@@ -74,9 +80,6 @@ class PlainFiles:
             sources, texts = zip(*self._texts, strict=True)
             self._texts, self._size = [], 0
             yield Batch.of(texts, lambda document: Origin(sources[document]))
-
-
-_SHARD_SIZE = MIB
 
 
 def is_plain_file(source: CorpusFile, syntax: formats.Syntax, head: bytes) -> bool:
@@ -130,7 +133,7 @@ def _parsed(
     if syntax == "hashes":
         return hash_list_batches(chunks, table, reading)
     if syntax == "CSV":
-        return with_digests(csv_batches(chunks, table, reading), table)
+        return with_digests(_csv_batches(chunks, table, reading), table)
     return with_digests(jsonl_batches(as_lines(chunks) if syntax == "JSON" else chunks, table, reading), table)
 
 
@@ -141,13 +144,6 @@ def _is_surely_a_shard(table: TableStats) -> bool:
     if formats.is_named_like_a_shard(source.name) or any(map(fields.is_text_name, table.text_fields)):
         return True
     return bool(table.hash_fields) and table.rows > 1 and not source.name.rpartition("/")[2].startswith(".")
-
-
-_SEPARATORS = (b",", b"\t", b";", b"|")
-_ROWS_SAMPLED = 30
-_DATA_CELL = re.compile(rb".{81}|[\r\n].*[\r\n]|^[0-9a-fA-F]{32,}$", re.DOTALL)
-_ESCAPE = re.compile(rb'\\([\\"\r\n,\t;|])')
-_HEADER = "(header)"
 
 
 class _Row(NamedTuple):
@@ -182,7 +178,7 @@ class _Layout(NamedTuple):
     names: list[str]
 
 
-def csv_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
+def _csv_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
     head, chunks = peek(chunks, MIB // 4)
     sample = head[: MIB // 4].removeprefix(codecs.BOM_UTF8) + b"\n"
     separators = sorted(_SEPARATORS, key=lambda each: each != b"\t") if ".tsv" in table.source.name else _SEPARATORS

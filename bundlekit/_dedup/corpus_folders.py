@@ -1,8 +1,7 @@
-"""Which repo a file of a corpus belongs to, by the corpus's file names alone.
+"""Work out a corpus's layout: which repo each file belongs to, and which of a bundle's folders it holds whole.
 
-Where the names leave doubt, the larger folder is taken: a copy spread over several supposed repos could pass.
-
-Folders that the corpus holds whole: by their file-tree hashes, or file by file.
+Repos are told by file names alone. In doubt the larger folder is taken, since a copy that is split over several
+supposed repos could pass.
 """
 
 import os
@@ -40,6 +39,11 @@ _SOURCE_FOLDER = re.compile(
 _CARD = re.compile(r"(readme|licen[cs]e|copying)([.-].*)?|\.gitignore", re.IGNORECASE)
 _SAMPLE = re.compile(r"(\D*\d+|[0-9a-f-]{16,})\..*")
 _ARCHIVE_ENDING = re.compile(r"(\.tar)?\.\w+$")
+
+Place = tuple[str, str | None]
+"""A name in a corpus, and that corpus if several were given."""
+_UNKNOWN = bytes(32)
+_MIN_FILES = 2
 
 
 class _Folder(msgspec.Struct):
@@ -129,7 +133,7 @@ def _surveyed(wanted: set[str], names: Iterable[str]) -> dict[str, _Folder]:
 
 
 def _root_of(file: str, folders: dict[str, _Folder]) -> str:
-    """A card in the corpus's own folder is only that of a data set, so that folder is passed over."""
+    """Return the folder of the file's repo. A README at the corpus's top describes a data set, so it is ignored."""
     above = {name: folders[name] for name in _above(file) if name}
     if any(each.is_project or each.has_card for each in above.values()):
         return next(name for name, each in above.items() if each.is_project or each.has_card or each.has_code)
@@ -149,13 +153,6 @@ def _in_own_repo(archive: str, member: str) -> RepoPath:
     return repo, rest if rest and (stem in top or stem.startswith(top)) else path
 
 
-Place = tuple[str, str | None]
-"""A name in a corpus, and that corpus if several were given."""
-
-_UNKNOWN = bytes(32)
-_MIN_FILES = 2
-
-
 def whole_folders(seen: SketchOverlap, theirs: Mapping[str, Place]) -> list[FolderMatch]:
     """Only the outermost, and only those with two files or more that count. `theirs` is by file-tree hash."""
     taken: set[int] = set()
@@ -170,7 +167,7 @@ def whole_folders(seen: SketchOverlap, theirs: Mapping[str, Place]) -> list[Fold
 
 
 def corpus_folders(corpus: Corpus, ledger: ReadLedger) -> dict[str, str]:
-    """Names by file-tree hash. Right for each folder that holds only files of the query, and no other can match."""
+    """Return folder names by file-tree hash. The hash is right only for folders made wholly of the query's files."""
     if not corpus.is_folder or len(ledger.digests) < _MIN_FILES:
         return {}
     digests = {source.name: digest for source, digest in ledger.digests}
@@ -185,7 +182,7 @@ def corpus_folders(corpus: Corpus, ledger: ReadLedger) -> dict[str, str]:
 
 
 def _telling_names(corpus: Corpus, digests: Mapping[str, bytes]) -> Iterator[str]:
-    """A corpus may have millions of files without a digest. One is enough to keep the folders above from matching."""
+    """Yield the files that have a digest, and for each folder one file that has none, which keeps it from matching."""
     links = corpus.links.keys()
     wanted = {folder for name in (*digests, *links) for folder in _folders_above(name)}
     spoiled, last = set[str](), None

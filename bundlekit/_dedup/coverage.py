@@ -1,4 +1,4 @@
-"""How much of the corpus was really scanned. Whatever was not is a finding, so that it cannot pass."""
+"""Summarise how much of the corpus was scanned. Each gap becomes a finding, so that it cannot pass."""
 
 import os
 import re
@@ -90,7 +90,7 @@ def _absences(absent: Mapping[CorpusFile, MissingResult], names: Mapping[CorpusF
 
 
 def _gaps(corpus: Corpus, ledger: ReadLedger, is_one_of_many: bool, is_partial: bool) -> Iterator[Finding]:
-    """Of a corpus that `is_partial`, it cannot be said that text is lacking: the absent shards may have it."""
+    """Yield the gaps of one corpus. If it `is_partial`, missing text is not reported: unread shards may have it."""
 
     def shown(source: CorpusFile) -> str:
         return source.path if is_one_of_many else source.name

@@ -1,4 +1,4 @@
-"""An existing Dask cluster. Its workers can be addressed, so each is checked and handed the query directly."""
+"""Run shards on an existing Dask cluster. Each worker is checked, and is sent the query directly."""
 
 import asyncio
 import pickle
@@ -61,7 +61,7 @@ class DaskPool(WorkerPool):
         return self._executor.submit(pickle.loads, pickle.dumps(_Call(submission)))
 
     def note_reply(self, reply: Reply) -> None:
-        """The scheduler knows the width."""
+        """Not needed: the scheduler reports the number of threads."""
 
     def send_payload(self, sample: Job) -> bool:
         try:
@@ -78,7 +78,7 @@ class DaskPool(WorkerPool):
         except BundlekitError:
             raise
         except Exception:
-            # A lost connection takes many forms. Orders then carry the parcel, and a worker still checks each.
+            # A lost connection takes many forms. Submissions then carry the payload, and workers check each.
             return False
         return True
 
@@ -102,7 +102,7 @@ class DaskPool(WorkerPool):
         return isinstance(error, KilledWorker)
 
     def outage_reason(self) -> str | None:
-        """Without workers, Dask waits for ever."""
+        """Detect a cluster without workers, for which Dask would wait for ever."""
         if self._client.status not in ("running", "connecting"):
             return "The scheduler no longer answers."
         if (now := time.monotonic()) - self._last_look > _LOOK_SECONDS:
@@ -126,7 +126,7 @@ class DaskPool(WorkerPool):
 
 
 class _Call:
-    """Unpickling this carries out the order."""
+    """Unpickling this runs the submission."""
 
     def __init__(self, submission: Submission) -> None:
         self._submission = submission

@@ -1,3 +1,5 @@
+"""The public `dedup`: check the arguments, sketch what was given, and report on the scan."""
+
 import os
 from collections.abc import Iterable
 from concurrent.futures import Executor
@@ -9,11 +11,19 @@ from typing import get_args
 
 from bundlekit._bundle import opening
 from bundlekit._corpus.addresses import is_address, shown
+from bundlekit._corpus.formats import is_index
 from bundlekit._corpus.model import Document
+from bundlekit._dedup.deliveries import corpus_place, history_of, sort_inputs
+from bundlekit._dedup.fingerprint import is_fingerprint_file
+from bundlekit._dedup.reporting import Reporter
+from bundlekit._dedup.runner import execution_of
+from bundlekit._dedup.search import ScanRequest
+from bundlekit._dedup.subjects import Wanted, gather
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._html.page import page_at
 from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase
+from bundlekit._policy.policy import read_policy
 from bundlekit._report.report import Check, Report
 from bundlekit._report.sections import Depth
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
@@ -48,25 +58,37 @@ def dedup(
 ) -> Report:
     """Look for bundles, packs, folders or fingerprint files in a training corpus: exact copies, near copies and parts.
 
-    `against` is one or more corpora and indexes, or any iterable of `Document`, which is read once. Code is also
-    found with its identifiers changed, unless `renamed` is False or `depth` is less than full. A corpus that could
-    not be read in full, or that allows less than is asked, is never a pass. `repo_field` and `path_field` name a
-    table's columns where they are not recognised. `attest` is a file to write the report to, signed with `key`.
+    Args:
+        path: What to look for. A pack gets a verdict for each task.
+        against: Corpora and indexes, or any iterable of `Document`, which is read once. A task or pack here, or an
+            index of them, is an earlier delivery: a task that repeats one of it fails.
+        with_parts: Withheld parts to include.
+        policy: The buyer's policy file.
+        depth: "exact", "minhash" or "full". An index that allows less makes the result incomplete.
+        renamed: Whether to find code with its identifiers changed. By default, yes at depth "full".
+        text_field: The only field of a table to read. By default, every string field.
+        id_field: The field that names a row, where it is not recognised.
+        repo_field: The field with a row's repo, where it is not recognised.
+        path_field: The field with a row's path, where it is not recognised.
+        html: A file to write the report to as a web page, which quotes the matching passages.
+        attest: A file to write the report to, signed with `key`.
+        key: The private key for `attest`.
+        passphrase: The key's passphrase, or a function that returns it.
+        jobs: How many cores to use. By default, all.
+        executor: Any `concurrent.futures.Executor` to read the corpus on.
+        scheduler: The address of a Dask scheduler to read the corpus on.
+        work_dir: A folder that keeps each finished shard's result for a rerun.
+        shard: "I/N", to read only that share. The same call without it merges the shares.
+        limits: Bounds on the size of what is read.
+        progress: Called as the work advances.
 
-    A task or pack in `against`, or an index of them, is an earlier delivery: a task that repeats one of it fails.
-    A pack gets a verdict for each task. `with_parts` are withheld parts, and `policy` is the buyer's policy file.
-    `html` is a file to write the report to as a web page, which quotes the matching passages.
+    Returns:
+        The report. A corpus that could not be read in full is never a pass.
 
-    The corpus is scanned on `jobs` cores, on any `executor`, or on the Dask cluster at the address `scheduler`.
-    `work_dir` keeps each finished shard's result for a rerun. With `shard="I/N"` only that share is scanned, and
-    the same call without it merges the shares.
+    Raises:
+        UsageError: An argument is wrong, or a path does not exist.
+        BundlekitError: The scan could not run, as when a file cannot be written or the scheduler does not answer.
     """
-    from bundlekit._dedup.deliveries import history_of, sort_inputs
-    from bundlekit._dedup.reporting import Reporter
-    from bundlekit._dedup.runner import execution_of
-    from bundlekit._dedup.search import ScanRequest
-    from bundlekit._dedup.subjects import Wanted, gather
-    from bundlekit._policy.policy import read_policy
 
     if depth not in get_args(Depth):
         raise UsageError(f"There is no depth {depth!r}. Give exact, minhash or full.")
@@ -118,7 +140,7 @@ def dedup(
 
 
 def _corpora(against: StrPath | Iterable[object]) -> tuple[list[Path | str], Iterable[object] | None]:
-    """The paths, and the documents, of which no more than the first is taken here."""
+    """Split `against` into paths and documents, consuming at most the first document."""
     if isinstance(against, str | os.PathLike | Document):
         against = [against]
     if isinstance(against, bytes) or not isinstance(against, Iterable):
@@ -134,7 +156,6 @@ def _corpora(against: StrPath | Iterable[object]) -> tuple[list[Path | str], Ite
 
 
 def _distinct_places(given: list[StrPath]) -> list[Path | str]:
-    from bundlekit._dedup.deliveries import corpus_place
 
     distinct: dict[str, Path | str] = {}
     for place in map(corpus_place, given):
@@ -153,9 +174,7 @@ def _distinct(paths: Iterable[StrPath]) -> list[Path]:
 
 
 def _require_right_sides(given: list[Path], corpora: list[Path | str], field_options: str) -> None:
-    """Read as plain files, an index or a fingerprint file would match nothing, and pass."""
-    from bundlekit._corpus.formats import is_index
-    from bundlekit._dedup.fingerprint import is_fingerprint_file
+    """Refuse an index or a fingerprint file on the wrong side: read as plain files, they would pass."""
 
     if not given:
         raise UsageError("Give at least one bundle or folder to check.")

@@ -1,11 +1,4 @@
-"""Earlier deliveries: what is remembered of them, and what they say about new tasks. No I/O.
-
-Reading the earlier deliveries that were named, and the indexes of them.
-
-Is this path a task or a pack, or is it training data? A corpus may be huge, so little of it is read to tell.
-
-An index of earlier deliveries: one data file for each, so that a new one costs only its own reading.
-"""
+"""Compare new tasks with earlier deliveries, which are named directly or kept in an index."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -50,6 +43,19 @@ from bundlekit._util.units import counted
 _NAMES_SHOWN = 3
 _REMEDY = "Give that delivery whole: name every volume and every withheld archive, none of them renamed."
 
+_WITHHELD = ".withheld."
+_ABSENCES = (PACK_TASK_MISSING.code, PACK_VOLUME_MISSING.code)
+_Kept = tuple[str | None, bytes, bool]
+"""A task's `supersedes`, its traits, and whether its manifest could be read."""
+
+_DECLARATION = re.compile(rb'"format"\s*:\s*"predev-(?:task|pack)/')
+_ABOVE = rf"((?:[^/]*/){{0,{MAX_ROOT_DEPTH}}}?)"
+_DOCUMENT = re.compile(rf"{_ABOVE}({'|'.join(map(re.escape, (*ENVELOPE, MANIFEST)))})")
+_IN_LAYOUT = re.compile(rf"{_ABOVE}(?:env|qa-evidence|trajectories|tasks|PROVENANCE\.withheld|{MAC_FOLDER})/")
+_MOST_FOREIGN_FILES = 1000
+
+OPTIONS = IndexOptions("full", False, None, None)
+
 
 class EarlierTask(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """`traits` are in their stored form even without an index, so that an index gives the same answers."""
@@ -85,8 +91,8 @@ class NewTask(NamedTuple):
     traits: Traits | None = None
 
 
-def merge_deliveries(deliveries: Iterable[EarlierDelivery]) -> list[EarlierDelivery]:
-    """Each once, in an order of their own. Another reading of a delivery fills the gaps of the first."""
+def _merge_deliveries(deliveries: Iterable[EarlierDelivery]) -> list[EarlierDelivery]:
+    """Return each delivery once, sorted. A second reading of a delivery fills the gaps of the first."""
     known: dict[str, EarlierDelivery] = {}
     for delivery in deliveries:
         if delivery.id and (unread := known.get(delivery.file)) and not unread.tasks:
@@ -111,7 +117,7 @@ def gaps(deliveries: Iterable[EarlierDelivery]) -> Iterator[Finding]:
         if absent := delivery.absent:
             reasons.append(f"It lacks {counted(len(absent), 'task')} that it lists: {_some(absent)}.")
         if flawed := [task for task in delivery.tasks if task.gap]:
-            more = f" {counted(len(flawed) - 1, 'other task')} also fell short." * (len(flawed) > 1)
+            more = f" {counted(len(flawed) - 1, 'other task')} also fell short." if len(flawed) > 1 else ""
             reasons.append(f"{flawed[0].name}: {flawed[0].gap}{more}")
         for reason in reasons:
             yield CORPUS_UNREADABLE.at(
@@ -177,14 +183,7 @@ class _EarlierTasks:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + ", …" * (len(names) > _NAMES_SHOWN)
-
-
-_WITHHELD = ".withheld."
-_ABSENCES = (PACK_TASK_MISSING.code, PACK_VOLUME_MISSING.code)
-
-_Kept = tuple[str | None, bytes, bool]
-"""A task's `supersedes`, its traits, and whether its manifest could be read."""
+    return ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
 
 
 @dataclass
@@ -216,7 +215,7 @@ def corpus_place(given: StrPath) -> Path | str:
 def sort_inputs(places: list[Path | str], limits: Limits) -> SortedInputs:
     """Whatever lies at an address is training data."""
     kinds, paths = SortedInputs(), [place for place in places if isinstance(place, Path)]
-    kinds.bundles = {path: [] for path in paths if is_delivery(path, limits)}
+    kinds.bundles = {path: [] for path in paths if _is_delivery(path, limits)}
     by_name = {path.name: path for path in kinds.bundles}
     checksums = set(paths).difference(without_checksums(paths))
     for path in (place for place in places if place not in kinds.bundles):
@@ -227,7 +226,7 @@ def sort_inputs(places: list[Path | str], limits: Limits) -> SortedInputs:
         elif _WITHHELD in path.name and (name := path.name.replace(_WITHHELD, ".")) in by_name:
             beside = path.with_name(name)
             kinds.bundles[beside if beside in kinds.bundles else by_name[name]].append(path)
-        elif holds_deliveries(path):
+        elif _holds_deliveries(path):
             kinds.indexes.append(path)
         else:
             kinds.corpora.append(path)
@@ -238,13 +237,13 @@ def history_of(kinds: SortedInputs, request: Request) -> History:
     deliveries, faults = [], []
     for folder in kinds.indexes:
         try:
-            deliveries += read_deliveries(folder)
+            deliveries += _read_deliveries(folder)
         except DamagedIndex as fault:
             name, reason = fault.args
             faults.append(
                 CORPUS_UNREADABLE.at(str(folder / name), reason, "Fetch the index again, or build a new one.")
             )
-    deliveries = merge_deliveries([*deliveries, *read_earlier(kinds.bundles, request)])
+    deliveries = _merge_deliveries([*deliveries, *read_earlier(kinds.bundles, request)])
     return History(deliveries, [*faults, *gaps(deliveries)])
 
 
@@ -308,15 +307,8 @@ def _file(path: Path) -> str:
     return encodable(path.resolve().name if path.name in ("", "..") else path.name)
 
 
-_DECLARATION = re.compile(rb'"format"\s*:\s*"predev-(?:task|pack)/')
-_ABOVE = rf"((?:[^/]*/){{0,{MAX_ROOT_DEPTH}}}?)"
-_DOCUMENT = re.compile(rf"{_ABOVE}({'|'.join(map(re.escape, (*ENVELOPE, MANIFEST)))})")
-_IN_LAYOUT = re.compile(rf"{_ABOVE}(?:env|qa-evidence|trajectories|tasks|PROVENANCE\.withheld|{MAC_FOLDER})/")
-_MOST_FOREIGN_FILES = 1000
-
-
-def is_delivery(path: Path, limits: Limits) -> bool:
-    """A damaged one is one too, as long as it shows what it was."""
+def _is_delivery(path: Path, limits: Limits) -> bool:
+    """Whether the path is a task or a pack, even a damaged one, and not training data. Little of it is read."""
     with suppress(Refusal, OSError):
         if path.is_dir():
             documents = read_documents(path, limits)
@@ -364,21 +356,18 @@ def _is_litter(member: Member) -> bool:
     return is_litter(member.name, next(iter(chunks_of(member.content)), b""))
 
 
-OPTIONS = IndexOptions("full", False, None, None)
-
-
 class _Catalog(msgspec.Struct, frozen=True):
     deliveries: list[str]
 
 
-def holds_deliveries(folder: Path) -> bool:
-    """One whose manifest is damaged is left to the search of corpora, which reports it."""
+def _holds_deliveries(folder: Path) -> bool:
+    """Whether this is an index of deliveries. A damaged manifest is left for the corpus search to report."""
     with suppress(DamagedIndex):
         return is_index(folder) and read_manifest(folder).holds == BUNDLES
     return False
 
 
-def read_deliveries(folder: Path) -> list[EarlierDelivery]:
+def _read_deliveries(folder: Path) -> list[EarlierDelivery]:
     """Raises Damaged."""
     manifest = read_manifest(folder)
     try:
@@ -387,7 +376,7 @@ def read_deliveries(folder: Path) -> list[EarlierDelivery]:
         # An update that ends meanwhile removes the files that it replaced.
         if read_manifest(folder) == manifest:
             raise
-    return read_deliveries(folder)
+    return _read_deliveries(folder)
 
 
 def add_deliveries(folder: Path, new: list[EarlierDelivery]) -> tuple[list[EarlierDelivery], int]:
@@ -395,7 +384,7 @@ def add_deliveries(folder: Path, new: list[EarlierDelivery]) -> tuple[list[Earli
     with index_store.updating(folder, OPTIONS, BUNDLES) as old:
         before = _deliveries(folder, old) if old.catalog else []
         stored = {each.key: (each, part.file) for each, part in zip(before, old.segments, strict=True)}
-        after, parts, changed = merge_deliveries([*before, *new]), [], 0
+        after, parts, changed = _merge_deliveries([*before, *new]), [], 0
         for number, delivery in enumerate(after):
             same, file = stored.get(delivery.key, (None, ""))
             if same != delivery:

@@ -1,8 +1,7 @@
-"""What runs on an executor's workers. Each holds a run's work, query and all, so that orders can be small.
+"""Submit shards to any `concurrent.futures.Executor`, with a bounded queue and retries.
 
-The workers behind any executor, of which nothing is known but what their replies tell.
-
-Putting shards to a crew: few at a time, again when they fail, and back in their own order.
+A worker gets the run's payload, which includes the query, once and keeps it, so that submissions are small. Results
+come back in the shards' order.
 """
 
 import os
@@ -38,6 +37,20 @@ _SHARED: dict[str, Work] = {}
 _LOADED: dict[str, Work] = {}
 _LOCK = threading.Lock()
 
+_MOST_THREADS = 1024
+
+R = TypeVar("R")
+ATTEMPTS = 3
+IN_FLIGHT = 2
+"""Shards for each worker thread, so that none idles between two."""
+AHEAD = 8
+"""Shards for each worker thread that may be begun while an earlier one is still in flight."""
+SILENCE_SECONDS = 20.0
+"""After this without any reply, and a second for each MiB in flight, submissions may have been lost."""
+_MOST_WAITING_BYTES = 256 << 20
+_PAUSE = 0.25
+_REMEDY = "See the workers' logs, then run again. With --work-dir, only what is missing is redone."
+
 
 class Payload(msgspec.Struct, frozen=True):
     """A run's work, pickled."""
@@ -55,7 +68,7 @@ class Job(msgspec.Struct, frozen=True):
 
 
 class Submission(msgspec.Struct, frozen=True):
-    """No two have the same `number`, so an executor that caches by arguments never repeats an old reply."""
+    """One job for a worker. `number` is unique, so an executor that caches by arguments never repeats a reply."""
 
     run: str
     number: int
@@ -64,7 +77,7 @@ class Submission(msgspec.Struct, frozen=True):
 
 
 class Reply(msgspec.Struct, frozen=True):
-    """Without a `result`, the worker needs the parcel. `submission` is the run and the number of what it answers."""
+    """The answer to the `submission` with this run and number. Without a `result`, the worker needs the payload."""
 
     submission: tuple[str, int]
     process: str
@@ -123,7 +136,7 @@ def drop_payload(run: str) -> None:
 
 @contextmanager
 def shared_in_process(run: str, work: Work) -> Iterator[None]:
-    """Threads of this process, and processes forked from it meanwhile, need no parcel."""
+    """Let threads of this process, and processes forked from it meanwhile, use `work` without a payload."""
     _SHARED[run] = work
     try:
         yield
@@ -132,7 +145,7 @@ def shared_in_process(run: str, work: Work) -> Iterator[None]:
 
 
 def require_same_files(job: Job) -> None:
-    """Another machine may have another file under the same path. One that the client lacks too is the reader's."""
+    """Raise if this machine has another file under a job's path. The reader reports one that the client lacks."""
     for source, date in zip(job.shard.sources, job.dates, strict=False):
         if date is not None and (seen := _date(source.path, source.size)) != date:
             fault = "does not have" if seen is None else "has another size or date for"
@@ -148,11 +161,8 @@ def _date(path: str, size: int | None = None) -> int | None:
     return int(status.st_mtime) if size in (None, status.st_size) else -1
 
 
-_MOST_THREADS = 1024
-
-
 class WorkerPool:
-    """Serves one stage of one run. `width` is the number of shards that can be worked on at once."""
+    """The workers behind an executor, for one stage of one run. `width` is how many shards they can take at once."""
 
     def __init__(self, executor: Executor, work: Work, width: int) -> None:
         self.run, self.width = os.urandom(16).hex(), width
@@ -172,36 +182,21 @@ class WorkerPool:
             self.width = max(self.width, len(self._threads))
 
     def send_payload(self, sample: Job) -> bool:
-        """Hand the parcel to the workers that lack it, if they can be addressed. Otherwise an order carries it."""
+        """Send the payload to the workers that lack it. Returns False if they cannot be addressed."""
         return False
 
     def killed_workers(self, error: BaseException) -> bool:
-        """Whether the executor gave an order up because workers died under it."""
+        """Whether the executor abandoned a submission because workers died while running it."""
         return False
 
     def outage_reason(self) -> str | None:
-        """Why no reply will ever come. Asked whenever none has come for a while."""
+        """Return why no reply will ever come, if that is known. Called after each pause without a reply."""
         return None
-
-
-R = TypeVar("R")
-
-ATTEMPTS = 3
-IN_FLIGHT = 2
-"""Shards for each worker thread, so that none idles between two."""
-AHEAD = 8
-"""Shards for each worker thread that may be begun while an earlier one is still out."""
-SILENCE_SECONDS = 20.0
-"""After this without any reply, and a second for each MiB that is out, orders may have been lost."""
-
-_MOST_WAITING_BYTES = 256 << 20
-_PAUSE = 0.25
-_REMEDY = "See the workers' logs, then run again. With --work-dir, only what is missing is redone."
 
 
 @dataclass(eq=False)
 class PendingShard(Generic[R]):
-    """One that comes with a `result` only keeps its place in the order."""
+    """A shard in the queue. One that starts with a `result` only keeps its place."""
 
     shard: Shard
     result: R | MissingResult | None = None
@@ -211,13 +206,13 @@ class PendingShard(Generic[R]):
     failures: int = 0
     repeats: int = 0
     numbers: list[int] = field(default_factory=list)
-    """Of the orders that were sent for it."""
+    """Of the submissions that were sent for it."""
     carries_for: str | None = None
-    """The process whose miss made this ticket carry the parcel."""
+    """The process whose miss made this shard carry the payload."""
 
 
 class Dispatcher(Generic[R]):
-    """`receive` turns a reply into a result as soon as it comes, whatever is still out before it."""
+    """Keeps a pool busy, and yields results in order. `receive` decodes each reply as soon as it arrives."""
 
     def __init__(self, pool: WorkerPool, receive: Callable[[PendingShard[R], bytes], R]) -> None:
         self._pool, self._receive = pool, receive
@@ -227,7 +222,7 @@ class Dispatcher(Generic[R]):
         self._parked: list[PendingShard[R]] = []
         self._suspects: deque[PendingShard[R]] = deque()
         self._supplied: dict[str | None, int] = {}
-        """The last order before a process got the parcel. None stands for all of them."""
+        """The last submission before a process got the payload. None stands for all of them."""
         self._submitted = self._waiting_bytes = 0
         self._broken: MissingResult | None = None
         self._last_reply = time.monotonic()
@@ -307,7 +302,7 @@ class Dispatcher(Generic[R]):
             self._take(pending, future)
 
     def _repeat_lost(self) -> None:
-        """An order may only be waiting in a long queue, so it stays out too, and the first to come back counts."""
+        """Resubmit after a long silence. The original may only be queued, so the first reply of either counts."""
         shards_due = dict.fromkeys(self._in_flight.values())
         patience = SILENCE_SECONDS + sum(pending.shard.size for pending in shards_due) / MIB
         if (
@@ -343,7 +338,7 @@ class Dispatcher(Generic[R]):
             self._unpark()
 
     def _missed(self, pending: PendingShard[R], process: str) -> None:
-        """A worker without the parcel turns away every order at once, and only one of them should fetch it."""
+        """Handle a worker that lacks the payload. It rejects many submissions at once; only one should bring it."""
         assert pending.job is not None
         supplied = max(self._supplied.get(each, 0) for each in (process, None))
         if pending.numbers[-1] <= supplied or self._send_payload(pending.job):

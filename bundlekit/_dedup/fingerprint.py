@@ -1,7 +1,4 @@
-"""The fingerprint file: sketches with no path, position or text, as formats/fingerprint-file-1.md describes it.
-
-`fingerprint --resolve`: a report made from a fingerprint file gets its paths back.
-"""
+"""The public `fingerprint`, and the file that it writes (formats/fingerprint-file-1.md)."""
 
 import posixpath
 import re
@@ -10,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
@@ -43,8 +40,17 @@ from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted, size_text
 from bundlekit._util.workers import job_count
 
-if TYPE_CHECKING:
-    from bundlekit._dedup.query import Sketch
+MAGIC = b"bundlekit-fingerprint "
+FIRST_LINE = MAGIC + b"1\n"
+_CHECKSUM_SIZE = 32
+_DIGEST_SIZES = (32, 32, 20, 20)
+_VALUE = np.dtype("<u8")
+_TASK_LABEL = re.compile(f"{TASKS}/([^/]+)")
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
+Line = Annotated[int, msgspec.Meta(ge=2, le=1 << 53)]
+
+M = TypeVar("M", Match, ApartMatch)
+_PLACE = re.compile(rf"(?:{TASKS}/([^/]+)/)?entr(?:y|ies) ([0-9]{{1,15}})(?:-([0-9]{{1,15}}))?")
 
 
 @explaining_os_errors()
@@ -61,9 +67,22 @@ def fingerprint(
 ) -> Report:
     """Write what a buyer needs to run `dedup` without the source. The file contains no text and no paths.
 
-    `path` is a bundle, a pack or all its volumes. Withheld parts are left out unless `with_parts` is given.
-    With `renamed=False` it is about half the size, and serves only `dedup --no-renamed`. With `resolve`, the JSON
-    report of a scan made with such a file, nothing is written: that report comes back with the path of each entry.
+    Args:
+        path: A bundle, a pack or all its volumes.
+        output: The file to write.
+        with_parts: Withheld parts to include. Without them, they are left out.
+        resolve: In place of `output`, the JSON report of a scan that was made with such a file.
+        renamed: With False, the file is about half the size, and serves only `dedup --no-renamed`.
+        jobs: How many cores to use. By default, all.
+        limits: Bounds on the size of what is read.
+        progress: Called as the work advances.
+
+    Returns:
+        A report on what was written or, with `resolve`, the scan's report with the path of each entry.
+
+    Raises:
+        UsageError: An argument is wrong, or a path does not exist.
+        BundlekitError: A file cannot be read or written.
     """
     sources, parts = [existing(each) for each in one_or_many(path)], existing_parts(with_parts)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, parts=parts)
@@ -79,7 +98,6 @@ def fingerprint(
 
 
 def _write_fingerprints(sources: list[Path], target: Path, request: Request, renamed: bool) -> Report:
-    from bundlekit._bundle.load import read_one
     from bundlekit._dedup.outcome import shown
 
     read = read_one(sources, request, partial(_sketch_bundle, request.limits, renamed, bool(request.parts)))
@@ -95,7 +113,8 @@ def _write_fingerprints(sources: list[Path], target: Path, request: Request, ren
     document = encode_fingerprints(sketches)
     write_files({target: document})
     files = counted(sum(len({probe.entry for probe in sketch.probes}) for sketch in sketches), "file")
-    files += f" of {counted(len(read.tasks), 'task')}" * bool(read.tasks)
+    if read.tasks:
+        files += f" of {counted(len(read.tasks), 'task')}"
     checks.append(Check("fingerprint", "pass", f"{files} in {size_text(len(document))}, with no text and no paths"))
     if left_out := sum(len(sketch.withheld) for sketch in sketches):
         detail = f"{counted(left_out, 'part')} left out, so a scan with this file is incomplete; --with takes them in"
@@ -105,7 +124,7 @@ def _write_fingerprints(sources: list[Path], target: Path, request: Request, ren
         for sketch in sketches
         for _, where, reason in sketch.unscanned
     ]
-    caveat = "without the withheld parts" * bool(left_out)
+    caveat = "without the withheld parts" if left_out else ""
     return conclude("fingerprint", info, checks, findings, caveat=caveat, written=[encodable(str(target))])
 
 
@@ -119,24 +138,12 @@ def _require_signed_parts(info: BundleInfo, source: Path) -> None:
         raise UsageError(f"{source}: it has no id until its withheld parts are signed. Run `bundlekit sign` first.")
 
 
-def _sketch_bundle(limits: Limits, renamed: bool, with_parts: bool, loaded: Loaded) -> "Sketch | None":
+def _sketch_bundle(limits: Limits, renamed: bool, with_parts: bool, loaded: Loaded) -> Sketch | None:
     from bundlekit._dedup.sketch import sketch_without_paths
 
     if loaded.info.withheld and not (loaded.info.id and loaded.info.format):
         return None  # No line of a listing stands for its parts.
     return sketch_without_paths(loaded if with_parts else loaded.without_withheld(), renamed=renamed, limits=limits)
-
-
-MAGIC = b"bundlekit-fingerprint "
-FIRST_LINE = MAGIC + b"1\n"
-
-_CHECKSUM_SIZE = 32
-_DIGEST_SIZES = (32, 32, 20, 20)
-_VALUE = np.dtype("<u8")
-_TASK_LABEL = re.compile(f"{TASKS}/([^/]+)")
-
-Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
-Line = Annotated[int, msgspec.Meta(ge=2, le=1 << 53)]
 
 
 class _StoredProbe(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
@@ -311,11 +318,6 @@ def _probes(described: _StoredSketch, data: _Data) -> Iterator[Probe]:
             fingerprints=data.values(probe.fingerprints),
             blind=data.values(probe.blind),
         )
-
-
-M = TypeVar("M", Match, ApartMatch)
-
-_PLACE = re.compile(rf"(?:{TASKS}/([^/]+)/)?entr(?:y|ies) ([0-9]{{1,15}})(?:-([0-9]{{1,15}}))?")
 
 
 def _resolve_report(file: Path, sources: list[Path], request: Request) -> Report:

@@ -1,11 +1,11 @@
-"""Making an index, or bringing one up to date."""
+"""The public `index`: build an index of a corpus, or bring one up to date (formats/index-2.md)."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -13,17 +13,26 @@ from msgspec.structs import replace
 
 from bundlekit._bundle.opening import Request
 from bundlekit._corpus.addresses import is_address, shown
-from bundlekit._corpus.formats import describes_others
+from bundlekit._corpus.formats import describes_others, is_index
 from bundlekit._corpus.model import CorpusFile, MissingResult, ReadLedger, ReadOptions
 from bundlekit._corpus.shards import Corpus, changed_since_listing
 from bundlekit._corpus.streams import keeping_copies
 from bundlekit._dedup import index_store
 from bundlekit._dedup.coverage import coverage, holds_only_empty_parts, require_fields
+from bundlekit._dedup.deliveries import (
+    OPTIONS,
+    SortedInputs,
+    add_deliveries,
+    corpus_place,
+    gaps,
+    read_earlier,
+    sort_inputs,
+)
 from bundlekit._dedup.index_catalog import Catalog, CatalogUpdate, Gap, IndexedFile, list_corpus
 from bundlekit._dedup.index_collect import Collected, IndexPasses
 from bundlekit._dedup.index_segment import MAX_WEIGHT, Segment, merge_segments
-from bundlekit._dedup.index_store import DATA, MANIFEST, METHOD, IndexOptions, Part, new_manifest
-from bundlekit._dedup.runner import Execution, ShardRunner
+from bundlekit._dedup.index_store import DATA, MANIFEST, METHOD, IndexOptions, Part, new_manifest, options_for
+from bundlekit._dedup.runner import Execution, ShardRunner, execution_of
 from bundlekit._findings.content_codes import CORPUS_UNREADABLE
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
@@ -47,7 +56,7 @@ class Built(msgspec.Struct, frozen=True):
 
 
 class Postponed(msgspec.Struct, frozen=True):
-    """No index was written, since only a merge writes one, and only of every share."""
+    """No index was written: that takes a run without `shard`, after every share has ended."""
 
     cause: MissingResult
     shards: tuple[int, int] | None = None
@@ -62,7 +71,7 @@ class _Piece(msgspec.Struct, frozen=True):
     dropped: tuple[int, ...] = ()
 
 
-def build_index(
+def _build_index(
     paths: list[Path | str],
     folder: Path,
     options: IndexOptions,
@@ -113,7 +122,7 @@ def _update(
 def _read(
     corpora: list[Corpus], collected: Iterable[Collected], changes: CatalogUpdate
 ) -> tuple[list[_Piece], ReadLedger]:
-    """The new documents, and one ledger of all tables and faults."""
+    """Return the new segments, and one ledger of all tables and unread files."""
     pieces: list[_Piece] = []
     ledgers = {
         changes.numbers[gap.source]: (gap.source, ReadLedger(unread=[gap]))
@@ -173,7 +182,7 @@ def _allow_side_tables(catalog: Catalog, unread: set[str], numbers: Iterable[int
 
 
 def _settle_retries(changes: CatalogUpdate) -> set[int]:
-    """A file that fared no better than before stays as it is. Returns those."""
+    """Return the retried files whose result did not change, and mark the others as replaced."""
     same = set[int]()
     for number, before in changes.retried.items():
         entry = changes.catalog.sources[number]
@@ -192,7 +201,7 @@ def _dropping(pieces: list[_Piece], sources: set[int]) -> Iterator[_Piece]:
 
 
 def _compacted(folder: Path, pieces: list[_Piece], jobs: int, progress: Progress | None) -> list[Part]:
-    """Neighbours are joined while they fit in memory, so that many small updates never slow a search."""
+    """Merge neighbouring segments while they fit in memory, so that many small updates never slow a search."""
     groups: list[list[_Piece]] = []
     room = -1
     for piece in pieces:
@@ -222,10 +231,6 @@ def _joined(folder: Path, group: list[_Piece]) -> Part | None:
     return index_store.put_segment(folder, segment_data) if segment_data.labels else None
 
 
-if TYPE_CHECKING:
-    from bundlekit._dedup.deliveries import SortedInputs
-
-
 @explaining_os_errors()
 def index(
     corpus: StrPath | Iterable[StrPath],
@@ -247,17 +252,31 @@ def index(
 ) -> Report:
     """Write in the folder `output` what `dedup` needs of a corpus. It contains no text.
 
-    A new index has depth full and finds renamed copies, unless `renamed` is False or `depth` is less. If `output` is
-    an index already, it keeps its settings, new files are added to it and changed ones replaced. What could not be
-    read is remembered, and makes this report and every scan of the index incomplete. Tasks and packs that are named
-    themselves give an index of earlier deliveries.
+    Args:
+        corpus: The corpora. Tasks and packs that are named themselves give an index of earlier deliveries.
+        output: A new folder, or an index. That keeps its settings: new files are added, and changed ones replaced.
+        depth: "exact", "minhash" or "full", which is the default for a new index.
+        renamed: Whether renamed copies can be found. By default, yes at depth "full".
+        text_field: The only field of a table to read. By default, every string field.
+        id_field: The field that names a row, where it is not recognised.
+        repo_field: The field with a row's repo, where it is not recognised.
+        path_field: The field with a row's path, where it is not recognised.
+        jobs: How many cores to use. By default, all.
+        executor: Any `concurrent.futures.Executor` to read the corpus on.
+        scheduler: The address of a Dask scheduler to read the corpus on.
+        work_dir: A folder that keeps each finished shard's result for a rerun.
+        shard: "I/N", to read only that share. The same call without it merges the shares.
+        limits: Bounds on the size of what is read.
+        progress: Called as the work advances.
 
-    `executor`, `scheduler`, `work_dir` and `shard` are as for `dedup`. With `shard`, nothing is written to `output`:
-    the same call without it does that, once every share has ended.
+    Returns:
+        The report. What could not be read is remembered, and makes it and every scan of the index incomplete. With
+            `shard`, nothing is written to `output`.
+
+    Raises:
+        UsageError: An argument is wrong, or a path does not exist.
+        BundlekitError: The existing index is damaged, or a file cannot be written.
     """
-    from bundlekit._dedup.deliveries import sort_inputs
-    from bundlekit._dedup.index_store import options_for
-    from bundlekit._dedup.runner import execution_of
 
     if depth is not None and depth not in get_args(Depth):
         raise UsageError(f"depth must be exact, minhash or full, not {depth!r}.")
@@ -284,7 +303,7 @@ def index(
             raise UsageError("--scheduler, --work-dir and --shard are for a corpus, not deliveries. Leave them out.")
         return _of_deliveries(kinds, folder, chosen, Request(limits=limits, jobs=execution.jobs, progress=progress))
     options = options_for(folder, chosen)
-    built = build_index(kinds.corpora, folder, options, execution, limits, progress)
+    built = _build_index(kinds.corpora, folder, options, execution, limits, progress)
     if isinstance(built, Postponed):
         return _postponed(built, folder)
     summary, findings = built.catalog.summary(), built.catalog.findings(str(output), options.depth)
@@ -309,7 +328,7 @@ def index(
     )
 
 
-def _postponed(postponed: "Postponed", folder: Path) -> Report:
+def _postponed(postponed: Postponed, folder: Path) -> Report:
     cause, done = postponed.cause, "not every share has ended"
     if postponed.shards:
         done = f"this task's share is {postponed.shards[0]:,} of {counted(postponed.shards[1], 'shard')}"
@@ -318,8 +337,7 @@ def _postponed(postponed: "Postponed", folder: Path) -> Report:
     return conclude("index", None, checks, findings, caveat=f"nothing was written to {encodable(str(folder))}")
 
 
-def _of_deliveries(kinds: "SortedInputs", folder: Path, chosen: Mapping[str, object], request: Request) -> Report:
-    from bundlekit._dedup.deliveries import OPTIONS, add_deliveries, gaps, read_earlier
+def _of_deliveries(kinds: SortedInputs, folder: Path, chosen: Mapping[str, object], request: Request) -> Report:
 
     if kinds.corpora:
         raise UsageError(
@@ -336,13 +354,11 @@ def _of_deliveries(kinds: "SortedInputs", folder: Path, chosen: Mapping[str, obj
         else Check("deliveries", "pass", tasks),
         Check("index", "pass", f"deliveries held: {len(deliveries):,}, of which {changed:,} new or changed"),
     ]
-    caveat = "an earlier delivery was not indexed in full" * bool(findings)
+    caveat = "an earlier delivery was not indexed in full" if findings else ""
     return conclude("index", None, checks, findings, caveat=caveat, written=[encodable(str(folder))])
 
 
 def _corpora(given: StrPath | Iterable[StrPath], output: Path) -> list[Path | str]:
-    from bundlekit._corpus.formats import is_index
-    from bundlekit._dedup.deliveries import corpus_place
 
     paths = []
     for each in one_or_many(given):

@@ -1,6 +1,6 @@
-"""What an index was built from: every corpus file, what it gave, and what could not be read of it.
+"""An index's catalog of corpus files, and which files an update must read.
 
-Which files of a corpus an index lacks. Their content decides, since sizes and dates can stay as they were.
+Content decides what has changed, since sizes and dates can stay as they were.
 """
 
 import os

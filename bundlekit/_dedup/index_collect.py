@@ -1,7 +1,4 @@
-"""Reading one shard into small segments: the work of one job.
-
-The two passes of `index` over a corpus, hashing and collecting, here or spread over machines and runs.
-"""
+"""The two passes of `index` over a corpus: hash each file, then collect documents into segments."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -65,8 +62,16 @@ P = TypeVar("P")
 _EVERY_SIZE = range(1 << 62)
 _STRETCH = 4096
 
+_PortableSegments = tuple[list[tuple[bytes, int]], list[ReadLedger]]
+"""Segments of no index yet, each with its weight. They number a source by its place in the shard."""
+Collected = tuple[Shard, list[Part], Sequence[ReadLedger | None]]
+"""A shard, its segments in the index's folder, and a ledger for each of its sources that is wanted."""
+_UNKNOWN = bytes(32)
+_OPENING_COST = 1 << 14
+_JOB_SIZE = 16 << 20
 
-def collect(
+
+def _collect(
     put: Callable[[SegmentData], P], options: IndexOptions, reading: ReadOptions, job: tuple[Shard, list[int]]
 ) -> tuple[list[P], list[ReadLedger]]:
     """`job` is a shard, and the number of each of its sources. Returns what was `put`, and each source's ledger."""
@@ -233,16 +238,6 @@ def _tiers(table: tuple[tuple[int, int], ...], amounts: Indexes) -> Iterator[tup
         least = most
 
 
-_PortableSegments = tuple[list[tuple[bytes, int]], list[ReadLedger]]
-"""Segments of no index yet, each with its weight. They number a source by its place in the shard."""
-Collected = tuple[Shard, list[Part], Sequence[ReadLedger | None]]
-"""A shard, its segments in the index's folder, and a ledger for each of its sources that is wanted."""
-
-_UNKNOWN = bytes(32)
-_OPENING_COST = 1 << 14
-_JOB_SIZE = 16 << 20
-
-
 class IndexPasses:
     def __init__(
         self, runner: ShardRunner, options: IndexOptions, reading: ReadOptions, progress: Progress | None
@@ -251,7 +246,7 @@ class IndexPasses:
         self._execution = runner.execution
 
     def hashed(self, corpora: list[Corpus]) -> list[tuple[Corpus, list[tuple[CorpusFile, bytes]]]]:
-        """Each corpus with its files' digests. A file that has none, if only for a moment, becomes unread."""
+        """Return each corpus with its files' digests. A file that could not be hashed is reported as unread."""
         digests: dict[CorpusFile, bytes] = {}
         lost: dict[CorpusFile, Unread] = {}
         for shard, result in self._hashing(corpora):
@@ -298,7 +293,7 @@ class IndexPasses:
             yield shard, list(filter(None, parts)), ledgers
 
     def do_share(self, corpora: list[Corpus]) -> tuple[int, int]:
-        """Work for a later merge. Returns how many shards are this task's, and how many there are."""
+        """Do this array task's shards, for a later merge. Returns their number, and that of all shards."""
         for _ in self._hashing(corpora):
             pass
         shards, share = [shard for corpus in corpora for shard in shards_of(corpus)], self._execution.share
@@ -320,7 +315,7 @@ class IndexPasses:
     def _collected_here(
         self, folder: Path, shards: list[Shard], numbers: Mapping[CorpusFile, int]
     ) -> Iterator[Collected]:
-        work = partial(collect, partial(index_store.put_segment, folder), self._options, self._reading)
+        work = partial(_collect, partial(index_store.put_segment, folder), self._options, self._reading)
         jobs, meter = ((shard, [numbers[source] for source in shard.sources]) for shard in shards), self._meter(shards)
         for shard, result in zip(shards, parallel_map(work, jobs, self._execution.jobs, processes=True), strict=True):
             yield shard, *result
@@ -344,7 +339,7 @@ def _hash(shard: Shard, advance: Advance) -> list[bytes]:
 
 
 def _collect_portable(options: IndexOptions, reading: ReadOptions, shard: Shard, advance: Advance) -> _PortableSegments:
-    portable = collect(_encode_portable, options, reading, (shard, list(range(len(shard.sources)))))
+    portable = _collect(_encode_portable, options, reading, (shard, list(range(len(shard.sources)))))
     advance(shard.size)
     return portable
 
@@ -358,7 +353,7 @@ def _is_done(portable: _PortableSegments) -> bool:
 
 
 def _add_portable(folder: Path, content: bytes, weight: int, numbers: list[int | None]) -> Part | None:
-    """Put a loose segment in the index, less the sources that have no number."""
+    """Add a worker's segment to the index, leaving out the sources that have no number."""
     segment, table = msgspec.msgpack.decode(content, type=Segment), np.array([each or 0 for each in numbers], np.int64)
     if unwanted := tuple(place for place, number in enumerate(numbers) if number is None):
         segment_data = merge_segments([(segment, unwanted, 0)])

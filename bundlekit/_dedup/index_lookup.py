@@ -1,7 +1,4 @@
-"""Looking for a query's targets in one segment.
-
-From the values that an index's documents hold to their hits on each target, and to who held a value first.
-"""
+"""Score the documents of one index segment against a query's targets."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -35,6 +32,9 @@ from bundlekit._util.workers import cached_property
 
 CHANNELS: tuple[Channel, ...] = ("words", "blind")
 """Those that an index can answer."""
+
+_PORTION = 1 << 20
+_LAST_RANK = 0xFFFFFFFF
 
 
 class Hit(msgspec.Struct, frozen=True, gc=False):
@@ -203,10 +203,6 @@ class Lookup:
         return np.fromiter(signed, np.int64), sizes, minhash.signatures(values, sizes)
 
 
-_PORTION = 1 << 20
-_LAST_RANK = 0xFFFFFFFF
-
-
 class _Scored(NamedTuple):
     """Each document and each target that it has enough of, sorted, with the hits.
 
@@ -275,9 +271,9 @@ class _SegmentScorer:
 
 
 def _unrepeated(claims: Indexes, contents: Hashes, widths: Indexes) -> Indexes:
-    """Of the claims that equal holdings make on one target, only the first can bring it anything.
+    """Drop claims that repeat an equal holding's claim on the same target: they can bring nothing new.
 
-    This keeps a header that thousands of files and documents share from being gone through value by value.
+    So a header that thousands of documents share is not gone through value by value.
     """
     _, examples, kinds = np.unique(contents, return_index=True, return_inverse=True)
     offsets = np.cumsum(widths) - widths

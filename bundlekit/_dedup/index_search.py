@@ -1,6 +1,6 @@
-"""Going through an index's segments, to see of each target what a direct scan would have seen.
+"""Search an index, segment by segment, for what a direct scan would have found.
 
-Searching an index. Every file is checked before it is believed, and one that fails is a finding.
+Every file is checked before use, and one that fails the check is a finding.
 """
 
 from collections import defaultdict
@@ -37,6 +37,14 @@ _Ordered = list[tuple[tuple[int, ...], Sighting]]
 
 # A kind that a later release adds counts as an application's own code.
 _KINDS: dict[str | None, Common] = {kind: kind for kind in get_args(Common)}
+
+_DEPTHS = ("exact", "minhash", "full")
+_MISSED = {
+    "exact": "a copy that differs in any byte: reformatted, edited, inside another document, or only a part",
+    "minhash": "a part of a file, or a copy that is heavily edited, in a larger document, in HTML or behind prefixes",
+}
+_DIRECT_ONLY = {"phrases": "a reworded text", "numbers": "a table of numbers inside other text"}
+_ATTEMPTS = 3
 
 
 class Finder:
@@ -124,17 +132,8 @@ class Finder:
     def _with_repos(self, found: Sightings, number: int) -> Sightings:
         root = self._catalog.roots[number]
         names = (source.name for source in self._catalog.sources if number in source.roots)
-        name = root.name or "." * bool(root.folders)
+        name = root.name or ("." if root.folders else "")
         return with_repos(found, lambda source: self._roots[source] == number, names, name)
-
-
-_DEPTHS = ("exact", "minhash", "full")
-_MISSED = {
-    "exact": "a copy that differs in any byte: reformatted, edited, inside another document, or only a part",
-    "minhash": "a part of a file, or a copy that is heavily edited, in a larger document, in HTML or behind prefixes",
-}
-_DIRECT_ONLY = {"phrases": "a reworded text", "numbers": "a table of numbers inside other text"}
-_ATTEMPTS = 3
 
 
 class IndexAnswer(msgspec.Struct, kw_only=True):

@@ -1,6 +1,6 @@
-"""Which documents hold each fingerprint, in an Elias-Fano code that is searched without being decoded.
+"""An index segment: some documents with their digests, signatures or fingerprints. One fits in memory.
 
-A segment: some documents, with their digests, signatures or fingerprints. One fits in memory.
+Fingerprints are inverted into an Elias-Fano code, which is searched without being decoded.
 """
 
 from collections import defaultdict
@@ -21,6 +21,21 @@ KEY_BITS = ((256, 32), (4096, 36), (65536, 40), (1 << 62, 46))
 _WIDTHS = range(8, 57)
 _BLOCK = 4096  # So many keys, and all that is made of them, stay in the cache.
 _MOST_PAIRS = 1 << 20
+
+MAX_WEIGHT = 2_000_000
+DOCUMENT_WEIGHT = 24
+"""A segment's weight, which bounds its memory, is its fingerprints and this much for each document."""
+SOURCE, ROW, COUNT, DIGEST = range(4)
+NO_ROW = -1
+NO_DIGEST = 0
+_ANY_FRAME_SIZE = 1 << 20
+_MAX_RATIO = 256
+_LABELS_OF_VERSION_1 = 3
+Label = tuple[str | None, str | None, str | None, str | None, str | None, str | None]
+"""A document's field, its id, its name inside an archive, its repo, its path there, and its kind of common code."""
+NO_LABEL: Label = None, None, None, None, None, None
+Shape = tuple[Literal["words", "blind", "minhash"], int]
+"""What is kept of a document, and how much: the bits of each fingerprint, or the values of a signature."""
 
 
 class Inverted(msgspec.Struct, frozen=True):
@@ -55,7 +70,7 @@ def invert(keys: Indexes, owners: Indexes, bits: int, documents: int) -> Inverte
     return Inverted(len(pairs), width, np.packbits(high, bitorder="little").data, _packed(rest, width))
 
 
-def is_sound(inverted: Inverted, bits: int, documents: int) -> bool:
+def _is_sound(inverted: Inverted, bits: int, documents: int) -> bool:
     """Whether its sizes fit each other. If they do not, a search would miss keys in silence."""
     count, width = inverted.count, inverted.width
     if bits not in dict(KEY_BITS).values() or width not in _WIDTHS or count < 0 or not 0 < documents <= 1 << width:
@@ -139,28 +154,10 @@ def _unpacked(inverted: Inverted, places: Indexes) -> Indexes:
     return numbers & ((1 << inverted.width) - 1)
 
 
-MAX_WEIGHT = 2_000_000
-DOCUMENT_WEIGHT = 24
-"""A segment's weight, which bounds its memory, is its fingerprints and this much for each document."""
-
-SOURCE, ROW, COUNT, DIGEST = range(4)
-NO_ROW = -1
-NO_DIGEST = 0
-_ANY_FRAME_SIZE = 1 << 20
-_MAX_RATIO = 256
-_LABELS_OF_VERSION_1 = 3
-
-Label = tuple[str | None, str | None, str | None, str | None, str | None, str | None]
-"""A document's field, its id, its name inside an archive, its repo, its path there, and its kind of common code."""
-NO_LABEL: Label = None, None, None, None, None, None
-Shape = tuple[Literal["words", "blind", "minhash"], int]
-"""What is kept of a document, and how much: the bits of each fingerprint, or the values of a signature."""
-
-
 class SegmentData(msgspec.Struct):
-    """A segment in the open. `columns` has a row each for SOURCE, ROW, COUNT and DIGEST.
+    """A decoded segment. `columns` has a row each for SOURCE, ROW, COUNT and DIGEST.
 
-    `contents` has, for each shape, pieces: document numbers, and a key or a signature for each.
+    For each shape, `contents` has pieces: document numbers, and a key or a signature for each.
     """
 
     columns: Indexes
@@ -190,7 +187,7 @@ class Tier(msgspec.Struct, frozen=True, omit_defaults=True):
         if kind == "minhash":
             fits = not self.inverted and size in AGREEMENT and len(self.signatures or b"") == size * len(numbers)
         else:
-            fits = self.inverted is not None and is_sound(self.inverted, size, len(numbers))
+            fits = self.inverted is not None and _is_sound(self.inverted, size, len(numbers))
         if not fits:
             raise ValueError("a tier's content does not fit its shape")
         return numbers
@@ -244,7 +241,7 @@ def renumbered(segment: Segment, sources: Indexes) -> Segment:
 
 
 def merge_segments(parts: Iterable[tuple[Segment, tuple[int, ...], int]]) -> SegmentData:
-    """One draft of several segments. With each come the sources to leave out, and a number to add to its rows."""
+    """Merge segments. With each come the sources to leave out, and a number to add to its rows."""
     segment_data = SegmentData(np.empty((4, 0), np.int64), [], defaultdict(list))
     for segment, dropped, shift in parts:
         columns = segment.columns()

@@ -1,7 +1,4 @@
-"""The one file of an index that is ever replaced. It names every other, with every parameter.
-
-An index's folder. Data files are named by their content and never change; replacing the manifest commits them.
-"""
+"""An index's folder. Data files are named by their content and never change; replacing the manifest commits them."""
 
 import os
 import re
@@ -35,6 +32,11 @@ WRITTEN = {BUNDLES: FORMATS[0], CORPUS: FORMATS[1]}
 _ENDING = re.compile(rb',\n  "checksum": "blake3:([0-9a-f]{64})"\n}\n')
 _ENDING_SIZE = 92
 _FORMAT = re.compile(rb'"format":\s*"(bundlekit-index/[\w.]{1,20})"')
+
+T = TypeVar("T")
+_FIRST_LINE_SIZE = len(WRITTEN[CORPUS]) + 1
+_DATA_NAME = re.compile(r"[0-9a-f]{64}")
+_WINDOWS_LOCK = ".bundlekit-0000000000000000.tmp"
 
 
 class DamagedIndex(Exception):
@@ -115,7 +117,7 @@ def new_manifest(
 
 
 def read_manifest(folder: Path) -> IndexManifest:
-    content = read_file(folder, MANIFEST)
+    content = _read_file(folder, MANIFEST)
     if (named := _FORMAT.search(content[:256])) and (version := named[1].decode()) not in FORMATS:
         raise DamagedIndex(
             MANIFEST, f"Its format is {version}, and this version of bundlekit reads none after {FORMATS[-1]}."
@@ -130,11 +132,11 @@ def read_manifest(folder: Path) -> IndexManifest:
         raise DamagedIndex(MANIFEST, f"It is not valid: {error}.") from None
     if manifest.holds not in WRITTEN or manifest.format not in (FORMATS[0], WRITTEN[manifest.holds]):
         raise DamagedIndex(MANIFEST, f"It is a {manifest.format} of {manifest.holds}, which this version cannot read.")
-    require_alike(folder, manifest.method, METHOD, "Build the index again with this version of bundlekit.")
+    _require_alike(folder, manifest.method, METHOD, "Build the index again with this version of bundlekit.")
     return manifest
 
 
-def require_alike(folder: Path, stored: msgspec.Struct, wanted: msgspec.Struct, remedy: str) -> None:
+def _require_alike(folder: Path, stored: msgspec.Struct, wanted: msgspec.Struct, remedy: str) -> None:
     ours = msgspec.structs.asdict(wanted)
     differences = [
         f"{name} {_shown(value)}, not {_shown(ours[name])}"
@@ -145,7 +147,7 @@ def require_alike(folder: Path, stored: msgspec.Struct, wanted: msgspec.Struct, 
         raise UsageError(f"{folder}: the index was built with {'; '.join(differences)}. {remedy}")
 
 
-def read_file(folder: Path, name: str) -> bytes:
+def _read_file(folder: Path, name: str) -> bytes:
     path = folder / name
     try:
         if not path.is_file():
@@ -159,13 +161,6 @@ def read_file(folder: Path, name: str) -> bytes:
 
 def _shown(value: object) -> str:
     return msgspec.json.encode(value).decode()
-
-
-T = TypeVar("T")
-
-_FIRST_LINE_SIZE = len(WRITTEN[CORPUS]) + 1
-_DATA_NAME = re.compile(r"[0-9a-f]{64}")
-_WINDOWS_LOCK = ".bundlekit-0000000000000000.tmp"
 
 
 def options_for(folder: Path, chosen: Mapping[str, Any]) -> IndexOptions:
@@ -199,7 +194,7 @@ def read_catalog(folder: Path, manifest: IndexManifest) -> Catalog:
 def checked(folder: Path, name: str) -> bytes:
     if not _DATA_NAME.fullmatch(name):
         raise DamagedIndex(MANIFEST, "It names a file that is no part of an index.")
-    content = read_file(folder, f"{DATA}/{name}")
+    content = _read_file(folder, f"{DATA}/{name}")
     if blake3(content).hexdigest() != name:
         raise DamagedIndex(f"{DATA}/{name}", "It was changed, cut or replaced: it does not match its checksum.")
     return content
@@ -207,7 +202,7 @@ def checked(folder: Path, name: str) -> bytes:
 
 @contextmanager
 def opened(folder: Path, name: str, kind: type[T]) -> Iterator[T]:
-    """A checksum shows only that a file is what its maker wrote, so faults met while using it are the file's too."""
+    """Decode a data file. Errors while using it count as damage too: a checksum does not show that it is valid."""
     content = checked(folder, name)
     try:
         yield msgspec.msgpack.decode(memoryview(content)[_FIRST_LINE_SIZE:], type=kind)
@@ -261,7 +256,7 @@ def _begun(folder: Path, options: IndexOptions, holds: str) -> IndexManifest:
         if manifest.holds != holds:
             kind = "a corpus" if manifest.holds == CORPUS else "earlier deliveries"
             raise UsageError(f"{folder}: this is an index of {kind}. Corpora and deliveries each need their own.")
-        require_alike(folder, manifest.options, options, "Leave that option out, or give a new folder.")
+        _require_alike(folder, manifest.options, options, "Leave that option out, or give a new folder.")
         for name in manifest.files():
             checked(folder, name)
         return manifest

@@ -1,11 +1,7 @@
-"""A file and a corpus document become a few passages side by side.
+"""Quote matched files beside their corpus documents, for the HTML report.
 
-Both columns are cut from the file. The document only decides what is marked and where an elision stands, so nothing of
-it can reach a page.
-
-Reading a few matched documents again after the scan, which kept none of their text.
-
-What a page shows of a scan beyond its report: the folders, each file's length, and the texts side by side.
+The scan keeps no corpus text, so a few documents are read again. Both columns are cut from the bundle's file: the
+document only decides what is marked and elided, so none of its text reaches a page.
 """
 
 import html
@@ -56,6 +52,22 @@ _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
 
 _Pairs = list[tuple[int, int]]
 """A token of the file and one of the document that stand for each other, in the file's order."""
+
+MOST_READ = 2 * GIB
+_LARGEST_DOCUMENT = 4 * MIB
+_NOT_AT_HAND = "The corpus text is not at hand: "
+_INDEX = _NOT_AT_HAND + "an index holds only fingerprints."
+_ITERABLE = _NOT_AT_HAND + "it was given as an iterable, which is read only once."
+_HASHES = _NOT_AT_HAND + "that table holds only hashes."
+_TOO_FAR = _NOT_AT_HAND + "it is too large, or lies beyond what is read again for a page."
+_GONE = _NOT_AT_HAND + "it could not be read again."
+_UNALIGNED = "The corpus text was read again, but no passage of it lines up with this file as it is written."
+
+_MOST_COMPARED = 30
+_LARGEST_TEXT = 4 * MIB
+_ROLE_ORDER = ("solution", "tests", "instruction", "repo", "trajectory", "other")
+_KINDS = ("near", "partial", "exact")
+_KEEPS_SECRETS = re.compile(r"(?:^|/)(?:\.env(?:\.[^/]*)?|\.npmrc|\.pypirc|\.netrc|credentials)$|\.(?:env|pem|key)$")
 
 
 class _Tokens:
@@ -278,20 +290,8 @@ def _dedented(passage: Passage) -> Passage:
     return [(moved(own), moved(other)) for own, other in passage]
 
 
-MOST_READ = 2 * GIB
-
-_LARGEST_DOCUMENT = 4 * MIB
-_NOT_AT_HAND = "The corpus text is not at hand: "
-_INDEX = _NOT_AT_HAND + "an index holds only fingerprints."
-_ITERABLE = _NOT_AT_HAND + "it was given as an iterable, which is read only once."
-_HASHES = _NOT_AT_HAND + "that table holds only hashes."
-_TOO_FAR = _NOT_AT_HAND + "it is too large, or lies beyond what is read again for a page."
-_GONE = _NOT_AT_HAND + "it could not be read again."
-_UNALIGNED = "The corpus text was read again, but no passage of it lines up with this file as it is written."
-
-
 class Rereader:
-    """`use` is given each text that a document's name may mean, until it says that it has the right one."""
+    """Reads matched documents again. `use` gets each text that a reference may mean, until it returns True."""
 
     def __init__(self, request: ScanRequest, use: Callable[[DocumentRef, bytes], bool]) -> None:
         self._request, self._use, self._room = request, use, MOST_READ
@@ -373,13 +373,6 @@ def _positions_in_batch(document: DocumentRef, batch: Batch) -> Iterator[int]:
             return
 
 
-_MOST_COMPARED = 30
-_LARGEST_TEXT = 4 * MIB
-_ROLE_ORDER = ("solution", "tests", "instruction", "repo", "trajectory", "other")
-_KINDS = ("near", "partial", "exact")
-_KEEPS_SECRETS = re.compile(r"(?:^|/)(?:\.env(?:\.[^/]*)?|\.npmrc|\.pypirc|\.netrc|credentials)$|\.(?:env|pem|key)$")
-
-
 def located(report: Report, subjects: ScanSubjects, request: ScanRequest, withheld: list[str]) -> Found | None:
     """`report` is in its public form."""
     if report.overlap is None:
@@ -400,14 +393,15 @@ def located(report: Report, subjects: ScanSubjects, request: ScanRequest, withhe
     # In a plain folder that holds a bundle, only the parts' listings show that it has any.
     roots = tuple({name.partition(WITHHELD_FOLDER)[0] for name in judged if f"/{WITHHELD_FOLDER}/" in f"/{name}"})
     for file in found.compared:
-        file.absence = "It is not quoted, since it lies in a bundle with withheld parts." * file.name.startswith(roots)
+        if file.name.startswith(roots):
+            file.absence = "It is not quoted, since it lies in a bundle with withheld parts."
     quotable = [file for file in found.compared if not file.absence]
     _compare(quotable, probes, request, has_withheld=bool(withheld or roots))
     return found
 
 
 def _best_matches(report: Report) -> Iterator[tuple[str, Match]]:
-    """Each file's matches come best first, so in reverse the best has the last word."""
+    """Yield matches in reverse, so that in a dict each file's best one wins."""
     return ((shown(match.bundle, match.path, match.entry), match) for match in reversed(report.matches or ()))
 
 
@@ -431,7 +425,7 @@ def _rank(file: FoundFile) -> tuple[bool, int, int, str]:
 
 
 def _varied(ranked: list[FoundFile]) -> list[FoundFile]:
-    """Each role and kind in turn, so that a thousand exact copies leave room for one near copy."""
+    """Take each role and kind in turn, so that a thousand exact copies leave room for one near copy."""
     kinds: dict[tuple[bool, int, int], list[FoundFile]] = {}
     for file in ranked:
         kinds.setdefault((*_rank(file)[:2], _KINDS.index(file.match.kind)), []).append(file)

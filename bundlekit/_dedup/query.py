@@ -1,8 +1,6 @@
-"""What is looked for in a corpus. A bundle, a folder and a fingerprint file all become this.
+"""What a scan looks for: the probes of each sketch, and the query that is built from them.
 
-The side that is held in memory: everything that is being looked for.
-
-Finding a text with some words changed. A few shared phrases nominate a document, and pairs of words decide.
+Two channels exist only in a direct scan, so their rules may change: reworded text and tables of numbers.
 """
 
 import re
@@ -26,9 +24,14 @@ from bundlekit._dedup.rules import (
     phrases_needed,
 )
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, among
-from bundlekit._fingerprint.reference import shingle_hashes
+from bundlekit._fingerprint.reference import numbers_view, shingle_hashes
 from bundlekit._fingerprint.scheme import PHRASE, SHINGLE
-from bundlekit._fingerprint.scoring import Postings, build_postings, word_hashes
+from bundlekit._fingerprint.scoring import (
+    Postings,
+    build_postings,
+    numbers_fingerprint,
+    word_hashes,
+)
 from bundlekit._integrity.listing import TASKS
 from bundlekit._report.report import BundleInfo
 from bundlekit._report.sections import MatchRole
@@ -37,6 +40,21 @@ SKETCH = "bundlekit-sketch/1"
 """Names the rules and the stop-lists. A stored sketch is confirmed by making it again, so neither may change."""
 
 Apart = Literal["tiny", "licence", "scaffolding", "third-party"]
+
+_MOST_HOLDERS = 8
+
+_FEWEST_PAIRS, _FEWEST_UNSPACED = 40, 12
+_SHORT_TEXT = 1024
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_LEFT_OUT = 0
+"""Stands for the hash of a word that is not the text's own."""
+
+_TABLE_HEAD, _TABLE_SIZE = 4096, 1 << 20
+_FEWEST_ROWS = 8
+_DIGITS = b"0123456789"
+_NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
+_LONGEST_ROW = 32
+_FEWEST_DIGITS = 10
 
 
 class Digests(msgspec.Struct, frozen=True):
@@ -118,9 +136,6 @@ def task_label(name: str, pack_label: str | None) -> str:
     return "/".join(filter(None, (pack_label, TASKS, name)))
 
 
-_MOST_HOLDERS = 8
-
-
 class Target(msgspec.Struct):
     """One distinct thing looked for on one channel, and the probes that ask for it.
 
@@ -199,14 +214,14 @@ def _channels(probe: Probe, *, renamed: bool, exact_only: bool) -> Iterator[tupl
     if renamed and not exact_only and len(probe.blind) >= FEWEST["blind"]:
         yield "blind", probe.blind
     if not exact_only and probe.wording:
-        yield "phrases", np.unique(own_shingles(probe.wording.words, 2))
+        yield "phrases", np.unique(_own_shingles(probe.wording.words, 2))
     if not exact_only and len(probe.numbers) >= FEWEST["numbers"]:
         yield "numbers", probe.numbers
 
 
 def _phrases(reworded: dict[int, Wording], targets: int) -> Postings:
-    """Without a template's, which would nominate every task of a corpus for every task of a pack."""
-    each = {target: np.unique(own_shingles(wording.words, PHRASE)) for target, wording in reworded.items()}
+    """Build the postings of phrases, without those of a shared template, which would nominate every task."""
+    each = {target: np.unique(_own_shingles(wording.words, PHRASE)) for target, wording in reworded.items()}
     values, holders = np.unique(np.concatenate([NO_HASHES, *each.values()]), return_counts=True)
     template = values[holders > _MOST_HOLDERS]
     own = {target: phrases[~among(phrases, template)] for target, phrases in each.items()}
@@ -228,14 +243,6 @@ def _postings(targets: list[Target], *channels: Channel) -> Postings:
     return build_postings(values, [needed(len(target.values), target.channel) for target in targets])
 
 
-_FEWEST_PAIRS, _FEWEST_UNSPACED = 40, 12
-_SHORT_TEXT = 1024
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
-
-_LEFT_OUT = 0
-"""Stands for the hash of a word that is not the text's own."""
-
-
 def may_be_reworded(text: bytes, role: MatchRole) -> bool:
     return role == "instruction" or _is_short_and_unspaced(text)
 
@@ -245,7 +252,7 @@ def wording_of(text: bytes, is_borrowed: Callable[[Hashes], NDArray[np.bool_]]) 
     is_unspaced = _is_short_and_unspaced(text)
     words = word_hashes(text).copy()
     words[np.flatnonzero(is_borrowed(shingle_hashes(words)))[:, None] + np.arange(SHINGLE)] = _LEFT_OUT
-    pairs = len(np.unique(own_shingles(words, 2)))
+    pairs = len(np.unique(_own_shingles(words, 2)))
     if pairs < (_FEWEST_UNSPACED if is_unspaced else _FEWEST_PAIRS):
         return None
     return Wording(words, pairs_needed(pairs, is_unspaced=is_unspaced))
@@ -256,7 +263,7 @@ def _is_short_and_unspaced(content: bytes) -> bool:
     return 2 * len(_UNSPACED.findall(text)) >= sum(map(str.isalpha, text)) > 0
 
 
-def own_shingles(words: Hashes, length: int) -> Hashes:
+def _own_shingles(words: Hashes, length: int) -> Hashes:
     """The hash of every `length` words with none left out, in order."""
     gaps = np.append(0, np.cumsum(words == _LEFT_OUT))
     shingles: Hashes = shingle_hashes(words, length)[gaps[length:] == gaps[:-length]]
@@ -268,7 +275,7 @@ def shared_pairs(wording: Wording, document: Hashes) -> int:
     not spread over the whole text: another text from the same template has long passages of its own.
     """
     words, needed = wording.words, wording.needed
-    ours, theirs = own_shingles(words, 2), shingle_hashes(document, 2)
+    ours, theirs = _own_shingles(words, 2), shingle_hashes(document, 2)
     places = np.flatnonzero(among(theirs, np.sort(ours)))
     if len(places) < needed:
         return 0
@@ -278,7 +285,7 @@ def shared_pairs(wording: Wording, document: Hashes) -> int:
 
 
 def _richest(places: NDArray[np.intp], values: Hashes, width: int) -> NDArray[np.intp]:
-    """The places in the window that has the most distinct values."""
+    """Return the places in the window that has the most distinct values."""
     order = values.argsort(kind="stable")
     before = np.full(len(places), -1)
     before[order[1:]] = np.where(values[order[1:]] == values[order[:-1]], places[order[:-1]], -1)
@@ -286,3 +293,37 @@ def _richest(places: NDArray[np.intp], values: Hashes, width: int) -> NDArray[np
     opens = np.sort(np.maximum(before, places - width))
     start = places[(opens.searchsorted(places) - np.arange(len(places))).argmax()]
     return places[places.searchsorted(start) : places.searchsorted(start + width)]
+
+
+def table_numbers(text: bytes) -> Hashes:
+    """For a table that is mostly numbers, those of their fingerprints that another table would not have by chance."""
+    if not _is_table(text[:_TABLE_HEAD]):
+        return NO_HASHES
+    view = numbers_view(text := text[:_TABLE_SIZE])
+    numbers = np.array([int(digits[-15:]) for digits in view.split(b" n")[1:]], np.int64)
+    is_free = ~_is_in_progression(numbers)
+    if len(numbers) < SHINGLE or 4 * is_free.sum() < len(numbers):
+        return NO_HASHES
+    windows = np.sort(np.lib.stride_tricks.sliding_window_view(numbers, SHINGLE))
+    digits = (np.log10(windows.clip(1)).astype(int) + 1) * (np.diff(windows, prepend=-1) > 0)
+    is_telling = (digits.sum(axis=1) >= _FEWEST_DIGITS) & (np.convolve(is_free, np.ones(SHINGLE), "valid") > 0)
+    return np.intersect1d(numbers_fingerprint(text), shingle_hashes(word_hashes(view))[is_telling])
+
+
+def _is_table(head: bytes) -> bool:
+    """A drawing in SVG is mostly numbers too, and nearly every repo has some."""
+    kept = head.translate(None, _NOT_ALPHANUMERIC)
+    is_numeric = 2 * len(kept.translate(None, _DIGITS)) < len(kept)
+    if is_numeric:
+        # Digits that end a name are no numbers.
+        is_numeric = 2 * sum(map(len, re.findall(rb"[A-Za-z_]\w*", head))) < len(kept)
+    return is_numeric and head.count(b"\n") >= _FEWEST_ROWS and b"<svg" not in head
+
+
+def _is_in_progression(numbers: Indexes) -> NDArray[np.bool_]:
+    """Whether each number goes on with the step of the three above it, for some length of row."""
+    found = np.zeros(len(numbers), np.bool_)
+    for row in range(1, min(_LONGEST_ROW + 1, len(numbers) // 3)):
+        steps = numbers[row:] - numbers[:-row]
+        found[3 * row :] |= (steps[2 * row :] == steps[row:-row]) & (steps[row:-row] == steps[: -2 * row])
+    return found

@@ -1,4 +1,4 @@
-"""How much in common makes a match, on each channel."""
+"""The thresholds for a match on each channel."""
 
 from typing import Literal
 

@@ -1,7 +1,4 @@
-"""Where a run's shards are worked on, what is done to each, and what stands in for a result that never came.
-
-One result for each shard, in the shards' order, wherever and whenever it was worked out.
-"""
+"""Run a stage over shards, locally or on workers, and yield the results in the shards' order."""
 
 import os
 import re
@@ -44,6 +41,8 @@ _SCHEDULER = re.compile(r"(?!inproc:)(?:[a-z]+://)?(?:[\w.-]+|\[[0-9a-f:.]+\]):\
 
 @dataclass(frozen=True)
 class Execution:
+    """Where shards are run, and where their results are kept."""
+
     jobs: int = 1
     executor: Executor | None = None
     scheduler: str | None = None
@@ -56,13 +55,13 @@ class Execution:
 
     @property
     def is_plain(self) -> bool:
-        """Whether everything happens here and now."""
+        """Whether all work is done on this machine, and no result is kept."""
         return self.is_local and self.work_dir is None
 
 
 @dataclass(frozen=True)
 class Stage(Generic[R]):
-    """`work` depends on its shard alone, and can be pickled. A result that is not `is_done` is never kept."""
+    """One pass over shards. `work` depends on its shard alone and can be pickled. Only `is_done` results are kept."""
 
     name: str
     work: Callable[[Shard, Advance], R]
@@ -126,7 +125,7 @@ def _work_folder(given: StrPath, others: Iterable[object]) -> Path:
 
 
 class ShardRunner(ExitStack):
-    """`parameters` are all that a result depends on, besides its shard."""
+    """Runs the stages of one command. `parameters` are all that a result depends on, besides its shard."""
 
     def __init__(self, execution: Execution, corpora: list[Corpus], parameters: Iterable[msgspec.Struct]) -> None:
         super().__init__()
@@ -147,7 +146,7 @@ class ShardRunner(ExitStack):
         return self.enter_context(closing(results))  # type: ignore[type-var]
 
     def end(self) -> None:
-        """This task has been through its whole share."""
+        """Record that this array task has finished its share."""
         if self.array:
             self.array.end()
 

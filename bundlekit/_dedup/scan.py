@@ -1,7 +1,4 @@
-"""What a scan or an index saw of each target: its best few documents, and how many there were.
-
-Scanning one shard: a pure function, whose arguments and small result can be pickled.
-"""
+"""Scan one shard for the query's targets, and keep the best few documents for each."""
 
 import sys
 from collections import Counter, defaultdict
@@ -24,6 +21,8 @@ from bundlekit._fingerprint.scoring import Scores, Sought, digest_batch, fingerp
 from bundlekit._report.sections import Common
 
 _EXACT = sys.maxsize
+
+_NO_PLACES: Numbers = np.empty(0, np.uint32)
 
 
 class Sighting(msgspec.Struct, frozen=True):
@@ -131,9 +130,6 @@ class Sightings(msgspec.Struct):
         """The hits that a later document must exceed to be listed. It never falls."""
         best = self.best.get(target, [])
         return best[-1].hits if len(best) == DOCUMENTS_KEPT else 0
-
-
-_NO_PLACES: Numbers = np.empty(0, np.uint32)
 
 
 class ShardResult(msgspec.Struct, frozen=True):

@@ -1,6 +1,6 @@
-"""The whole search: build the query, put it to every corpus and index, and gather one answer.
+"""Put the query to every corpus and index, and gather one answer.
 
-Scanning every shard, and merging the results in the shards' order, so that jobs never change the outcome.
+Results are merged in the shards' order, so the number of jobs never changes the outcome.
 """
 
 import mmap
@@ -40,6 +40,13 @@ from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Meter, Progress
 
 _ONLY_HASHES = "A table of hashes finds only copies that are the same in every byte."
+
+_FEW_THREADS = 2
+_STREAM_THREADS = 4
+_MANY_FILES = 2000
+_SMALL_FILE = 1 << 17
+_WORTH_FORKING = 1 << 28
+_UNBEATABLE = 0xFFFFFFFF
 
 
 class ScanRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -152,14 +159,6 @@ def _add_folders(answer: Answer, folders: dict[str, str], corpus: str, request: 
         answer.folders.setdefault(tree_hash, (name, encodable(corpus) if request.names_corpus else None))
 
 
-_FEW_THREADS = 2
-_STREAM_THREADS = 4
-_MANY_FILES = 2000
-_SMALL_FILE = 1 << 17
-_WORTH_FORKING = 1 << 28
-_UNBEATABLE = 0xFFFFFFFF
-
-
 class ScanTotals(msgspec.Struct):
     """The merged results. `ledgers` has one for each corpus, by its path. `absent` files lack some shard's result.
 
@@ -217,7 +216,7 @@ def scan_all(
 
 
 def _shared_zeros(count: int) -> Numbers:
-    """Forked workers see what is written to them later."""
+    """Return an array in shared memory, so that forked workers see later writes."""
     return np.frombuffer(mmap.mmap(-1, 4 * count + 4), np.uint32, count)
 
 
@@ -232,7 +231,7 @@ def _is_done(result: ShardResult) -> bool:
 
 
 def _shifted(found: Sightings, shift: int | None) -> Sightings:
-    """After a part that was not read, rows cannot be counted, and no number is better than a wrong one."""
+    """Add `shift` to the row numbers. With None an earlier part was not read, so they are dropped."""
 
     def moved(origin: Origin) -> Origin:
         return replace(origin, row=None if shift is None or origin.row is None else origin.row + shift)

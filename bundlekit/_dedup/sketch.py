@@ -1,10 +1,6 @@
-"""A bundle or a folder becomes a Sketch, as formats/sketch-1.md defines.
+"""Turn a bundle or a folder into a `Sketch`, as formats/sketch-1.md defines.
 
-A bundle's sketch as a fingerprint file holds it: with no path or text, and by the lines of the public listing.
-
-Drafts become probes, less what they quote, so that a match names the part of the task that really is in a corpus.
-
-The probes of a task, whose parts quote one another.
+Text that a task's file quotes from its repo is left out, so a match names the part that really is in the corpus.
 """
 
 import dataclasses
@@ -55,6 +51,9 @@ from bundlekit._util.progress import Meter, Progress
 
 _MIN_FOLDER_FILES = 2
 
+# The forms of one change or one trial stand close together.
+_COMPARED = 64
+
 
 def sketch_of(loaded: Loaded, label: str | None, *, renamed: bool, limits: Limits, progress: Progress | None) -> Sketch:
     """The same bytes always give the same sketch. A probe's `text` lasts as long as `loaded`."""
@@ -63,13 +62,13 @@ def sketch_of(loaded: Loaded, label: str | None, *, renamed: bool, limits: Limit
     }
     files = {line: entry for line, entry in listed.items() if entry.kind in FILE_KINDS}
     meter = Meter(progress, "Fingerprinting", sum(entry.size for entry in files.values()))
-    opener, task = ArchiveOpener(limits), task_in(loaded, limits)
+    opener, task = ArchiveOpener(limits), _task_in(loaded, limits)
     task_files = TaskFiles(task, opener, renamed=renamed) if task else None
     probes: list[Probe] = []
     for line, entry in files.items():
-        for source in opener.with_members(BundleFile(line, role_in(task, entry.path), entry, loaded.snapshot)):
+        for source in opener.with_members(BundleFile(line, _role_in(task, entry.path), entry, loaded.snapshot)):
             if source.role == "repo":
-                probes += probes_of(sketch_plain_file(source, source.text(), opener, renamed=renamed), Quoted())
+                probes += _probes_of(sketch_plain_file(source, source.text(), opener, renamed=renamed), Quoted())
             if task_files:
                 task_files.add(source)
         meter.advance(entry.size)
@@ -99,7 +98,7 @@ def _folders(listed: list[Entry], files: dict[int, Entry], probes: list[Probe]) 
 
 
 def sketch_of_any(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Progress | None = None) -> Sketch:
-    """A pack's own files are no repo, and its manifest is in the format's words."""
+    """Sketch a task, a folder or a pack. A pack's own files get the role "other", and its manifest never counts."""
     sketch = sketch_of(loaded, None, renamed=renamed, limits=limits, progress=progress)
     if loaded.info.format != PACK_FORMAT or not any(entry.kind == "b" for entry in loaded.public.values()):
         return sketch
@@ -111,7 +110,10 @@ def sketch_of_any(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Pr
 
 
 def sketch_without_paths(loaded: Loaded, *, renamed: bool, limits: Limits, progress: Progress | None = None) -> Sketch:
-    """A withheld part's own line stands for whatever is in it. Only `unscanned` still has paths."""
+    """Sketch for a fingerprint file: entries are lines of the public listing, and only `unscanned` has paths.
+
+    A withheld part's line stands for everything in it.
+    """
     sketch = sketch_of_any(loaded, renamed=renamed, limits=limits, progress=progress)
     public = {path: line for line, path in enumerate(loaded.public, 2)}
     parts = [path for path, entry in loaded.public.items() if entry.kind == "w"]
@@ -139,10 +141,6 @@ def _stored(probe: Probe, entry: int) -> Probe:
     return replace(probe, entry=entry, path=None, text=None, wording=None, **local)
 
 
-# The forms of one change or one trial stand close together.
-_COMPARED = 64
-
-
 class Quoted(NamedTuple):
     """What belongs to another part of the task. `contents` are BLAKE3 digests, and `in_views` shingles of its views."""
 
@@ -159,8 +157,8 @@ class Quoted(NamedTuple):
         return Quoted(shingles, blind, self.contents | other.contents, union([self.in_views, other.in_views]))
 
 
-def quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes], sketches: list[FileSketch]) -> Quoted:
-    """What `sketches` share with `texts`. Memory grows with the drafts, however large the repo."""
+def _quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes], sketches: list[FileSketch]) -> Quoted:
+    """Return what `sketches` share with `texts`. Memory grows with the sketches, however large the repo."""
     prints = [each for sketch in sketches for each in (sketch.prints, *(form.prints for form in sketch.others))]
     wanted = union(each.shingles for each in prints)
     shingles, in_views = (held_by(map(values_of, texts()), wanted) for values_of in (all_shingles, view_shingles))
@@ -168,7 +166,7 @@ def quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes],
     return Quoted(shingles, blind, frozenset(contents), in_views)
 
 
-def probes_of(sketch: FileSketch, quoted: Quoted) -> Iterator[Probe]:
+def _probes_of(sketch: FileSketch, quoted: Quoted) -> Iterator[Probe]:
     """The file's own probe, then one for each other form that those before it would not find."""
     source = sketch.source
     if sketch.apart:
@@ -205,7 +203,7 @@ def probes_of(sketch: FileSketch, quoted: Quoted) -> Iterator[Probe]:
 
 
 def _padded(own: TextHashes, whole: TextHashes) -> TextHashes:
-    """Make up a tiny change's shingles with old ones. A match then needs every one, so the original is none."""
+    """Pad a tiny change's shingles with unchanged ones. A match needs all of them, so the original cannot match."""
     if not 0 < len(own.shingles) < MIN_SHINGLES:
         return own
     old = without(whole.shingles, own.shingles)[: MIN_SHINGLES - len(own.shingles)]
@@ -214,8 +212,8 @@ def _padded(own: TextHashes, whole: TextHashes) -> TextHashes:
     return own._replace(shingles=padded if len(padded) == MIN_SHINGLES else NO_HASHES)
 
 
-def task_in(loaded: Loaded, limits: Limits) -> Task | None:
-    """Its manifest holds only `third_party`: a fault in another field must not make a solution a mere repo file."""
+def _task_in(loaded: Loaded, limits: Limits) -> Task | None:
+    """Return the task, if this is one. Only `third_party` is read from its manifest, so other faults change no role."""
     snapshot = loaded.snapshot
     if loaded.manifest:
         is_task = loaded.manifest.format == manifest.TASK_FORMAT
@@ -229,7 +227,7 @@ def task_in(loaded: Loaded, limits: Limits) -> Task | None:
     return Task(snapshot, bare, limits) if is_task else None
 
 
-def role_in(task: Task | None, path: str) -> MatchRole:
+def _role_in(task: Task | None, path: str) -> MatchRole:
     if task is None:
         return "repo"
     role = role_of(path)
@@ -262,7 +260,7 @@ class TaskFiles:
             if sketch.is_recording:
                 tool_output = union(self._sketcher.tool_output[posixpath.dirname(sketch.source.entry.path)])
                 sketch = dataclasses.replace(sketch, known=TextHashes(shingles=tool_output))
-            yield from probes_of(sketch, repo if sketch.source.role in TASK_ROLES else task)
+            yield from _probes_of(sketch, repo if sketch.source.role in TASK_ROLES else task)
 
     def third_party(self) -> Callable[[str], bool]:
         """Whether the repo file at a bundle's path is exempt. None is while the solution's reach is unknown."""
@@ -283,4 +281,4 @@ def _quoted(sources: list[BundleFile], more: list[bytes], sketches: list[FileSke
         yield from map(as_utf8, more)
 
     contents = [*(source.entry.blake3 or b"" for source in sources), *(blake3(text).digest() for text in more)]
-    return quoted_from(texts, contents, [sketch for sketch in sketches if not sketch.apart])
+    return _quoted_from(texts, contents, [sketch for sketch in sketches if not sketch.apart])

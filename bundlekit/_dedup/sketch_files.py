@@ -1,7 +1,4 @@
-"""The files of a bundle, and the files in its archives.
-
-What to look for in one file, before the text that it quotes from other files is taken away.
-"""
+"""Sketch each file of a bundle, and of the archives in it, before quoted text is taken out."""
 
 import hashlib
 import posixpath
@@ -14,14 +11,13 @@ from typing import IO, NamedTuple
 
 from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, Allowance, UsedUp, packed_as, packed_members
 from bundlekit._dedup import sketch_conversations, sketch_text
-from bundlekit._dedup.query import Apart, Digests, may_be_reworded
+from bundlekit._dedup.query import Apart, Digests, may_be_reworded, table_numbers
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES, TINY_SIZE, is_tiny
 from bundlekit._dedup.sketch_text import (
     TextHashes,
     own_prints,
     prints_of,
     shingles_of,
-    table_numbers,
     whole_prints,
     without,
 )
@@ -48,13 +44,22 @@ from bundlekit._util.limits import MIB, Limits
 MAX_TEXT_SIZE = 64 * MIB
 _MEMBER_COST = 16 << 10
 
+TASK_ROLES = ("instruction", "solution", "tests")
+_FEWEST_NEW = 2
+_PARQUET = b"PAR1"
+_TRACE_ROW = re.compile(
+    rb'(?:\xef\xbb\xbf)?\s*+\{[^\n]*?"(?:%b)": ?\[' % "|".join(sketch_conversations.COLUMNS).encode()
+)
+_GRADER_LINE = re.compile(rb"^(?:\x1b\[[0-9;]*m| )*+(?:REWARD: *[-+.0-9]|Test Results: \d+ passed)", re.MULTILINE)
+_JUNIT = re.compile(rb"\s*+(?:<\?xml[^>]*+>)?\s*+<testsuites?\b")
+
 
 def is_git_file(path: str) -> bool:
     """Git's own files are left out, as they are from a corpus: every clone has the same sample hooks."""
     return "/.git/" in f"/{path}"
 
 
-def digests_of(content: bytes) -> Digests:
+def _digests_of(content: bytes) -> Digests:
     return _digests(digest("f", "", content, True, None), [content])
 
 
@@ -164,17 +169,6 @@ def _path(outer: BundleFile, name: str) -> str:
     return f"{outer.entry.path}!/{encodable(member_name(name.encode('utf-8', 'surrogateescape')))}"
 
 
-TASK_ROLES = ("instruction", "solution", "tests")
-
-_FEWEST_NEW = 2
-_PARQUET = b"PAR1"
-_TRACE_ROW = re.compile(
-    rb'(?:\xef\xbb\xbf)?\s*+\{[^\n]*?"(?:%b)": ?\[' % "|".join(sketch_conversations.COLUMNS).encode()
-)
-_GRADER_LINE = re.compile(rb"^(?:\x1b\[[0-9;]*m| )*+(?:REWARD: *[-+.0-9]|Test Results: \d+ passed)", re.MULTILINE)
-_JUNIT = re.compile(rb"\s*+(?:<\?xml[^>]*+>)?\s*+<testsuites?\b")
-
-
 class Variant(NamedTuple):
     """One thing to look for. `exact` is the size and digests of a content whose exact copy counts."""
 
@@ -226,7 +220,7 @@ def _is_tiny(text: bytes) -> bool:
 
 @dataclass
 class TaskFileSketcher:
-    """Drafts the files of a task that are outside its repo."""
+    """Sketches the files of a task that are outside its repo."""
 
     task: Task
     opener: ArchiveOpener
@@ -269,7 +263,7 @@ class TaskFileSketcher:
             self.written += results
         patch = sketch_text.read_changes(text, results, blind=self.renamed and source.role in TASK_ROLES)
         others = [
-            Variant(prints, None if _is_tiny(content) else (len(content), digests_of(content)))
+            Variant(prints, None if _is_tiny(content) else (len(content), _digests_of(content)))
             for content, prints in patch.patched
         ]
         others += map(Variant, patch.forms)
@@ -333,7 +327,7 @@ class TaskFileSketcher:
 
 
 def _is_record(document: object) -> bool:
-    """A manifest, a run record, a run's statistics or a CTRF report: the format's words, and the vendor's usual."""
+    """Whether it is a manifest, a run record, run statistics or a CTRF report, which look alike in every task."""
     match document:
         case {"format": str(declared)}:
             return declared in (*FORMATS, RUN_FORMAT)

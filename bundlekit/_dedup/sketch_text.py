@@ -1,12 +1,6 @@
-"""The hashes of a text, and of the part of it that is not stock.
+"""Hash a text or a patch, leaving out stop-listed text, licence headers and generated-file banners.
 
-Sorted, distinct hashes as sets.
-
-Licence headers and generated-file banners, which no list can hold: every company and tool words its own.
-
-What is sought of a table of numbers, which has no words. Only a direct scan has it, so these rules may change.
-
-The patch rule: a patch is looked for by what it adds, in each form that a corpus may hold it.
+A patch is looked for by what it adds, in each form in which a corpus may hold it.
 """
 
 import codecs
@@ -17,19 +11,16 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bundlekit._dedup.query import Apart
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES
-from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, Indexes, among, run_starts
-from bundlekit._fingerprint.reference import numbers_view, ordered_shingles, shingle_hashes
+from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among, run_starts
+from bundlekit._fingerprint.reference import ordered_shingles
 from bundlekit._fingerprint.scheme import SHINGLE, SURE_RUN, as_utf8, is_binary
 from bundlekit._fingerprint.scoring import (
     all_shingles,
     blind_fingerprint,
     fingerprint,
-    numbers_fingerprint,
-    word_hashes,
 )
 from bundlekit._fingerprint.stoplists import StopList, in_stoplist, stoplist_kind
 from bundlekit._task.patch_apply import Tree, apply_to_tree
@@ -39,6 +30,28 @@ from bundlekit._util.limits import Limits
 # A longer text that holds so many words usually picks their least shingle too.
 _MIN_WORDS = 10
 _ALIKE = 0.8
+
+_HEAD_SIZE = 4096
+_LEGAL = re.compile(rb"copyright\b|\blicen[cs]e[sd]?\b|all rights reserved|\bwarrant(?:y|ies)\b")
+_BANNER = re.compile(
+    rb"do not (?:edit|modify)|don't (?:edit|modify)|@generated|auto-?generated|automatically generated"
+    rb"|generated (?:automatically|by)\b|(?:file|code) (?:is|was|has been) generated|will be (?:lost|overwritten)"
+)
+_CLUES = (b"copyright", b"licen", b"rights", b"generated", b"not edit", b"not modify", b"don't")
+_COMMENTS = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s++|/\*.*?\*/|<!--.*?-->|\(\*.*?\*\)|\{-.*?-\}|<\?xml[^>]*+>|<\?php|['\"]use strict['\"];?"
+    rb"|(?://|#(?![a-z\[])|--|;|%)[^\n]*+\n)*+",
+    re.DOTALL,
+)
+# A line with no letter or digit ends a paragraph, and so does the end of a block comment.
+_BREAK = re.compile(rb"(?<=\n)[^\w\x80-\xff\n]*+\n|\*/|-->")
+_OWNER = re.compile(rb"(?im)^[^\w\n]{0,12}(?:(?:portions )?copyright\b|\(c\) |all rights reserved)[^\n]{0,200}$")
+
+# Looser than the parser: a patch that git would refuse gives its answer away all the same.
+_HUNK = re.compile(rb"^@@ -\d[^\n]*+\n((?:(?!--- [^\n]*+\n\+\+\+ )[-+ \\][^\n]*+\n|\r?\n)*+)", re.MULTILINE)
+_START = re.compile(rb"\s*+(?:diff -|--- |Index: |From [0-9a-f]{40}|commit [0-9a-f]{40})")
+_HEADER = re.compile(rb"^(?:diff -|index |--- |\+\+\+ |(?:new|deleted) file mode )[^\n]*+\n", re.MULTILINE)
+Lines = list[bytes]
 
 
 class TextHashes(NamedTuple):
@@ -80,7 +93,7 @@ def shingles_of(texts: Iterable[bytes]) -> Hashes:
 
 
 def prints_of(stretches: Sequence[bytes], *, blind: bool = False) -> TextHashes:
-    """Without stock shingles. Nothing spans two stretches, since a copy may hold anything between them."""
+    """Without stop-listed shingles. Nothing spans two stretches, since a copy may hold anything between them."""
     values, shingles = _fingerprints(stretches), shingles_of(stretches)
     blinded = union(map(blind_fingerprint, stretches)) if blind else NO_HASHES
     return TextHashes(values[~in_stoplist(values)], shingles[~in_stoplist(shingles)], blinded)
@@ -93,11 +106,11 @@ def whole_prints(text: bytes) -> TextHashes:
 
 
 def own_prints(text: bytes, *, blind: bool, shingled: bool) -> tuple[TextHashes, Apart | None]:
-    """What a file holds beyond notices and stock text and, if that is next to nothing, what it is instead.
+    """Return the hashes of a file's own text and, if it has almost none, why the file is listed apart.
 
-    Unless `shingled`, a text with enough fingerprints is given no shingles.
+    Unless `shingled`, a text with enough fingerprints gets no shingles.
     """
-    stretches, notice = split_notices(text)
+    stretches, notice = _split_notices(text)
     values = _fingerprints(stretches)
     stoplisted = in_stoplist(values)
     own, shingles = values[~stoplisted], NO_HASHES
@@ -120,8 +133,8 @@ def _fingerprints(stretches: Iterable[bytes]) -> Hashes:
 
 
 def _own_passages(text: bytes) -> Iterator[Hashes]:
-    """The shingles of each long run of words that no stock shingle covers. A name filled in makes only a short one."""
-    shingles = ordered_shingles(without_owners(text))
+    """The shingles of each long run of words with no stop-listed shingle. A name filled in makes only a short one."""
+    shingles = ordered_shingles(_without_owners(text))
     stoplisted = np.concatenate([[-SHINGLE], np.flatnonzero(in_stoplist(shingles)), [len(shingles) + SHINGLE - 1]])
     for gap in np.flatnonzero(np.diff(stoplisted) - SHINGLE >= SURE_RUN):
         yield np.unique(shingles[stoplisted[gap] + SHINGLE : stoplisted[gap + 1] - SHINGLE + 1])
@@ -151,24 +164,7 @@ def held_by(sets: Iterable[Hashes], wanted: Hashes) -> Hashes:
     return wanted[held]
 
 
-_HEAD_SIZE = 4096
-_LEGAL = re.compile(rb"copyright\b|\blicen[cs]e[sd]?\b|all rights reserved|\bwarrant(?:y|ies)\b")
-_BANNER = re.compile(
-    rb"do not (?:edit|modify)|don't (?:edit|modify)|@generated|auto-?generated|automatically generated"
-    rb"|generated (?:automatically|by)\b|(?:file|code) (?:is|was|has been) generated|will be (?:lost|overwritten)"
-)
-_CLUES = (b"copyright", b"licen", b"rights", b"generated", b"not edit", b"not modify", b"don't")
-_COMMENTS = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s++|/\*.*?\*/|<!--.*?-->|\(\*.*?\*\)|\{-.*?-\}|<\?xml[^>]*+>|<\?php|['\"]use strict['\"];?"
-    rb"|(?://|#(?![a-z\[])|--|;|%)[^\n]*+\n)*+",
-    re.DOTALL,
-)
-# A line with no letter or digit ends a paragraph, and so does the end of a block comment.
-_BREAK = re.compile(rb"(?<=\n)[^\w\x80-\xff\n]*+\n|\*/|-->")
-_OWNER = re.compile(rb"(?im)^[^\w\n]{0,12}(?:(?:portions )?copyright\b|\(c\) |all rights reserved)[^\n]{0,200}$")
-
-
-def split_notices(text: bytes) -> tuple[list[bytes], StopList | None]:
+def _split_notices(text: bytes) -> tuple[list[bytes], StopList | None]:
     """The stretches of `text` around the notices among its opening comments, and the kind of those, if any."""
     head = text[:_HEAD_SIZE]
     comments = head[: match.end()].lower() if (match := _COMMENTS.match(head)) else b""
@@ -186,59 +182,9 @@ def split_notices(text: bytes) -> tuple[list[bytes], StopList | None]:
     return [stretch for stretch in (*stretches, text[kept_from:]) if stretch], kind
 
 
-def without_owners(text: bytes) -> bytes:
+def _without_owners(text: bytes) -> bytes:
     """Drop the lines that say who holds a copyright, in which one copy of a licence differs from the next."""
     return _OWNER.sub(b"", text)
-
-
-_TABLE_HEAD, _TABLE_SIZE = 4096, 1 << 20
-_FEWEST_ROWS = 8
-_DIGITS = b"0123456789"
-_NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
-_LONGEST_ROW = 32
-_FEWEST_DIGITS = 10
-
-
-def table_numbers(text: bytes) -> Hashes:
-    """For a table that is mostly numbers, those of their fingerprints that another table would not have by chance."""
-    if not _is_table(text[:_TABLE_HEAD]):
-        return NO_HASHES
-    view = numbers_view(text := text[:_TABLE_SIZE])
-    numbers = np.array([int(digits[-15:]) for digits in view.split(b" n")[1:]], np.int64)
-    is_free = ~_is_in_progression(numbers)
-    if len(numbers) < SHINGLE or 4 * is_free.sum() < len(numbers):
-        return NO_HASHES
-    windows = np.sort(np.lib.stride_tricks.sliding_window_view(numbers, SHINGLE))
-    digits = (np.log10(windows.clip(1)).astype(int) + 1) * (np.diff(windows, prepend=-1) > 0)
-    is_telling = (digits.sum(axis=1) >= _FEWEST_DIGITS) & (np.convolve(is_free, np.ones(SHINGLE), "valid") > 0)
-    return np.intersect1d(numbers_fingerprint(text), shingle_hashes(word_hashes(view))[is_telling])
-
-
-def _is_table(head: bytes) -> bool:
-    """A drawing in SVG is mostly numbers too, and nearly every repo has some."""
-    kept = head.translate(None, _NOT_ALPHANUMERIC)
-    is_numeric = 2 * len(kept.translate(None, _DIGITS)) < len(kept)
-    if is_numeric:
-        # Digits that end a name are no numbers.
-        is_numeric = 2 * sum(map(len, re.findall(rb"[A-Za-z_]\w*", head))) < len(kept)
-    return is_numeric and head.count(b"\n") >= _FEWEST_ROWS and b"<svg" not in head
-
-
-def _is_in_progression(numbers: Indexes) -> NDArray[np.bool_]:
-    """Whether each number goes on with the step of the three above it, for some length of row."""
-    found = np.zeros(len(numbers), np.bool_)
-    for row in range(1, min(_LONGEST_ROW + 1, len(numbers) // 3)):
-        steps = numbers[row:] - numbers[:-row]
-        found[3 * row :] |= (steps[2 * row :] == steps[row:-row]) & (steps[row:-row] == steps[: -2 * row])
-    return found
-
-
-# Looser than the parser: a patch that git would refuse gives its answer away all the same.
-_HUNK = re.compile(rb"^@@ -\d[^\n]*+\n((?:(?!--- [^\n]*+\n\+\+\+ )[-+ \\][^\n]*+\n|\r?\n)*+)", re.MULTILINE)
-_START = re.compile(rb"\s*+(?:diff -|--- |Index: |From [0-9a-f]{40}|commit [0-9a-f]{40})")
-_HEADER = re.compile(rb"^(?:diff -|index |--- |\+\+\+ |(?:new|deleted) file mode )[^\n]*+\n", re.MULTILINE)
-
-Lines = list[bytes]
 
 
 class Patch(NamedTuple):
@@ -326,11 +272,11 @@ def _side(hunk: Lines, marks: bytes) -> bytes:
 
 
 def _forms(hunks: list[Lines], *, blind: bool) -> list[TextHashes]:
-    """As written, reversed, the added lines alone, and the new side. Nothing for a file that is only stock text."""
+    """As written, reversed, the added lines alone, and the new side. Nothing for a file of only stop-listed text."""
     sides = [_side(hunk, b"+ ") for hunk in hunks]
     if len(sides) == 1 and not _side(hunks[0], b"- ") and own_prints(sides[0], blind=False, shingled=False)[1]:
         return []
-    stretches, notice = split_notices(sides[0])
+    stretches, notice = _split_notices(sides[0])
     forms = [
         prints_of([_side(hunk, b"-+ ") for hunk in hunks]),
         prints_of([_side(_reversed(hunk), b"-+ ") for hunk in hunks]),
@@ -350,7 +296,7 @@ def _reversed(hunk: Lines) -> Lines:
 
 
 def _patched_prints(content: bytes, blind: bool) -> TextHashes | None:
-    """None for stock text."""
+    """None for stop-listed text."""
     if is_binary(content):
         return TextHashes()
     prints, apart = own_prints(as_utf8(content), blind=blind, shingled=True)

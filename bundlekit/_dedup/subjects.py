@@ -1,7 +1,4 @@
-"""Sketches that outlive their bundle and can cross between processes. What tasks share is held once.
-
-What `dedup` looks for: bundles, folders, the tasks of packs, and fingerprint files of any of those.
-"""
+"""Load and sketch what `dedup` was given: bundles, folders, the tasks of packs, and fingerprint files."""
 
 import tempfile
 from contextlib import ExitStack, closing, suppress
@@ -47,7 +44,7 @@ _MOST_CARRIED = 256 << 10
 
 
 class _Text(msgspec.Struct, frozen=True, gc=False):
-    """`place` is the folder in which it waits, the store that has it, or the text itself."""
+    """A file's text. `place` is the folder or the store that has it, or the text itself."""
 
     place: str | Store | bytes
     digest: str
@@ -59,7 +56,7 @@ class _Text(msgspec.Struct, frozen=True, gc=False):
 
 
 def _with_stored_texts(sketch: Sketch, folder: str) -> Sketch:
-    """A match needs its file's text for the lines. The first few go along, and the others wait in `folder`."""
+    """Let a sketch outlive its bundle and be pickled. The first few texts travel with it; the rest go in `folder`."""
     texts: dict[str | None, _Text] = {}
     room = _MOST_CARRIED
 
@@ -80,7 +77,7 @@ def _with_stored_texts(sketch: Sketch, folder: str) -> Sketch:
 
 
 class _SketchInterner:
-    """Gives back a sketch made of the objects that earlier ones brought, wherever they are equal."""
+    """Makes equal parts of different sketches one object, since the tasks of a pack share most of their files."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

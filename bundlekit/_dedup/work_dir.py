@@ -1,12 +1,7 @@
-"""The work folder: each finished shard's result, and which tasks of an array have begun and ended.
+"""The work folder: each finished shard's result, and which tasks of a job array have begun and ended.
 
-Only results can lead to a pass. The marks of an array just keep a merge from scanning a task's share itself.
-
-Names for a run and for its shards, which change whenever the result might. A stale result is a false pass.
-
-A shard's result as msgpack, to send or to keep. It can name only the types listed here, and holds no path.
-
-A file stands as its place in the shard, so the result is the same wherever the corpus is mounted.
+A stale result would be a false pass, so its key changes whenever the result might. The marks of an array only keep a
+merge from scanning a task's share itself.
 """
 
 import os
@@ -41,6 +36,19 @@ _MARK = re.compile(r"(\d{1,6})-of-([1-9]\d{0,5})\.(begun|ended)")
 _NAME_SIZE = 32
 _SHARES_NAMED = 10
 
+HAS_CHANGE_TIME = sys.platform != "win32"
+REMOTE_TICK = 1.0
+"""Seconds. The dates of S3 and of web servers are no finer."""
+_SECOND = 10**9
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
+
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter)}
+_STRUCTS: dict[str, Any] = {
+    kind.__name__: kind for kind in (ReadLedger, Origin, ShardResult, Sighting, Sightings, TableStats, Unread)
+}
+LAYOUT = repr([(name, kind.__struct_fields__) for name, kind in _STRUCTS.items()])
+
 
 class ArrayShare(NamedTuple):
     """The shards whose place in the plan leaves `number` when divided by `of`."""
@@ -53,7 +61,7 @@ class ArrayShare(NamedTuple):
 
 
 class ResultCache:
-    """Those of one run. A file is the format's name, a checksum of its keys and its body, and the body."""
+    """The results of one run. Each file holds the format's name, a checksum of its keys and body, and the body."""
 
     def __init__(self, work_dir: Path, run: str) -> None:
         self.folder, self._run = work_dir / run[:_NAME_SIZE], run
@@ -103,7 +111,7 @@ class JobArray:
         return not self._open or any(place % of not in numbers for of, numbers in self._open.items())
 
     def is_wanted(self, place: int) -> bool:
-        """Until the others have ended, a task reads none of their results: each would read them all."""
+        """Whether to load this shard's result. A task skips those of other tasks until all have ended."""
         return not (self._own and self._open) or self._own.holds(place)
 
     def absence(self) -> MissingResult:
@@ -112,7 +120,7 @@ class JobArray:
             return MissingResult(reason, "When every task has ended, merge: run the same command without --shard.")
         of, numbers = min(self._open.items(), key=lambda item: len(item[1]) / item[0], default=(1, {0}))
         named = ", ".join(f"{number}/{of}" for number in sorted(numbers)[:_SHARES_NAMED])
-        more = f" and {len(numbers) - _SHARES_NAMED:,} more" * (len(numbers) > _SHARES_NAMED)
+        more = f" and {len(numbers) - _SHARES_NAMED:,} more" if len(numbers) > _SHARES_NAMED else ""
         reason = f"Shards are missing, since these tasks of the array have not ended: --shard {named}{more}."
         return MissingResult(reason, "Run each of those and merge again, or do all that is left here with --shard 0/1.")
 
@@ -137,15 +145,6 @@ def _write(target: Path, *chunks: bytes) -> None:
     with Staging(durable=False) as staging:
         staging.create(target).writelines(chunks)
         staging.commit()
-
-
-HAS_CHANGE_TIME = sys.platform != "win32"
-
-REMOTE_TICK = 1.0
-"""Seconds. The dates of S3 and of web servers are no finer."""
-
-_SECOND = 10**9
-_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 
 def run_key(parameters: Iterable[msgspec.Struct]) -> str:
@@ -175,7 +174,7 @@ class ShardKeys:
         self._settled = time.monotonic() + REMOTE_TICK
 
     def of(self, stage: str, shard: Shard) -> str | None:
-        """Take it before the shard is read. It is None if nothing would show that the shard has changed."""
+        """Return the key, to be taken before the shard is read. None if a change to the shard could not be noticed."""
         hasher = blake3(ascii((stage, shard.part, shard.first_row)).encode())
         if shard.documents:
             return hasher.update(msgspec.msgpack.encode(shard.documents)).hexdigest()
@@ -218,15 +217,8 @@ def _array_key(value: object) -> object:
     return value.dtype.str, value.shape, blake3(np.ascontiguousarray(value).view(np.uint8).data).digest()
 
 
-_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter)}
-_STRUCTS: dict[str, Any] = {
-    kind.__name__: kind for kind in (ReadLedger, Origin, ShardResult, Sighting, Sightings, TableStats, Unread)
-}
-LAYOUT = repr([(name, kind.__struct_fields__) for name, kind in _STRUCTS.items()])
-
-
 def encode_result(result: object, shard: Shard) -> bytes:
+    """Encode a shard's result as msgpack. Files stand as their place in the shard, so no path is stored."""
     places = {source.name: place for place, source in enumerate(shard.sources)}
     # The sightings of one document share an array.
     arrays: dict[int, int] = {}

@@ -1,4 +1,4 @@
-"""The kinds of array that scans pass around, and steps on them that NumPy has no quick call for."""
+"""Array types, and small operations for which NumPy has no fast call."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,10 +1,7 @@
-"""The fingerprint scheme in NumPy: the definition that the C kernel is tested against, and its stand-in.
+"""The fingerprint scheme in Python and NumPy. The C kernel is tested against it, and it stands in without one.
 
-The identifier-blind fingerprints in Python and NumPy: the definition of kernel/blind.h, and its stand-in.
-
-A corpus document with its markup or its line prefixes taken off: the definition of kernel/views.h.
-
-Views are fingerprinted beside the document itself, so a wrong guess loses nothing.
+It has three parts: fingerprints of words, identifier-blind fingerprints of code, and views of a document without its
+markup or line prefixes. Views are fingerprinted beside the document, so a wrong guess loses nothing.
 """
 
 import re
@@ -32,6 +29,38 @@ _FOLDED = bytes(
     for byte in range(256)
 )
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+
+_NAME, _STRING, _IMPORT = ord("a"), ord('"'), 128
+_DULL = np.uint64(2**64 - 1)
+_KEYWORDS = {word.encode(): _IMPORT + number for number, word in enumerate(scheme.KEYWORDS)}
+_LOGIC = [*scheme.LOGIC_MARKS, *range(_IMPORT + 1, _IMPORT + len(_KEYWORDS))]
+_BLIND_ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|([nr])|([bft])|)")
+_SIGNIFICANT = rb"""\w$"'`#/*+\-|:)\]}(\[{,.=<>!&%?@"""
+_PIECE = re.compile(
+    rb"(?P<word>[A-Za-z_$][\w$]*)|(?P<feed>[\n\r])|[0-9][\w$]*\.?|(?:#|//)[^\n\r]*|/\*[^\n\r]*?(?:\*/|(?![^\n\r]))"
+    rb"""|(?P<string>"[^"\n\r]*"?|'[^'\n\r]*'?|`[^`\n\r]*`?)|(?P<mark>[%s])""" % _SIGNIFICANT
+)
+_COMMENT_LINE = re.compile(rb"\*/|\*(?![%s])[^\n\r]*?(?:\*/|(?![^\n\r]))" % _SIGNIFICANT)
+_DOCSTRING = re.compile(rb"""("{3}|'{3}).*?(?:\1|\Z)""", re.DOTALL)
+
+_REACH = 1024
+_LONG_LINE = 200
+_HEAD = 255
+_FEWEST_LINES, _MANY_LINES = 6, 32
+# Most of a corpus is in long texts, where ordinary code often has short runs.
+_LONG_TEXT, _FEWEST_IN_LONG_TEXT = 100, 10
+_ENTITY = rb"&(?:(lt|gt|amp|quot|apos|nbsp)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));"
+_CLUE = re.compile(_ENTITY + rb"|(?i:<(?:br|\\?/(?:span|font|code|pre|div|td|li))(?![a-z0-9]))")
+_MARKUP = re.compile(_ENTITY + rb"|<\\?/?([A-Za-z][A-Za-z0-9]*+)[^<>]*+>")
+_NAMED = {b"lt": b"<", b"gt": b">", b"amp": b"&", b"quot": b'"', b"apos": b"'", b"nbsp": b" "}
+_BLOCKS = (b"br", b"div", b"li", b"p", b"pre", b"tr")
+_ESCAPED_FEED = re.compile(rb"\\++(n?)")
+_WORD = re.compile(rb"\\t|([\w\x80-\xff]+)")
+_LABEL = re.compile(rb"[0-9]|[0-9A-Z_]+\Z|(?=[a-f]*[0-9])[0-9a-f]+\Z|(?i:trac|debu|info|noti|warn|erro|crit|fata)")
+_FIELD = re.compile(rb"(?s)(.*?)(-[0-9]+-|:[0-9]+:|[:|)\]>\t])")
+_DIGITS = re.compile(rb"[0-9]+")
+_NUMBER = re.compile(rb"(?<![0-9a-z_\x80-\xff])[0-9]")
+_LETTER = re.compile(rb"[A-Za-z\x80-\xff]")
 
 
 class Located(NamedTuple):
@@ -147,24 +176,9 @@ def window_minima(shingles: Hashes) -> Hashes:
     return minima
 
 
-_NAME, _STRING, _IMPORT = ord("a"), ord('"'), 128
-_DULL = np.uint64(2**64 - 1)
-_KEYWORDS = {word.encode(): _IMPORT + number for number, word in enumerate(scheme.KEYWORDS)}
-_LOGIC = [*scheme.LOGIC_MARKS, *range(_IMPORT + 1, _IMPORT + len(_KEYWORDS))]
-
-_BLIND_ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|([nr])|([bft])|)")
-_SIGNIFICANT = rb"""\w$"'`#/*+\-|:)\]}(\[{,.=<>!&%?@"""
-_PIECE = re.compile(
-    rb"(?P<word>[A-Za-z_$][\w$]*)|(?P<feed>[\n\r])|[0-9][\w$]*\.?|(?:#|//)[^\n\r]*|/\*[^\n\r]*?(?:\*/|(?![^\n\r]))"
-    rb"""|(?P<string>"[^"\n\r]*"?|'[^'\n\r]*'?|`[^`\n\r]*`?)|(?P<mark>[%s])""" % _SIGNIFICANT
-)
-_COMMENT_LINE = re.compile(rb"\*/|\*(?![%s])[^\n\r]*?(?:\*/|(?![^\n\r]))" % _SIGNIFICANT)
-_DOCSTRING = re.compile(rb"""("{3}|'{3}).*?(?:\1|\Z)""", re.DOTALL)
-
-
 def blind_fingerprint(text: bytes) -> Hashes:
     """Sorted and distinct."""
-    found = np.frombuffer(blind_tokens(text), np.uint8)
+    found = np.frombuffer(_blind_tokens(text), np.uint8)
     if len(found) < scheme.BLIND_SHINGLE + scheme.WINDOW - 1:
         return NO_HASHES
     first, second, _ = scheme.WORD_MULTIPLIERS
@@ -174,7 +188,7 @@ def blind_fingerprint(text: bytes) -> Hashes:
     return kept
 
 
-def blind_tokens(text: bytes) -> bytes:
+def _blind_tokens(text: bytes) -> bytes:
     text = _BLIND_ESCAPE.sub(_unescaped, text)
     found, at, in_margin = bytearray(1), 0, True
     while piece := _PIECE.search(text, at):
@@ -221,28 +235,6 @@ def _is_telling(found: NDArray[np.uint8]) -> NDArray[np.bool_]:
     fewest = np.minimum.reduce([count(*_LOGIC), count(*scheme.BRACKETS), count(*scheme.BINDERS)])
     telling: NDArray[np.bool_] = (fewest > 0) & (count(*scheme.OPENERS) >= scheme.MIN_OPENERS)
     return telling & (count(_IMPORT) <= scheme.MAX_IMPORTS)
-
-
-_REACH = 1024
-_LONG_LINE = 200
-_HEAD = 255
-_FEWEST_LINES, _MANY_LINES = 6, 32
-# Most of a corpus is in long texts, where ordinary code often has short runs.
-_LONG_TEXT, _FEWEST_IN_LONG_TEXT = 100, 10
-
-_ENTITY = rb"&(?:(lt|gt|amp|quot|apos|nbsp)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));"
-_CLUE = re.compile(_ENTITY + rb"|(?i:<(?:br|\\?/(?:span|font|code|pre|div|td|li))(?![a-z0-9]))")
-_MARKUP = re.compile(_ENTITY + rb"|<\\?/?([A-Za-z][A-Za-z0-9]*+)[^<>]*+>")
-_NAMED = {b"lt": b"<", b"gt": b">", b"amp": b"&", b"quot": b'"', b"apos": b"'", b"nbsp": b" "}
-_BLOCKS = (b"br", b"div", b"li", b"p", b"pre", b"tr")
-
-_ESCAPED_FEED = re.compile(rb"\\++(n?)")
-_WORD = re.compile(rb"\\t|([\w\x80-\xff]+)")
-_LABEL = re.compile(rb"[0-9]|[0-9A-Z_]+\Z|(?=[a-f]*[0-9])[0-9a-f]+\Z|(?i:trac|debu|info|noti|warn|erro|crit|fata)")
-_FIELD = re.compile(rb"(?s)(.*?)(-[0-9]+-|:[0-9]+:|[:|)\]>\t])")
-_DIGITS = re.compile(rb"[0-9]+")
-_NUMBER = re.compile(rb"(?<![0-9a-z_\x80-\xff])[0-9]")
-_LETTER = re.compile(rb"[A-Za-z\x80-\xff]")
 
 
 class _Unit(NamedTuple):

@@ -1,6 +1,6 @@
-"""The constants of formats/fingerprints-1.md. Stored files depend on every one, and the C headers repeat them.
+"""The constants of formats/fingerprints-1.md, and which bytes count as text.
 
-Which bytes are text. Both sides of a comparison must decide this alike.
+Stored files depend on all of these, and the C headers repeat the constants.
 """
 
 import codecs

@@ -1,9 +1,4 @@
-"""Which targets hold each fingerprint. A target is a text that is being looked for.
-
-Fingerprinting texts and scoring them against postings, in C where it was built and else in NumPy.
-
-BLAKE3 of the documents of a batch.
-"""
+"""Fingerprint, hash and score batches of documents: in C where the kernel was built, else in NumPy."""
 
 from array import array
 from collections import defaultdict
@@ -31,6 +26,8 @@ from bundlekit._fingerprint.backend import (
 from bundlekit._fingerprint.reference import Located, mixed, numbers_view, views_of
 from bundlekit._fingerprint.scheme import PHRASE, WORD_MULTIPLIERS
 from bundlekit._util.workers import cached_property
+
+DIGESTED = np.dtype([("document", np.int64), ("digest", "V32")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -350,9 +347,6 @@ class NumpyScorer:
         self._best[target, 0] = hits
         self._best[target].sort()
         return True
-
-
-DIGESTED = np.dtype([("document", np.int64), ("digest", "V32")])
 
 
 def digest_batch(

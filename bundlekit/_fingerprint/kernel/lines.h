@@ -1,4 +1,4 @@
-/* A text's lines, and the words and fields that each starts with, as views.py defines them. */
+/* A text's lines, and the words and fields that each starts with, as reference.py defines them. */
 
 enum { LONG_LINE = 200, LINE_HEAD = 255 };
 enum { BY_WORDS, BY_FIELDS };

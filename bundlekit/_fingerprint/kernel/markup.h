@@ -1,4 +1,4 @@
-/* Finding HTML, and taking its tags and entities out, as views.py defines. */
+/* Finding HTML, and taking its tags and entities out, as reference.py defines. */
 
 INLINE int is_digit(uint8_t byte) { return WITHIN(byte, '0', '9'); }
 INLINE int is_letter(uint8_t byte) { return WITHIN(byte | 32, 'a', 'z'); }

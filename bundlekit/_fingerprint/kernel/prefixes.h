@@ -1,4 +1,4 @@
-/* Finding runs of lines that start alike, and taking their prefixes off, as views.py defines. */
+/* Finding runs of lines that start alike, and taking their prefixes off, as reference.py defines. */
 
 #include "lines.h"
 

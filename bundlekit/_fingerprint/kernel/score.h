@@ -1,4 +1,4 @@
-/* Counting, document by document, the fingerprints shared with each target. postings.py explains the groups. */
+/* Counting, document by document, the fingerprints shared with each target. scoring.py explains the groups. */
 
 #include "blind.h"
 #include "table.h"

@@ -6,7 +6,7 @@
 
 enum { CACHED_FILTER = 1 << 16 }; /* words */
 
-/* Read-only once built, so threads share it. The first five arrays are those of postings.py, and are borrowed. */
+/* Read-only once built, so threads share it. The first five arrays are those of scoring.py, and are borrowed. */
 typedef struct {
     const uint64_t *values;
     const uint32_t *group_of, *group_starts, *members, *needed;

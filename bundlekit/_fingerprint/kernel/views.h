@@ -1,4 +1,4 @@
-/* The other ways to read a corpus document, as views.py defines them. */
+/* The other ways to read a corpus document, as reference.py defines them. */
 
 #include "markup.h"
 #include "prefixes.h"

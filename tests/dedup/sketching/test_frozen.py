@@ -5,9 +5,7 @@ If a test here fails, undo the change, or give it a new version of formats/sketc
 
 import hashlib
 import json
-import pkgutil
 import re
-from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
@@ -15,7 +13,7 @@ import pytest
 
 import bundlekit
 from bundlekit._bundle import searching
-from bundlekit._dedup import sketch
+from bundlekit._dedup import sketch, sketch_conversations, sketch_files, sketch_text
 from bundlekit._fingerprint import scheme, stoplists
 from bundlekit._fingerprint.stoplists import StopList, inflated, list_path
 from conformance.generator.prose import code, prose
@@ -47,13 +45,12 @@ def test_stop_list_is_the_one_that_the_spec_pins(kind):
 
 
 def _thresholds_and_patterns():
-    names = [each.name for each in pkgutil.iter_modules(sketch.__path__, f"{sketch.__name__}.")]
-    for module in (sketch, scheme, stoplists, *map(import_module, names)):
+    for module in (sketch, sketch_conversations, sketch_files, sketch_text, stoplists):
         # What a module imports from elsewhere may be a path or a format's name, and is pinned there.
         own = set(re.findall(r"(?m)^_?[A-Z][A-Z_]+(?= =)", Path(module.__file__).read_text(encoding="utf-8")))
         for value in map(vars(module).get, own):
             yield repr(sorted(value) if isinstance(value, frozenset) else getattr(value, "pattern", value))
-    yield from map(repr, (searching.MAX_UNPACKED, searching.MAX_DEPTH))
+    yield from map(repr, (scheme.HEAD_SIZE, searching.MAX_UNPACKED, searching.MAX_DEPTH))
 
 
 def test_no_threshold_or_pattern_has_changed():
