@@ -71,7 +71,7 @@ class _ImportTarget:
             raise UsageError(f"{folder} is in a withheld part outside this folder. {UNPACK_FIRST}")
 
 
-def _import_task(target: _ImportTarget, choose: Callable[[Task], _TaskTrials], progress: Progress | None) -> Report:
+def _import_task(target: _ImportTarget, choose: Callable[[Task], _TaskTrials], progress: Progress | None) -> Assessment:
     """Raises a Refusal before anything is written."""
     with staging(target.root) as stage, ExitStack() as reading:
         loaded, task = reading.enter_context(target.loading(progress))
@@ -91,10 +91,9 @@ def _import_task(target: _ImportTarget, choose: Callable[[Task], _TaskTrials], p
     caveats = [] if written else ["nothing new"]
     if bound < len(trials):
         caveats.append("evidence unbound")
-    caveat = ", ".join(caveats)
     info = msgspec.structs.replace(loaded.info, id=None)
     paths = [encodable(str(target.root / path)) for path in written]
-    return conclude("import", info, checks, own + findings, caveat=caveat, derived=derived, written=paths)
+    return Assessment("import", info, checks, own + findings, caveats=caveats, derived=derived, written=paths)
 
 
 def _stage_all(importer: Importer, trials: list[JobTrial], gold: JobTrial | None) -> int:
@@ -250,8 +249,8 @@ def _into_task(
         report = _import_task(target, choose, progress)
     except Refusal as refusal:
         return _refused(refusal)
-    report.findings += notes
-    return report
+    report.add(notes)
+    return report.conclude()
 
 
 def _into_pack(
@@ -275,7 +274,7 @@ def _into_pack(
             return _refused(refusal)
 
         def import_one(name: str) -> Report:
-            return _import_task(targets[name], lambda _: choices[name], None)
+            return _import_task(targets[name], lambda _: choices[name], None).conclude()
 
         results, written = for_each_task("import", _counting(sorted(choices), progress), import_one)
     if idle := sorted(targets.keys() - choices.keys()):

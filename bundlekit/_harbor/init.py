@@ -118,7 +118,7 @@ def init(
             sources = _harbor_tasks(source := existing_folder(from_task))
             return _copy_in_all(source, sources, request) if sources else _copy_in(source, request)
         if (request.target / TASKS).is_dir() and not (_is_task(request.target / ENV) or _is_task(request.target)):
-            return _init_pack({}, request)
+            return _init_pack({}, request, [])
         return _init_in_place(request)
     except Refusal as refusal:
         return _refused([refusal.finding])
@@ -286,7 +286,6 @@ def _copy_in_all(source: Path, sources: Mapping[str, Path], request: _InitReques
     _require_destination(source, Path(os.path.realpath(request.target / TASKS)))
     if os.path.lexists(request.target / ENV):
         raise UsageError(f"{request.target} is one task, and {source} holds several. Choose a new folder for the pack.")
-    report = _init_pack(sources, request)
     siblings = _visible_folders(next(iter(sources.values())).parent)
     message = "It has no task.toml or instruction.md, so it was not copied."
     left = [
@@ -294,11 +293,10 @@ def _copy_in_all(source: Path, sources: Mapping[str, Path], request: _InitReques
         for each in siblings
         if not _is_task(each)
     ]
-    report.findings += left
-    return report
+    return _init_pack(sources, request, left)
 
 
-def _init_pack(sources: Mapping[str, Path], request: _InitRequest) -> Report:
+def _init_pack(sources: Mapping[str, Path], request: _InitRequest, not_copied: list[Finding]) -> Report:
     """Copy in the `sources`, run `init` on every task of the pack, then write the pack's manifest."""
     from bundlekit._verify.pack_report import for_each_task, labelled, pack_outcome
 
@@ -326,7 +324,9 @@ def _init_pack(sources: Mapping[str, Path], request: _InitRequest) -> Report:
         write_files({root / MANIFEST: encode_fields(fields)})
         written.insert(0, encodable(str(root / MANIFEST)))
     info, findings = BundleInfo(fields["id"], PACK_FORMAT), list(_pack_advice(fields, request))
-    return pack_outcome(Assessment("init", info, [_NEXT_STEPS], findings, written=written), fields, results)
+    return pack_outcome(
+        Assessment("init", info, [_NEXT_STEPS], findings + not_copied, written=written), fields, results
+    )
 
 
 def _visible_folders(parent: Path) -> list[Path]:
