@@ -150,7 +150,9 @@ def output_facts(path: str, annotation: Any) -> Facts:
         yield from (f"{path}: may be {value}" for value in values)
     for choice in choices:
         for field in _fields(choice):
-            if field.required or not choice.__struct_config__.omit_defaults or callable(field.default_factory):
+            # msgspec leaves out an empty list, dict or set, but no other factory's value.
+            has_factory = callable(field.default_factory) and field.default_factory not in (list, dict, set)
+            if field.required or not choice.__struct_config__.omit_defaults or has_factory:
                 yield f"{path}.{field.encode_name}: is always there"
             if field.name != field.encode_name:
                 yield f"{path}.{field.encode_name}: is the attribute {field.name}"
