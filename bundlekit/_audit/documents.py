@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, Allowance, UsedUp, packed_as, packed_members
+from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, BudgetExceeded, UnpackBudget, packed_as, packed_members
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.scheme import from_utf16, is_utf16
@@ -31,7 +31,7 @@ class Unpacker:
     """Opens all that one check searches, out of one allowance."""
 
     def __init__(self, snapshot: Snapshot, limits: Limits) -> None:
-        self._snapshot, self._limits, self._allowance = snapshot, limits, Allowance(MAX_UNPACKED)
+        self._snapshot, self._limits, self._allowance = snapshot, limits, UnpackBudget(MAX_UNPACKED)
         self.unscanned: dict[str, str] = {}
         """Why, for each path that was not read to its end."""
 
@@ -74,7 +74,7 @@ class Unpacker:
     def _guarded(self, path: str, items: Iterable[Any]) -> Iterator[Any]:
         try:
             yield from items
-        except UsedUp:
+        except BudgetExceeded:
             self.unscanned[path] = f"the task's archives unpack to more than {MAX_UNPACKED // GIB} GiB"
         except Refusal as refusal:
             is_limit = refusal.finding.code == LIMIT_EXCEEDED.code

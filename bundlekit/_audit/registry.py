@@ -13,7 +13,7 @@ from bundlekit._integrity.listing import totals
 from bundlekit._task.task import Task
 from bundlekit._task.traces import PARQUET
 from bundlekit._util.limits import MIB
-from bundlekit._util.workers import beside
+from bundlekit._util.workers import run_in_fork
 
 # The modules of this package that declare a `CHECK`, in the order in which a report shows them.
 _CHECK_MODULES = [
@@ -53,7 +53,7 @@ def run_checks(task: Task, jobs: int = 1) -> dict[str, CheckResult]:
         if jobs != 1 and totals(task.snapshot.entries)[1] >= _WORTH_A_FORK:
             task.snapshot.prepare_for_fork()
             for name in (check.name for check in CONTENT_CHECKS if check.is_slow):
-                pending[name] = forks.enter_context(beside(pending[name]))
+                pending[name] = forks.enter_context(run_in_fork(pending[name]))
                 if any(path.endswith(PARQUET) for path in task.snapshot.entries):
                     # This slow import overlaps the first fork's work, and later forks inherit it.
                     import_module("pyarrow.parquet")

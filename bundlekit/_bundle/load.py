@@ -14,7 +14,7 @@ import msgspec
 from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, open_source, receive
 from bundlekit._bundle.packs import NO_TASKS, PackSource, TaskSource, in_task, listed_tasks
 from bundlekit._bundle.seal import is_signed, with_tasks
-from bundlekit._bundle.withholding import Split, declared_parts, parts_for_task, salts_for, split, stray_parts
+from bundlekit._bundle.withholding import Split, declared_parts, parts_for_task, salts_for, signable, split, stray_parts
 from bundlekit._findings.delivery_codes import (
     PACK_TASK_MISSING,
     PACK_VOLUME_MISSING,
@@ -38,7 +38,6 @@ from bundlekit._integrity.listing import (
     Listing,
     bundle_id,
     encode_listing,
-    is_envelope,
     parse_listing,
 )
 from bundlekit._integrity.parts import expanded, part_holding, part_listing_path, salts_in
@@ -145,14 +144,6 @@ def loaded_from(
 
 def _unread(folders: Sequence[str]) -> list[Finding]:
     return [TREE_WITHHELD.at(folder, "This part is withheld, so it was not read.") for folder in folders]
-
-
-def signable(received: Received) -> Listing:
-    return {
-        path: entry
-        for path, entry in received.entries.items()
-        if not (entry.litter or (path.startswith("PROVENANCE.") and is_envelope(path)))
-    }
 
 
 def changes_since_signing(received: Received | None, limits: Limits, parts: Sequence[Source] = ()) -> list[Finding]:
@@ -375,7 +366,9 @@ def _absences(absent: list[str], elsewhere: set[str], pack: PackSource) -> Itera
     if pack.findings:
         return
     if elsewhere:
-        yield from (PACK_TASK_MISSING.at(TASKS, f"{path.name} holds none of the pack's tasks.") for path in pack.hollow)
+        yield from (
+            PACK_TASK_MISSING.at(TASKS, f"{path.name} holds none of the pack's tasks.") for path in pack.empty_volumes
+        )
     if count := len(elsewhere.intersection(absent)):
         yield PACK_VOLUME_MISSING.at(TASKS, f"The volumes that were not given hold {counted(count, 'task')}.")
     # A folder is read as its vendor does, who may have taken a task out and not yet signed again.

@@ -10,11 +10,12 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import TypeVar, overload
 
-from bundlekit._bundle.withholding import unlike_signed
+import msgspec
+
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.delivery_codes import ARCHIVE_UNSAFE_PATH
 from bundlekit._findings.errors import Refusal, UsageError
-from bundlekit._findings.findings import Finding
+from bundlekit._findings.findings import Finding, Severity
 from bundlekit._integrity.archive import CHUNK
 from bundlekit._integrity.envelope import Signed, parse_statement
 from bundlekit._integrity.folder import Excluded, content_of, described, digest_files, walk
@@ -42,7 +43,14 @@ from bundlekit._integrity.members import (
     digest,
     is_litter,
 )
-from bundlekit._integrity.parts import PART_LISTING, merge
+from bundlekit._integrity.parts import (
+    PART_LISTING,
+    expanded,
+    merge,
+    part_holding,
+    part_listing_path,
+    signed_parts,
+)
 from bundlekit._integrity.received import (
     DOCUMENTS,
     MAX_ROOT_DEPTH,
@@ -53,7 +61,7 @@ from bundlekit._integrity.received import (
     special_file,
 )
 from bundlekit._integrity.snapshot import ReadOptions
-from bundlekit._integrity.verify import Reader, Trust, Verification, open_envelope, verify
+from bundlekit._integrity.verify import Comparison, Reader, Trust, Verification, open_envelope, verify
 from bundlekit._task.globs import excluder
 from bundlekit._task.manifest import PACK_FORMAT, Manifest, parse_manifest
 from bundlekit._util.files import IMPORT_DUE, IMPORT_STAGE, STAGING_NAME
@@ -72,13 +80,13 @@ _TASK_FOLDER = re.compile(f"{TASKS}/[^/]+/")
 
 
 @dataclass
-class Parcel:
+class SpooledMembers:
     name: str
     items: list[Item] = field(default_factory=list)
 
     def members(self) -> Generator[Member, None, None]:
         for kind, name, size, content in self.items:
-            yield Member(kind, name, size, content if isinstance(content, bytes) else _spooled(*content, size))
+            yield Member(kind, name, size, content if isinstance(content, bytes) else _read_spooled(*content, size))
 
 
 class Spool:
@@ -99,7 +107,7 @@ class Spool:
         os.unlink(self.path)
 
 
-def _spooled(path: str, offset: int, size: int) -> Content:
+def _read_spooled(path: str, offset: int, size: int) -> Content:
     chunks = _chunks(path, offset, size)
     return b"".join(chunks) if size <= SMALL else chunks
 
@@ -112,7 +120,7 @@ def _chunks(path: str, offset: int, size: int) -> Iterator[bytes]:
             yield chunk
 
 
-Source = Path | Parcel
+Source = Path | SpooledMembers
 
 
 @dataclass
@@ -239,7 +247,7 @@ def _read_unverified(source: Source, reader: Reader, request: Request) -> Receiv
         merge(received, part)
     if request.parts and received.whole:
         # A folder is read as its vendor does, who may have changed a part and not yet signed again.
-        received.findings += unlike_signed(received, own, request.limits, "warning" if received.root else "error")
+        received.findings += _wrong_parts(received, own, request.limits, "warning" if received.root else "error")
     return received
 
 
@@ -291,7 +299,7 @@ def unwrapped(folder: Path) -> Path:
     for _ in range(MAX_ROOT_DEPTH + 1):
         if any(os.path.lexists(inner / name) for name in (*ENVELOPE, WITHHELD_FOLDER)):
             return inner
-        children = [child for child in inner.iterdir() if not _is_clutter(child)]
+        children = [child for child in inner.iterdir() if not _is_os_litter(child)]
         if len(children) != 1 or children[0].is_symlink() or not children[0].is_dir():
             break
         inner = children[0]
@@ -398,7 +406,7 @@ def _vendor_exclusions(manifest: Manifest | None) -> Excluded:
     return excluded
 
 
-def _is_clutter(path: Path) -> bool:
+def _is_os_litter(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return path.name == MAC_FOLDER
     with path.open("rb") as file:
@@ -483,3 +491,19 @@ class _PackSearch(ArchiveReader):
                     yield member
                 elif member.size > most_file or (passed := passed + member.size + MEMBER_COST) > most:
                     return
+
+
+def _wrong_parts(received: Received, own: Listing, limits: Limits, severity: Severity) -> list[Finding]:
+    """Where no signature is checked, parts that are not among the bundle's `own` entries must still be its parts."""
+    marks = {
+        folder: mark
+        for folder, mark in signed_parts(received.documents, limits).items()
+        if not any(path.startswith(f"{folder}/") for path in own)
+    }
+    places = [*marks, *map(part_listing_path, marks)]
+    given = replace(
+        received, entries={path: each for path, each in received.entries.items() if part_holding(path, places)}
+    )
+    expected, findings = expanded(marks, given, limits)
+    findings += Comparison(expected, given).findings
+    return [msgspec.structs.replace(each, severity=severity) for each in findings if each.severity == "error"]

@@ -16,7 +16,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from bundlekit._bundle.opening import IN_TASK, Item, Pack, Parcel, Source, Spool, task_folders
+from bundlekit._bundle.opening import IN_TASK, Item, Pack, Source, Spool, SpooledMembers, task_folders
 from bundlekit._findings.content_codes import LAYOUT_MISSING
 from bundlekit._findings.delivery_codes import TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal, UsageError
@@ -49,7 +49,7 @@ _MOST_SKIPPED = 512 << 20
 _LINES = re.compile(rb"^([fxlw]) ([0-9]{1,19}) [0-9a-f]{64} (.*)", re.MULTILINE)
 _SPOOL_NUMBERS = count()
 R = TypeVar("R")
-_Arrival = tuple[str, Source, int, list[Spool]]
+_FoundTask = tuple[str, Source, int, list[Spool]]
 """A task's name, where it is, the memory that it takes, and the spools that only it needs."""
 _BATCH_TASKS = 32
 _BATCH_BYTES = 4 << 20
@@ -71,11 +71,11 @@ def codes_of(findings: Iterable[Finding], severity: Severity) -> tuple[str, ...]
 
 
 class Scattered(Exception):
-    """A task's members do not lie together, or lean on another task's, so the archive must be spooled whole."""
+    """A task's members do not lie together, or are hard links into another task, so the archive must be spooled whole."""
 
 
 @dataclass
-class _Share(Parcel):
+class _TaskMembers(SpooledMembers):
     """A task's members. With a `fault` it was refused, and reading it says why."""
 
     fault: Finding | None = None
@@ -87,10 +87,10 @@ class _Share(Parcel):
 
 
 @dataclass(slots=True)
-class Pile:
-    """A parcel that is being filled. `allowance` is what is left of its signed size, once that is known."""
+class _PendingTask:
+    """A task being read. `allowance` is what is left of its signed size, once that is known."""
 
-    parcel: _Share
+    contents: _TaskMembers
     tally: Tally
     allowance: float = inf
     withheld: tuple[str, ...] = ()
@@ -99,7 +99,7 @@ class Pile:
     spools: list[Spool] = field(default_factory=list)
 
 
-class Router:
+class _TaskSplitter:
     """Yields each task as soon as the next begins. With `spooling`, all wait on disk until the archive's end.
 
     What belongs to no task is in `own`. A `root` of None is taken from the first member of a task.
@@ -110,15 +110,15 @@ class Router:
     ) -> None:
         self._path, self._root, self._signed, self._limits, self._scratch = path, root, signed, limits, scratch
         self._shared = self._new_spool() if spooling else None
-        self._piles: dict[str, Pile] = {}
+        self._pending: dict[str, _PendingTask] = {}
         self._done: set[str] = set()
         self._by_name: dict[str, Item] = {}
         self._skipped = 0
         allowance = inf if signed is None else with_slack(totals(signed)[1], len(signed))
-        self._own = Pile(_Share(path.name), Tally(limits), allowance)
-        self.own: Parcel = self._own.parcel
+        self._own = _PendingTask(_TaskMembers(path.name), Tally(limits), allowance)
+        self.own: SpooledMembers = self._own.contents
 
-    def piles(self, progress: Progress | None) -> Iterator[Pile]:
+    def tasks(self, progress: Progress | None) -> Iterator[_PendingTask]:
         """Raises a Refusal where the archive cannot be read any further, or Scattered."""
         try:
             with closing(archive_members(self._path, self._limits, progress)) as members:
@@ -127,17 +127,17 @@ class Router:
                     if name is None:
                         self._add(self._own, member, member.name.removeprefix(self._root or ""))
                         continue
-                    if name not in self._piles:
+                    if name not in self._pending:
                         if name in self._done:
                             raise Scattered
                         yield from () if self._shared else self._finished()
-                        self._piles[name] = self._new_pile(name)
-                    self._add_to_task(self._piles[name], member)
+                        self._pending[name] = self._new_task(name)
+                    self._add_to_task(self._pending[name], member)
             if self._shared:
                 self._shared.close()
             yield from self._finished()
         finally:
-            spools = [spool for pile in (self._own, *self._piles.values()) for spool in pile.spools]
+            spools = [spool for pending in (self._own, *self._pending.values()) for spool in pending.spools]
             for spool in filter(None, [self._shared, *spools]):
                 spool.close()
 
@@ -149,37 +149,37 @@ class Router:
         name, slash, _ = member.name[len(prefix) :].partition("/")
         return name if slash or member.kind == "d" else None
 
-    def _new_pile(self, name: str) -> Pile:
+    def _new_task(self, name: str) -> _PendingTask:
         unlisted = self._signed is not None and f"{TASKS}/{name}" not in self._signed
-        return Pile(_Share(name), Tally(self._limits), SLACK if unlisted else inf)
+        return _PendingTask(_TaskMembers(name), Tally(self._limits), SLACK if unlisted else inf)
 
-    def _finished(self) -> Iterator[Pile]:
-        piles, self._piles = self._piles, {}
-        self._done.update(piles)
+    def _finished(self) -> Iterator[_PendingTask]:
+        tasks, self._pending = self._pending, {}
+        self._done.update(tasks)
         self._by_name.clear()
-        for pile in piles.values():
-            for spool in pile.spools:
+        for pending in tasks.values():
+            for spool in pending.spools:
                 spool.close()
-            yield pile
+            yield pending
 
-    def _add_to_task(self, pile: Pile, member: Member) -> None:
+    def _add_to_task(self, pending: _PendingTask, member: Member) -> None:
         """A task past a limit is refused and passed over, so that the others are judged: unless that is slow too."""
-        share, folder = pile.parcel, f"{TASKS}/{pile.parcel.name}/"
-        if not share.fault:
+        task, folder = pending.contents, f"{TASKS}/{pending.contents.name}/"
+        if not task.fault:
             try:
-                self._add(pile, member, member.name[len(f"{self._root}{folder}") :])
+                self._add(pending, member, member.name[len(f"{self._root}{folder}") :])
                 return
             except Refusal as refusal:
                 if refusal.finding.code.startswith("archive."):
                     raise
-                share.fault, share.items = refusal.finding, []
+                task.fault, task.items = refusal.finding, []
         self._skipped += member.size + MEMBER_COST
         if self._skipped > _MOST_SKIPPED:
-            raise Refusal(msgspec.structs.replace(share.fault, path=(folder + share.fault.path).removesuffix("/")))
+            raise Refusal(msgspec.structs.replace(task.fault, path=(folder + task.fault.path).removesuffix("/")))
 
-    def _add(self, pile: Pile, member: Member, path: str) -> None:
-        """`path` is relative to the bundle that the pile holds."""
-        is_own = pile is self._own
+    def _add(self, pending: _PendingTask, member: Member, path: str) -> None:
+        """`path` is relative to the task, or to the pack for its own files."""
+        is_own = pending is self._own
         name = member.name if is_own else member.name[len(f"{self._root}{TASKS}/") :]
         kind, size, content = member.kind, member.size, member.content
         item: Item
@@ -188,47 +188,52 @@ class Router:
             if not self._shared and (original is None or is_own):
                 raise Scattered
             item = (original[0], name, *original[2:]) if original else (kind, name, 0, b"/")
-            self._spend(pile, Member(item[0], name, item[2]), path)
+            self._spend(pending, Member(item[0], name, item[2]), path)
         else:
-            self._spend(pile, member, path)
-            near = kind not in FILE_KINDS or (pile.size <= _IN_MEMORY and not self._shared)
-            item = kind, name, size, content if near and isinstance(content, bytes) else self._spool(pile).add(content)
-        pile.parcel.items.append(item)
+            self._spend(pending, member, path)
+            near = kind not in FILE_KINDS or (pending.size <= _IN_MEMORY and not self._shared)
+            item = (
+                kind,
+                name,
+                size,
+                content if near and isinstance(content, bytes) else self._spool(pending).add(content),
+            )
+        pending.contents.items.append(item)
         if kind != "d" and (self._shared or not is_own):
             self._by_name[member.name] = item
         if path == LISTING and not is_own and kind in FILE_KINDS and isinstance(content, bytes):
-            self._learn_size(pile, content)
+            self._learn_size(pending, content)
 
-    def _spend(self, pile: Pile, member: Member, path: str) -> None:
+    def _spend(self, pending: _PendingTask, member: Member, path: str) -> None:
         cost = member.size + MEMBER_COST + len(member.name)
         cost += len(member.content) if member.kind == "l" and isinstance(member.content, bytes) else 0
-        pile.size += cost
+        pending.size += cost
         if member.kind == "d":
-            pile.tally.count_folder()
-        elif path in ENVELOPE and pile.uncounted and member.size <= self._limits.max_listing_size:
-            pile.uncounted -= 1
+            pending.tally.count_folder()
+        elif path in ENVELOPE and pending.uncounted and member.size <= self._limits.max_listing_size:
+            pending.uncounted -= 1
             return
         else:
-            pile.tally.count_file(path, member.size)
-        pile.allowance -= 0 if path.startswith(pile.withheld) else cost
-        if pile.allowance < 0:
+            pending.tally.count_file(path, member.size)
+        pending.allowance -= 0 if path.startswith(pending.withheld) else cost
+        if pending.allowance < 0:
             message = "The archive holds far more here than was signed, so the rest was not read."
             raise Refusal(TREE_FILE_UNEXPECTED.at(path, message))
 
-    def _learn_size(self, pile: Pile, listing: bytes) -> None:
-        if not (signed := (self._signed or {}).get(f"{TASKS}/{pile.parcel.name}")) or pile.allowance != inf:
+    def _learn_size(self, pending: _PendingTask, listing: bytes) -> None:
+        if not (signed := (self._signed or {}).get(f"{TASKS}/{pending.contents.name}")) or pending.allowance != inf:
             return
         # Another task in its place is read only far enough to be named.
         lines = _LINES.findall(listing) if signed.sha256 == hashlib.sha256(listing).hexdigest() else []
-        pile.allowance = with_slack(sum(int(size) for _, size, _ in lines), len(lines))
+        pending.allowance = with_slack(sum(int(size) for _, size, _ in lines), len(lines))
         # The size of a withheld part is not public.
         if parts := [path.decode(errors="replace") for kind, _, path in lines if kind == b"w"]:
-            pile.withheld = tuple(f"{folder}/" for folder in (*parts, WITHHELD_FOLDER))
+            pending.withheld = tuple(f"{folder}/" for folder in (*parts, WITHHELD_FOLDER))
 
-    def _spool(self, pile: Pile) -> Spool:
-        if not (self._shared or pile.spools):
-            pile.spools.append(self._new_spool())
-        return self._shared or pile.spools[0]
+    def _spool(self, pending: _PendingTask) -> Spool:
+        if not (self._shared or pending.spools):
+            pending.spools.append(self._new_spool())
+        return self._shared or pending.spools[0]
 
     def _new_spool(self) -> Spool:
         return Spool(self._scratch / f"spool-{next(_SPOOL_NUMBERS)}")
@@ -248,14 +253,14 @@ class TaskSource:
 
 
 @dataclass
-class _Batch:
+class _TaskBatch:
     tasks: list[TaskSource] = field(default_factory=list)
     spools: list[Spool] = field(default_factory=list)
     size: int = 0
 
 
 class PackSource:
-    """One pack, perhaps in several volumes. `own`, `names`, `hollow` and `findings` are complete after `map`."""
+    """One pack, perhaps in several volumes. `own`, `names`, `empty_volumes` and `findings` are complete after `map`."""
 
     def __init__(
         self,
@@ -270,7 +275,7 @@ class PackSource:
     ) -> None:
         self.volumes, self.limits, self.jobs, self.progress, self.excluding = volumes, limits, jobs, progress, excluding
         self._parts, self._scratch = parts, tempfile.TemporaryDirectory(prefix=".bundlekit-", dir=scratch)
-        self._own_by_digest: dict[bytes, Parcel] = {}
+        self._own_by_digest: dict[bytes, SpooledMembers] = {}
         self.own: list[Source] = []
         """For each volume that was read to its end, the pack's own files. Read them with `Request(pack=True)`.
 
@@ -278,7 +283,7 @@ class PackSource:
         """
         self.names: set[str] = set()
         """Every task that is there, whether or not it was worked on."""
-        self.hollow: list[Path] = []
+        self.empty_volumes: list[Path] = []
         """The volumes that were read to their end and hold no task."""
         self.findings: list[Finding] = []
         """Why an archive could not be read to its end."""
@@ -303,7 +308,7 @@ class PackSource:
 
     def results(self, work: Callable[[TaskSource], R], only: str | None = None, spooling: bool = False) -> Iterator[R]:
         """As `map`, without holding the results. For an archive it may raise Scattered, unless `spooling`."""
-        self.own, self.names, self.hollow, self.findings = [], set(), [], []
+        self.own, self.names, self.empty_volumes, self.findings = [], set(), [], []
         under_way: deque[list[Spool]] = deque()
         scattered = False
 
@@ -324,13 +329,13 @@ class PackSource:
         if scattered:
             raise Scattered
 
-    def _batches(self, only: str | None, spooling: bool) -> Iterator[_Batch]:
+    def _batches(self, only: str | None, spooling: bool) -> Iterator[_TaskBatch]:
         parts: dict[str, list[Source]] = {}
         for part in self._parts:
             for name, source in self._tasks_of_part(part).items():
                 parts.setdefault(name, []).append(source)
         signed = self.volumes[0].signed
-        batch, sent = _Batch(), 0
+        batch, sent = _TaskBatch(), 0
         for name, source, size, spools in self._tasks(spooling):
             self.names.add(name)
             if only not in (None, name):
@@ -346,20 +351,20 @@ class PackSource:
             if batch.size >= _BATCH_BYTES or len(batch.tasks) > min(_BATCH_TASKS, sent // (16 * self.jobs)):
                 sent += len(batch.tasks)
                 yield batch
-                batch = _Batch()
+                batch = _TaskBatch()
         for name in parts:
             if signed and f"{TASKS}/{name}" not in signed.listing:
                 message = "A withheld part was given for this task, which the pack does not list."
                 self.findings.append(TREE_FILE_UNEXPECTED.at(f"{TASKS}/{name}", message, "Give this pack's own parts."))
         yield batch
 
-    def _tasks(self, spooling: bool) -> Iterator[_Arrival]:
+    def _tasks(self, spooling: bool) -> Iterator[_FoundTask]:
         for volume in self.volumes:
             task = None
             try:
                 for task in self._in_folder(volume) if volume.prefix is None else self._in_archive(volume, spooling):
                     yield task
-                self.hollow += [] if task else [volume.path]
+                self.empty_volumes += [] if task else [volume.path]
             except Refusal as refusal:
                 self.findings.append(self._located(refusal.finding, volume.path))
 
@@ -369,7 +374,7 @@ class PackSource:
             return finding
         return msgspec.structs.replace(finding, message=f"{encodable(archive.name)}: {finding.message}")
 
-    def _in_folder(self, volume: Pack) -> Iterator[_Arrival]:
+    def _in_folder(self, volume: Pack) -> Iterator[_FoundTask]:
         folders = task_folders(volume.path, volume.documents, self.limits, excluding=self.excluding)
         for number, name in enumerate(folders):
             if self.progress:
@@ -377,29 +382,31 @@ class PackSource:
             yield name, volume.path / TASKS / name, 0, []
         self.own.append(volume.path)
 
-    def _in_archive(self, volume: Pack, spooling: bool) -> Iterator[_Arrival]:
+    def _in_archive(self, volume: Pack, spooling: bool) -> Iterator[_FoundTask]:
         if not volume.path.is_file():
             raise UsageError(f"{volume.path}: a pack cannot be read from a pipe. Save it to a file first.")
         if not spooling and _is_zip(volume.path):
             raise Scattered  # Every envelope in a zip is read before any other file.
         listing = volume.signed.listing if volume.signed else None
-        router = Router(volume.path, volume.prefix, listing, self.limits, Path(self._scratch.name), spooling)
-        for pile in router.piles(self.progress):
-            yield pile.parcel.name, pile.parcel, pile.size, pile.spools
-        self.own.append(self._own_by_digest.setdefault(_digest_of(router.own), router.own))
+        splitter = _TaskSplitter(volume.path, volume.prefix, listing, self.limits, Path(self._scratch.name), spooling)
+        for pending in splitter.tasks(self.progress):
+            yield pending.contents.name, pending.contents, pending.size, pending.spools
+        self.own.append(self._own_by_digest.setdefault(_digest_of(splitter.own), splitter.own))
 
     def _tasks_of_part(self, part: Path) -> dict[str, Source]:
         if part.is_dir():
             holders = (found for depth in range(MAX_ROOT_DEPTH + 1) for found in part.glob("*/" * depth + TASKS))
             holder = next(holders, None)
             return {name: holder / name for name in os.listdir(holder) if (holder / name).is_dir()} if holder else {}
-        router = Router(part, None, None, self.limits, Path(self._scratch.name), spooling=True)
+        splitter = _TaskSplitter(part, None, None, self.limits, Path(self._scratch.name), spooling=True)
         try:
-            tasks: dict[str, Source] = {pile.parcel.name: pile.parcel for pile in router.piles(self.progress)}
+            tasks: dict[str, Source] = {
+                pending.contents.name: pending.contents for pending in splitter.tasks(self.progress)
+            }
         except Refusal as refusal:
             self.findings.append(self._located(refusal.finding, part))
             return {}
-        self.findings += _strays(router.own, part)
+        self.findings += _strays(splitter.own, part)
         return tasks
 
 
@@ -412,15 +419,15 @@ def _is_zip(path: Path) -> bool:
         return file.read(4) == ZIP_MAGIC
 
 
-def _digest_of(parcel: Parcel) -> bytes:
+def _digest_of(spooled: SpooledMembers) -> bytes:
     sha256 = hashlib.sha256()
-    for member in parcel.members():
+    for member in spooled.members():
         entry = digest("f", "", member.content, False, None)
         sha256.update(ascii((member.kind, member.name, entry.sha256)).encode())
     return sha256.digest()
 
 
-def _strays(parcel: Parcel, part: Path) -> Iterator[Finding]:
-    for member in parcel.members():
+def _strays(spooled: SpooledMembers, part: Path) -> Iterator[Finding]:
+    for member in spooled.members():
         if member.kind != "d" and not is_litter(member.name, next(iter(chunks_of(member.content)), b"")):
             yield TREE_FILE_UNEXPECTED.at(member.name, f"It is in {part.name}, but belongs to no task of the pack.")

@@ -112,9 +112,9 @@ def seal(
     earlier = _earlier(present, limits)
     findings = []
     if earlier and _same_meaning(earlier.payload, statement, limits):
-        dsse = earlier.signed_with(key)
+        dsse = with_signature(earlier, key)
     else:
-        dsse = Dsse(statement(now)).signed_with(key)
+        dsse = with_signature(Dsse(statement(now)), key)
         for keyid in set(earlier.keyids() if earlier else ()) - {key.public.keyid}:
             findings.append(
                 codes.SIGNATURE_DROPPED.at(
@@ -130,6 +130,14 @@ def seal(
     for name, content in documents.items():
         enforce(limits, size_limit_of(name), len(content), name)
     return Seal(documents, findings)
+
+
+def with_signature(dsse: Dsse, signer: "Signer") -> Dsse:
+    """Add the signer's signature, unless a valid one is there already."""
+    if dsse.is_signed_by(signer.public):
+        return dsse
+    others = tuple(signature for signature in dsse.signatures if signature[0] != signer.public.keyid)
+    return Dsse(dsse.payload, (*others, (signer.public.keyid, signer.sign(dsse.message()))))
 
 
 def is_signed(present: Mapping[str, bytes]) -> bool:

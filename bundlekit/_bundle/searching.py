@@ -20,11 +20,11 @@ _PACKED = re.compile(
 Members = Iterator[tuple[str, Iterable[bytes]]]
 
 
-class UsedUp(Exception):
-    """More was unpacked than an `Allowance` has."""
+class BudgetExceeded(Exception):
+    """More was unpacked than an `UnpackBudget` allows."""
 
 
-class Allowance:
+class UnpackBudget:
     """One for all the archives of a bundle, so that many small bombs cost no more than one."""
 
     def __init__(self, size: int) -> None:
@@ -33,7 +33,7 @@ class Allowance:
     def charge(self, size: int) -> None:
         self._left -= size
         if self._left < 0:
-            raise UsedUp
+            raise BudgetExceeded
 
     def charged(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

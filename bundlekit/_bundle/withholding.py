@@ -1,18 +1,20 @@
-"""Taking withheld parts out of a listing when signing, and putting them back on receipt."""
+"""Take withheld parts out of a listing when signing, and rewrite the documents that would reveal them."""
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from pathlib import Path
+from posixpath import dirname
 
-import msgspec
-
+from bundlekit._bundle.opening import Request, manifest_if_any
 from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
-from bundlekit._findings.errors import Refusal
-from bundlekit._findings.findings import Finding, Severity, encodable
+from bundlekit._findings.errors import Refusal, UsageError
+from bundlekit._findings.findings import Finding, encodable, has_error
+from bundlekit._integrity.envelope import parse_strictly
 from bundlekit._integrity.listing import (
-    LISTING,
     MANIFEST,
     TASKS,
     WITHHELD_FOLDER,
@@ -20,20 +22,23 @@ from bundlekit._integrity.listing import (
     Listing,
     in_listing_order,
     is_envelope,
-    parse_listing,
     path_fault,
 )
+from bundlekit._integrity.members import digest
 from bundlekit._integrity.parts import (
     SALT_SIZE,
     encode_part,
-    expanded,
     part_holding,
     part_listing_path,
     salt_of,
+    salts_in,
+    signed_parts,
 )
 from bundlekit._integrity.received import Received
-from bundlekit._integrity.verify import Comparison
-from bundlekit._task.manifest import manifest_fields, plain_folder
+from bundlekit._integrity.snapshot import Snapshot, Store
+from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, manifest_fields, plain_folder
+from bundlekit._util.arguments import as_path
+from bundlekit._util.files import encode_fields
 from bundlekit._util.limits import Limits
 
 
@@ -109,22 +114,6 @@ def stray_parts(received: Received, limits: Limits) -> list[str]:
     return sorted(found)
 
 
-def unlike_signed(received: Received, own: Listing, limits: Limits, severity: Severity) -> list[Finding]:
-    """Where no signature is checked, parts that are not among the bundle's `own` entries must still be its parts."""
-    marks = {
-        folder: mark
-        for folder, mark in _marks(received.documents, limits).items()
-        if not any(path.startswith(f"{folder}/") for path in own)
-    }
-    places = [*marks, *map(part_listing_path, marks)]
-    given = replace(
-        received, entries={path: each for path, each in received.entries.items() if part_holding(path, places)}
-    )
-    expected, findings = expanded(marks, given, limits)
-    findings += Comparison(expected, given).findings
-    return [msgspec.structs.replace(each, severity=severity) for each in findings if each.severity == "error"]
-
-
 def _unfit(folder: str, entries: Listing, folders: Mapping[str, bytes]) -> Finding | None:
     if path_fault(folder) or is_envelope(folder):
         reason = "is no plain path inside the bundle, such as env/tests"
@@ -138,13 +127,80 @@ def _unfit(folder: str, entries: Listing, folders: Mapping[str, bytes]) -> Findi
 
 
 def signed_before(folder: str, documents: Mapping[str, bytes], limits: Limits) -> Entry | None:
-    return _marks(documents, limits).get(folder)
+    return signed_parts(documents, limits).get(folder)
 
 
-def _marks(documents: Mapping[str, bytes], limits: Limits) -> Listing:
-    """The lines for parts in the listing that a bundle carries."""
-    try:
-        listing = parse_listing(documents.get(LISTING, b""), limits)
-    except Refusal:
-        return {}
-    return {path: entry for path, entry in listing.items() if entry.kind == "w"}
+def signable(received: Received) -> Listing:
+    return {
+        path: entry
+        for path, entry in received.entries.items()
+        if not (entry.litter or (path.startswith("PROVENANCE.") and is_envelope(path)))
+    }
+
+
+def withhold(
+    root: Path, received: Received, store: Store, more: Sequence[str], request: Request
+) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    """Add `more` to what the manifest withholds. Returns the salt of each part, and the files that were rewritten."""
+    manifest = manifest_if_any(received.documents, request.limits) if received.whole else None
+    if manifest is None or has_error(received.findings):
+        return {}, {}
+    more = [_as_listed(folder, root, received) for folder in more]
+    if request.in_pack:
+        more = [folder for folder in more if folder in received.folders]
+    wanted = {*manifest.withheld_folders(), *more}
+    folders = sorted(folder for folder in wanted if not part_holding(folder, wanted - {folder}))
+    for folder in wanted.difference(folders, received.folders):
+        if signed_before(folder, received.documents, request.limits):
+            raise UsageError(f"{root / folder} is withheld and not at hand, so the folder above it cannot be. Add it.")
+    rewritten = {}
+    if folders != manifest.withheld_folders():
+        fields = manifest_fields(received.documents[MANIFEST], request.limits)
+        rewritten[MANIFEST] = received.documents[MANIFEST] = encode_fields(fields | {"withheld": folders})
+    salts = {} if manifest.format == PACK_FORMAT else salts_for(folders, received.documents)
+    earlier = salts_in(received.documents)
+    if manifest.format == TASK_FORMAT and (salts or earlier):
+        snapshot = Snapshot(signable(received), store, salts=earlier)
+        at_hand = {folder: salt for folder, salt in salts.items() if snapshot.under(folder)}
+        rewritten |= dict([*_run_records(snapshot, at_hand, request.limits), *_documents(snapshot, folders)])
+    for path, content in rewritten.items():
+        received.entries[path] = digest(received.entries[path].kind, path, content, True, store)
+    return salts, rewritten
+
+
+def _as_listed(typed: str, root: Path, received: Received) -> str:
+    """The folder that was meant: one may be typed from the current folder, or in another case."""
+    if typed in received.folders:
+        return typed
+    if (own := plain_folder(os.path.relpath(os.path.realpath(as_path(typed)), root.resolve()))) in received.folders:
+        return own
+    alike = [folder for folder in received.folders if _folded(folder) == _folded(typed)]
+    return alike[0] if len(alike) == 1 else typed
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def _run_records(snapshot: Snapshot, salts: Mapping[str, bytes], limits: Limits) -> Iterator[tuple[str, bytes]]:
+    """One that cannot be read is left for the checks to report."""
+    from bundlekit._task.run_record import RUN_FORMAT, RUN_RECORD, Unsalter, salted_record
+    from bundlekit._task.task import EVIDENCE, TRAJECTORIES
+
+    unsalter = Unsalter(snapshot)
+    for entry in (*snapshot.files(EVIDENCE), *snapshot.files(TRAJECTORIES)):
+        if entry.path.endswith(f"/{RUN_RECORD}") and entry.size <= limits.max_document_size:
+            with suppress(ValueError, Refusal):
+                fields = parse_strictly(snapshot.read(entry.path), limits, entry.path)
+                if not (isinstance(fields, dict) and fields.get("format") == RUN_FORMAT):
+                    continue
+                if (record := salted_record(fields, dirname(entry.path), unsalter, salts)) != fields:
+                    yield entry.path, encode_fields(record)
+
+
+def _documents(snapshot: Snapshot, folders: list[str]) -> Iterator[tuple[str, bytes]]:
+    from bundlekit._task import qc_report
+
+    for name in filter(snapshot.is_file, (qc_report.QC_REPORT, qc_report.REPRODUCTION_KIT)):
+        if (new := qc_report.public_document(old := snapshot.read(name), folders)) != old:
+            yield name, new

@@ -49,7 +49,7 @@ FRAME_CUT = Member("special", "")
 
 
 @dataclass
-class Cargo:
+class ArchiveContents:
     """`documents` are the envelope, the parts' listings and any file that signing rewrote. All else is in `root`."""
 
     root: Path
@@ -64,7 +64,7 @@ class Cargo:
     def size(self) -> int:
         return sum(entry.size for entry in (*self.public, *self.withheld))
 
-    def take_aboard(self) -> None:
+    def read_into_memory(self) -> None:
         """Move every file into `documents`, so that `members` reads no more. One that has changed is left to that."""
         meter = Meter(None, "", None)
         with suppress(Refusal):
@@ -115,11 +115,11 @@ class Cargo:
         return content
 
 
-def cargo_of(root: Path, listing: Listing, public: Listing, documents: dict[str, bytes]) -> Cargo:
+def archive_contents(root: Path, listing: Listing, public: Listing, documents: dict[str, bytes]) -> ArchiveContents:
     """`listing` has all that is at hand, and `public` what the signed listing names."""
     hidden = [entry for path, entry in listing.items() if path not in public]
-    open_ = [entry for path, entry in listing.items() if path in public] if hidden else list(listing.values())
-    return Cargo(root, open_, hidden, documents)
+    shown = [entry for path, entry in listing.items() if path in public] if hidden else list(listing.values())
+    return ArchiveContents(root, shown, hidden, documents)
 
 
 def _unchanged(chunks: Iterator[bytes], entry: Entry, root: Path) -> Iterator[bytes]:
@@ -171,7 +171,7 @@ def tar_zst_chunks(members: Iterable[Member], jobs: int, *, long_window: bool = 
     yield compressor.compress(pending) + compressor.flush()
 
 
-class TarGauge:
+class TarSizeEstimator:
     """Tells, a little on the high side, how large members would be as a .tar.zst with the long window."""
 
     def __init__(self) -> None:
@@ -184,7 +184,7 @@ class TarGauge:
         self.size += len(self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
 
 
-class ZipGauge:
+class ZipSizeEstimator:
     def __init__(self) -> None:
         self.size = 0
 
@@ -210,7 +210,7 @@ def write_zip(members: Iterable[Member], file: IO[bytes]) -> None:
 
     with zipfile.ZipFile(file, "w") as archive:
         for member in (member for member in members if member is not FRAME_CUT):
-            info = zipfile.ZipInfo(member.name + "/" * (member.kind == "d"))
+            info = zipfile.ZipInfo(_stored_name(member))
             info.create_system = 3  # Unix: without it unzip ignores the mode.
             info.external_attr = (_ZIP_TYPES[member.kind] | _MODES[member.kind]) << 16
             info.compress_type = zipfile.ZIP_DEFLATED if member.kind in "fx" else zipfile.ZIP_STORED
@@ -219,12 +219,16 @@ def write_zip(members: Iterable[Member], file: IO[bytes]) -> None:
                 entry.writelines(chunks_of(member.content))
 
 
+def _stored_name(member: Member) -> str:
+    return f"{member.name}/" if member.kind == "d" else member.name
+
+
 def _tar_pieces(members: Iterable[Member]) -> Iterator[bytes | None]:
     for member in members:
         if member is FRAME_CUT:
             yield None
             continue
-        name = member.name.encode() + b"/" * (member.kind == "d")
+        name = _stored_name(member).encode()
         if member.kind in "fx":
             yield _headers(member.kind, name, member.size, b"")
             yield from chunks_of(member.content)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, NamedTuple
 
-from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, Allowance, UsedUp, packed_as, packed_members
+from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, BudgetExceeded, UnpackBudget, packed_as, packed_members
 from bundlekit._dedup import sketch_conversations, sketch_text
 from bundlekit._dedup.query import Apart, Digests, may_be_reworded, table_numbers
 from bundlekit._dedup.rules import MIN_FINGERPRINTS, MIN_SHINGLES, TINY_SIZE, is_tiny
@@ -116,7 +116,7 @@ class ArchiveOpener:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.unscanned: list[tuple[int, str | None, str]] = []
-        self._store, self._allowance = _MemberStore(), Allowance(min(MAX_UNPACKED, limits.max_total_size))
+        self._store, self._allowance = _MemberStore(), UnpackBudget(min(MAX_UNPACKED, limits.max_total_size))
 
     def note_unscanned(self, source: BundleFile, reason: str) -> None:
         self.unscanned.append((source.line, source.entry.path, reason))
@@ -139,7 +139,7 @@ class ArchiveOpener:
                 with source.open() as file:
                     for name, chunks in packed_members(file, packed, self.limits):
                         members += self._member(source, name, chunks)
-            except UsedUp:
+            except BudgetExceeded:
                 self.note_unscanned(
                     source, f"The bundle's archives unpack to more than {self._allowance.size:,} bytes."
                 )

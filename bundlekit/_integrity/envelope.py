@@ -143,7 +143,6 @@ def _require_known_version(fields: Any) -> None:
 
 if TYPE_CHECKING:
     from bundlekit._integrity.keys import PublicKey
-    from bundlekit._integrity.signing import Signer
 
 
 class SignatureFields(msgspec.Struct, kw_only=True):
@@ -167,16 +166,10 @@ class Dsse:
     signatures: tuple[tuple[str, bytes], ...] = ()
 
     def is_signed_by(self, key: "PublicKey") -> bool:
-        message = self._message()
+        message = self.message()
         # A signature that names another key by its fingerprint is not tried, which keeps large trust files quick.
         candidates = (sig for keyid, sig in self.signatures if keyid == key.keyid or not keyid.startswith("SHA256:"))
         return any(key.verifies(signature, message) for signature in candidates)
-
-    def signed_with(self, signer: "Signer") -> "Dsse":
-        if self.is_signed_by(signer.public):
-            return self
-        others = tuple(signature for signature in self.signatures if signature[0] != signer.public.keyid)
-        return Dsse(self.payload, (*others, (signer.public.keyid, signer.sign(self._message()))))
 
     def keyids(self) -> list[str]:
         return list(dict.fromkeys(keyid for keyid, _ in self.signatures))
@@ -185,7 +178,7 @@ class Dsse:
         signatures = [SignatureFields(keyid=keyid, sig=_base64(sig)) for keyid, sig in self.signatures]
         return encode_struct(DsseFields("application/vnd.in-toto+json", _base64(self.payload), signatures))
 
-    def _message(self) -> bytes:
+    def message(self) -> bytes:
         return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(self.payload), self.payload)
 
 

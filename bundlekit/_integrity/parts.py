@@ -16,6 +16,7 @@ from bundlekit._findings.findings import Finding
 from bundlekit._integrity.causes import text_change
 from bundlekit._integrity.listing import (
     HEADER,
+    LISTING,
     WITHHELD_FOLDER,
     Entry,
     Listing,
@@ -124,3 +125,12 @@ def _listing_of(mark: Entry, document: bytes, limits: Limits) -> Listing:
         message = f"The part's listing, {part_listing_path(mark.path)}, is not the signed one. {cause}"
         raise Refusal(TREE_FILE_MODIFIED.at(mark.path, message, "Ask the vendor for the part that goes with this id."))
     return parse_part(document, mark.path, limits)
+
+
+def signed_parts(documents: Mapping[str, bytes], limits: Limits) -> Listing:
+    """The lines for parts in the listing that a bundle carries."""
+    try:
+        listing = parse_listing(documents.get(LISTING, b""), limits)
+    except Refusal:
+        return {}
+    return {path: entry for path, entry in listing.items() if entry.kind == "w"}

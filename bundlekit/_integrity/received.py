@@ -104,15 +104,13 @@ class Received:
         occupied = above_files | folders_of(proper)
         self.entries = in_listing_order([*map(empty_folder, proper - occupied), *listed])
         for path in folders.intersection(paths + litter) if folders else ():
-            self.findings.append(
-                codes.ARCHIVE_DUPLICATE_ENTRY.at(path, "It is there both as a folder and as a file or link.")
-            )
+            message = "It is there both as a folder and as a file or link."
+            self.findings.append(codes.ARCHIVE_DUPLICATE_ENTRY.at(path, message))
         # Finder's icon file is the one name that may hold a control character.
         names = {*paths, *(re.sub(r"\r\Z", "?", path) for path in litter), *(folders - parents)}
-        signed = self.signed
         # The names of a signed listing have been judged already.
         if not (
-            signed
+            (signed := self.signed)
             and len(names) == len(signed.listing) + len(ENVELOPE)
             and all(map(names.__contains__, chain(signed.listing, ENVELOPE)))
         ):
@@ -294,9 +292,8 @@ class ArchiveReader:
         inside = [entry for name, entry in self._entries.items() if name.startswith(root)]
         if root:
             self._faults += self._outside(root, self._entries if len(inside) < len(self._entries) else ())
-        start = len(root)
         for entry in inside:
-            entry.path = entry.path[start:]
+            entry.path = entry.path.removeprefix(root)
         self.received.complete(inside, {name[len(root) :] for name in self._folders if name.startswith(root)})
 
     def _misled(self) -> Refusal:

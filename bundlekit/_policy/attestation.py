@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from bundlekit._bundle.seal import with_signature
 from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable, has_error
@@ -69,7 +70,7 @@ def attest(report: Report, bundles: list[BundleInfo], key: Signer, now: str) -> 
     subjects = [Subject(each.name, Digest(each.id.removeprefix("sha256:"))) for each in bundles if each.id]
     predicate = {**msgspec.to_builtins(report), "signed_at": now}
     statement = Attestation("https://in-toto.io/Statement/v1", subjects, PREDICATE_TYPES[report.command], predicate)
-    return Dsse(encode_struct(statement)).signed_with(key).encode()
+    return with_signature(Dsse(encode_struct(statement)), key).encode()
 
 
 def open_attestation(document: bytes, trust: Trust, limits: Limits, path: str) -> OpenedAttestation:

@@ -12,7 +12,14 @@ from typing import IO, TYPE_CHECKING
 import msgspec
 
 from bundlekit._bundle.opening import Pack, Request, manifest_if_any, pack_in, unwrapped
-from bundlekit._bundle.writer import FRAME_CUT, Cargo, TarGauge, ZipGauge, tar_zst_chunks, write_zip
+from bundlekit._bundle.writer import (
+    FRAME_CUT,
+    ArchiveContents,
+    TarSizeEstimator,
+    ZipSizeEstimator,
+    tar_zst_chunks,
+    write_zip,
+)
 from bundlekit._findings.delivery_codes import PACK_VOLUME_OVERSIZE, PACK_VOLUME_STALE
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
@@ -150,7 +157,7 @@ def pack(
 
 def _pack_bundle(
     root: Path, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
-) -> tuple[Assessment, Cargo | None]:
+) -> tuple[Assessment, ArchiveContents | None]:
     if signing:
         prepared = prepare_signing("pack", root, signing, request)
     else:
@@ -175,7 +182,7 @@ def _pack_bundle(
 
 def _pack_tasks(
     found: Pack, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
-) -> tuple[Assessment, Cargo | None]:
+) -> tuple[Assessment, ArchiveContents | None]:
     from bundlekit._sign.prepare_pack import PackCargo
 
     if volume_size and found.signed and not found.signed.statement.predicate.volumes:
@@ -211,7 +218,7 @@ def _plan_volumes(
     meter = Meter(progress, "Measuring", sum(task.size for task in pack.tasks.values()))
     room = size * 0.99 - _envelope_size(pack)
     volumes: list[list[str]] = []
-    gauges: list[TarGauge | ZipGauge] = []
+    gauges: list[TarSizeEstimator | ZipSizeEstimator] = []
 
     def fits(name: str, counting: Meter) -> bool:
         for withheld, gauge in enumerate(gauges):
@@ -221,7 +228,7 @@ def _plan_volumes(
     for name in pack.tasks:
         if not (volumes and fits(name, meter)):
             archive_count = 1 + any(task.withholds for task in pack.tasks.values()) if not volumes else len(gauges)
-            gauges = [ZipGauge() if is_zip else TarGauge() for _ in range(archive_count)]
+            gauges = [ZipSizeEstimator() if is_zip else TarSizeEstimator() for _ in range(archive_count)]
             own = pack.own.members(top, _UNCOUNTED) if pack.own else ()
             gauges[0].add(each for each in own if each.name not in (f"{top}/{SIGNATURE}", f"{top}/{STATEMENT}"))
             if gauges[0].size > room and len(pack.tasks) > _MOST_OVERSIZE:

@@ -13,7 +13,7 @@ from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.opening import Pack, Request, manifest_if_any
 from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
 from bundlekit._bundle.withholding import parts_for_task
-from bundlekit._bundle.writer import Cargo
+from bundlekit._bundle.writer import ArchiveContents
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding
@@ -66,7 +66,7 @@ class _TaskPreparation:
             prepared.report.findings += _not_excluded(task.name, cargo, tuple(self.pack_excludes))
         if self.archiving and cargo.size() <= _SMALL_TASK:
             # Its files are in the page cache now. Once all the others are read, each would cost a trip to the disk.
-            cargo.take_aboard()
+            cargo.read_into_memory()
         summary = _TaskSummary(repo, cargo.size(), bool(cargo.withheld), bool(cargo.changed or cargo.obsolete))
         return task_result(task.name, prepared.report, traits), summary, pickle.dumps(cargo)
 
@@ -83,7 +83,7 @@ class PackCargo:
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._places: dict[str, tuple[int, int]] = {}
         self.tasks: dict[str, _TaskSummary] = {}
-        self.own: Cargo | None = None
+        self.own: ArchiveContents | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -91,8 +91,8 @@ class PackCargo:
     def __exit__(self, *_error: object) -> None:
         self._spool.close()
 
-    def cargo(self, name: str) -> Cargo:
-        cargo: Cargo = pickle.loads(self._pickled(name))
+    def cargo(self, name: str) -> ArchiveContents:
+        cargo: ArchiveContents = pickle.loads(self._pickled(name))
         return cargo
 
     def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Assessment:
@@ -177,7 +177,7 @@ class PackCargo:
 
 
 def _write_envelopes(pickled: list[bytes], *, durable: bool) -> int:
-    cargoes: list[Cargo] = list(map(pickle.loads, pickled))
+    cargoes: list[ArchiveContents] = list(map(pickle.loads, pickled))
     for cargo in cargoes:
         with Staging(durable=durable) as staging:
             cargo.stage(staging)
@@ -186,7 +186,7 @@ def _write_envelopes(pickled: list[bytes], *, durable: bool) -> int:
     return len(cargoes)
 
 
-def _not_excluded(name: str, cargo: Cargo, patterns: tuple[str, ...]) -> Iterator[Finding]:
+def _not_excluded(name: str, cargo: ArchiveContents, patterns: tuple[str, ...]) -> Iterator[Finding]:
     """A task's id depends on the task alone, so the pack's patterns stop at its folder. That must be no surprise."""
     matches = _matcher(patterns)
     for entry in (*cargo.public, *cargo.withheld):

@@ -11,8 +11,8 @@ from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.load import Loaded, loaded_from
 from bundlekit._bundle.opening import Request, manifest_if_any, pack_in, read_documents, receive_folder
 from bundlekit._bundle.seal import seal, signing_findings, with_tasks
-from bundlekit._bundle.withheld_edits import withhold
-from bundlekit._bundle.writer import Cargo, cargo_of
+from bundlekit._bundle.withholding import withhold
+from bundlekit._bundle.writer import ArchiveContents, archive_contents
 from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, has_error
@@ -84,7 +84,7 @@ def sign(
         return _write_envelope(report, pack.own)
 
 
-def _write_envelope(report: Assessment, cargo: Cargo | None) -> Report:
+def _write_envelope(report: Assessment, cargo: ArchiveContents | None) -> Report:
     if cargo:
         with Staging() as staging:
             paths = cargo.stage(staging)
@@ -109,7 +109,7 @@ class Prepared:
     """It has a `cargo` unless the report is a failure. `extra` is what the caller's `inspect` returned."""
 
     report: Assessment
-    cargo: Cargo | None = None
+    cargo: ArchiveContents | None = None
     extra: Any = None
 
 
@@ -184,7 +184,7 @@ def prepare_signing(
     report = Assessment(
         command, info, checks, findings, caveats=list(content.caveats), signers=signers, derived=content.derived
     )
-    cargo = cargo_of(folder, listing, public, rewritten | parts.documents | sealed.documents)
+    cargo = archive_contents(folder, listing, public, rewritten | parts.documents | sealed.documents)
     cargo.changed = [name for name, document in cargo.documents.items() if document != on_disk.get(name)]
     cargo.obsolete = [name for name in on_disk if name.startswith(WITHHELD_FOLDER) and name not in parts.documents]
     return Prepared(report, cargo, extra)
@@ -212,7 +212,7 @@ def prepare_signed(
         if not (loaded and contents):
             return Prepared(report)
         documents = {name: document for name, document in contents.documents.items() if is_envelope(name)}
-        cargo = cargo_of(root, contents.listing, contents.signed.listing, documents)
+        cargo = archive_contents(root, contents.listing, contents.signed.listing, documents)
         cargo.arrived_as = contents.arrived_as
         return Prepared(report, cargo, inspect(loaded))
 

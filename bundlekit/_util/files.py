@@ -25,7 +25,7 @@ IMPORT_DUE = f"{IMPORT_STAGE}/due"
 """While this exists, an import has replaced only some of a task's folders."""
 
 
-def _beside(target: Path) -> Path:
+def _staging_path(target: Path) -> Path:
     return target.with_name(f"{_prefix_for(target)}{os.urandom(4).hex()}.tmp")
 
 
@@ -76,10 +76,10 @@ class Staging:
             raise UsageError(f"{target.parent}: there is no such folder. Create it first.")
         if target.is_dir():
             raise UsageError(f"{target}: this is a folder. Give the name of a file.")
-        staged = _beside(target)
+        staged = _staging_path(target)
         self._cleanup.callback(staged.unlink, missing_ok=True)
         with blaming(target):
-            file = self._cleanup.enter_context(os.fdopen(_open_unseen(staged, mode), "w+b"))
+            file = self._cleanup.enter_context(os.fdopen(_open_unnamed(staged, mode), "w+b"))
         self._staged.append((target, staged, file))
         return file
 
@@ -112,7 +112,7 @@ class Staging:
         if not os.path.lexists(target):
             undo.callback(target.unlink, missing_ok=True)
         elif len(self._staged) > 1:
-            previous = _beside(target)
+            previous = _staging_path(target)
             self._cleanup.callback(previous.unlink, missing_ok=True)
             _keep(target, previous)
             undo.callback(os.replace, previous, target)
@@ -128,17 +128,17 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 @contextmanager
 def staged_folder(target: Path) -> Iterator[Path]:
     """A new folder that becomes `target`, which is absent or empty, if the block ends without an exception."""
-    staged = _beside(target)
+    staged = _staging_path(target)
     new_parents = [parent for parent in target.parents if not parent.exists()]
     for leftover in _leftovers(target.parent, [target]):
-        with suppress(OSError), _claiming(leftover) as is_abandoned:
+        with suppress(OSError), _locking(leftover) as is_abandoned:
             if is_abandoned:
                 # Moved first: where locks do not span machines, a live owner then fails, and keeps no half.
-                shutil.rmtree(leftover.rename(_beside(target)), ignore_errors=True)
+                shutil.rmtree(leftover.rename(_staging_path(target)), ignore_errors=True)
     try:
         with blaming(target, staged), ExitStack() as claim:
             staged.mkdir(parents=True)
-            claim.enter_context(_claiming(staged))
+            claim.enter_context(_locking(staged))
             made = staged.stat()
             if target.is_dir():
                 # Whoever made the folder private meant that for its contents too.
@@ -156,7 +156,7 @@ def staged_folder(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _claiming(folder: Path) -> Iterator[bool]:
+def _locking(folder: Path) -> Iterator[bool]:
     """Whether this got the folder's lock, which the system frees when its holder dies."""
     with ExitStack() as stack:
         is_ours = False
@@ -187,7 +187,7 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _open_unseen(staged: Path, mode: int) -> int:
+def _open_unnamed(staged: Path, mode: int) -> int:
     # A file with no name leaves nothing behind even after SIGKILL. Not every file system has them.
     if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
         with suppress(OSError):

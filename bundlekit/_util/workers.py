@@ -62,7 +62,7 @@ def parallel_map(
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            pending.append(_submitted(pool, work, item))
+            pending.append(_submit(pool, work, item))
             if len(pending) > ahead * jobs:
                 yield pending.popleft().result()
         while pending:
@@ -79,10 +79,10 @@ def _pool(jobs: int, processes: bool) -> "Executor | None":
         from concurrent.futures import ThreadPoolExecutor
     except RuntimeError:
         return None
-    return (_forked(jobs) if processes and _may_fork() else None) or ThreadPoolExecutor(jobs, _THREAD_NAME)
+    return (_process_pool(jobs) if processes and _may_fork() else None) or ThreadPoolExecutor(jobs, _THREAD_NAME)
 
 
-def _submitted(pool: "Executor", work: Callable[[T], R], item: T) -> "Future[R]":
+def _submit(pool: "Executor", work: Callable[[T], R], item: T) -> "Future[R]":
     from concurrent.futures import BrokenExecutor, Future
 
     try:
@@ -108,23 +108,23 @@ def _may_fork() -> bool:
     return threading.active_count() == 1 and not (multiprocessing and multiprocessing.current_process().daemon)
 
 
-def _forked(jobs: int) -> "Executor | None":
+def _process_pool(jobs: int) -> "Executor | None":
     """A pool whose processes have started. None where there can be none, as without /dev/shm."""
     import multiprocessing
 
     try:
         from concurrent.futures import ProcessPoolExecutor
 
-        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _serve_parent, (os.getpid(),))
+        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _exit_with_parent, (os.getpid(),))
     except (OSError, RuntimeError):
         return None
-    with _forking():
-        _submitted(pool, int, 0)
+    with _quiet_fork():
+        _submit(pool, int, 0)
     return pool
 
 
 @contextmanager
-def _forking() -> Iterator[None]:
+def _quiet_fork() -> Iterator[None]:
     with warnings.catch_warnings():
         # Python 3.12 also counts the idle native threads of Arrow and BLAS, which prepare for a fork themselves.
         warnings.filterwarnings("ignore", ".*multi-threaded, use of fork", DeprecationWarning)
@@ -132,10 +132,11 @@ def _forking() -> Iterator[None]:
 
 
 @contextmanager
-def beside(work: Callable[[], R]) -> Iterator[Callable[[], R]]:
+def run_in_fork(work: Callable[[], R]) -> Iterator[Callable[[], R]]:
     """Start `work` in a fork, where that is safe, and give a function to call once for its result.
 
     If the fork gives none, that function does the work itself, and so raises whatever it raises.
+    A ProcessPoolExecutor would have to pickle `work`, and could not kill it when the block is left early.
     """
     if not _may_fork():
         yield work
@@ -144,10 +145,10 @@ def beside(work: Callable[[], R]) -> Iterator[Callable[[], R]]:
     import signal
 
     parent, child, (source, sink) = os.getpid(), None, os.pipe()
-    with suppress(OSError), _forking():
+    with suppress(OSError), _quiet_fork():
         child = os.fork()
     if child == 0:
-        _answer(parent, work, sink)
+        _run_child(parent, work, sink)
     os.close(sink)
     with open(source, "rb") as pipe:
 
@@ -166,19 +167,19 @@ def beside(work: Callable[[], R]) -> Iterator[Callable[[], R]]:
                     os.waitpid(child, 0)
 
 
-def _answer(parent: int, work: Callable[[], object], sink: int) -> NoReturn:
+def _run_child(parent: int, work: Callable[[], object], sink: int) -> NoReturn:
     try:
         import pickle
 
         gc.freeze()  # The parent's garbage is for the parent to finalise.
-        _serve_parent(parent)
+        _exit_with_parent(parent)
         with open(sink, "wb") as pipe:
             pipe.write(pickle.dumps(work()))
     finally:
         os._exit(0)
 
 
-def _serve_parent(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """Die quietly on Ctrl-C, and do not outlive the parent."""
     import signal
 
@@ -193,9 +194,9 @@ def _serve_parent(parent: int) -> None:
 
 
 @contextmanager
-def meanwhile(hint: Callable[[], object]) -> Iterator[None]:
-    """Have another thread do something that only saves time, and may be left undone. The block's end waits for it."""
-    thread = threading.Thread(target=hint, name=_THREAD_NAME)
+def _in_background(task: Callable[[], object]) -> Iterator[None]:
+    """Run an optional task in a thread, if one can be started. The end of the block waits for it."""
+    thread = threading.Thread(target=task, name=_THREAD_NAME)
     with suppress(RuntimeError):
         thread.start()
     try:
@@ -216,14 +217,17 @@ def importing_ahead() -> Iterator[Callable[[Iterable[str]], None]]:
 
     def start(modules: Iterable[str]) -> None:
         if absent := [name for name in modules if name not in sys.modules]:
-            threads.enter_context(meanwhile(lambda: load(absent)))
+            threads.enter_context(_in_background(lambda: load(absent)))
 
     with ExitStack() as threads:
         yield start
 
 
 def read_ahead(items: Iterator[T], depth: int = 4) -> Generator[T, None, None]:
-    """Yield `items`, which another thread produces while the caller works on the last one."""
+    """Yield `items`, which another thread produces while the caller works on the last one.
+
+    An executor's thread is joined at exit, which would hang on a pipe that stays open.
+    """
     import queue
 
     ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)

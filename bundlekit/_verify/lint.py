@@ -103,7 +103,7 @@ def lint_loaded(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
 def _withheld_leaks(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
     """The leaks that remain once signing has rewritten the run records and the generated documents."""
     from bundlekit._audit.withheld_leaks import find_withheld_leaks
-    from bundlekit._bundle.withheld_edits import withhold
+    from bundlekit._bundle.withholding import withhold
 
     signed = replace(received, entries=dict(received.entries), documents=dict(received.documents))
     salts, _ = withhold(received.root or Path(), signed, store, (), Request(limits=limits))

@@ -155,4 +155,4 @@ def traits_if_any(loaded: Loaded) -> Traits | None:
 
 def _empty_volumes(pack: PackSource) -> list[Finding]:
     """Among other volumes, one that has lost all its tasks would pass for one that was not given."""
-    return [PACK_TASK_MISSING.at(TASKS, f"{path.name} holds none of the pack's tasks.") for path in pack.hollow]
+    return [PACK_TASK_MISSING.at(TASKS, f"{path.name} holds none of the pack's tasks.") for path in pack.empty_volumes]

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.serialization import (
@@ -12,6 +14,9 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 import bundlekit
+from bundlekit._bundle.seal import with_signature
+from bundlekit._integrity.envelope import Dsse
+from bundlekit._integrity.keys import PublicKey
 
 
 def openssh(public):
@@ -137,3 +142,9 @@ def test_revoking_a_certificate_revokes_its_key(trusting, key):
     builder = builder.type(SSHCertificateType.USER).valid_for_all_principals().valid_after(0).valid_before(1)
     certificate = builder.sign(ed25519.Ed25519PrivateKey.generate()).public_bytes().decode()
     assert trusting("{KEY}\n@revoked " + certificate).errors == {"signature.revoked"}
+
+
+def test_any_signer_can_sign():
+    private = ed25519.Ed25519PrivateKey.generate()
+    signer = SimpleNamespace(public=PublicKey(private.public_key()), sign=private.sign)
+    assert with_signature(Dsse(b"payload"), signer).is_signed_by(signer.public)

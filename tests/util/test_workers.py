@@ -7,30 +7,30 @@ import pytest
 
 SCRIPT = """
 import os, threading, time
-from bundlekit._util.workers import beside
+from bundlekit._util.workers import run_in_fork
 
 parent = os.getpid()
 
 def dies_in_a_fork():
     return "redone" if os.getpid() == parent else os._exit(9)
 
-with beside(os.getpid) as result:
+with run_in_fork(os.getpid) as result:
     assert result() != parent
-with beside(dies_in_a_fork) as result:
+with run_in_fork(dies_in_a_fork) as result:
     assert result() == "redone"
 try:
-    with beside(lambda: 1 / 0) as result:
+    with run_in_fork(lambda: 1 / 0) as result:
         result()
 except ZeroDivisionError:
     print("raised")
-with beside(lambda: time.sleep(600)):
+with run_in_fork(lambda: time.sleep(600)):
     pass
 try:
     os.wait()
 except ChildProcessError:
     print("none left")
 threading.Thread(target=time.sleep, args=[600], daemon=True).start()
-with beside(os.getpid) as result:
+with run_in_fork(os.getpid) as result:
     assert result() == parent
 """
 

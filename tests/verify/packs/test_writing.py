@@ -3,7 +3,7 @@
 import pytest
 
 import bundlekit
-from bundlekit._bundle.writer import Cargo
+from bundlekit._bundle.writer import ArchiveContents
 from tests.support import Bundle, tar_bytes, tree_of
 from tests.support.packs import Pack
 
@@ -92,7 +92,7 @@ def test_the_summary_counts_the_vendors_exclusions(pack):
 
 
 def test_an_interrupted_pack_leaves_no_archive_and_can_be_run_again(tmp_path, key, monkeypatch):
-    pack, stage = Pack.example(tmp_path / "pack-1", key), Cargo.stage
+    pack, stage = Pack.example(tmp_path / "pack-1", key), ArchiveContents.stage
 
     def interrupted(cargo, staging):
         paths = stage(cargo, staging)
@@ -101,7 +101,7 @@ def test_an_interrupted_pack_leaves_no_archive_and_can_be_run_again(tmp_path, ke
         return paths
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Cargo, "stage", interrupted)
+        patch.setattr(ArchiveContents, "stage", interrupted)
         pack.pack(tmp_path / "x.tar.zst", jobs=1)
     assert [path.name for path in tmp_path.iterdir()] == ["pack-1"]
     assert not list(pack.task("task-003").path.glob("[.P]*"))
