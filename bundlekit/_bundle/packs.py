@@ -71,7 +71,7 @@ def codes_of(findings: Iterable[Finding], severity: Severity) -> tuple[str, ...]
 
 
 class Scattered(Exception):
-    """A task's members do not lie together, or are hard links into another task, so the archive must be spooled whole."""
+    """A task's members lie apart, or are hard links into another task, so the archive must be spooled whole."""
 
 
 @dataclass

@@ -227,14 +227,9 @@ def _absences(documents: Mapping[str, bytes]) -> list[Finding]:
         if any(name.startswith(WITHHELD_FOLDER) for name in documents):
             return [ONLY_A_PART]
         return [NOT_SIGNED]
-    needed = {
-        LISTING: codes.PROVENANCE_MISSING,
-        STATEMENT: codes.PROVENANCE_MISSING,
-        SIGNATURE: codes.SIGNATURE_MISSING,
-    }
-    return [
-        code.at(name, "It is absent, or is not a plain file.") for name, code in needed.items() if name not in documents
-    ]
+    needed = [(LISTING, codes.PROVENANCE_MISSING), (STATEMENT, codes.PROVENANCE_MISSING)]
+    needed.append((SIGNATURE, codes.SIGNATURE_MISSING))
+    return [code.at(name, "It is absent, or is not a plain file.") for name, code in needed if name not in documents]
 
 
 def _listing_of(statement: Statement, document: bytes, limits: Limits) -> Listing:

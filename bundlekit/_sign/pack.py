@@ -39,7 +39,7 @@ from bundlekit._util.units import counted, first_few, size_text
 from bundlekit._util.workers import job_count
 
 if TYPE_CHECKING:
-    from bundlekit._sign.prepare_pack import PackCargo
+    from bundlekit._sign.prepare_pack import PreparedPack
 
 _WITHHELD = ".withheld"
 
@@ -143,13 +143,13 @@ def pack(
         archives = _Archives(as_path(output), root, staging, request.jobs)
         signing = None if key is None else signing_with(key, passphrase, lint)
         if found := pack_in(root, request.limits, None if signing else Trust((), datetime.min)):
-            report, cargo = _pack_tasks(found, archives, signing, lint, volume_size, request)
+            report, packable = _pack_tasks(found, archives, signing, lint, volume_size, request)
         else:
-            report, cargo = _pack_bundle(root, archives, signing, lint, volume_size, request)
-        if cargo and report.verdict != "fail":
-            paths = [*archives.written, *cargo.stage(staging)]
+            report, packable = _pack_bundle(root, archives, signing, lint, volume_size, request)
+        if packable and report.verdict != "fail":
+            paths = [*archives.written, *packable.stage(staging)]
             staging.commit()
-            cargo.drop_obsolete()
+            packable.drop_obsolete()
             remove_leftovers(Path(output).parent, archives.written)
             report.written = [encodable(str(path)) for path in paths]
     return report.conclude()
@@ -162,28 +162,28 @@ def _pack_bundle(
         prepared = prepare_signing("pack", root, signing, request)
     else:
         prepared = prepare_signed(root, lint, replace(request, hash_later=True))
-    report, cargo = prepared.report, prepared.cargo
-    if cargo and report.bundle:
+    report, packable = prepared.report, prepared.packable
+    if packable and report.bundle:
         if volume_size:
             raise UsageError(f"{root} is one bundle, and only a pack can be cut into volumes. Leave out --volume-size.")
-        meter, top = Meter(request.progress, "Packing", cargo.size()), report.bundle.name
+        meter, top = Meter(request.progress, "Packing", packable.size()), report.bundle.name
         try:
-            archives.write(cargo.members(top, meter))
-            if cargo.withheld:
-                archives.write(cargo.members(top, meter, withheld=True), _WITHHELD)
+            archives.write(packable.members(top, meter))
+            if packable.withheld:
+                archives.write(packable.members(top, meter, withheld=True), _WITHHELD)
         except Refusal as refusal:
             report.add([refusal.finding], _UNWRITTEN)
     if not signing and any(finding.code.startswith("tree.file-") for finding in report.findings):
         # Files were hashed only as they were written, so it takes another look to name all that differ.
         thorough = prepare_signed(root, False, request).report
         report = thorough if thorough.verdict == "fail" else report
-    return report, cargo
+    return report, packable
 
 
 def _pack_tasks(
     found: Pack, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
 ) -> tuple[Assessment, ArchiveContents | None]:
-    from bundlekit._sign.prepare_pack import PackCargo
+    from bundlekit._sign.prepare_pack import PreparedPack
 
     if volume_size and found.signed and not found.signed.statement.predicate.volumes:
         raise UsageError("Which tasks each volume holds is signed, so --volume-size needs --key.")
@@ -194,7 +194,7 @@ def _pack_tasks(
         if volume_size
         else None
     )
-    with PackCargo(found, request) as pack:
+    with PreparedPack(found, request) as pack:
         report = Assessment("pack", None)
         try:
             report = pack.prepare("pack", signing, lint, cutting)
@@ -212,7 +212,7 @@ def _pack_tasks(
 
 
 def _plan_volumes(
-    pack: "PackCargo", size: int, *, top: str, is_zip: bool, progress: Progress | None
+    pack: "PreparedPack", size: int, *, top: str, is_zip: bool, progress: Progress | None
 ) -> list[list[str]]:
     """Assign tasks to volumes by compressing them, and starting a new volume when the next does not fit."""
     meter = Meter(progress, "Measuring", sum(task.size for task in pack.tasks.values()))
@@ -240,7 +240,7 @@ def _plan_volumes(
     return volumes
 
 
-def _envelope_size(pack: "PackCargo") -> int:
+def _envelope_size(pack: "PreparedPack") -> int:
     """Estimate the statement's and signature's size. Earlier volumes are ignored, so a rerun cuts the same."""
     statement = json.loads(pack.own.documents[STATEMENT]) if pack.own else {}
     statement.get("predicate", {}).pop("volumes", None)
@@ -254,7 +254,7 @@ def _stale_volumes(archives: _Archives) -> Iterator[Finding]:
 
 
 def _write_pack(
-    pack: "PackCargo",
+    pack: "PreparedPack",
     top: str,
     archives: _Archives,
     volumes: list[list[str]] | None,
@@ -276,19 +276,19 @@ def _write_pack(
             yield PACK_VOLUME_OVERSIZE.at(TASKS, message)
 
 
-def _public_members(pack: "PackCargo", top: str, names: list[str], meter: Meter) -> Iterator[Member]:
+def _public_members(pack: "PreparedPack", top: str, names: list[str], meter: Meter) -> Iterator[Member]:
     yield from pack.own.members(top, _UNCOUNTED) if pack.own else ()
     yield from _task_members(pack, top, names, meter, False)
 
 
-def _task_members(pack: "PackCargo", top: str, names: list[str], meter: Meter, withheld: bool) -> Iterator[Member]:
+def _task_members(pack: "PreparedPack", top: str, names: list[str], meter: Meter, withheld: bool) -> Iterator[Member]:
     repo = None
     for name in names:
         if repo not in (None, pack.tasks[name].repo):
             yield FRAME_CUT
         repo = pack.tasks[name].repo
         try:
-            yield from pack.cargo(name).members(f"{top}/{TASKS}/{name}", meter, withheld=withheld)
+            yield from pack.packable(name).members(f"{top}/{TASKS}/{name}", meter, withheld=withheld)
         except Refusal as refusal:
             raise Refusal(
                 msgspec.structs.replace(refusal.finding, path=f"{TASKS}/{name}/{refusal.finding.path}")

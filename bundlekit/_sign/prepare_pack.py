@@ -28,7 +28,7 @@ from bundlekit._util.workers import parallel_map
 from bundlekit._verify.pack_report import Holding, Interner, TaskResult, pack_report
 from bundlekit._verify.packs import task_result, traits_if_any
 
-Cut = Callable[["PackCargo"], list[list[str]]]
+Cut = Callable[["PreparedPack"], list[list[str]]]
 
 _MAX_SYNCED_SINGLY = 64
 _BATCH = 64
@@ -52,7 +52,7 @@ class _TaskPreparation:
     archiving: bool
 
     def __call__(self, task: TaskSource) -> tuple[TaskResult, _TaskSummary | None, bytes]:
-        """The cargo comes pickled: the one process that takes every worker's results has no use for it yet."""
+        """The contents come pickled: the one process that takes every worker's results has no use for it yet."""
         assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
         if self.signing:
             signing = replace(self.signing, withhold=parts_for_task(self.signing.withhold, task.name))
@@ -60,23 +60,25 @@ class _TaskPreparation:
         else:
             prepared = prepare_signed(task.source, self.lint, self.request, self._inspect)
         repo, traits = prepared.extra or ("", None)
-        if not (cargo := prepared.cargo):
+        if not (packable := prepared.packable):
             return task_result(task.name, prepared.report, traits), None, b""
         if self.pack_excludes:
-            prepared.report.findings += _not_excluded(task.name, cargo, tuple(self.pack_excludes))
-        if self.archiving and cargo.size() <= _SMALL_TASK:
+            prepared.report.findings += _not_excluded(task.name, packable, tuple(self.pack_excludes))
+        if self.archiving and packable.size() <= _SMALL_TASK:
             # Its files are in the page cache now. Once all the others are read, each would cost a trip to the disk.
-            cargo.read_into_memory()
-        summary = _TaskSummary(repo, cargo.size(), bool(cargo.withheld), bool(cargo.changed or cargo.obsolete))
-        return task_result(task.name, prepared.report, traits), summary, pickle.dumps(cargo)
+            packable.read_into_memory()
+        summary = _TaskSummary(
+            repo, packable.size(), bool(packable.withheld), bool(packable.changed or packable.obsolete)
+        )
+        return task_result(task.name, prepared.report, traits), summary, pickle.dumps(packable)
 
     def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None]:
         repo = (loaded.manifest.source.name if loaded.manifest else None) or ""
         return repo, traits_if_any(loaded) if self.lint else None
 
 
-class PackCargo:
-    """After `prepare`, unless that failed: the pack's `own` cargo, and its `tasks` in packing order."""
+class PreparedPack:
+    """After `prepare`, unless that failed: the pack's `own` files, and its `tasks` in packing order."""
 
     def __init__(self, found: Pack, request: Request) -> None:
         self._found, self._request = found, request
@@ -91,9 +93,9 @@ class PackCargo:
     def __exit__(self, *_error: object) -> None:
         self._spool.close()
 
-    def cargo(self, name: str) -> ArchiveContents:
-        cargo: ArchiveContents = pickle.loads(self._pickled(name))
-        return cargo
+    def packable(self, name: str) -> ArchiveContents:
+        packable: ArchiveContents = pickle.loads(self._pickled(name))
+        return packable
 
     def prepare(self, command: str, signing: Signing | None, lint: bool, cut: Cut | None = None) -> Assessment:
         found, request = self._found, self._request
@@ -125,13 +127,15 @@ class PackCargo:
                 )
 
             own = prepare_own()
-            if own.cargo and (names := [name for name, summary in self.tasks.items() if summary.withholds]):
+            if own.packable and (names := [name for name, summary in self.tasks.items() if summary.withholds]):
                 from bundlekit._audit.withheld_leaks import copies_in_pack
 
-                own.report.findings += copies_in_pack(own.cargo.public, ((n, self.cargo(n).withheld) for n in names))
+                own.report.findings += copies_in_pack(
+                    own.packable.public, ((n, self.packable(n).withheld) for n in names)
+                )
         else:
             own = prepare_signed(found.path, lint, own_request, _fields)
-        self.own = own.cargo
+        self.own = own.packable
         signed, present = found.signed, {each.name for each in results}
         holding = Holding(None, None, present)
         if signed:
@@ -139,7 +143,7 @@ class PackCargo:
         report = pack_report(own.report, own.extra, results, holding, audited=lint)
         if signing and cut and report.verdict != "fail":
             own = prepare_own(cut(self))
-            self.own = own.cargo
+            self.own = own.packable
             report.add([each for each in own.report.findings if each not in report.findings])
         return report
 
@@ -177,19 +181,19 @@ class PackCargo:
 
 
 def _write_envelopes(pickled: list[bytes], *, durable: bool) -> int:
-    cargoes: list[ArchiveContents] = list(map(pickle.loads, pickled))
-    for cargo in cargoes:
+    packables: list[ArchiveContents] = list(map(pickle.loads, pickled))
+    for packable in packables:
         with Staging(durable=durable) as staging:
-            cargo.stage(staging)
+            packable.stage(staging)
             staging.commit()
-        cargo.drop_obsolete()
-    return len(cargoes)
+        packable.drop_obsolete()
+    return len(packables)
 
 
-def _not_excluded(name: str, cargo: ArchiveContents, patterns: tuple[str, ...]) -> Iterator[Finding]:
+def _not_excluded(name: str, packable: ArchiveContents, patterns: tuple[str, ...]) -> Iterator[Finding]:
     """A task's id depends on the task alone, so the pack's patterns stop at its folder. That must be no surprise."""
     matches = _matcher(patterns)
-    for entry in (*cargo.public, *cargo.withheld):
+    for entry in (*packable.public, *packable.withheld):
         if matches(f"{TASKS}/{name}/{entry.path}"):
             message = "It will ship: the pack's `exclude` matches it, but does not reach inside a task."
             hint = "Add the pattern to the task's own `exclude`."

@@ -73,10 +73,10 @@ def sign(
     signing = signing_with(key, passphrase, lint, () if withhold is None else withhold)
     if not (found := pack_in(root, request.limits)):
         prepared = prepare_signing("sign", root, signing, request)
-        return _write_envelope(prepared.report, prepared.cargo)
-    from bundlekit._sign.prepare_pack import PackCargo
+        return _write_envelope(prepared.report, prepared.packable)
+    from bundlekit._sign.prepare_pack import PreparedPack
 
-    with PackCargo(found, request) as pack:
+    with PreparedPack(found, request) as pack:
         report = pack.prepare("sign", signing, lint)
         if report.verdict == "fail":
             return report.conclude()
@@ -84,12 +84,12 @@ def sign(
         return _write_envelope(report, pack.own)
 
 
-def _write_envelope(report: Assessment, cargo: ArchiveContents | None) -> Report:
-    if cargo:
+def _write_envelope(report: Assessment, packable: ArchiveContents | None) -> Report:
+    if packable:
         with Staging() as staging:
-            paths = cargo.stage(staging)
+            paths = packable.stage(staging)
             staging.commit()
-        cargo.drop_obsolete()
+        packable.drop_obsolete()
         report.written = [encodable(str(path)) for path in paths]
     return report.conclude()
 
@@ -106,10 +106,10 @@ class Signing:
 
 @dataclass(frozen=True)
 class Prepared:
-    """It has a `cargo` unless the report is a failure. `extra` is what the caller's `inspect` returned."""
+    """It has a `packable` unless the report is a failure. `extra` is what the caller's `inspect` returned."""
 
     report: Assessment
-    cargo: ArchiveContents | None = None
+    packable: ArchiveContents | None = None
     extra: Any = None
 
 
@@ -184,10 +184,10 @@ def prepare_signing(
     report = Assessment(
         command, info, checks, findings, caveats=list(content.caveats), signers=signers, derived=content.derived
     )
-    cargo = archive_contents(folder, listing, public, rewritten | parts.documents | sealed.documents)
-    cargo.changed = [name for name, document in cargo.documents.items() if document != on_disk.get(name)]
-    cargo.obsolete = [name for name in on_disk if name.startswith(WITHHELD_FOLDER) and name not in parts.documents]
-    return Prepared(report, cargo, extra)
+    packable = archive_contents(folder, listing, public, rewritten | parts.documents | sealed.documents)
+    packable.changed = [name for name, document in packable.documents.items() if document != on_disk.get(name)]
+    packable.obsolete = [name for name in on_disk if name.startswith(WITHHELD_FOLDER) and name not in parts.documents]
+    return Prepared(report, packable, extra)
 
 
 def prepare_signed(
@@ -212,9 +212,9 @@ def prepare_signed(
         if not (loaded and contents):
             return Prepared(report)
         documents = {name: document for name, document in contents.documents.items() if is_envelope(name)}
-        cargo = archive_contents(root, contents.listing, contents.signed.listing, documents)
-        cargo.arrived_as = contents.arrived_as
-        return Prepared(report, cargo, inspect(loaded))
+        packable = archive_contents(root, contents.listing, contents.signed.listing, documents)
+        packable.arrived_as = contents.arrived_as
+        return Prepared(report, packable, inspect(loaded))
 
 
 def _withholds(folder: Path, request: Request) -> bool:

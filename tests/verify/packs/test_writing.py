@@ -94,9 +94,9 @@ def test_the_summary_counts_the_vendors_exclusions(pack):
 def test_an_interrupted_pack_leaves_no_archive_and_can_be_run_again(tmp_path, key, monkeypatch):
     pack, stage = Pack.example(tmp_path / "pack-1", key), ArchiveContents.stage
 
-    def interrupted(cargo, staging):
-        paths = stage(cargo, staging)
-        if cargo.root.name == "task-003":
+    def interrupted(packable, staging):
+        paths = stage(packable, staging)
+        if packable.root.name == "task-003":
             raise KeyboardInterrupt
         return paths
 
