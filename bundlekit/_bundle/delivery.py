@@ -12,7 +12,7 @@ from bundlekit._integrity.envelope import Signed
 from bundlekit._integrity.listing import MANIFEST, Listing, totals
 from bundlekit._integrity.received import Received
 from bundlekit._integrity.verify import Envelope, Trust, Verification
-from bundlekit._report.report import BundleInfo, Check, Signer, judged
+from bundlekit._report.report import BundleInfo, Check, SignerInfo, judged
 from bundlekit._task.manifest import Manifest, manifest_fields, parse_manifest
 from bundlekit._util.units import counted, size_text
 
@@ -35,7 +35,7 @@ class Contents:
 @dataclass
 class Delivery:
     info: BundleInfo
-    signers: list[Signer]
+    signers: list[SignerInfo]
     checks: list[Check] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     contents: Contents | None = None
@@ -57,7 +57,7 @@ def check_delivery(
     if isinstance(result, Pack):
         return result
     received, envelope = result.received, result.envelope or Envelope()
-    signers = [Signer(each.key.keyid, each.name) for each in envelope.signers]
+    signers = [SignerInfo(each.key.keyid, each.name) for each in envelope.signers]
     delivery = Delivery(_info(received, envelope.signed), signers)
 
     container = [finding for finding in received.findings if not finding.code.startswith("tree.")]

@@ -18,8 +18,7 @@ from bundlekit._integrity.signing import Signer
 from bundlekit._integrity.verify import Trust, judge_signers, read_signatures
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, signing_time
 from bundlekit._report.public_form import public_form
-from bundlekit._report.report import BundleInfo, Check, Report, Verdict
-from bundlekit._report.report import Signer as SignedBy
+from bundlekit._report.report import BundleInfo, Check, Report, SignerInfo, Verdict
 from bundlekit._report.sections import TaskVerdict
 from bundlekit._util.arguments import StrPath, as_path
 from bundlekit._util.files import Staging, encode_struct, write_files
@@ -62,7 +61,7 @@ class OpenedAttestation:
     """It has an `attestation` only if no finding is an error."""
 
     findings: list[Finding] = field(default_factory=list)
-    signers: list[SignedBy] = field(default_factory=list)
+    signers: list[SignerInfo] = field(default_factory=list)
     attestation: Attestation | None = None
 
 
@@ -78,7 +77,7 @@ def open_attestation(document: bytes, trust: Trust, limits: Limits, path: str) -
     try:
         dsse = read_signatures(document, limits, path)
         keys, opened.findings = judge_signers(dsse, trust, path, attesting=True)
-        opened.signers = [SignedBy(each.key.keyid, each.name) for each in keys]
+        opened.signers = [SignerInfo(each.key.keyid, each.name) for each in keys]
         if not has_error(opened.findings):
             opened.attestation = _parse(dsse.payload, limits, path)
     except Refusal as refusal:

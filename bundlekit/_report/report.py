@@ -52,7 +52,7 @@ class BundleInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     withheld: tuple[str, ...] = ()
 
 
-class Signer(msgspec.Struct, frozen=True):
+class SignerInfo(msgspec.Struct, frozen=True):
     """A key that signed. `name` comes from your own trust or key file, never from the bundle."""
 
     keyid: str
@@ -66,7 +66,7 @@ class Delivered(msgspec.Struct, frozen=True):
     verdict: Verdict
     headline: str
     bundle: BundleInfo | None
-    signers: list[Signer]
+    signers: list[SignerInfo]
 
 
 class AttestationInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,7 +77,7 @@ class AttestationInfo(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict
     headline: str
     signed_at: str
-    signers: list[Signer]
+    signers: list[SignerInfo]
     bundles: list[str]
     scope: str
 
@@ -96,7 +96,7 @@ class _Sections(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     summary: str = ""
     caveats: list[str] = []
-    signers: list[Signer] | None = None
+    signers: list[SignerInfo] | None = None
     derived: Derived | None = None
     attested: dict[str, str] | None = None
     attestations: list[AttestationInfo] | None = None

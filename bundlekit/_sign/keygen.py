@@ -7,7 +7,7 @@ from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.signing import generate_key
 from bundlekit._policy.keyfiles import Passphrase
-from bundlekit._report.report import Report, Signer, conclude
+from bundlekit._report.report import Report, SignerInfo, conclude
 from bundlekit._util.arguments import StrPath, as_path
 from bundlekit._util.files import Staging
 
@@ -40,7 +40,7 @@ def keygen(name: StrPath, *, passphrase: Passphrase = None) -> Report:
         _require_absent(targets)  # Again, since a prompt can stay open for long.
         staging.commit()
     written = [encodable(str(target)) for target in targets]
-    return conclude("keygen", None, signers=[Signer(key.public.keyid, comment)], written=written)
+    return conclude("keygen", None, signers=[SignerInfo(key.public.keyid, comment)], written=written)
 
 
 def _require_absent(targets: list[Path]) -> None:

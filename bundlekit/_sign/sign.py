@@ -21,8 +21,7 @@ from bundlekit._integrity.listing import TASKS, WITHHELD_FOLDER, Listing, bundle
 from bundlekit._integrity.signing import Signer
 from bundlekit._integrity.snapshot import Store
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, read_trust, signing_time
-from bundlekit._report.report import Assessment, BundleInfo, Check, Report, judged
-from bundlekit._report.report import Signer as SignedBy
+from bundlekit._report.report import Assessment, BundleInfo, Check, Report, SignerInfo, judged
 from bundlekit._task.manifest import plain_folder
 from bundlekit._util.arguments import StrPath, existing_folder, one_or_many, path_text
 from bundlekit._util.files import Staging
@@ -179,7 +178,7 @@ def prepare_signing(
         sealed, findings = None, [*findings, refusal.finding]
     if sealed is None:
         return Prepared(Assessment(command, info, checks, findings, derived=content.derived), None, extra)
-    signers = [SignedBy(signing.key.public.keyid, signing.key_name)]
+    signers = [SignerInfo(signing.key.public.keyid, signing.key_name)]
     findings += sealed.findings
     report = Assessment(
         command, info, checks, findings, caveats=list(content.caveats), signers=signers, derived=content.derived
