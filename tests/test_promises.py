@@ -151,7 +151,9 @@ def test_changed_option(monkeypatch, name, change, is_break):
 
 
 def test_changed_command_exit_code_or_finding_code(monkeypatch):
-    assert breaks(surface.command_facts, lambda: monkeypatch.setattr(main, "COMMANDS", main.COMMANDS[1:]))
+    assert breaks(
+        surface.command_facts, lambda: monkeypatch.setattr(main, "COMMANDS", dict([*main.COMMANDS.items()][1:]))
+    )
     assert breaks(surface.command_facts, lambda: monkeypatch.setitem(output.EXIT_CODES, "incomplete", 1))
     assert breaks(surface.code_facts, lambda: monkeypatch.delitem(CODES, "leak.tests"))
     for change in ({"severity": "error"}, {"incomplete": True}):
