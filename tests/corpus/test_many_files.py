@@ -64,7 +64,7 @@ def test_the_listing_and_the_plan_take_a_few_bytes_a_file():
     try:
         corpus = shards.Corpus("/data", True, PackedFiles.of("/data", "/data/", files))
         plan = list(shards.shards_of(corpus))
-        model._columns.cache_clear()
+        model._unpacked_run.cache_clear()
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

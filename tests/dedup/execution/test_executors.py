@@ -62,7 +62,7 @@ def machines(monkeypatch):
 
         def submit(self, function, order):
             turn, self.orders = self.orders // 2 % 3, self.orders + 1
-            monkeypatch.setattr(executors, "_HELD", self.held[turn])
+            monkeypatch.setattr(executors, "_LOADED", self.held[turn])
             monkeypatch.setattr(executors, "_PROCESS", str(turn))
             self.parcels.update([turn] * bool(order.parcel))
             return Inline().submit(function, pickle.loads(pickle.dumps(order)))
