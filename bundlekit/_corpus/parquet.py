@@ -31,7 +31,7 @@ from bundlekit._util.workers import read_ahead
 OVERLAPPED_GROUP = 64 * MIB
 """A row group cannot be cut into parts. From this size, a second thread decodes it while the first scans."""
 
-_BATCH_SIZE = 3 * MIB // 4  # Still in the cache when the kernel reads it.
+_BATCH_SIZE = 3 * MIB  # Smaller batches spend more in Python than they save in the processor's cache.
 
 Fields = dict[int, Any]
 

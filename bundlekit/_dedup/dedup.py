@@ -23,7 +23,6 @@ from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._html.page import page_at
 from bundlekit._policy.attestation import attester
 from bundlekit._policy.keyfiles import Passphrase
-from bundlekit._policy.policy import read_policy
 from bundlekit._report.report import Check, Report
 from bundlekit._report.sections import Depth
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
@@ -100,7 +99,11 @@ def dedup(
     given, (corpora, documents) = _distinct(one_or_many(path)), _corpora(against)
     _require_right_sides(given, corpora, named)
     parts, limits = existing_parts(with_parts), limits or Limits()
-    rules = None if policy is None else read_policy(policy)
+    rules = None
+    if policy is not None:
+        from bundlekit._policy.policy import read_policy  # It loads `cryptography`.
+
+        rules = read_policy(policy)
     inputs = [*given, *parts, *corpora, *(rules.inputs if rules else ())]
     page = page_at(html, [*inputs, attest, key])
     signer = attester("dedup", attest, key, passphrase, inputs)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from blake3 import blake3
 from msgspec.structs import replace
@@ -26,10 +26,12 @@ from bundlekit._findings.findings import Finding, Severity, has_error
 from bundlekit._fingerprint import backend
 from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.parts import parts_touching
-from bundlekit._policy.policy import Policy
 from bundlekit._report.report import Assessment, Check, Report, judged, verdict_of
 from bundlekit._report.sections import ApartMatch, CorpusSummary, FolderMatch, Match, TaskVerdict
 from bundlekit._util.units import counted
+
+if TYPE_CHECKING:
+    from bundlekit._policy.policy import Policy
 
 M = TypeVar("M", Match, ApartMatch, FolderMatch)
 
@@ -40,7 +42,7 @@ _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 class Reporter:
     def __init__(
-        self, subjects: ScanSubjects, request: ScanRequest, history: History | None, policy: Policy | None
+        self, subjects: ScanSubjects, request: ScanRequest, history: History | None, policy: "Policy | None"
     ) -> None:
         self._subjects, self._request, self._history, self._policy = subjects, request, history, policy
         self._tolerance = _tolerance(policy)
@@ -194,7 +196,7 @@ class Reporter:
         return replace(finding, path=shown(subject.label, finding.path))
 
 
-def _tolerance(policy: Policy | None) -> Tolerance:
+def _tolerance(policy: "Policy | None") -> Tolerance:
     if policy is None:
         return Tolerance()
     return Tolerance(policy.overlap.repo, policy.overlap.repo_files, policy.overlap.third_party)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +14,6 @@ from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.envelope import Digest, Dsse, Subject, parse_strictly
-from bundlekit._integrity.signing import Signer
 from bundlekit._integrity.verify import Trust, judge_signers, read_signatures
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, signing_time
 from bundlekit._report.public_form import public_form
@@ -23,6 +22,9 @@ from bundlekit._report.sections import TaskVerdict
 from bundlekit._util.arguments import StrPath, as_path
 from bundlekit._util.files import Staging, encode_struct, write_files
 from bundlekit._util.limits import Limits
+
+if TYPE_CHECKING:
+    from bundlekit._integrity.signing import Signer
 
 FAMILY = "urn:bundlekit:attestation:"
 PREDICATE_TYPES = {command: f"{FAMILY}{command}:1" for command in ("verify", "dedup", "replay")}
@@ -65,7 +67,7 @@ class OpenedAttestation:
     attestation: Attestation | None = None
 
 
-def attest(report: Report, bundles: list[BundleInfo], key: Signer, now: str) -> bytes:
+def attest(report: Report, bundles: list[BundleInfo], key: "Signer", now: str) -> bytes:
     subjects = [Subject(each.name, Digest(each.id.removeprefix("sha256:"))) for each in bundles if each.id]
     predicate = {**msgspec.to_builtins(report), "signed_at": now}
     statement = Attestation("https://in-toto.io/Statement/v1", subjects, PREDICATE_TYPES[report.command], predicate)
@@ -108,7 +110,7 @@ def _parse(payload: bytes, limits: Limits, path: str) -> Attestation:
 @dataclass(frozen=True)
 class Attester:
     target: Path | None = None
-    key: Signer | None = None
+    key: "Signer | None" = None
 
     def __bool__(self) -> bool:
         return self.target is not None
@@ -156,7 +158,7 @@ def attester(
     return Attester(path, private)
 
 
-def _require_replaceable(path: Path, key: Signer, command: str) -> None:
+def _require_replaceable(path: Path, key: "Signer", command: str) -> None:
     """Neither a forgotten name, as in `--attest a.tar.zst b.tar.zst`, nor a slip for --attestation may cost a file."""
     from bundlekit._integrity.envelope import parse_dsse
 

@@ -4,21 +4,26 @@ import os
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bundlekit._findings.errors import BundlekitError, UsageError
 from bundlekit._findings.findings import encodable
 from bundlekit._integrity.envelope import TIME_FORMAT
-from bundlekit._integrity.keys import MAX_FILE_SIZE, parse_trust
-from bundlekit._integrity.signing import KeyFileSigner, PassphraseNeeded, WrongPassphrase, load_private_key
 from bundlekit._integrity.verify import Trust
 from bundlekit._util.arguments import StrPath, existing, one_or_many
+
+# The modules that load `cryptography` are imported only once a key is read.
+if TYPE_CHECKING:
+    from bundlekit._integrity.signing import KeyFileSigner
 
 Passphrase = str | Callable[[], str] | None
 """A function is called only if the key turns out to be protected."""
 TrustFiles = StrPath | Iterable[StrPath] | None
 
 
-def read_private_key(key: StrPath, passphrase: Passphrase) -> KeyFileSigner:
+def read_private_key(key: StrPath, passphrase: Passphrase) -> "KeyFileSigner":
+    from bundlekit._integrity.signing import PassphraseNeeded, WrongPassphrase, load_private_key
+
     if "PRIVATE KEY" in str(key):
         raise UsageError("The key was given as text. Save it to a file, and give that file's path.")
     path = existing(key, "key file")
@@ -39,6 +44,8 @@ def read_private_key(key: StrPath, passphrase: Passphrase) -> KeyFileSigner:
 
 
 def read_trust(files: TrustFiles) -> Trust:
+    from bundlekit._integrity.keys import parse_trust
+
     keys, revoked = [], set()
     for file in one_or_many(files):
         path = existing(file, "trust file")
@@ -60,6 +67,8 @@ def signing_time() -> str:
 
 
 def _read(path: Path) -> bytes:
+    from bundlekit._integrity.keys import MAX_FILE_SIZE
+
     if path.is_dir():
         raise UsageError(f"{path}: this is a folder. Give the key file itself.")
     with path.open("rb") as file:
