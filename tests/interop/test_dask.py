@@ -21,7 +21,7 @@ from tests.support.execution import SHARD_SIZE, Inline, Site
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 
-# Every worker runs this. It logs each parcel and shard, and dies on a file named in `poison` or `once`.
+# Every worker runs this. It logs each payload and shard, and dies on a file named in `poison` or `once`.
 PRELOAD = """
 import os, signal, sys
 from pathlib import Path
@@ -35,9 +35,9 @@ def note(what):
     with open(DESK / "log", "a") as log:
         log.write(f"{{what}} {{os.getpid()}}\\n")
 
-def holding(parcel):
-    note("parcel")
-    return hold(parcel)
+def holding(payload):
+    note("payload")
+    return hold(payload)
 
 def checking(job):
     check(job)
@@ -131,7 +131,7 @@ def logged(desk, what):
 def test_two_workers_give_the_local_report_and_get_the_query_once_each(site, client, desk):
     assert site.scan(scheduler=client.scheduler.address).to_json() == site.scan().to_json()
     assert len(logged(desk, "shard")) > 30
-    assert sorted(logged(desk, "parcel")) == sorted(set(logged(desk, "shard"))) and len(logged(desk, "parcel")) == 2
+    assert sorted(logged(desk, "payload")) == sorted(set(logged(desk, "shard"))) and len(logged(desk, "payload")) == 2
 
 
 def test_two_workers_give_the_local_index(site, client):
@@ -141,7 +141,7 @@ def test_two_workers_give_the_local_index(site, client):
 
 def test_dasks_own_executor_gives_the_local_report(site, client, desk):
     assert site.scan(executor=client.get_executor()).to_json() == site.scan().to_json()
-    assert len(logged(desk, "parcel")) < len(logged(desk, "shard")) / 3
+    assert len(logged(desk, "payload")) < len(logged(desk, "shard")) / 3
 
 
 def test_the_command_connects_to_the_scheduler_and_nothing_else(site, client):
@@ -252,16 +252,16 @@ def test_a_cluster_that_goes_away_midway_gives_incomplete(site, tmp_path, monkey
 
 
 def test_spawned_processes_give_the_local_report_and_get_the_query_about_once(site):
-    parcels = []
+    payloads = []
 
     class Counting(ProcessPoolExecutor):
         def submit(self, function, order):
-            parcels.append(bool(order.parcel))
+            payloads.append(bool(order.payload))
             return super().submit(function, order)
 
     with Counting(2, multiprocessing.get_context("spawn")) as pool:
         assert site.scan(executor=pool).to_json() == site.scan().to_json()
-        assert len(parcels) > 30 and 1 <= sum(parcels) <= 5
+        assert len(payloads) > 30 and 1 <= sum(payloads) <= 5
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Counting, "submit", lambda self, *_: ProcessPoolExecutor.submit(self, os._exit, 1))

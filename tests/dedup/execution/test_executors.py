@@ -58,13 +58,13 @@ def machines(monkeypatch):
     monkeypatch.setattr(executors, "shared_in_process", lambda *_: nullcontext())
 
     class Machines(Executor):
-        held, orders, parcels = ({}, {}, {}), 0, Counter()
+        held, orders, payloads = ({}, {}, {}), 0, Counter()
 
         def submit(self, function, order):
             turn, self.orders = self.orders // 2 % 3, self.orders + 1
             monkeypatch.setattr(executors, "_LOADED", self.held[turn])
             monkeypatch.setattr(executors, "_PROCESS", str(turn))
-            self.parcels.update([turn] * bool(order.parcel))
+            self.payloads.update([turn] * bool(order.payload))
             return Inline().submit(function, pickle.loads(pickle.dumps(order)))
 
     return Machines()
@@ -75,7 +75,7 @@ def test_the_query_is_sent_by_the_worker_and_not_by_the_shard(site, machines, sc
         write(site.corpus / f"more/{number}.txt", code(number, 50))
     report = site.scan(executor=machines)
     # An executor may hand the order with the query to another worker than the one that asked.
-    assert len(scanned) > 60 and len(machines.parcels) == 3 and machines.parcels.total() <= 6
+    assert len(scanned) > 60 and len(machines.payloads) == 3 and machines.payloads.total() <= 6
     assert report.to_json() == site.scan().to_json()
 
 
