@@ -20,7 +20,7 @@ _WRAPPED = {
     for shift in range(3)
 }
 _KEY_STARTS = (b"PRIVATE KEY", b"Private-Lines: ", *_WRAPPED)
-_RARE_BYTES = b"UA_-xkGv"
+_RARE_BYTES = b"UA_-.x"
 _GLUED = re.compile(rb"[A-Za-z0-9]\Z")
 _ESCAPE_BEFORE = re.compile(rb"(?:\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|%[0-9A-F]{2}|\[[0-9;?]*[A-Za-z])\Z")
 _SAYS_SO = ("example", "dummy", "placeholder", "redacted", "sample", "fake", "your", "changeme", "notreal", "xxxxx")
@@ -105,10 +105,16 @@ def _quick_patterns() -> list[re.Pattern[bytes]]:
     for prefix, rest in forms:
         at = next((prefix.rindex(byte) for byte in _RARE_BYTES if byte in prefix), len(prefix) - 1)
         groups.setdefault(prefix[at : at + 1], []).append((prefix[: at + 1], re.escape(prefix[at + 1 :]) + rest))
-    return [
-        re.compile(b"%b(?:%b)" % (re.escape(byte), b"|".join(b"(?<=%b)%b" % (re.escape(a), b) for a, b in group)))
-        for byte, group in groups.items()
-    ]
+    return [_pattern_from(byte, group) for byte, group in groups.items()]
+
+
+def _pattern_from(byte: bytes, forms: list[tuple[bytes, bytes]]) -> re.Pattern[bytes]:
+    """Each form is a literal head that ends in `byte`, and a pattern for the rest."""
+    # One look at the last bytes of all the heads rules out most places, where trying each form would be slow.
+    columns = zip(*(reversed(head) for head, _ in forms), strict=False)
+    last_bytes = b"".join(reversed([b"[%b]" % re.escape(bytes(set(column))) for column in columns]))
+    choices = b"|".join(b"(?<=%b)%b" % (re.escape(head), rest) for head, rest in forms)
+    return re.compile(b"%b(?<=%b)(?:%b)" % (re.escape(byte), last_bytes, choices))
 
 
 def redacted(text: str) -> str:
