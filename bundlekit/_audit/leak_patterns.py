@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from hashlib import sha256
 from itertools import groupby
 from posixpath import basename, splitext
 from typing import Literal, NamedTuple
@@ -23,8 +24,11 @@ from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, SOLUTION, TESTS, TR
 from bundlekit._util.workers import cached_property
 
 FEWEST_SHINGLES = 12
+COMMON_FROM = 8
+"""Text that more files than this hold is boilerplate. Nothing is looked up by it, which keeps the search linear."""
 _FEWEST_IN_A_SCRIPT = 30
-_CASE = re.compile(
+_SMALLEST_BINARY = 16
+CASE = re.compile(
     rb"^[ \t]*+(?:(?:async )?def test|(?:it|test|specify|Scenario)(?:\.\w+)*(?:\(|:| [\"'])|@[Tt]est\b|func Test"
     rb"|#\[(?:\w+::)?test|\[(?:Fact|Test)|TEST(?:_\w+)?\(|(?:public )?(?:function|func) test\w)",
     re.MULTILINE,
@@ -33,9 +37,12 @@ _CASE = re.compile(
 _BARE_TEST = re.compile(rb"^[ \t]*+(?:public )?(?:function|func) test\b", re.MULTILINE)
 _CHECK = re.compile(rb"\bassert|\bexpect\(|REWARD|reward\.(?:txt|json)")
 TEST_PATH = re.compile(r"test|spec", re.IGNORECASE)
+PROSE = re.compile(r"\.(?:md|mdx|rst|txt|adoc|po)$|(?:^|/)(?:CHANGE|NEWS|HISTORY|METADATA)[^/.]*$")
+DATA = re.compile(r"\.(?:jsonl?|[ct]sv|ya?ml|toml|ini|cfg|conf|env|xml|txt|md|out)$")
 _ANSWERS = re.compile(r"expected|golden|answer|\.snap$", re.IGNORECASE)
 _TEST_NAME = re.compile(r"^test_.*\.py$|[._](?:test|spec)\.\w+$")
 _HEREDOC = re.compile(rb"<<-?[ \t]*+[\"']?(\w++)[\"']?[^\n]*+\n")
+_WRITES = re.compile(rb"\bcat\b[^|;&]*?>(?!>)[ \t]*+[\"']?([^\s\"'<>;]+)|\btee [\"']?([^-\s\"'<>;][^\s\"'<>;]*)")
 
 Shingle = tuple[bytes, ...]
 
@@ -138,11 +145,13 @@ class LeakPattern:
 
     code: Code
     source: str
-    kind: Literal["patch", "part", "script", "test", "answers"]
+    kind: Literal["patch", "part", "script", "test", "answers", "binary"]
     texts: list[bytes]
     known: list[bytes]
     """Earlier versions of the texts, which the repo may rightly hold."""
     change: Change | None = None
+    code_text: bytes = b""
+    """Of a solution's file: its text without the data that it writes out."""
     shingles: set[Shingle] = field(init=False)
     names: set[bytes] = field(init=False)
 
@@ -155,57 +164,118 @@ class LeakPattern:
             self.names -= _declared_names(text)
 
 
+class _File(NamedTuple):
+    """A file or a here-document of the solution or the tests. `target` is the path that it has, or is written to."""
+
+    code: Code
+    source: str
+    text: bytes
+    target: str
+    is_script: bool = False
+    heredocs: tuple["_File", ...] = ()
+
+
 @dataclass
 class LeakPatterns:
     view: AgentView
     found: list[LeakPattern] = field(default_factory=list)
     patches: dict[str, tuple[Code, list[Change]]] = field(default_factory=dict)
     too_large: list[str] = field(default_factory=list)
+    binaries: dict[tuple[int, str], LeakPattern] = field(default_factory=dict)
+    """The solution's binary files, by size and SHA-256."""
 
     def __post_init__(self) -> None:
         root = self.view.followed(REPO)
         self._repo = {path[len(root) + 1 :]: entry for path, entry in self.view.files(REPO)}
+        beside = ((path, entry) for path, entry in self.view.files(ENVIRONMENT) if not within(path, root))
+        self.start = {path.removeprefix(ENVIRONMENT + "/"): entry for path, entry in beside} | self._repo
+        """The environment's files, by their paths in the repo or beside the Dockerfile."""
+        self._files: list[_File] = []
+        binaries = []
         for code, folders in ((LEAK_SOLUTION, self.view.solutions), (LEAK_TESTS, self.view.tests)):
             for path, entry in (file for folder in folders for file in self.view.files(folder)):
-                if entry.size > self.view.task.limits.max_document_size:
+                is_read = entry.size <= self.view.task.limits.max_document_size
+                if not is_read:
                     self.too_large.append(path)
-                elif not is_binary(text := as_utf8(self.view.task.snapshot.read(entry.path))):
-                    self._add(code, path, text)
+                if is_read and not is_binary(text := self.read(entry)):
+                    self._files += _with_heredocs(code, path, text)
+                elif code is LEAK_SOLUTION and basename(path) != ".DS_Store":
+                    binaries.append((path, entry))
+        for file in self._files:
+            self._add(file)
+        for path, entry in binaries:
+            starter = self._starter(path)
+            if not (starter and starter.sha256 == entry.sha256 and self._replaces_files):
+                self._add_binary(path, entry.size, entry.sha256)
 
-    def _add(self, code: Code, path: str, text: bytes) -> None:
-        is_script = text.startswith(b"#!") or path.endswith(".sh")
-        if is_script:
-            for number, body in enumerate(_heredocs(text), 1):
-                self._add_text(code, f"{path} (here-document {number})", body, may_be_patch=True)
-        self._add_text(code, path, text, may_be_patch=not is_script and not _TEST_NAME.search(basename(path)))
-
-    def _add_text(self, code: Code, path: str, text: bytes, *, may_be_patch: bool) -> None:
-        if may_be_patch and (files := _as_patch(text)):
-            self._add_patch(code, path, files)
+    def _add(self, file: _File) -> None:
+        code, name = file.code, basename(file.source)
+        if not file.is_script and not _TEST_NAME.search(name) and (files := _as_patch(file.text)):
+            self._add_patch(code, file.source, files)
         elif code is LEAK_SOLUTION:
-            self._add_file(code, path, "script", text, _FEWEST_IN_A_SCRIPT)
-        elif _declares_cases(text) or _TEST_NAME.search(basename(path)):
-            self._add_file(code, path, "test", text, 4)
-        elif _CHECK.search(text) and re.search(
-            "test|grade|verif|check|run|eval", basename(path).replace("conftest", "")
-        ):
-            self._add_file(code, path, "script", text, _FEWEST_IN_A_SCRIPT)
-        elif _ANSWERS.search(path.removeprefix("env/")):
-            self._add_file(code, path, "answers", text, FEWEST_SHINGLES)
+            if not self._is_left_as_it_is(file):
+                self._add_file(file, "script", _FEWEST_IN_A_SCRIPT)
+        elif _declares_cases(file.text) or _TEST_NAME.search(name):
+            self._add_file(file, "test", 4)
+        elif _CHECK.search(file.text) and re.search("test|grade|verif|check|run|eval", name.replace("conftest", "")):
+            self._add_file(file, "script", _FEWEST_IN_A_SCRIPT)
+        elif _ANSWERS.search(file.source.removeprefix("env/")):
+            self._add_file(file, "answers", FEWEST_SHINGLES)
 
-    def _add_file(
-        self, code: Code, path: str, kind: Literal["script", "test", "answers"], text: bytes, least: int
-    ) -> None:
-        if len(words(text)) > least:
-            self.found.append(LeakPattern(code, path, kind, [text], list(self._extended(path, text, kind == "test"))))
+    def _add_file(self, file: _File, kind: Literal["script", "test", "answers"], least: int) -> None:
+        if len(words(file.text)) <= least:
+            return
+        known = list(self._extended(file.target or file.source, file.text, kind == "test"))
+        code_text = b"" if _is_data(file) else file.text
+        for each in (file, *file.heredocs) if file.code is LEAK_SOLUTION else ():
+            if self._differs_from_starter(each) or self._is_left_as_it_is(each):
+                known.append(self.read(self._starter(each.target)))
+            if each is not file and _is_data(each):
+                code_text = code_text.replace(each.text, b"")
+        self.found.append(LeakPattern(file.code, file.source, kind, [file.text], known, code_text=code_text))
+
+    def _add_binary(self, source: str, size: int, digest: str) -> None:
+        if size >= _SMALLEST_BINARY:
+            self.binaries[size, digest] = LeakPattern(LEAK_SOLUTION, source, "binary", [], [])
+
+    def _starter(self, target: str) -> Entry | None:
+        """The file of the environment that a file written to `target` replaces."""
+        if target.startswith("/tmp/"):
+            return None
+        return next((self.start[path] for path in reversed(_endings(target)) if path in self.start), None)
+
+    def _differs_from_starter(self, file: _File) -> bool | None:
+        """None if it replaces no file."""
+        starter = self._starter(file.target)
+        return _code_lines(self.read(starter)) != _code_lines(file.text) if starter else None
+
+    def _is_left_as_it_is(self, file: _File) -> bool:
+        """Whether the solution writes a starter file back unchanged, and does its work in other files."""
+        if file.is_script or self._differs_from_starter(file) is not False:
+            return False
+        return self._replaces_files or (file.target != file.source and self._writes_files)
+
+    @cached_property
+    def _replaces_files(self) -> bool:
+        return any(self._differs_from_starter(file) for file in self._files if file.code is LEAK_SOLUTION)
+
+    @cached_property
+    def _writes_files(self) -> bool:
+        own = [file for file in self._files if file.code is LEAK_SOLUTION and not file.is_script]
+        written = (file for file in own if file.target not in ("", file.source) or _as_patch(file.text))
+        return any(not self._starter(file.target) for file in written)
 
     def _add_patch(self, code: Code, path: str, files: list[FilePatch]) -> None:
         task = self.view.task
         solved = (solved_files(task) if self.view.followed(path) == solution_patch(task) else None) or {}
         changes = [
-            Change(file, self._read(self._repo.get(file.old_path or "")), solved.get(file.path)) for file in files
+            Change(file, self.read(self._repo.get(file.old_path or "")), solved.get(file.path)) for file in files
         ]
         self.patches[path] = code, changes
+        moved_files = {entry.sha256 for file in files if (entry := self._repo.get(file.old_path or ""))}
+        for change in changes if code is LEAK_SOLUTION else ():
+            if change.new and is_binary(change.new) and (digest := sha256(change.new).hexdigest()) not in moved_files:
+                self._add_binary(f"{change.patch.path} as {path} leaves it", len(change.new), digest)
         removed = [b"".join(hunk.removed) for file in files for hunk in file.hunks]
         uncommented = [re.sub(rb"#|//", b" ", text) for text in removed]
         whole = LeakPattern(code, path, "patch", [], [])
@@ -230,7 +300,8 @@ class LeakPatterns:
     def _extended(self, path: str, text: bytes, is_test: bool) -> Iterator[bytes]:
         """Earlier versions of `text` in the repo: files of the same name, or else files that it mostly contains."""
         code = compact(b"".join(code_runs(text)))
-        namesakes = [self._read(entry) for entry in self._by_name.get(basename(path), ())]
+        by_ending = (self._by_ending.get(ending, []) for ending in _endings(path))
+        namesakes = [self.read(entry) for entry in next((few for few in by_ending if len(few) <= COMMON_FROM), [])]
         own = set(fingerprints(text))
         earlier = [other for other in namesakes if code not in compact(b"".join(code_runs(other)))]
         yield from earlier
@@ -238,12 +309,14 @@ class LeakPatterns:
             return
         names, own_shingles = _declared_names(text), _code_shingles([text])
         suffix = splitext(path)[1] if is_test else ""
-        for other_path, entry in self._repo.items():
+        holders = (self._holders.get(value, []) for value in own)
+        for other_path in sorted({other for few in holders if len(few) <= COMMON_FROM for other in few}):
+            entry = self.start[other_path]
             if not (other_path.endswith(suffix) and len(text) // 20 < entry.size < 2 * len(text)):
                 continue
             if is_test and not TEST_PATH.search(other_path):
                 continue
-            theirs = fingerprints(other := self._read(entry))
+            theirs = fingerprints(other := self.read(entry))
             if theirs and not own.isdisjoint(theirs) and len(own.intersection(theirs)) >= 0.6 * len(set(theirs)):
                 their_words = words(other)
                 joined = joined_words(their_words)
@@ -252,19 +325,45 @@ class LeakPatterns:
                     yield other
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Entry]]:
+    def _by_ending(self) -> dict[str, list[Entry]]:
         found: dict[str, list[Entry]] = {}
         for path, entry in self._repo.items():
-            found.setdefault(basename(path), []).append(entry)
+            for ending in _endings(path):
+                found.setdefault(ending, []).append(entry)
         return found
 
-    def _read(self, entry: Entry | None) -> bytes:
+    @cached_property
+    def _holders(self) -> dict[int, list[str]]:
+        """The repo's files, by each fingerprint that they share with the solution or the tests."""
+        wanted = {value for file in self._files for value in fingerprints(file.text)}
+        largest = 2 * max(len(file.text) for file in self._files)
+        found: dict[int, list[str]] = {}
+        for path, entry in self._repo.items():
+            for value in wanted.intersection(fingerprints(self.read(entry))) if entry.size < largest else ():
+                found.setdefault(value, []).append(path)
+        return found
+
+    def read(self, entry: Entry | None) -> bytes:
         task = self.view.task
         return as_utf8(task.snapshot.read(entry.path)) if entry and entry.size <= task.limits.max_document_size else b""
 
 
+def _endings(path: str) -> list[str]:
+    """`a/b/c` gives `c`, `b/c` and `a/b/c`."""
+    parts = path.split("/")
+    return ["/".join(parts[-count:]) for count in range(1, min(len(parts), 12) + 1)]
+
+
+def _code_lines(text: bytes) -> list[bytes]:
+    return [line.rstrip() for line in b"".join(code_runs(text)).splitlines() if line.strip()]
+
+
+def _is_data(file: _File) -> bool:
+    return not file.is_script and bool(DATA.search(file.target) or re.match(rb'\s*+[\[{]\s*+["{]', file.text))
+
+
 def _declares_cases(text: bytes) -> bool:
-    return bool(_CASE.search(text) or (_BARE_TEST.search(text) and _CHECK.search(text)))
+    return bool(CASE.search(text) or (_BARE_TEST.search(text) and _CHECK.search(text)))
 
 
 def _shingles_outside_comments(text: bytes) -> Iterator[Shingle]:
@@ -297,13 +396,23 @@ def _as_patch(text: bytes) -> list[FilePatch]:
     return []
 
 
-def _heredocs(script: bytes) -> Iterator[bytes]:
+def _with_heredocs(code: Code, path: str, text: bytes) -> list[_File]:
+    is_script = text.startswith(b"#!") or path.endswith(".sh")
+    bodies = enumerate(_heredocs(text) if is_script else (), 1)
+    heredocs = tuple(_File(code, f"{path} (here-document {number})", body, to) for number, (body, to) in bodies)
+    return [*heredocs, _File(code, path, text, path, is_script, heredocs)]
+
+
+def _heredocs(script: bytes) -> Iterator[tuple[bytes, str]]:
+    """Each body, and the path of the file that it replaces or creates, if any."""
     position = 0
     while opening := _HEREDOC.search(script, position):
         closing = re.compile(rb"^\t*%s\r?$" % opening[1], re.MULTILINE).search(script, opening.end())
         if not closing:
             return
-        yield script[opening.end() : closing.start()]
+        writes = _WRITES.search(script[script.rfind(b"\n", 0, opening.start()) + 1 : opening.end()][:1000])
+        target = (writes[1] or writes[2]).decode(errors="replace") if writes else ""
+        yield script[opening.end() : closing.start()], target
         position = closing.end()
 
 

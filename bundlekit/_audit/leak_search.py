@@ -3,10 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from hashlib import sha256
+from heapq import nsmallest
 from posixpath import basename, splitext
 from typing import NamedTuple
 
+from bundlekit._audit.leak_cases import HiddenCases
 from bundlekit._audit.leak_patterns import (
+    COMMON_FROM,
     FEWEST_SHINGLES,
     TEST_PATH,
     Change,
@@ -17,7 +21,6 @@ from bundlekit._audit.leak_patterns import (
     compact,
     fingerprints,
     joined_words,
-    packed_fingerprints,
     shingles,
     words,
 )
@@ -38,6 +41,8 @@ class LeakMatch(NamedTuple):
     sure: bool
     what: str
     is_exact: bool = False
+    is_case: bool = False
+    """Whether it is of one test case, which the solution makes pass."""
 
 
 class _SearchedText:
@@ -63,22 +68,55 @@ class _SearchedText:
 
 def _whole_file(pattern: LeakPattern, text: _SearchedText) -> LeakMatch | None:
     """A whole copy of a file is a match, however little that file adds to an earlier version."""
-    if pattern.kind != "patch" and compact(pattern.texts[0]) in text.compact:
+    if pattern.kind != "patch" and text.data not in pattern.known and compact(pattern.texts[0]) in text.compact:
         return LeakMatch(pattern, pattern.kind != "answers", f"all of {pattern.source}", is_exact=True)
     return None
 
 
 class LeakSearch:
     def __init__(self, patterns: LeakPatterns) -> None:
-        self._needles = patterns.found
+        self.cases = HiddenCases(patterns)
+        self._binaries = patterns.binaries
+        self._binary_sizes = {size for size, _ in patterns.binaries}
+        self._by_file_name: dict[str, list[LeakPattern]] = {}
         self._patch_size = {each.source: len(each.shingles) for each in patterns.found if each.kind == "patch"}
         self._file_count = {path: len(changes) for path, (_, changes) in patterns.patches.items()}
         self._wanted: set[Shingle] = set().union(*(pattern.shingles for pattern in patterns.found))
-        self._probes: list[tuple[LeakPattern, int]] = []
+        self._probes: list[tuple[LeakPattern, int, float]] = []
+        """A pattern, its number of fingerprints, and the share of them that makes a document a candidate."""
         self._probes_of: dict[int, list[int]] = {}
         self._anchored: list[tuple[LeakPattern, list[bytes]]] = []
+        self._by_shingle: dict[Shingle, list[LeakPattern]] = {}
         for pattern in patterns.found:
+            name = basename(pattern.change.patch.path if pattern.change else pattern.source)
+            self._by_file_name.setdefault(name, []).append(pattern)
             self._index(pattern)
+        self._drop_boilerplate(patterns.found)
+
+    def _drop_boilerplate(self, patterns: list[LeakPattern]) -> None:
+        """Keep a header that many patterns share from making each document a candidate for all of them."""
+        lost: Counter[int] = Counter()
+        for value in [value for value, probes in self._probes_of.items() if len(probes) > 2 * COMMON_FROM]:
+            lost.update(self._probes_of.pop(value))
+        weak = set()
+        for probe, count in lost.items():
+            pattern, size, share = self._probes[probe]
+            self._probes[probe] = pattern, size - count, share
+            if size - count < _FEW_FINGERPRINTS:
+                weak.add(pattern)
+        if len(self._anchored) > COMMON_FROM:
+            weak.update(pattern for pattern, _ in self._anchored if pattern.shingles or not pattern.change)
+            self._anchored = [each for each in self._anchored if each[0] not in weak]
+        counts = Counter(shingle for pattern in patterns for shingle in pattern.shingles) if lost or weak else Counter()
+        for pattern in patterns:
+            if pattern in weak:
+                own = pattern.shingles or set(shingles(words(b"\n".join(pattern.texts))))
+                rarest = nsmallest(_FEW_FINGERPRINTS, ((counts[each], each) for each in own))
+                for _, shingle in rarest:
+                    if len(holders := self._by_shingle.setdefault(shingle, [])) < COMMON_FROM:
+                        holders.append(pattern)
+            if pattern.kind == "test" and counts:
+                pattern.shingles = {each for each in pattern.shingles if counts[each] <= COMMON_FROM}
 
     def _index(self, pattern: LeakPattern) -> None:
         change, size = pattern.change, len(pattern.shingles)
@@ -102,7 +140,7 @@ class LeakSearch:
     def _probe(self, pattern: LeakPattern, values: set[int], share: float) -> None:
         for value in values:
             self._probes_of.setdefault(value, []).append(len(self._probes))
-        self._probes.append((pattern, max(1, int(share * len(values)))))
+        self._probes.append((pattern, len(values), share))
 
     def _anchor(self, pattern: LeakPattern, text: bytes) -> None:
         """A text too short for fingerprints is looked for by its longest words."""
@@ -112,16 +150,31 @@ class LeakSearch:
 
     def matches(self, path: str, data: bytes) -> Iterator[LeakMatch]:
         candidates = [pattern for pattern, anchors in self._anchored if all(map(data.__contains__, anchors))]
-        if self._probes_of and (hits := self._probes_of.keys() & memoryview(packed_fingerprints(data)).cast("Q")):
+        if hits := self._probes_of.keys() & fingerprints(data) if self._probes_of else set():
             counts = Counter(probe for value in hits for probe in self._probes_of[value])
-            candidates += [self._probes[p][0] for p in sorted(counts) if counts[p] >= self._probes[p][1]]
+            for probe in sorted(counts):
+                pattern, size, share = self._probes[probe]
+                if counts[probe] >= int(share * size):
+                    candidates.append(pattern)
+        text = _SearchedText(path, data, self._wanted)
+        for shingle in sorted(self._by_shingle.keys() & shingles(text.words)) if self._by_shingle else ():
+            candidates += self._by_shingle[shingle]
         if path.endswith(".pyc"):
             yield from self._compiled(path, data)
+        if len(data) in self._binary_sizes:
+            yield from self.identical(len(data), sha256(data).hexdigest())
+        if hits or candidates or TEST_PATH.search(path):
+            for pattern, name in self.cases.held_by(data):
+                yield LeakMatch(pattern, True, f"the test {name[:200]!r} of {pattern.source}", is_case=True)
         if candidates:
-            text = _SearchedText(path, data, self._wanted)
             for pattern in dict.fromkeys(candidates):
                 exact = self._exact(pattern, pattern.change, text) if pattern.change else _whole_file(pattern, text)
                 yield from filter(None, (exact, self._by_shingles(pattern, text)))
+
+    def identical(self, size: int, digest: str) -> Iterator[LeakMatch]:
+        """The solution's binary file with this size and SHA-256, if there is one."""
+        if pattern := self._binaries.get((size, digest)):
+            yield LeakMatch(pattern, True, f"all of {pattern.source}", is_exact=True)
 
     def mostly_found(self, parts: set[LeakPattern]) -> set[str]:
         """Return the patches of which `parts`, found in any files, make up half or more."""
@@ -211,9 +264,10 @@ class LeakSearch:
     def _compiled(self, path: str, data: bytes) -> Iterator[LeakMatch]:
         """Bytecode keeps no text, but it keeps the module's name and the names that it declares."""
         module, lowered = basename(path).partition(".")[0], data.lower()
-        for pattern in self._needles:
+        for pattern in self._by_file_name.get(f"{module}.py", ()):
             source = pattern.change.patch.path if pattern.change else pattern.source
-            names = pattern.names if splitext(basename(source)) == (module, ".py") else set()
-            new = [name.strip() for name in names if not any(name.strip() in old.lower() for old in pattern.known)]
+            new = [
+                name.strip() for name in pattern.names if not any(name.strip() in old.lower() for old in pattern.known)
+            ]
             if new and all(name in lowered for name in new):
                 yield LeakMatch(pattern, True, f"the bytecode of {source}, with what {pattern.source} declares")

@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from posixpath import splitext
+from posixpath import basename, splitext
 
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
 from bundlekit._audit.documents import Unpacker
 from bundlekit._audit.leak_patterns import (
+    PROSE,
+    TEST_PATH,
     AgentView,
     Change,
     LeakPattern,
     LeakPatterns,
     code_runs,
     compact,
-    joined_words,
     within,
-    words,
 )
 from bundlekit._audit.leak_search import LeakMatch, LeakSearch
 from bundlekit._bundle.searching import windows
@@ -56,7 +56,7 @@ _FORMS = {
 }
 _ANY_FORM = re.compile(b"|".join(b"(%s)" % form for form in _FORMS.values()))
 
-_PROSE = re.compile(r"\.(?:md|mdx|rst|txt|adoc|po)$|(?:^|/)(?:CHANGE|NEWS|HISTORY|METADATA)[^/.]*$")
+_TABLE = re.compile(r"\.(?:jsonl?|[ct]sv)$")
 _DEMO_FOLDER = re.compile(r"(?:demos?|docs?|examples?|samples?)/")
 # What an instruction has to give, so that the hidden tests can call the solution and know its answers.
 _INTERFACE = re.compile(
@@ -67,6 +67,7 @@ _INTERFACE = re.compile(
 )
 _STATEMENT = re.compile(rb"\w[(\[]|[-+*/<>=!|&]=| = |^(?:return|if|elif|for|while|yield) .*[-+*/<>.:]")
 _SHORTEST = 14
+_DATA_LINE = re.compile(rb"\s*+[\"'{}\[\]\d]")
 
 _ADDRESS = re.compile(
     r"(?:https?://|\b(?:github|gitlab)\.com/)[^\s<>()]{0,200}?"
@@ -80,6 +81,10 @@ _REFERENCE = re.compile(
     re.IGNORECASE,
 )
 _BARE = re.compile(r"(?:\(|\b(?:see|in|by|from|ref|refs|of|to) )#([1-9]\d{1,4})\b", re.IGNORECASE)
+_HASH = re.compile(r"(?<![\w#-])(?=\d*+[a-f])(?=[a-f]*+\d)[0-9a-f]{7,40}(?![\w-])", re.IGNORECASE)
+_BEFORE_A_COMMIT = re.compile(
+    r"(?:commit|cherry-pick|revision|upstream|fix|git show)\w*(?:\W+\w+){0,2}\W*$", re.IGNORECASE
+)
 _COLOUR = re.compile(r"colou?r|background|border|\bhex|\bcss|gr[ae]y|\bfill|shade|theme|palette", re.IGNORECASE)
 _CODE = re.compile(r"```.*?```|`[^`\n]*`|\"[^\"\n]*\"", re.DOTALL)
 
@@ -137,7 +142,7 @@ def _files_with_leaks(files: list[Entry], unpacker: Unpacker, search: LeakSearch
 
 
 def _contents(entry: Entry, unpacker: Unpacker, search: LeakSearch) -> _FileLeaks:
-    found = _FileLeaks()
+    found = _FileLeaks(matches=[("", match) for match in search.identical(entry.size, entry.sha256)])
     for member, chunks, _ in unpacker.documents(entry):
         if member and (root := _history_by_name(member)):
             found.history[root] = "version history"
@@ -196,31 +201,35 @@ def _no_copies(
 ) -> Iterator[Finding]:
     matched = {match.pattern for contents in held.values() for _, match in contents.matches}
     scattered = search.mostly_found({pattern for pattern in matched if pattern.change and pattern.shingles})
+    hidden = [each for each in patterns.found if each.code is LEAK_TESTS and each.kind in ("test", "part")]
+    hidden = [each for each in hidden if each not in matched]
+    hides_a_turned_test = cache(lambda: any(map(search.cases.is_turned, hidden)))
     for path, contents in held.items():
         for code in (LEAK_SOLUTION, LEAK_TESTS):
             ranked = []
-            for member, (pattern, sure, what, is_exact) in contents.matches:
-                if pattern.code is code:
-                    sure = sure or (pattern.source in scattered and pattern.kind == "part" and not is_exact)
-                    sure = sure and not _is_regression_test(pattern, path, patterns, matched)
-                    ranked.append((sure, pattern.kind == "patch", member, what))
+            for member, (pattern, sure, what, is_exact, is_case) in contents.matches:
+                if pattern.code is not code:
+                    continue
+                sure = sure or (pattern.source in scattered and pattern.kind == "part" and not is_exact)
+                if pattern.kind == "test" and not is_case:
+                    is_turned = search.cases.is_turned(pattern)
+                    # A grader restores the repo's own tests beside the hidden ones. Some test must need the solution.
+                    is_restored = is_turned is None and bool(hidden) and _is_among_tests(member or path, pattern)
+                    if is_turned is False or (is_restored and hides_a_turned_test()):
+                        continue
+                    sure = sure and not is_restored
+                ranked.append((sure, pattern.kind == "patch", not is_case, member, what))
             if ranked:
-                sure, _, member, what = max(ranked)
+                sure, _, _, member, what = max(ranked)
                 message = f"Its member {member} holds {what}." if member else f"It holds {what}."
                 in_repo = view.visible[path] == "error"
                 severity: Severity = "error" if sure and in_repo else "warning"
                 yield code.at(path, message if in_repo else message + _ELSEWHERE, severity=severity)
 
 
-def _is_regression_test(pattern: LeakPattern, path: str, patterns: LeakPatterns, matched: set[LeakPattern]) -> bool:
-    """Whether it is one of the repo's own tests, which the grader restores at its own path beside the hidden ones."""
-    relative = pattern.source.partition("/tests/")[2]
-    if pattern.kind != "test" or "/" not in relative or not path.endswith("/" + relative):
-        return False
-    text = joined_words(words(pattern.texts[0]))
-    new_names = (name for each in patterns.found if each.code is LEAK_SOLUTION for name in each.names)
-    others_are_hidden = any(each.kind == "test" and each not in matched for each in patterns.found)
-    return others_are_hidden and not any(name in text for name in new_names)
+def _is_among_tests(path: str, pattern: LeakPattern) -> bool:
+    """Whether the file at `path` may be one of the repo's own tests."""
+    return bool(TEST_PATH.search(path)) or basename(path) == basename(pattern.source)
 
 
 def _instructions_give_nothing_away(view: AgentView, patterns: LeakPatterns, search: LeakSearch) -> Iterator[Finding]:
@@ -236,13 +245,50 @@ def _instructions_give_nothing_away(view: AgentView, patterns: LeakPatterns, sea
             if code is LEAK_SOLUTION
             for finding in _instruction_quotes_no_fix(path, text, source, changes)
         ]
-        for pattern, sure, what, _ in search.matches(path, text):
+        said = compact(text)
+        for pattern, sure, what, _, is_case in search.matches(path, text):
             # A patch can consist of signatures that the instruction must give, so here it counts only as a diff.
             is_share = pattern.code is LEAK_SOLUTION and pattern.kind in ("patch", "part") and b"\n@@ " not in text
-            if sure and not is_share:
+            is_output = pattern.code is LEAK_SOLUTION and pattern.kind == "script" and not _says_code(said, pattern)
+            # An instruction may show one case as an example.
+            is_example = is_case or (pattern.kind == "test" and search.cases.is_turned(pattern) is False)
+            if sure and not (is_share or is_output or is_example):
                 found.append(pattern.code.at(path, f"It holds {what}."))
         yield from {finding.code: finding for finding in sorted(found, key=lambda f: f.severity == "error")}.values()
         yield from _instruction_links_no_fix(path, text, patterns.found)
+        yield from _instruction_names_no_commit(path, text.decode(errors="replace"), view)
+
+
+def _says_code(said: bytes, pattern: LeakPattern) -> bool:
+    """Whether the instruction has most of the file's code, and not just the output that it is asked to write."""
+    lines = (line for run in code_runs(pattern.code_text) for line in run.splitlines() if not _DATA_LINE.match(line))
+    code = [line for line in map(compact, lines) if len(line) >= _SHORTEST // 2 and not line.startswith(b"#!")]
+    return 2 * sum(line in said for line in code) > len(code)
+
+
+def _instruction_names_no_commit(path: str, text: str, view: AgentView) -> Iterator[Finding]:
+    """The commit that the repo starts from is no hint, and nor is a hash in sample data."""
+    task, lines = view.task, []
+    base = ((task.manifest.source and task.manifest.source.commit) or "").lower()[:7]
+
+    @cache
+    def in_solution() -> set[str]:
+        files = (entry for folder in view.solutions for _, entry in view.files(folder) if entry.size <= _WINDOW)
+        pattern = rb"(?:^From|^commit|\bgit [^\n]{0,80}?) ([0-9a-f]{7})[0-9a-f]{0,33}\b"
+        return {each.decode() for e in files for each in re.findall(pattern, task.snapshot.read(e.path), re.MULTILINE)}
+
+    is_sample = False
+    for number, line in enumerate(text.split("\n"), 1):
+        is_sample ^= line.lstrip().startswith("```")
+        for match in _HASH.finditer(_ADDRESS.sub("", line)):
+            short, before = match[0][:7].lower(), match.string[max(0, match.start() - 60) : match.start()]
+            is_commit = not is_sample and (len(match[0]) == 40 or _BEFORE_A_COMMIT.search(before))
+            if short != base and (is_commit or short in in_solution()):
+                lines.append(number)
+                break
+    if lines:
+        message = f"It has what may be the hash of the fix's commit on {_lines(lines)}."
+        yield LEAK_REFERENCE.at(path, message, severity="warning")
 
 
 def _history_by_name(path: str) -> str | None:
@@ -280,7 +326,7 @@ def _is_loose_object(data: bytes) -> bool:
 
 def _instruction_quotes_no_fix(path: str, text: bytes, source: str, changes: list[Change]) -> Iterator[Finding]:
     said = compact(text)
-    code = [change for change in changes if not _PROSE.search(change.patch.path)]
+    code = [change for change in changes if not (PROSE.search(change.patch.path) or _TABLE.search(change.patch.path))]
     # A demo that comes with the fix shows how it is used, as the instruction has to.
     fix = [change for change in code if not _DEMO_FOLDER.match(change.patch.path)] or code
     quoted, statements, sure = _quoted(said, fix)

@@ -286,18 +286,18 @@ def _describes(task: Task, totals: Counter[Status], layers: list[Counts]) -> boo
 
 def _first_results(task: Task, folders: list[str], name: str) -> tuple[str, RunResults] | None:
     for folder in folders:
-        if isinstance(results := _read(task, f"{folder}/{name}"), RunResults):
+        if isinstance(results := read_results(task, f"{folder}/{name}"), RunResults):
             return f"{folder}/{name}", results
     return None
 
 
 @once_per_task
 def _totals(task: Task, path: str) -> Counter[Status] | Finding | None:
-    results = _read(task, path)
+    results = read_results(task, path)
     return results.totals if isinstance(results, RunResults) else results
 
 
-def _read(task: Task, path: str) -> RunResults | Finding | None:
+def read_results(task: Task, path: str) -> RunResults | Finding | None:
     snapshot = task.snapshot
     if not snapshot.exists(path):
         return None

@@ -17,7 +17,16 @@ PATCH = diff("shop/cart.py", CART, SOLVED_CART)
 ADDED = SOLVED_CART[SOLVED_CART.index("def voucher_value") :]
 PACK = b"PACK\0\0\0\2\0\0\0\1" + bytes(40)
 LOOSE = zlib.compress(b"blob 3\0fix")
-OLD_TESTS = HIDDEN_TESTS[: HIDDEN_TESTS.index("def test_expired")]
+OLD_TESTS = """from shop.cart import subtotal, total
+
+
+def test_total_of_two_lines_is_their_sum():
+    assert total([(500, 2), (250, 4)]) == subtotal([(1000, 2)])
+
+
+def test_empty_basket_costs_nothing_at_the_till():
+    assert total([]) == subtotal([]) == 0
+"""
 
 
 def leaks(task):
@@ -162,13 +171,15 @@ def test_solution_in_a_here_document_is_looked_for(task):
 
 @pytest.mark.parametrize("name", ["test_vouchers.py", "test_other.py"])
 def test_tests_that_extend_a_file_are_no_leak(task, name):
+    task.write("env/tests/test_vouchers.py", OLD_TESTS + HIDDEN_TESTS)
     assert leaks(task.write(f"{REPO}/tests/{name}", OLD_TESTS)) == set()
-    assert leaks(task.write(f"{REPO}/x", HIDDEN_TESTS[len(OLD_TESTS) :])) == {("leak.tests", "error", f"{REPO}/x")}
+    assert leaks(task.write(f"{REPO}/x", HIDDEN_TESTS)) == {("leak.tests", "error", f"{REPO}/x")}
 
 
 def test_test_with_one_changed_number_is_no_leak(task):
-    assert leaks(task.write(f"{REPO}/tests/test_vouchers.py", HIDDEN_TESTS.replace("900", "1000"))) == set()
-    assert leaks(task.write(f"{REPO}/x", HIDDEN_TESTS)) == {("leak.tests", "error", f"{REPO}/x")}
+    task.write("env/tests/test_vouchers.py", OLD_TESTS)
+    assert leaks(task.write(f"{REPO}/tests/test_vouchers.py", OLD_TESTS.replace("1000", "900"))) == set()
+    assert leaks(task.write(f"{REPO}/x", OLD_TESTS)) == {("leak.tests", "error", f"{REPO}/x")}
 
 
 def test_shared_fixture_is_no_leak(task):
@@ -176,10 +187,10 @@ def test_shared_fixture_is_no_leak(task):
     assert leaks(task.write("env/tests/conftest.py", fixture).write(f"{REPO}/conftest.py", fixture)) == set()
 
 
-def test_restored_regression_test_is_only_a_warning(task):
+def test_restored_regression_test_is_no_leak(task):
     own = "def test_subtotal():\n    assert subtotal([(price, quantity)]) == price * quantity\n"
     task.write("env/tests/unit/test_own.py", own).write(f"{REPO}/unit/test_own.py", own)
-    assert leaks(task) == {("leak.tests", "warning", f"{REPO}/unit/test_own.py")}
+    assert leaks(task) == set()
 
 
 def test_moved_or_imitated_code_is_no_leak(task):
