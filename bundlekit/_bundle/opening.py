@@ -60,7 +60,7 @@ from bundlekit._integrity.received import (
     size_limit_of,
     special_file,
 )
-from bundlekit._integrity.snapshot import ReadOptions
+from bundlekit._integrity.snapshot import BundleOptions
 from bundlekit._integrity.verify import Comparison, Reader, Trust, Verification, open_envelope, verify
 from bundlekit._task.globs import excluder
 from bundlekit._task.manifest import PACK_FORMAT, Manifest, parse_manifest
@@ -157,7 +157,7 @@ def manifest_if_any(documents: Mapping[str, bytes], limits: Limits) -> Manifest 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(ReadOptions):
+class Request(BundleOptions):
     """How to read a bundle."""
 
     excluding: bool = False

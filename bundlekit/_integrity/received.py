@@ -48,7 +48,7 @@ from bundlekit._integrity.members import (
     with_slack,
 )
 from bundlekit._integrity.parts import PART_LISTING
-from bundlekit._integrity.snapshot import ReadOptions, Store, link_faults
+from bundlekit._integrity.snapshot import BundleOptions, Store, link_faults
 from bundlekit._util.limits import enforce
 from bundlekit._util.progress import Progress
 
@@ -127,7 +127,7 @@ class ArchiveReader:
     """
 
     def __init__(
-        self, source: Path | MemberSource, options: ReadOptions, verifying: bool, eager_depth: int = 1
+        self, source: Path | MemberSource, options: BundleOptions, verifying: bool, eager_depth: int = 1
     ) -> None:
         self.source, self.options, self._verifying = source, options, verifying
         self.received = Received(source.name, reread=self._reread)

@@ -347,7 +347,9 @@ def link_faults(targets: Mapping[str, str]) -> Iterator[Finding]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class BundleOptions:
+    """The limits for reading a bundle, and where its contents are kept."""
+
     limits: Limits
     jobs: int = 1
     progress: Progress | None = None

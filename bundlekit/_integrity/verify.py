@@ -47,7 +47,7 @@ from bundlekit._integrity.listing import (
 from bundlekit._integrity.members import litter_received
 from bundlekit._integrity.parts import expanded, merge
 from bundlekit._integrity.received import Received
-from bundlekit._integrity.snapshot import ReadOptions, link_faults
+from bundlekit._integrity.snapshot import BundleOptions, link_faults
 from bundlekit._util.limits import Limits
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Verification:
 def verify(
     reader: Reader,
     trust: Trust,
-    options: ReadOptions,
+    options: BundleOptions,
     parts: Iterable[Received] = (),
     on_signed: Callable[[Signed], None] | None = None,
 ) -> Verification:
