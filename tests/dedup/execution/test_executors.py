@@ -80,6 +80,7 @@ def test_the_query_is_sent_by_the_worker_and_not_by_the_shard(site, machines, sc
 
 
 def test_a_worker_of_another_version_gives_no_pass(site, machines, monkeypatch):
+    monkeypatch.setattr(WorkerPool, "payload", executors.Payload("run", executors.VERSION, b""))
     monkeypatch.setattr(executors, "VERSION", "0.0.0")
     report = site.make_clean().scan(executor=machines)
     assert report.verdict == "incomplete" and "A worker has bundlekit 0.0.0" in report.findings[0].message
