@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.data.cache import PROJECT, cache_root
 from benchmarks.race import BUNDLEKIT, BenchmarkError, Settings, run
 from benchmarks.results import Section
-from benchmarks.suites import apps, audit, dedup, dedup_scale, index, pack, packs, recall, startup, verify
+from benchmarks.suites import apps, audit, dedup, dedup_scale, index, lint_scale, pack, packs, recall, startup, verify
 
 SUITES: dict[str, Callable[[Settings], Section | list[Section]]] = {
     "apps": apps.measure,
@@ -25,6 +25,7 @@ SUITES: dict[str, Callable[[Settings], Section | list[Section]]] = {
     "index": index.measure,
     "verify": verify.measure,
     "verify-full": audit.measure,
+    "lint-scale": lint_scale.measure,
     "pack": pack.measure,
     "pack-size": packs.size,
     "pack-scale": packs.scale,

@@ -69,11 +69,19 @@ def _edited_copies(tasks: Sequence[Traits], boundary: int | None) -> Iterator[Ta
     )
     originals = list(range(len(tasks)))
     suspicions: dict[int, TaskLink] = {}
-    for pair in np.unique(np.concatenate([solutions.pairs, instructions.pairs, graded_alike])).tolist():
+    # Among the tasks of one template, only its data leads from a copy to its original.
+    data = zip(*((task.inputs, task.answers, task.expected) for task in tasks), strict=True)
+    by_data = [_shared_values(samples, common_from, boundary).pairs for samples in data if any(samples)]
+    for pair in np.unique(np.concatenate([solutions.pairs, instructions.pairs, graded_alike, *by_data])).tolist():
         later, earlier = divmod(pair, 1 << 32)
         if originals[later] == originals[earlier]:
             continue
-        if why := rule.why_same(tasks[later], tasks[earlier]):
+        why = rule.why_same(tasks[later], tasks[earlier])
+        if differing := _differing_data(tasks[later], tasks[earlier]):
+            if why:
+                severity: Severity = "warning" if tasks[later].solved_by == "patch" else "note"
+                suspicions.setdefault(later, TaskLink(later, earlier, f"{why}, but their {differing} differ", severity))
+        elif why:
             originals[later] = originals[earlier]
             yield TaskLink(later, earlier, why)
         elif later not in suspicions and (suspicion := rule.suspicion(tasks[later], tasks[earlier])):
@@ -231,6 +239,24 @@ def _by_the_rule(one: Traits, other: Traits, instruction: SampleOverlap, solutio
     if solution.both_ways(_NEARLY_ALL):
         return f"they share {_percent(solution)} of the solution, and declare no common `family`"
     return None
+
+
+def _differing_data(one: Traits, other: Traits) -> str | None:
+    """What shows two tasks of one template to be two. New tests for the same patch do not."""
+    if _mostly_differ(one.inputs, other.inputs):
+        return "inputs"
+    if one.solved_by == other.solved_by == "patch" and (_same_patch(one, other) or not _tests_alike(one, other)):
+        return None
+    if _same_start(one, other) and _same_solution(one, other):
+        return None
+    differ = _mostly_differ(one.answers, other.answers) or _mostly_differ(one.expected, other.expected)
+    return "expected answers" if differ else None
+
+
+def _mostly_differ(one: Sample, other: Sample) -> bool:
+    """Measured on the smaller, so that added data excuses no copy."""
+    found = overlap(one, other)
+    return bool(found.left and found.right) and found.shared <= _HALF * min(found.left, found.right)
 
 
 def _same_declared_family(one: Traits, other: Traits) -> bool:

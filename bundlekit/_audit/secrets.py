@@ -9,10 +9,10 @@ from bundlekit._audit.documents import Unpacker
 from bundlekit._bundle.searching import Window, windows
 from bundlekit._findings.content_codes import SECRET_ACKNOWLEDGED, SECRET_FOUND, SECRET_UNSCANNED
 from bundlekit._findings.findings import Finding
-from bundlekit._integrity.listing import MANIFEST, Entry
-from bundlekit._task.task import Task
+from bundlekit._integrity.listing import MANIFEST, REPO, Entry
+from bundlekit._task.task import TESTS, Task
 from bundlekit._util.limits import MIB
-from bundlekit._util.secrets import LONGEST, may_hold_secret, redacted, secrets_in
+from bundlekit._util.secrets import HEADER_CREDENTIAL, LONGEST, may_hold_secret, redacted, secrets_in
 from bundlekit._util.units import counted, first_few
 
 _WINDOW = MIB // 4
@@ -116,7 +116,9 @@ def _finding(id_: str, found: _FoundSecret, reason: str | None) -> Finding:
         return SECRET_ACKNOWLEDGED.at(redacted(path), redacted(f"{message} The vendor declares it a dummy: {reason}"))
     entry = f'{{"id": "{id_}", "reason": "…"}}'
     hint = f"Revoke it and remove every copy. If it is a dummy, add {entry} to `dummy_secrets` in manifest.json."
-    return SECRET_FOUND.at(redacted(path), redacted(message), hint)
+    # A project's tests and manuals are full of made-up headers, which a trajectory may then quote.
+    is_doubtful = found.kind == HEADER_CREDENTIAL and any(p.startswith((f"{REPO}/", f"{TESTS}/")) for p in found.places)
+    return SECRET_FOUND.at(redacted(path), redacted(message), hint, severity="warning" if is_doubtful else "error")
 
 
 CHECK = ContentCheck(

@@ -4,11 +4,13 @@ This runs for every task of a pack, and needs no NumPy where the C kernel is bui
 """
 
 import re
+import zlib
 from array import array
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Set
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import filterfalse, islice
+from posixpath import basename, dirname
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -44,6 +46,17 @@ _MOST_READ = 4 << 20
 _MOST_REMEMBERED = 16_384
 _TINY_PATCH, _TINY_SCRIPT, _FEWEST_SHINGLES = 8, 16, 4
 _HUNK = re.compile(rb"^@@ -\d", re.MULTILINE)
+_MOST_DATA_FILES, _MOST_DATA = 32, 16 << 10
+_NOT_DATA = re.compile(
+    r"\.(?:py|sh|[cm]?[jt]sx?|rb|go|rs|java|kt|php|c|cc|cpp|h|cs|md|toml|cfg|ini|lock|patch|diff)$"
+    r"|(?:^|/)(?:Dockerfile|Makefile|LICENSE|README|requirements|package|tsconfig|docker-compose|\.)[^/]*$"
+)
+_DATUM = re.compile(rb"[\w\x80-\xff]+")
+_EXPECTATION = re.compile(
+    rb"(?:==|-eq |\" = |assertEqual\(|\.to(?:Be|Equal)\(|(?:expected|EXPECTED|answer|ANSWER)\w*+\"? ?[=:])"
+    rb" *+([\[{][^\]}]{0,1000}|[^\n#]{0,200})"
+)
+_LITERAL = re.compile(rb"(?<![\w.\[])-?\d[\d.]*|\"[^\"\n$/]*\"|'[^'\n$/]*'")
 _CHANGE = re.compile(rb"^--- .*\n\+\+\+ (?:b/)?([^\t\r\n]*)|^([+-].*)", re.MULTILINE)
 
 
@@ -126,7 +139,7 @@ def _literal_hash(text: bytes) -> int:
 
 
 class Traits(msgspec.Struct, frozen=True, gc=False, array_like=True):
-    """At most 2.3 KB, however large the task. A digest is empty where there is nothing to digest."""
+    """At most 2.7 KB, however large the task. A digest is empty where there is nothing to digest."""
 
     family: str | None = None
     source: str | None = None
@@ -147,6 +160,12 @@ class Traits(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """Equal for tests/ folders with the same bytes, or withheld under the same salted digest. It is not stored."""
     solution_files: bytes = b""
     """The same for solution/."""
+    inputs: Sample = EMPTY
+    """Of the environment's data files that the task names. This and the next two keep numbers, and are not stored."""
+    answers: Sample = EMPTY
+    """Of the data files in tests/."""
+    expected: Sample = EMPTY
+    """Of the literals that the tests compare with."""
 
     def to_bytes(self) -> bytes:
         """Store only a quarter of a short text's shingles: with all of them, its words could be recovered."""
@@ -222,6 +241,7 @@ def traits_of(loaded: Loaded) -> Traits:
     cases = [entry for entry in tests if not entry.path.endswith(".sh")] or tests
     graded_by = _texts(snapshot, cases, TESTS_SAMPLE, winnowed=True)
     sealed_tests, sealed_solution = (_sealed(loaded, steps, name) for name in ("tests", "solution"))
+    said = b"\n".join(_head(snapshot, entry) for entry in [*instruction, *solution, *tests][:_MOST_DATA_FILES])
     return Traits(
         family=_label(loaded.fields.get("family")),
         source=_label(loaded.manifest.source.name if loaded.manifest else None),
@@ -237,7 +257,39 @@ def traits_of(loaded: Loaded) -> Traits:
         hides_repo=_is_absent(snapshot, REPO),
         grader=_digest(tests + sealed_tests) if sealed_tests or len(graded_by) >= MIN_TEST_VALUES else b"",
         solution_files=_digest(solution + sealed_solution),
+        inputs=_data(snapshot, _named_in(said, snapshot.files(ENVIRONMENT))),
+        answers=_data(snapshot, tests),
+        expected=_expected(snapshot, tests),
     )
+
+
+def _named_in(text: bytes, entries: list[Entry]) -> Iterator[Entry]:
+    """The files that `text` names, or whose folder it names in a path."""
+    decoded = text.decode(errors="replace")
+    names = {name.rstrip(".") for name in re.findall(r"[\w.-]+", decoded)}
+    folders = set(re.findall(r"/([\w-]+)(?![\w.-]|/\w)", decoded)) - {"repo", "environment"}
+    return (entry for entry in entries if basename(entry.path) in names or basename(dirname(entry.path)) in folders)
+
+
+def _data(snapshot: Snapshot, entries: Iterable[Entry]) -> Sample:
+    values: list[int] = []
+    for entry in islice((entry for entry in entries if not _NOT_DATA.search(entry.path)), _MOST_DATA_FILES):
+        head = _head(snapshot, entry)
+        words = [entry.sha256.encode()] if is_binary(head) else _DATUM.findall(head)
+        runs = zip(words, words[1:], words[2:], strict=False) if len(words) > 2 else [words] if words else []
+        values += map(zlib.crc32, map(b" ".join, runs))
+    return sample_of(values, TESTS_SAMPLE)
+
+
+def _expected(snapshot: Snapshot, tests: list[Entry]) -> Sample:
+    compared = (each for entry in tests[:_MOST_DATA_FILES] for each in _EXPECTATION.findall(_head(snapshot, entry)))
+    literals = {b" ".join(_LITERAL.findall(each)).translate(None, b"\"'") for each in compared}
+    return sample_of(map(zlib.crc32, literals - {b"", b"0", b"1", b"__main__"}), TESTS_SAMPLE)
+
+
+def _head(snapshot: Snapshot, entry: Entry) -> bytes:
+    with snapshot.open(entry.path) as file:
+        return file.read(_MOST_DATA)
 
 
 def _label(declared: object) -> str | None:

@@ -19,6 +19,18 @@ _WRAPPED = {
     for text in (b"-----BEGIN ", b"PRIVATE KEY")
     for shift in range(3)
 }
+HEADER_CREDENTIAL = "a credential in a header"
+"""The one kind that has no form of its own, and is known only by what stands before it."""
+_HEADER_NAMES = [
+    spell(name)
+    for name in ("API-key", "auth-token", "access-token", "private-token", "security-token", "subscription-key")
+    for spell in (str.lower, str.title, str.upper)
+] + ["API-Key", "API-key", "Api-key", "authorization", "Authorization", "AUTHORIZATION"]
+_HEADER_VALUE = (
+    r"""(?:[\\"'\] ]{0,8}[:=]|[\\"']{1,8},(?:[\\"' ]{1,12}value[\\"']{1,8}:)?)(?: ?\[| b(?=["']))?[\\"' ]{0,8}"""
+    r"(?:(?i:bearer|basic|token|api-?key) )?([A-Za-z0-9][A-Za-z0-9_.+/~-]{15,4000}+)(?![(\[])"
+)
+_UUID = re.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _KEY_STARTS = (b"PRIVATE KEY", b"Private-Lines: ", *_WRAPPED)
 _RARE_BYTES = b"UA_-.x"
 _GLUED = re.compile(rb"[A-Za-z0-9]\Z")
@@ -77,8 +89,11 @@ TOKENS = (
     Token("a SendGrid key", "SG.", rf"({_URLSAFE}{{22}}\.{_URLSAFE}{{43}})"),
     Token("a Shopify token", "shpat_ shpss_", "([0-9a-fA-F]{32})"),
     Token("a DigitalOcean token", "dop_v1_", "([0-9a-f]{64})"),
+    Token("a Daytona key", "dtn_", f"({_ALNUM}{{20,}})"),
     Token("a Vault token", "hvs.", f"({_URLSAFE}{{90,}})"),
     Token("an age private key", "AGE-SECRET-KEY-1", "([A-Z0-9]{58})"),
+    # Last, so that a token of a known form keeps its kind and id inside a header.
+    Token(HEADER_CREDENTIAL, " ".join(_HEADER_NAMES), _HEADER_VALUE),
 )
 
 _BY_PREFIX = [(prefix.encode(), token) for token in TOKENS for prefix in token.prefixes.split()]
@@ -131,6 +146,7 @@ def _id(value: bytes) -> str:
 
 
 def _tokens(data: bytes) -> Iterator[Secret]:
+    known_ends: set[int] = set()
     for prefix, token in _BY_PREFIX:
         if prefix not in data:
             continue
@@ -139,8 +155,19 @@ def _tokens(data: bytes) -> Iterator[Secret]:
             # A long prefix is telling enough wherever it stands.
             if len(prefix) < 8 and _GLUED.search(before) and not _ESCAPE_BEFORE.search(before):
                 continue
+            if token.kind != HEADER_CREDENTIAL:
+                known_ends.add(match.end())
+            elif not (known_ends.isdisjoint(range(match.start(1), match.end() + 1)) and _looks_random(match[1])):
+                continue
             if not _is_placeholder(match[1]):
                 yield Secret(token.kind, _id(match[1]), *match.span())
+
+
+def _looks_random(value: bytes) -> bool:
+    """Whether it is more than the name of a variable, such as `settings.api_key_v2`."""
+    runs = re.findall(rb"[A-Za-z0-9]{12,}", value)
+    changes = max((len(re.findall(rb"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", run)) / len(run) for run in runs), default=0)
+    return changes >= 0.28 or bool(_UUID.search(value))
 
 
 def _is_placeholder(value: bytes) -> bool:

@@ -277,3 +277,29 @@ def test_templated_redelivery_with_a_comment_on_its_tiny_patch_is_doubted():
     earlier = {f"old{seed}": Traits.from_bytes(tiny(seed).to_bytes()) for seed in range(6)}
     [repeat] = redeliveries({"new": tiny(3, text("comment", 3))}, earlier)
     assert repeat.other == "old3" and repeat.may_repeat
+
+
+def from_template(seed, differs, more=None):
+    chance = random.Random(seed)
+    rows = "id,price\n" + "".join(f"{row},{chance.randrange(9999)}\n" for row in range(30))
+    own = {
+        "input": {"env/environment/data.csv": rows},
+        "answer file": {"env/tests/expected.json": f'{{"total": {seed + 20}}}', SCRIPT: text("fix", 20) + f"{seed}"},
+        "assertion": {TESTS: text("suite", 20) + f"assert total == {seed + 20}\n", SCRIPT: text("fix", 20) + f"{seed}"},
+    }
+    shared = {ASK: text("form", 20) + "Read data.csv.", PATCH: None, SCRIPT: text("fix", 20), TESTS: text("suite", 20)}
+    files = shared | own[differs]
+    return task(0, files | {path: files.get(path, "") + added for path, added in (more or {}).items()})
+
+
+@pytest.mark.parametrize("count", [2, 30])
+@pytest.mark.parametrize("differs", ["input", "answer file", "assertion"])
+def test_tasks_of_one_template_differ_by_their_data(count, differs):
+    honest = [from_template(seed, differs) for seed in range(count)]
+    assert {severity for _, severity in outcome(*honest)} <= {"note"}
+    padding = {ASK: " Be quick.", "env/environment/data.csv": "30,5\n", "env/environment/unused.txt": text(1, 50)}
+    assert blamed(*honest, from_template(count // 2, differs, padding)) == [count]
+
+
+def test_new_expected_values_do_not_excuse_the_same_patch():
+    assert blamed(*(task(0, {TESTS: text("suite", 20) + f"assert total == {n}\n"}) for n in (20, 30))) == [1]

@@ -140,3 +140,47 @@ def test_token_is_found_after_a_skippable_zstd_frame(task):
     assert TOKEN.encode() not in frame
     content = b"P*M\x18\4\0\0\0" + len(frame).to_bytes(4, "little") + frame
     assert task.write("logs/x", content).sealed().verify().errors == {"secret.found"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "DAYTONA_API_KEY=dtn_" + noise(64, "0123456789abcdef"),
+        f"curl -H 'x-api-key: {noise(32)}'",
+        json.dumps({"X-Api-Key": noise(40, "0123456789abcdef")}),
+        json.dumps({"name": "x-goog-api-key", "value": noise(30)}),
+        f"[(b'api-key', b'{noise(32)}')]",
+        f"Authorization: Bearer {noise(20)}.{noise(60)}",
+        "PRIVATE-TOKEN: 7c9e6679-7425-40de-944b-e07fc1f90ae7",
+        f"x-api-key: {TOKEN}",
+    ],
+    ids=range(8),
+)
+def test_credential_in_a_trajectory_is_found_once(task, text):
+    assert len(ids(text)) == 1 and ids(json.dumps(text)) == ids(text)
+    assert task.write("trajectories/gold/agent.log", json.dumps(text)).lint().errors == {"secret.found"}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "$ANTHROPIC_API_KEY",
+        "${{ secrets.PRODUCTION_KEY_2 }}",
+        "process.env.ANTHROPIC_API_KEY",
+        "settings.openai_api_key_v2",
+        "anthropicApiKeyFromConfig",
+        "<your key goes here>",
+        "YOUR_API_KEY_GOES_HERE",
+        "test-key-1234567890",
+        "***REDACTED***",
+        "dtn_" + "x" * 64,
+    ],
+)
+def test_placeholder_or_variable_in_a_header_is_none(value):
+    assert ids(f'x-api-key: {value}\n"Authorization": "Bearer {value}"') == set()
+
+
+def test_header_that_the_repo_holds_is_a_warning(task):
+    header = f"x-api-key: {noise(32)}"
+    findings = task.write(f"{REPO}/api.md", header).write("trajectories/gold/agent.log", header).lint().report.findings
+    assert [each.severity for each in findings if each.code == "secret.found"] == ["warning"]
