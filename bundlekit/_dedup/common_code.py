@@ -87,9 +87,15 @@ _MARKS: dict[Common, tuple[bytes, ...]] = {
             rb"kernel as \w+kernel;",
         ),
         rb"\A---\r?\nname: .*\n(?:description|about):",
+        *(rb"use illuminate\\[\w\\]+ as (?:middleware|exceptionhandler);", rb"define\('laravel_start'"),
         rb"\A#!/usr/bin/env ruby\s++(?:#.*+\s++)*+(?:require|load|app_\w+ =)",
     ),
-    "configuration": (rb"@type \{import\(.{0,60}config\w*\}", rb"import (?:type \{ (?:next)?|\{ define)config \} from"),
+    "configuration": (
+        rb"\A(?:#.*+\s++)*+from \S+(?: as \S+)?\r?\n",
+        b"<ifmodule ",
+        rb"@type \{import\(.{0,60}config\w*\}",
+        rb"import (?:type \{ (?:next)?|\{ define)config \} from",
+    ),
 }
 _SEARCHES = [(kind, re.compile(mark).search) for kind, marks in _MARKS.items() for mark in marks]
 
@@ -146,7 +152,7 @@ def common_by_text(head: bytes) -> Common | None:
 def _is_minified(head: bytes) -> bool:
     """Source that only lost its line ends keeps its spaces and its long names."""
     is_dense = len(head) > _MINIFIED_LINE * head.rstrip().count(b"\n") and 12 * head.count(b" ") < len(head)
-    return is_dense and 100 * len(_SHORT_NAME.findall(head)) > len(head)
+    return is_dense and 200 * len(_SHORT_NAME.findall(head)) > len(head)
 
 
 def _is_kit_component(head: bytes) -> bool:

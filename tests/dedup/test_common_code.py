@@ -39,6 +39,8 @@ def test_by_path(path, kind):
         ("name: build\non: push\njobs:\n  test:\n    steps:\n      - run: make\n", "configuration"),
         ('<svg viewBox="0 0 1 1"></svg>', "asset"),
         ("The shop keeps a list of all the things that it sells.\n" * 3, "prose"),
+        ("# The app\nFROM debian:12 AS base\nRUN make (all)\n", "configuration"),
+        ("from shop import prices\n" + CODE, None),
         (CODE, None),
         (" ".join(CODE.split()), None),
         ("/*\n * Copyright Acme. Licensed under the Apache License, Version 2.0\n */\n" + CODE, None),
