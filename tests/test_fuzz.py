@@ -12,7 +12,7 @@ DEEPEST_OUTCOMES = {
     "patch": {"applies"},
     "index": {"index fail", "index incomplete", "fingerprints fail"},
     "tar": {"accepted"},
-    "kernel": {"words", "json_lines", "tar_files"},
+    "kernel": {"words", "json_lines"},
 }
 
 
