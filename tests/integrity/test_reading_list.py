@@ -1,6 +1,7 @@
 """The code that decides "signed by a trusted key, and complete" for a .tar.zst stays short enough to review."""
 
 import ast
+import re
 from pathlib import Path
 
 import bundlekit
@@ -46,3 +47,8 @@ def test_the_reading_list_imports_nothing_that_is_not_accounted_for():
 
 def test_the_trust_core_has_no_c():
     assert not [path for path in (PACKAGE / "_integrity").rglob("*") if path.suffix in (".c", ".h")]
+
+
+def test_the_architecture_page_gives_the_reading_list():
+    page = (PACKAGE.parent / "ARCHITECTURE.md").read_text(encoding="utf-8")
+    assert re.findall(r"(?m)^\| \[`(\S+)`\]", page) == READING_LIST
