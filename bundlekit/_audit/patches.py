@@ -16,6 +16,7 @@ from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.listing import REPO
 from bundlekit._report.sections import Derived
+from bundlekit._task.patch_apply import LineEndingError
 from bundlekit._task.patch_parser import PatchTooCostly
 from bundlekit._task.run_record import CHANGE
 from bundlekit._task.solution import (
@@ -89,6 +90,9 @@ def _patches_apply(attempts: dict[str, Attempt], base: str) -> Iterator[Finding]
         if isinstance(each.error, PatchTooCostly):
             hint = f"If you expect this much, raise the limit with {option_for('max_document_size')}."
             yield LIMIT_EXCEEDED.at(path, str(each.error), hint)
+        elif isinstance(each.error, LineEndingError):
+            hint = "Run `git init` in the Dockerfile, or make the patch again with the file marked `-text`."
+            yield PATCH_DOES_NOT_APPLY.at(path, str(each.error), hint)
         elif each.error:
             hint = f"Make it again as a diff from {base}: `git diff --binary --output=FILE`."
             yield PATCH_DOES_NOT_APPLY.at(path, str(each.error), hint)

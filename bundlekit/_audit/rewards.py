@@ -1,8 +1,7 @@
 """The `rewards` check: each run's log and per-test results support its reward."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_gates, absent_trials
@@ -226,10 +225,11 @@ def _results_match_log(task: Task, folder: str) -> Iterator[Finding]:
     log = grade(task, folder).log
     layers = list(layer_counts(task.manifest.reward, log).values()) if log else []
     for name in (CTRF, JUNIT):
-        totals = _totals(task, path := f"{folder}/{name}")
-        if isinstance(totals, Finding):
-            yield totals
-        elif totals is not None and layers and not _describes(task, totals, layers):
+        results = _totals(task, path := f"{folder}/{name}")
+        if isinstance(results, Finding):
+            yield results
+        elif results is not None and layers and not _describes(task, results, layers):
+            totals = results.totals
             passed, failed = sum(each.passed for each in layers), sum(each.failed for each in layers)
             message = (
                 f"It has {totals['passed']} passed and {totals['failed']} failed, "
@@ -240,7 +240,7 @@ def _results_match_log(task: Task, folder: str) -> Iterator[Finding]:
 
 def failed_in_results(task: Task, folder: str) -> int:
     totals = (_totals(task, f"{folder}/{name}") for name in (CTRF, JUNIT))
-    return max((each["failed"] for each in totals if isinstance(each, Counter)), default=0)
+    return max((each.totals["failed"] for each in totals if isinstance(each, RunResults)), default=0)
 
 
 def effect_of_solution(task: Task, nops: list[str], oracles: list[str]) -> SolutionEffect:
@@ -271,16 +271,18 @@ def _some(names: list[str]) -> str:
     return f"{counted(len(names), 'test')} ({_shortened([repr(name[:200]) for name in names])})"
 
 
-def _describes(task: Task, totals: Counter[Status], layers: list[Counts]) -> bool:
+def _describes(task: Task, results: RunResults, layers: list[Counts]) -> bool:
     """A report covers the whole run or, where each layer's runner overwrites it, one layer."""
+    totals = results.totals
     whole = Counts(sum(each.passed for each in layers), sum(each.failed for each in layers))
     # Graders differ on whether a skipped test, or a file that would not load, is a failure; passes are never in doubt.
     if totals["passed"] == whole.passed:
         declared = sum(layer.tests for layer in task.manifest.reward.layers.values())
         return bool(not totals["failed"] or whole.failed or whole.passed < declared)
     return any(
-        totals["passed"] == each.passed and totals["failed"] <= each.failed <= totals["failed"] + totals["skipped"]
-        for each in layers
+        0 <= totals["passed"] - each.passed <= results.maybe_not_run
+        and totals["failed"] <= each.failed <= totals["failed"] + totals["skipped"]
+        for each in (whole, *layers)
     )
 
 
@@ -292,9 +294,10 @@ def _first_results(task: Task, folders: list[str], name: str) -> tuple[str, RunR
 
 
 @once_per_task
-def _totals(task: Task, path: str) -> Counter[Status] | Finding | None:
+def _totals(task: Task, path: str) -> RunResults | Finding | None:
+    """The results without the tests' names, which are too large to keep."""
     results = read_results(task, path)
-    return results.totals if isinstance(results, RunResults) else results
+    return replace(results, by_name={}) if isinstance(results, RunResults) else results
 
 
 def read_results(task: Task, path: str) -> RunResults | Finding | None:

@@ -17,6 +17,7 @@ from bundlekit._findings.content_codes import TRACES_MISMATCH, TRACES_UNREADABLE
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._report.sections import Derived
+from bundlekit._task.exclusions import counted_reward
 from bundlekit._task.grading import grade, number
 from bundlekit._task.task import GOLD, TRAJECTORIES, Task, once_per_task
 from bundlekit._task.traces import (
@@ -227,7 +228,7 @@ class _RowAudit:
         result, reward, model = grade(self._task, folder), row.get("reward"), row.get("model")
         has = f"but the reward of {row['trial_name']} is {reward_text(result.reward)}"
         if reward is None or reward != reward:  # pandas writes NaN for null.
-            if result.reward is not None:
+            if counted_reward(self._task, folder) is not None:
                 yield "reward", f"it has no `reward`, {has}"
         elif type(reward) not in (int, float):
             yield "reward", f"`reward` is {_shown(reward)}, not a number"

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Iterator
 from fractions import Fraction
 
-from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_trials
+from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_touching, absent_trials
+from bundlekit._audit.contradictions import same_change_same_reward
 from bundlekit._audit.trial_outlines import (
     is_reward_of,
     no_trial_is_a_copy,
@@ -16,20 +17,23 @@ from bundlekit._audit.trial_outlines import (
 )
 from bundlekit._findings.content_codes import (
     CLAIM_MISMATCH,
+    TRIALS_CONTRADICTION,
     TRIALS_DUPLICATE,
     TRIALS_INCOMPLETE,
     TRIALS_MISSING,
     TRIALS_NO_SPREAD,
     TRIALS_OUT_OF_BAND,
+    TRIALS_SAW_SOLUTION,
     TRIALS_STATS_MISMATCH,
 )
 from bundlekit._findings.errors import Refusal
-from bundlekit._findings.findings import Finding
+from bundlekit._findings.findings import Finding, has_error
 from bundlekit._integrity.listing import MANIFEST
 from bundlekit._report.sections import CalibrationResult, Derived, RunResult
+from bundlekit._task.exclusions import counted_reward, is_excluded, saw_solution, voiding_error
 from bundlekit._task.grading import Grade, agrees, grade, number, trial_folders
 from bundlekit._task.manifest import Calibration
-from bundlekit._task.task import GOLD, TRAJECTORIES, Task, absent_from
+from bundlekit._task.task import GOLD, SOLUTION, TRAJECTORIES, Task, absent_from
 from bundlekit._task.trial_files import STATS, TRAJECTORY, PrintedStats, read_stats
 from bundlekit._util.units import counted
 
@@ -37,9 +41,9 @@ from bundlekit._util.units import counted
 def check_trials(task: Task) -> CheckResult:
     runs, calibration, folders = task.manifest.runs, task.manifest.calibration, trial_folders(task)
     whole = [run for run in runs if not absent_from(task, f"{TRAJECTORIES}/{run}")]
-    findings = list(no_trial_is_a_copy(task, folders))
+    findings = [*no_trial_is_a_copy(task, folders), *same_change_same_reward(task, folders)]
     for folder in folders:
-        findings += _trial_is_whole(task, folder)
+        findings += [*_trial_is_whole(task, folder), *_solution_was_not_shown(task, folder)]
     for run in runs:
         findings += [*_declared_trials_are_there(task, run), *_declared_model_ran(task, run)]
         if run in whole:
@@ -64,6 +68,8 @@ def check_trials(task: Task) -> CheckResult:
     detail = f"{counted(len(trials), 'trial')} in {counted(len(runs), 'run')}"
     if result := derived.calibration:
         detail += f"; the calibration mean is {result.mean:.4f}, in a band of {result.band[0]:g} to {result.band[1]:g}"
+    if absent_touching(task, SOLUTION):
+        detail += "; the solution is withheld, so it was not sought in them"
     return CheckResult(findings, detail, caveats=list(_caveats(task, trials)), derived=derived)
 
 
@@ -91,6 +97,8 @@ def _trial_is_whole(task: Task, folder: str) -> Iterator[Finding]:
     faults = []
     if folder != GOLD and grade(task, folder).reward is None:
         faults.append("It has no reward, and is left out of the mean.")
+    elif error := voiding_error(task, folder):
+        faults.append(f"It ended in {error[:100]}, so it is left out of the mean, as Harbor leaves it out.")
     if not trial.turns:
         lack = "The agent takes no turn in its trajectory" if trial.files else f"It has no {TRAJECTORY}"
         faults.append(f"{lack}, so little shows that it is no copy.")
@@ -101,6 +109,16 @@ def _trial_is_whole(task: Task, folder: str) -> Iterator[Finding]:
             faults.append(f"No `continued_trajectory_ref` leads to {name}, so its turns are not counted.")
     if faults:
         yield TRIALS_INCOMPLETE.at(folder, " ".join(faults))
+
+
+def _solution_was_not_shown(task: Task, folder: str) -> Iterator[Finding]:
+    if not saw_solution(task, folder):
+        return
+    message = "The agent was shown the solution's lines before it wrote them"
+    if folder == GOLD:
+        yield TRIALS_SAW_SOLUTION.at(folder, f"{message}, so this cannot be gold.", severity="error")
+    else:
+        yield TRIALS_SAW_SOLUTION.at(folder, f"{message}, so the trial is left out of the mean and of exports.")
 
 
 def _declared_model_ran(task: Task, run: str) -> Iterator[Finding]:
@@ -133,6 +151,8 @@ def _calibration_is_in_its_band(task: Task, calibration: Calibration) -> Iterato
 def _caveats(task: Task, trials: list[str]) -> Iterator[Caveat]:
     if count := sum(grade(task, folder).reward is None for folder in trials):
         yield Caveat(f"{counted(count, 'trial')} with no reward")
+    if count := sum(is_excluded(task, folder) and grade(task, folder).reward is not None for folder in trials):
+        yield Caveat(f"{counted(count, 'trial')} excluded")
     if count := sum(not (outline(task, folder).turns or outline(task, folder).fault) for folder in trials):
         yield Caveat(f"{counted(count, 'trial')} with no trajectory")
     if not all(task.snapshot.exists(f"{TRAJECTORIES}/{run}/{STATS}") for run in task.manifest.runs):
@@ -143,7 +163,7 @@ def _caveats(task: Task, trials: list[str]) -> Iterator[Caveat]:
 
 def _rewards(task: Task, runs: list[str]) -> list[Fraction]:
     folders = (folder for run in dict.fromkeys(runs) for folder in task.trial_folders(run))
-    return [reward for folder in folders if (reward := grade(task, folder).reward) is not None]
+    return [reward for folder in folders if (reward := counted_reward(task, folder)) is not None]
 
 
 def _standard_error(rewards: list[Fraction]) -> float | None:
@@ -151,7 +171,7 @@ def _standard_error(rewards: list[Fraction]) -> float | None:
 
 
 def _run_result(task: Task, run: str) -> RunResult:
-    each, rewards = [grade(task, folder).reward for folder in task.trial_folders(run)], _rewards(task, [run])
+    each, rewards = [counted_reward(task, folder) for folder in task.trial_folders(run)], _rewards(task, [run])
     return RunResult(
         name=run,
         model=task.manifest.runs[run].model,
@@ -182,7 +202,17 @@ def _stats_equal_the_recomputed_figures(task: Task, run: str) -> Iterator[Findin
     except Refusal as refusal:
         yield refusal.finding
         return
-    grades = {folder: grade(task, folder) for folder in task.trial_folders(run)}
+    graded = {folder: grade(task, folder) for folder in task.trial_folders(run)}
+    valid = {folder: Grade() if is_excluded(task, folder) else each for folder, each in graded.items()}
+    findings = list(_stats_findings(task, run, stats, valid))
+    if has_error(findings) and valid != graded and not has_error(list(_stats_findings(task, run, stats, graded))):
+        yield TRIALS_STATS_MISMATCH.at(path, "It counts excluded trials. The report does not.", severity="warning")
+    else:
+        yield from findings
+
+
+def _stats_findings(task: Task, run: str, stats: PrintedStats, grades: dict[str, Grade]) -> Iterator[Finding]:
+    path = f"{TRAJECTORIES}/{run}/{STATS}"
     rewarded = [each for each in grades.values() if each.reward is not None]
     faults = []
     if not same_model(stats.model, model := task.manifest.runs[run].model):
@@ -262,6 +292,8 @@ CHECK = ContentCheck(
         TRIALS_MISSING,
         TRIALS_INCOMPLETE,
         TRIALS_DUPLICATE,
+        TRIALS_CONTRADICTION,
+        TRIALS_SAW_SOLUTION,
         TRIALS_NO_SPREAD,
         TRIALS_OUT_OF_BAND,
         TRIALS_STATS_MISMATCH,

@@ -157,6 +157,23 @@ TRIALS_DUPLICATE = Code(
     "Replace it with a trial that was run by itself.",
     quotes="other-files",
 )
+TRIALS_CONTRADICTION = Code(
+    "trials.contradiction",
+    "error",
+    "A trial makes the same change as another, the oracle or the nop, but has another reward. It is a warning where "
+    "something outside the repo could explain that.",
+    "Ship each trial's own whole diff, with its new and committed files, and grade it again. If the rewards still "
+    "differ, the grader is flaky.",
+    quotes="other-files",
+)
+TRIALS_SAW_SOLUTION = Code(
+    "trials.saw-solution",
+    "warning",
+    "The agent was shown the solution before it wrote it. The trial counts in no statistic, and its traces are not "
+    "exported. For gold it is an error.",
+    "Take the solution out of the agent's reach, such as the git history or the network, and run the trial again.",
+    quotes="other-files",
+)
 TRIALS_STATS_MISMATCH = Code(
     "trials.stats-mismatch",
     "error",
@@ -181,7 +198,7 @@ TRIALS_NO_SPREAD = Code(
 TRIALS_INCOMPLETE = Code(
     "trials.incomplete",
     "warning",
-    "A trial lacks its reward, which leaves it out of the mean, or some or all of its trajectory.",
+    "A trial lacks a valid reward, which leaves it out of the mean, or some or all of its trajectory.",
     "Add what is missing, or run the trial again if it ended in an infrastructure error.",
     quotes="other-files",
 )

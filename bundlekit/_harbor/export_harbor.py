@@ -172,6 +172,11 @@ def _refused_by_verifiers(task: Task) -> Iterator[tuple[str, str, str]]:
     for entry in snapshot.under(ENV):
         if entry.path.endswith("/task.toml") and entry.path != TASK_TOML:
             yield entry.path, "takes every task.toml for a task, this one too", _SELECT
+    for key in ("difficulty", "category"):
+        if not isinstance(toml.metadata.get(key, ""), str):
+            yield TASK_TOML, f"raises an error unless [metadata].{key} is text", "Put the value in quotes."
+    if not (isinstance(tags := toml.metadata.get("tags", []), list) and all(isinstance(tag, str) for tag in tags)):
+        yield TASK_TOML, "raises an error unless [metadata].tags is a list of texts", 'Write it as tags = ["python"].'
     if toml.steps:
         yield TASK_TOML, "refuses a task with several steps", f"Run it under Harbor. {_SELECT}"
         return

@@ -18,6 +18,8 @@ from bundlekit._findings.findings import Finding, printable
 from bundlekit._harbor.export_staging import UNASSIGNED, ExportedTask, ExportResult, VerifiedDelivery
 from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.parts import parts_touching
+from bundlekit._task.exclusions import saw_solution
+from bundlekit._task.grading import trial_folders
 from bundlekit._task.task import TRAJECTORIES, Task
 from bundlekit._task.trace_table import SCHEMA, batches, is_kept, trace_rows, untraced_folders
 from bundlekit._task.traces import JSONL, PARQUET, Row
@@ -46,7 +48,7 @@ _COLUMNS = """\
 | `conversations_sharegpt` | The same, as `from` and `value`. |
 | `task`, `run_id`, `trial_name` | The task's id, and the folders of the run and the trial. Both are `gold` for gold. |
 | `episode` | `episode-N`, where N counts the trial's turns from 0. |
-| `reward` | The trial's reward. It is null, not 0, if the trial has none. |
+| `reward` | The trial's reward. It is null, not 0, if the trial has none or Harbor does not count it. |
 | `result` | The reward as text, or the name of an exception. |
 | `agent`, `model`, `model_provider`, `date` | As the producer gave them. |
 | `trace_source` | `main`, or the name of a subagent. |"""
@@ -76,6 +78,10 @@ class TracesFormat:
             if is_kept(row, is_whole, min_reward=self.min_reward, whole=self.whole):
                 yield row
         receipt.findings += _left_out(columns)
+        for folder in trial_folders(task):
+            if saw_solution(task, folder):
+                message = "Left out: the agent was shown the solution, so this is not training data."
+                receipt.findings.append(EXPORT_DIFFERS.at(folder, message, severity="warning"))
         for folder in untraced_folders(task):
             message = f"Left out: it has no {PARQUET} or {JSONL}."
             hint = "Ask the vendor for its traces, which `bundlekit import` writes."
@@ -219,7 +225,7 @@ def _contents(
     if delivery.split is not None:
         yield f"Only the split {_code(delivery.split)} of the pack is here."
     yield from ("", "```python", 'datasets.load_dataset("path/to/this/folder")', "```", "", _COLUMNS, "")
-    yield from ("## _TasksBySplit", "", "| Split | Tasks | Rows |", "|---|---:|---:|")
+    yield from ("## Splits", "", "| Split | Tasks | Rows |", "|---|---:|---:|")
     for split, tasks in splits.items():
         yield f"| `{split}` | {len(tasks):,} | {sum(task.rows for task in tasks):,} |"
 

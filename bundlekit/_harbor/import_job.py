@@ -13,7 +13,7 @@ from bundlekit._audit.rewards import check_rewards
 from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.opening import Pack, Source, pack_in, unwrapped
-from bundlekit._findings.content_codes import EVIDENCE_STALE, EVIDENCE_UNBOUND, TRIALS_MISSING
+from bundlekit._findings.content_codes import EVIDENCE_STALE, EVIDENCE_UNBOUND, TRIALS_CONTRADICTION, TRIALS_MISSING
 from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
@@ -102,6 +102,10 @@ def _stage_all(importer: Importer, trials: list[JobTrial], gold: JobTrial | None
     for trial in trials:
         if trial.digest and not ran_on(trial, identity(importer.task)):
             importer.remarks.add(trial.record.name, "", _OTHER_BYTES)
+        elif trial.other_grader:
+            message = f"It is not imported, and is no evidence for these tests, since {trial.other_grader}"
+            remark = Remark(EVIDENCE_UNBOUND, message, "Run it again without that setting.", "error")
+            importer.remarks.add(trial.record.name, "", remark)
         else:
             accepted.append(trial)
     for kind in FIXED_GATES:
@@ -121,7 +125,11 @@ def _read_back(task: Task, folders: list[str]) -> tuple[list[Check], list[Findin
         findings += own
     runs = None
     with suppress(Refusal):
-        runs = check_trials(task).derived.runs
+        trials = check_trials(task)
+        runs = trials.derived.runs
+        if own := [each for each in trials.findings if each.code == TRIALS_CONTRADICTION.code]:
+            checks.append(judged("trials", own))
+            findings += own
     return checks, findings, msgspec.structs.replace(outcomes["gates"].derived, runs=runs)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from bundlekit._audit.trial_outlines import same_model
-from bundlekit._findings.content_codes import TRIALS_INCOMPLETE
+from bundlekit._findings.content_codes import TRIALS_INCOMPLETE, TRIALS_SAW_SOLUTION
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import encodable
 from bundlekit._harbor.import_staging import link_or_copy, write_folder
@@ -22,6 +22,7 @@ from bundlekit._harbor.importer import Importer, imported_from, with_records
 from bundlekit._harbor.init_files import as_id
 from bundlekit._integrity.listing import MANIFEST
 from bundlekit._task.atif import AtifNormalizer, Json, file_name, parse_leniently
+from bundlekit._task.exclusions import is_trajectory, shows_solution
 from bundlekit._task.grading import REWARD_TEXT, number
 from bundlekit._task.harbor_job import TRIAL_RECORD, UNKNOWN_MODEL, UNNAMED_TASK, JobTrial, TrialRecord
 from bundlekit._task.task import GOLD, TRAJECTORIES, Task, json_lines
@@ -31,6 +32,11 @@ from bundlekit._util.files import encode_struct
 
 _SUMMARIES = (JSONL, PARQUET, STATS)
 _MAIN = "main"
+_SAW_SOLUTION = Remark(
+    TRIALS_SAW_SOLUTION,
+    "The agent was shown the solution, so the trial is left out of the mean and of exports",
+    TRIALS_SAW_SOLUTION.hint,
+)
 
 
 @dataclass(eq=False)
@@ -113,6 +119,8 @@ class _Trajectories:
         if model:
             self._aliases[trial.record.agent, trial.record.model][model] += 1
         record = replace(trial.record, model=encodable(model or (member.record if member else trial.record).model))
+        trajectories = (file for file in draft.files.items() if is_trajectory(file[0]))
+        record = replace(record, saw_solution=shows_solution(importer.task, trajectories))
         bound = importer.run_record(draft, [draft.reward], agent_run=True) if importer.is_bound(trial) else None
         files = with_records(draft, record, bound)
         if member is None:
@@ -121,6 +129,8 @@ class _Trajectories:
         if not (member.home and importer.holds(member.home, files)):
             self._renew(member, record, files)
         member.remarks = [*draft.remarks, *_missing_parts(draft)]
+        if record.saw_solution:
+            member.remarks.append(_SAW_SOLUTION)
         return member
 
     def _renew(self, member: _ImportedTrial, record: TrialRecord, files: dict[str, bytes]) -> None:
@@ -148,6 +158,11 @@ class _Trajectories:
             self._add_to_run(member)
 
     def make_gold(self, member: _ImportedTrial) -> None:
+        if member.record.saw_solution or member.record.is_void:
+            code = TRIALS_SAW_SOLUTION if member.record.saw_solution else TRIALS_INCOMPLETE
+            remark = Remark(code, "An excluded trial cannot be gold", "Name another trial with --gold.", "error")
+            self._importer.remarks.add(member.record.name, "", remark)
+            return
         if member is self._gold:
             return
         if self._gold is None and self._importer.task.snapshot.files(GOLD):
@@ -280,6 +295,8 @@ def _missing_parts(draft: TrialFiles) -> list[Remark]:
     lacks = []
     if draft.reward is None:
         lacks.append(f"It has no reward{cause}, and is left out of the mean")
+    elif draft.trial.record.is_void:
+        lacks.append(f"Harbor does not count its reward{cause}, so it is left out of the mean")
     if TRAJECTORY not in draft.files:
         lacks.append("It has no trajectory")
     return [Remark(TRIALS_INCOMPLETE, lack, hint) for lack in lacks]
@@ -288,7 +305,8 @@ def _missing_parts(draft: TrialFiles) -> list[Remark]:
 def _write_summaries(folder: Path, trials: dict[str, Path], model: str | None, task_id: str) -> int:
     """Returns the number of rows. Gold has no `model` of a run, and gets no stats.json."""
     records = {name: record for name, path in trials.items() if (record := imported_from(path))}
-    rewards = {name: _reward(path) for name, path in trials.items()}
+    excluded = {name for name, record in records.items() if record.is_void or record.saw_solution}
+    rewards = {name: None if name in excluded else _reward(path) for name, path in trials.items()}
     if model:
         (folder / STATS).write_bytes(encode_stats(model, next(iter(records.values())).agent, list(rewards.values())))
     files = [file for path in trials.values() for file in path.glob("trajectory*.json")]

@@ -120,8 +120,8 @@ def add_recordings(draft: TrialFiles) -> None:
         )
     patches = (draft.read(stages[-1] / folder / _PATCH) for folder in _PATCH_FOLDERS)
     # Its paths are the repo's, and any change to it would keep it from applying.
-    if patch := next(filter(None, patches), None):
-        draft.files[_PATCH] = patch
+    if found := [patch for patch in patches if patch is not None]:
+        draft.files[_PATCH] = next(filter(None, found), b"")
 
 
 def _log(draft: TrialFiles, verifier: Path) -> bytes | None:

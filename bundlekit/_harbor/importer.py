@@ -183,7 +183,10 @@ def _graded(importer: Importer, trials: list[JobTrial], folder: str) -> list[Tri
         except Refusal as refusal:
             importer.refuse(trial, refusal)
             continue
-        if LOG in draft.files and (draft.reward or trial.record.finished):
+        if draft.reward and trial.record.is_void:
+            message = f"Harbor does not count its reward ({(trial.record.exception or '')[:100]}), so it is no evidence"
+            importer.remarks.add(trial.record.name, folder, Remark(GATE_NOT_EVIDENCED, message, "Run it again."))
+        elif LOG in draft.files and (draft.reward or trial.record.finished):
             drafts.append(draft)
         else:
             cause = f" ({trial.record.exception[:100]})" if trial.record.exception else ""

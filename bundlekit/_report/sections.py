@@ -27,7 +27,7 @@ class Rate(msgspec.Struct, frozen=True):
 
 
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
-    """`rewards` has one for each trial, null where it has none. `model` is attested."""
+    """`rewards` has one for each trial, null where it has none or is excluded. `model` is attested."""
 
     name: str
     model: str

@@ -52,6 +52,15 @@ def excluder(patterns: list[str]) -> Callable[[str], bool]:
     return excluded
 
 
+def matches_file(pattern: str, path: str) -> bool:
+    """As in .gitattributes, where a pattern does not match the files in a folder that it names."""
+    try:
+        regex, only_folders, is_plain = _rule(pattern)
+    except Refusal:
+        return False
+    return is_plain and not only_folders and bool(regex.fullmatch(path))
+
+
 def _rule(pattern: str) -> tuple[re.Pattern[str], bool, bool]:
     """What it matches, whether only folders, and whether it excludes or brings back."""
     glob = pattern.rstrip("\r\n").removeprefix("!")

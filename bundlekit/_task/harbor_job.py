@@ -47,7 +47,22 @@ _GLUED = re.compile(rb"[\w.-]\Z")
 _ESCAPE_BEFORE = re.compile(rb"(\\[nrt]|\\u[0-9a-fA-F]{4}|\[[0-9;]*[A-Za-z]|-[IL])\Z")
 
 
-class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
+_GRADER_PATHS = re.compile(r"/(tests|solution)(/.*)?")
+_CREDENTIAL = re.compile(r"(?i).*(KEY|TOKEN|SECRET|PASSWORD|PROXY)")
+# The exceptions after which Harbor 0.26 counts no reward, since the agent was not at fault. Any other leaves it valid.
+_VOIDING_ERRORS = re.compile(
+    r"(Api(RateLimit|InternalServer|Overloaded|Connection|ConnectionClosed|ResponseStalled|UsageLimit)?|UnknownApi"
+    r"|ApiProviderResourceNotFound|API(Connection|ResponseValidation)?|NetworkConnection|RateLimit|InternalServer"
+    r"|ServiceUnavailable|BadRequest|UnprocessableEntity|Unsupported(Params|ModelParameters)|BudgetExceeded"
+    r"|(Agent)?Authentication|PermissionDenied|(Model)?NotFound|(EnvironmentStart|AgentSetup|Verifier)Timeout"
+    r"|Sandbox(BuildFailed|LikelyOutOfMemory)|Healthcheck|MemoryLimitExceeded|SSHAccess|RuntimeRequest"
+    r"|GKE(ExecStreamClosed|PodNotFound)|AddTestsDir|DownloadVerifierDir|RewardFile(NotFound|Empty)"
+    r"|VerifierOutputParse|ServiceOperationsUnsupported|VercelScope|DspyImport|MissingExtra|Regrade|Cancelled)Error"
+    r"|Timeout"
+)
+
+
+class TrialRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`name` and `id` are Harbor's. `rewards` has all that Harbor's verifier gave, and `exception` is a type's name.
 
     It holds no digest of the task, which would tell of withheld parts: run.json binds the trial.
@@ -65,6 +80,15 @@ class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
     finished: bool
     exception: str | None
     rewards: dict[str, float]
+    reward_valid: bool | None = None
+    saw_solution: bool = False
+
+    @property
+    def is_void(self) -> bool:
+        """Whether an exception keeps Harbor from counting the reward. Before 0.26 it wrote no `reward_valid`."""
+        if self.reward_valid is None:
+            return bool(_VOIDING_ERRORS.fullmatch(self.exception or ""))
+        return bool(self.exception) and not self.reward_valid
 
     @property
     def is_anonymous(self) -> bool:
@@ -99,6 +123,8 @@ class JobTrial:
     """It ended well, yet its result does not even say that there is no reward."""
     departure: str
     """How the agent's task differed from the one with this digest, if it did."""
+    other_grader: str
+    """The setting that replaced or disabled the task's tests, if one did."""
     fault: str
     """Why its result could not be read."""
 
@@ -121,11 +147,12 @@ class JobTrial:
 
 def find_trials(root: Path, limits: Limits) -> list[JobTrial]:
     """Those of a job, of a folder of jobs, or `root` itself, in the order in which they started."""
-    jobs: dict[Path, tuple[dict[str, set[str]], frozenset[str]]] = {}
+    jobs: dict[Path, tuple[dict[str, set[str]], dict[str, Any], frozenset[str]]] = {}
     trials = []
     for folder in _trial_folders(root.resolve(), limits):
         if (job := folder.parent) not in jobs:
-            jobs[job] = _job_digests(job, limits), _job_places(_document(job / _CONFIG, limits)[0])
+            config = _document(job / _CONFIG, limits)[0]
+            jobs[job] = _job_digests(job, limits), config, _job_places(config)
         trials.append(_trial(folder, *jobs[job], limits))
     return sorted(trials, key=lambda each: (each.record.started_at or "~", each.record.name, each.folder))
 
@@ -178,10 +205,12 @@ def _job_digests(job: Path, limits: Limits) -> dict[str, set[str]]:
     return digests
 
 
-def _trial(folder: Path, job_digests: dict[str, set[str]], places: frozenset[str], limits: Limits) -> JobTrial:
+def _trial(
+    folder: Path, job_digests: dict[str, set[str]], job_config: dict[str, Any], places: frozenset[str], limits: Limits
+) -> JobTrial:
     (result, fault), (lock, lock_fault) = _document(folder / _RESULT, limits), _document(folder / _LOCK, limits)
     config = as_fields(result.get("config")) or _document(folder / _CONFIG, limits)[0]
-    facts = {**result, "config": config, "lock": lock}
+    facts = {**result, "config": config, "lock": lock, "job": job_config}
     path = _text(facts, "config.task.path", "task_id.path", "lock.task.path")
     names = [name for name in path.replace("\\", "/").split("/") if name not in ("", ".", "..")]
     record = _record(folder, facts, names[-1] if names else "", finished=bool(result))
@@ -197,6 +226,7 @@ def _trial(folder: Path, job_digests: dict[str, set[str]], places: frozenset[str
         host_places=host_places(facts, folder) | places,
         is_silent_on_reward=bool(result) and "verifier_result" not in result and not record.exception,
         departure=_task_difference(facts, digest),
+        other_grader=_other_grader(facts),
         fault=fault or lock_fault,
     )
 
@@ -206,9 +236,11 @@ def _record(folder: Path, facts: dict[str, Any], task_folder: str, *, finished: 
     given = _text(facts, "config.agent.model_name", "lock.agent.model_name", "agent_info.model_name")
     provider, model = given.split("/", 1) if "/" in given else ("", given)
     agent = _text(facts, "config.agent.name", "agent_info.name", "lock.agent.name", "config.agent.import_path")
-    exceptions = (
+    exceptions = [
         _text(each, "exception_info.exception_type") for each in (facts, *as_items(facts.get("step_results")))
-    )
+    ]
+    exceptions.sort(key=lambda name: not _VOIDING_ERRORS.fullmatch(name))
+    is_valid = facts.get("reward_valid")
     return TrialRecord(
         format="bundlekit.trial/1",
         name=name,
@@ -222,6 +254,7 @@ def _record(folder: Path, facts: dict[str, Any], task_folder: str, *, finished: 
         finished=finished,
         exception=next(filter(None, exceptions), None),
         rewards=numbers_in(_at(facts, "verifier_result.rewards")),
+        reward_valid=is_valid if isinstance(is_valid, bool) else None,
     )
 
 
@@ -252,7 +285,30 @@ def _task_difference(facts: dict[str, Any], digest: str) -> str:
     if _at(facts, "lock.source_trial") and _text(facts, "lock.source_trial.task.digest") != digest:
         return "It grades anew what an agent did in another version of the task"
     extras = ("lock.extra_instructions", "config.extra_instructions", "config.extra_instruction_paths")
-    return "The agent was given instructions beyond the task's" if any(_at(facts, key) for key in extras) else ""
+    if any(_at(facts, key) for key in extras):
+        return "The agent was given instructions beyond the task's"
+    if any(_settings(facts, "environment.extra_docker_compose")):
+        return "The job added a Docker Compose file to the task's environment"
+    names = (name for env in _settings(facts, "verifier.env") for name in as_fields(env))
+    if name := next((name for name in names if not _CREDENTIAL.fullmatch(name)), None):
+        return f"The job set {encodable(name)[:100]} for the grader"
+    return ""
+
+
+def _other_grader(facts: dict[str, Any]) -> str:
+    if any(_settings(facts, "verifier.import_path")):
+        return "--verifier replaced the task's tests"
+    if any(_settings(facts, "verifier.disable")) or any(_settings(facts, "install_only")):
+        return "the job disabled the task's tests"
+    mounts = [*_settings(facts, "environment.mounts"), *_settings(facts, "environment.mounts_json")]
+    if any(_GRADER_PATHS.fullmatch(_text(mount, "target")) for each in mounts for mount in as_items(each)):
+        return "the job mounted other files over /tests or /solution"
+    return ""
+
+
+def _settings(facts: dict[str, Any], key: str) -> list[Any]:
+    """A setting's value in each place that can hold it."""
+    return [_at(facts, f"{source}.{key}") for source in ("config", "lock", "job")]
 
 
 def _at(fields: Any, path: str) -> Any:

@@ -5,6 +5,7 @@ The result is safe to write below the repo's folder.
 
 import hashlib
 import io
+import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from bundlekit._integrity.listing import folded, folders_of
+from bundlekit._task.globs import matches_file
 from bundlekit._task.patch_parser import (
     CONVERTED_TO_CRLF,
     DAMAGED,
@@ -31,6 +33,7 @@ from bundlekit._util.limits import Limits
 _DEFAULT_LIMIT = Limits().max_document_size
 
 
+_TEXT_ATTRIBUTES = {"text": "text", "text=auto": "auto", "-text": "binary", "binary": "binary", "!text": ""}
 _HASH_BY_DIGITS = {40: "sha1", 64: "sha256"}
 
 
@@ -69,10 +72,16 @@ class Tree:
         return Tree(modes, lambda path: blob.data if (blob := changes.get(path)) else self.read(path))
 
 
-def apply_to_tree(files: Sequence[FilePatch], tree: Tree, limit: int = _DEFAULT_LIMIT) -> Applied:
+class LineEndingError(PatchError):
+    """A patch that would apply in a git repository, where .gitattributes converts the file's line endings."""
+
+
+def apply_to_tree(
+    files: Sequence[FilePatch], tree: Tree, limit: int = _DEFAULT_LIMIT, *, in_repository: bool = False
+) -> Applied:
     """Raises PatchError. `limit` is the size of the largest patch allowed, which also bounds the work."""
     refuse_unsafe_paths(files)
-    patcher = _Patcher(tree, Budget(limit))
+    patcher = _Patcher(tree, Budget(limit), in_repository)
     for _, commit in groupby(files, lambda file: file.mail):
         patcher.commit(list(commit))
     changes = {path: blob for path, blob in patcher.done.items() if blob != tree.get(path)}
@@ -87,8 +96,9 @@ def refuse_unsafe_paths(files: Sequence[FilePatch]) -> None:
 
 
 class _Patcher:
-    def __init__(self, tree: Tree, budget: Budget) -> None:
+    def __init__(self, tree: Tree, budget: Budget, in_repository: bool) -> None:
         self._tree = tree
+        self._in_repository = in_repository
         self._budget = budget
         self._pending: dict[str, Blob | None] = {}
         self._leaving: set[str | None] = set()
@@ -160,10 +170,51 @@ class _Patcher:
         if file.forward:
             data = _apply_binary(file, file.forward, old.data, self._budget)
         else:
-            data = _apply_hunks(old.data, file.hunks, self._budget) if file.hunks else old.data
+            data = self._patched_text(file, old.data, is_link=mode == LINK) if file.hunks else old.data
         if mode == LINK and file.new_path and (not data or b"\0" in data):
             raise PatchError("No link can have that target.")
         return Blob(mode, data)
+
+    def _patched_text(self, file: FilePatch, old: bytes, *, is_link: bool) -> bytes:
+        if is_link:
+            return _apply_hunks(old, file.hunks, self._budget)
+        if self._in_repository:
+            text = _apply_hunks(self._as_git_reads(file, old), file.hunks, self._budget)
+            kind, eol = self._line_endings(file.path)
+            converts = eol == "crlf" and (kind == "text" or (kind == "auto" and not re.search(rb"[\0\r]", text)))
+            return re.sub(rb"(?<!\r)\n", b"\r\n", text) if converts else text
+        try:
+            return _apply_hunks(old, file.hunks, self._budget)
+        except PatchError:
+            if (converted := self._as_git_reads(file, old)) == old:
+                raise
+        _apply_hunks(converted, file.hunks, self._budget)
+        raise LineEndingError(
+            "The file has CRLF line endings and the patch has LF, because .gitattributes has git convert them. "
+            "`git apply` converts them only in a git repository, and the task does not make one."
+        )
+
+    def _as_git_reads(self, file: FilePatch, content: bytes) -> bytes:
+        if b"\r\n" not in content or any(line.endswith(b"\r\n") for hunk in file.hunks for line in hunk.old):
+            return content
+        kind, _ = self._line_endings(file.old_path or file.path)
+        converts = kind == "text" or (kind == "auto" and not re.search(rb"\0|\r(?!\n)", content))
+        return content.replace(b"\r\n", b"\n") if converts else content
+
+    def _line_endings(self, path: str) -> tuple[str, str]:
+        """By the tree's .gitattributes: `text`, `auto`, `binary` or nothing, and the `eol`."""
+        kind = eol = ""
+        for folder in ["", *(f"{each}/" for each in sorted(folders_of([path])) if each)]:
+            blob = self._tree.get(f"{folder}.gitattributes")
+            lines = (blob.data or b"").decode("utf-8-sig", "replace").splitlines() if blob else []
+            self._budget.spend(lines=len(lines))
+            for pattern, *words in filter(None, map(str.split, lines)):
+                if not pattern.startswith("#") and matches_file(pattern, path.removeprefix(folder)):
+                    for word in words:
+                        kind = _TEXT_ATTRIBUTES.get(word, kind)
+                        if word.lstrip("-!").partition("=")[0] == "eol":
+                            eol = word.partition("=")[2]
+        return kind or ("text" if eol in ("lf", "crlf") else ""), eol
 
 
 def _refuse_collisions(made: list[str], modes: Mapping[str, int]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import printable
 from bundlekit._integrity.parts import parts_touching
 from bundlekit._report.sections import Derived
 from bundlekit._task.harbor_env import file_at
@@ -65,7 +66,7 @@ def commands(task: Task, *, network: bool) -> str:
         *(f'bash "$PWD/../../tests/{name}"' for name in scripts if file_at(task, f"{TESTS}/{name}")),
         *("```", ""),
     ]
-    section = "\n".join(line.replace("<!--", "<!''--") for line in lines)
+    section = "\n".join(printable(line).replace("<!--", "<!''--") for line in lines)
     return _public_section(section, task.manifest.withheld_folders())
 
 
@@ -134,7 +135,7 @@ def _header(*names: str) -> tuple[str, str]:
 
 
 def _row(*cells: object) -> str:
-    texts = (" ".join(str("none" if cell is None else cell).split()) for cell in cells)
+    texts = (printable(" ".join(str("none" if cell is None else cell).split())) for cell in cells)
     return "| " + " | ".join(re.sub(r"[\\`*_\[\]<>|&!~]", r"\\\g<0>", text) for text in texts) + " |"
 
 

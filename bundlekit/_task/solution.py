@@ -1,11 +1,13 @@
 """A task's repo, its solution, and the variants that the gates put on top of that."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from bundlekit._integrity.listing import REPO
+from bundlekit._task.harbor_env import DOCKERFILE, read_document
 from bundlekit._task.patch_apply import Applied, Tree, apply_to_tree, refuse_unsafe_paths
 from bundlekit._task.patch_parser import EXECUTABLE, FILE, LINK, FilePatch, PatchError, PatchTooCostly, parse_patch
 from bundlekit._task.run_record import CHANGE
@@ -14,6 +16,7 @@ from bundlekit._task.task import SOLUTION, Task, once_per_task
 CANONICAL = f"{SOLUTION}/canonical.patch"
 PATCH_SUFFIXES = (".patch", ".diff")
 VARIANT_KINDS = ("conforming", "faulty", "zero-tests")
+_MAKES_A_REPOSITORY = re.compile(rb"^[^#\n]*\bgit\b[^\n|;&]{0,200}\b(?:init|clone)\b", re.MULTILINE)
 _MODES = {"f": FILE, "x": EXECUTABLE, "l": LINK}
 
 
@@ -41,7 +44,7 @@ def solution_patch(task: Task) -> str | None:
     return task.followed(patches[0]) if len(patches) == 1 else None
 
 
-def _read_patch(task: Task, path: str) -> list[FilePatch]:
+def read_patch(task: Task, path: str) -> list[FilePatch]:
     """Raises PatchError."""
     path = task.followed(path)
     if not task.snapshot.is_file(path):
@@ -65,7 +68,18 @@ def repo_tree(task: Task) -> Tree | None:
 
 def apply_file(task: Task, path: str, tree: Tree) -> Applied:
     """Apply the bundle's patch at `path`. Raises PatchError."""
-    return apply_to_tree(_read_patch(task, path), tree, task.limits.max_document_size)
+    return _apply(task, read_patch(task, path), tree)
+
+
+def _apply(task: Task, files: list[FilePatch], tree: Tree) -> Applied:
+    return apply_to_tree(files, tree, task.limits.max_document_size, in_repository=_is_git_repository(task))
+
+
+@once_per_task
+def _is_git_repository(task: Task) -> bool:
+    """Whether the task makes its repo a git repository. Only there does `git apply` read .gitattributes."""
+    scripts = (read_document(task, path) or b"" for path in (DOCKERFILE, f"{SOLUTION}/solve.sh"))
+    return any(_MAKES_A_REPOSITORY.search(script) for script in scripts)
 
 
 @once_per_task
@@ -93,8 +107,8 @@ def is_already_solved(task: Task) -> bool:
     path, repo = solution_patch(task), repo_tree(task)
     if path and repo and solution(task)[0].error:
         with suppress(PatchError):
-            undoing = [file.reversed() for file in reversed(_read_patch(task, path))]
-            return bool(apply_to_tree(undoing, repo, task.limits.max_document_size).contents())
+            undoing = [file.reversed() for file in reversed(read_patch(task, path))]
+            return bool(_apply(task, undoing, repo).contents())
     return False
 
 
@@ -125,13 +139,13 @@ def attempt(task: Task, path: str, tree: Tree | None) -> tuple[Attempt, Applied 
     """Apply the patch at `path` or, with no tree, judge it by its text alone."""
     count = None
     try:
-        files = _read_patch(task, path)
+        files = read_patch(task, path)
         count = len({file.path for file in files})
         if tree is None:
             refuse_unsafe_paths(files)
             unchecked = tuple(file.path for file in files if file.lacks_data)
             return Attempt(None, False, _digest(_stated_changes(files)), unchecked, count), None
-        applied = apply_to_tree(files, tree, task.limits.max_document_size)
+        applied = _apply(task, files, tree)
     except PatchError as error:
         # A new one, since the traceback would keep the whole patch in memory.
         return Attempt(type(error)(str(error)), file_count=count), None

@@ -1,8 +1,10 @@
 """ctrf.json and junit.xml: the outcome of each test of a run."""
 
+import codecs
+import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Literal
 from xml.parsers import expat
 
@@ -28,6 +30,8 @@ _JUNIT_WORDS: dict[str, Status] = {
     **dict.fromkeys(("fail", "failed", "failure", "error"), "failed"),
     **dict.fromkeys(("notrun", "disabled", "skipped", "suppressed"), "skipped"),
 }
+# Node 20 and others write colour codes, and whatever else a test printed, though XML allows no control character.
+_CONTROL = re.compile(rb"(?:\x1b|&#27;|&#x1[bB];)(?:\[[0-9;]{0,64}[A-Za-z])?|[\x01-\x08\x0b\x0c\x0e-\x1f]")
 _MAX_XML_DEPTH = 64
 _MAX_SCOPE = 300
 
@@ -38,6 +42,8 @@ class RunResults:
 
     by_name: dict[str, Status]
     totals: Counter[Status]
+    maybe_not_run: int = 0
+    """How many of the passes may be tests that never ran: jest-junit writes a `test.todo` as a pass in no time."""
 
 
 def parse_ctrf(data: bytes, limits: Limits, path: str) -> RunResults:
@@ -54,12 +60,16 @@ def parse_junit(stream: IO[bytes]) -> RunResults:
     parser = expat.ParserCreate()
     parser.StartDoctypeDeclHandler = _refuse_doctype
     parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
+    data = stream.read()
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and b"\0" not in data[:4]:
+        data = _CONTROL.sub(b"", data).replace(b"\0", b"")
     try:
         # In one piece: fed a little at a time, older versions of expat take quadratic time over a long tag.
-        parser.Parse(stream.read(), True)
+        parser.Parse(data, True)
     except (expat.ExpatError, LookupError) as error:
         raise ValueError(f"It is not well-formed XML: {error}") from None
-    return _tallied(reader.tests)
+    instant = sum(reader.tests[index][1] == "passed" for index in reader.instant)
+    return replace(_tallied(reader.tests), maybe_not_run=instant)
 
 
 def _ctrf_test(test: object, position: int) -> tuple[str, Status]:
@@ -78,6 +88,7 @@ def _refuse_doctype(*_: object) -> None:
 class _JunitReader:
     def __init__(self) -> None:
         self.tests: list[tuple[str, Status]] = []
+        self.instant: list[int] = []
         self._open: list[tuple[str, str]] = []
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
@@ -89,6 +100,8 @@ class _JunitReader:
         if tag == "testcase":
             name = _full_name(attributes.get("classname") or parent_name, attributes.get("name", ""))
             stated = (_JUNIT_WORDS.get(attributes.get(key, "").lower(), "passed") for key in ("status", "result"))
+            if re.fullmatch(r"0(\.0*)?", attributes.get("time", "")):
+                self.instant.append(len(self.tests))
             self.tests.append((name, _worse(*stated)))
         elif parent == "testcase" and tag in _JUNIT_CHILD:
             name, status = self.tests[-1]

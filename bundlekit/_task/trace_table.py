@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from bundlekit._integrity.snapshot import Snapshot
+from bundlekit._task.exclusions import saw_solution, voiding_error
 from bundlekit._task.manifest import TaskManifest
 from bundlekit._task.parquet import parquet_rows
 from bundlekit._task.task import GOLD, Task, once_per_task
@@ -60,13 +61,20 @@ def trace_table(
 
 
 def trace_rows(task: Task) -> Iterator[tuple[Row, bool]]:
-    """Each row once, with whether it ends its conversation. It still has the columns that `SCHEMA` lacks."""
+    """Each row once, with whether it ends its conversation. It still has the columns that `SCHEMA` lacks.
+
+    A trial that was shown the solution gives no row, and one whose reward Harbor voids has no reward.
+    """
     for folder in audited_folders(task):
         for _, row in _stored_rows(task, folder):
+            trial = GOLD if folder == GOLD else f"{folder}/{row['trial_name']}"
+            if saw_solution(task, trial):
+                continue
             plain = row | {name: _label(row.get(name)) for name in _LABELS}
             plain |= {"task": task.manifest.id, "reward": _reward(row.get("reward"))}
             plain["trace_source"] = source = _label(row.get("trace_source")) or _MAIN
-            trial = GOLD if folder == GOLD else f"{folder}/{row['trial_name']}"
+            if error := voiding_error(task, trial):
+                plain |= {"reward": None, "result": error}
             yield plain, source != _MAIN or row["episode"] in _last_episodes(task, trial)
 
 

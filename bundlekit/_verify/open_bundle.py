@@ -198,6 +198,8 @@ class Bundle:
         The columns are those that `export` writes. `min_reward` keeps the trials that scored at least that, and none
         that has no reward. If trajectories are withheld and were not given, it raises a `UsageError`.
 
+        A trial that was shown the solution gives no row, and one whose reward Harbor does not count has a null reward.
+
         Gold or a run that has no traces file gives no row, and `report` has a `layout.missing` warning for that. If no
         row is then left at all, it raises a `UsageError` that names the folder.
         """

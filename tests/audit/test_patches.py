@@ -82,3 +82,14 @@ def test_with_no_repo_patches_are_only_parsed(task):
     assert check_of(result).status != "pass"
     assert result.paths("patch.not-checked") == {"env/steps/one/solution/fix.patch"}
     assert task.write(GOLD, "Not a diff.\n").sealed().verify().paths("patch.does-not-apply") == {GOLD}
+
+
+def test_patch_to_a_file_that_git_converts_applies_only_in_a_repository(task):
+    task.write(f"{REPO}/.gitattributes", "*.bat text eol=crlf\n").write(f"{REPO}/run.bat", b"a\r\nb\r\n")
+    patch = diff("shop/cart.py", CART, SOLVED_CART) + diff("run.bat", "a\nb\n", "a\nc\n")
+    outcome = task.write("env/solution/canonical.patch", patch).declare(claims={}).lint()
+    assert outcome.errors == {"patch.does-not-apply"}
+    assert ".gitattributes" in outcome.said("patch.does-not-apply")
+    dockerfile = "env/environment/Dockerfile"
+    task.write(dockerfile, (task / dockerfile).read_text() + "RUN git init\n")
+    assert task.lint().errors == set()

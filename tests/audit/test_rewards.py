@@ -217,3 +217,18 @@ def test_per_test_results_that_show_no_fix_or_lose_a_test_warn(task):
     assert (outcome.errors, outcome.paths("gate.not-evidenced")) == (set(), {f"{ORACLE}/ctrf.json"})
     outcome = task.write(f"{NOP}/ctrf.json", ctrf(a="passed", old="passed")).sealed().verify()
     assert (outcome.errors, outcome.paths("gate.failed")) == (set(), {f"{ORACLE}/ctrf.json"})
+
+
+@pytest.mark.parametrize(
+    ("extra", "errors"),
+    [
+        ('<testcase name="a todo" time="0">\n</testcase>', set()),
+        ('<testcase name="x"><skipped message="\x1b[32m+ actual\x1b[39m&#27;[0m\x08"/></testcase>', set()),
+        ('<testcase name="ran" time="0.2"/>', {"evidence.count-mismatch"}),
+        ('<testcase name="x" time="0"><failure/></testcase>', {"evidence.count-mismatch", "gate.failed"}),
+    ],
+)
+def test_junit_as_jest_and_node_write_it(task, extra, errors):
+    cases = "".join(f'<testcase name="test {number}" time="0.01"/>' for number in range(5))
+    task.write("qa-evidence/oracle/junit.xml", f"<testsuites><testsuite>{cases}{extra}</testsuite></testsuites>")
+    assert task.lint().errors == errors

@@ -310,3 +310,9 @@ def test_traces_of_a_pack_by_split(tmp_path, key, export, out, monkeypatch):
     assert tasks == {"train": splits["train"], "held_out": ["task-003"], "unassigned": ["task-005"]}
     assert len(os.listdir(out / "data")) == 4
     assert outcome.report.tasks[0].id in (out / "TASKS.md").read_text()
+
+
+@pytest.mark.parametrize("line", ["difficulty = 3", 'tags = "python"', "tags = [1]", 'category = ["web"]'])
+def test_metadata_that_verifiers_refuses_is_named(small, export, line):
+    outcome = export(small.write("env/task.toml", f"[metadata]\n{line}\n").sealed())
+    assert f"[metadata].{line.split()[0]}" in outcome.said("export.unloadable")

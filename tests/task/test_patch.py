@@ -1,7 +1,10 @@
 import base64
 import contextlib
 import hashlib
+import os
 import random
+import shutil
+import subprocess
 import zlib
 
 import pytest
@@ -139,3 +142,36 @@ def test_damaged_patch_raises_nothing_else():
         filler = rng.choice([b"", b"\n", b'"', b"\\", b" ", b"/", b"9", rng.randbytes(1)])
         with contextlib.suppress(PatchError):
             applied(whole[:start] + filler + whole[start + rng.choice([0, 1, 9, 999]) :])
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.parametrize("in_repository", [True, False])
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "*.bat text eol=crlf",
+        "* text=auto",
+        "* text=auto eol=crlf",
+        "bin/* eol=crlf",
+        "bin eol=crlf",
+        "* text\n*.bat binary",
+    ],
+)
+def test_line_endings_are_converted_as_git_converts_them(tmp_path, attributes, in_repository):
+    env = {"PATH": os.environ["PATH"], "GIT_CEILING_DIRECTORIES": str(tmp_path.parent), "GIT_CONFIG_NOSYSTEM": "1"}
+    if in_repository:
+        subprocess.run(["git", "init", "-q"], cwd=tmp_path, env=env, check=True)
+    (tmp_path / "bin").mkdir()
+    for content in (b"a\r\nb\r\nz\r\n", b"a\nb\nz\n", b"a\r\nb\nz\r"):
+        for end in (b"\n", b"\r\n"):
+            patch = b"--- a/bin/x.bat\n+++ b/bin/x.bat\n@@ -1,2 +1,2 @@\n" + end.join([b"-a", b"+c", b" b", b""])
+            files = {".gitattributes": attributes.encode() + b"\n", "bin/x.bat": content}
+            for name, data in files.items():
+                (tmp_path / name).write_bytes(data)
+            git = subprocess.run(["git", "apply"], input=patch, cwd=tmp_path, env=env, capture_output=True, check=False)
+            tree = Tree(dict.fromkeys(files, 0o100644), files.get)
+            try:
+                ours = apply_to_tree(parse_patch(patch), tree, in_repository=in_repository).contents()["bin/x.bat"]
+            except PatchError:
+                ours = None
+            assert ours == (None if git.returncode else (tmp_path / "bin/x.bat").read_bytes()), (content, end)

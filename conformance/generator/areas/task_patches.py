@@ -34,6 +34,17 @@ def _accepted(name: str, rule: str, about: str, task: Task) -> Case:
     return lint(name, rule, about, task, without=UNCHECKED, report=check("patches", "pass"))
 
 
+def line_ending_cases() -> Iterator[Case]:
+    def converted() -> Task:
+        task = _solved_by(HEAD + HUNK, LINES.replace("\n", "\r\n"))
+        return task.write(f"{REPO}/.gitattributes", "*.txt text eol=crlf\n")
+
+    yield lint("eol-without-git", "PATCH-14", "Outside a repository, attributes do not count.", converted(), REFUSED)
+    task, dockerfile = converted(), "env/environment/Dockerfile"
+    task.write(dockerfile, task.text(dockerfile) + "RUN git init\n")
+    yield _accepted("eol-in-git", "PATCH-14", "In a repository, git converts the line endings.", task)
+
+
 def syntax_cases() -> Iterator[Case]:
     mail = f"From: A Script <script@example.com>\nSubject: Fix\n\nText.\n---\n{HEAD}{HUNK}-- \n2.40\n"
     yield _accepted("mail", "PATCH-1", "Text around a diff is ignored.", _solved_by(mail))

@@ -11,6 +11,7 @@ from conformance.generator.sample_task import (
     GOLD,
     LOG,
     MODEL,
+    PATCH,
     RUN,
     RUN_NAME,
     SECOND,
@@ -141,6 +142,25 @@ def statistics_cases() -> Iterator[Case]:
     yield lint("rewards-reordered", "TRI-11", "The rewards are in another order.", task, warnings=mismatch)
     yield lint("two-decimals", "TRI-12", "Figures are rounded.", _stating(mean=0.67, min=0.33, std=0.47))
     yield lint("one-decimal", "TRI-12", "A `min` of a third is given as 0.3.", _stating(min=0.3), mismatch)
+
+
+def exclusion_cases() -> Iterator[Case]:
+    record = {"format": "bundlekit.trial/1", "finished": True, "rewards": {"reward": 0.3333}}
+    record |= dict.fromkeys(("name", "id", "task", "agent", "agent_version", "model", "model_provider"), "scripted")
+    record |= {"started_at": None, "exception": "ApiRateLimitError", "reward_valid": False}
+    task, figures = one_run(0, 2).write(f"{FIRST}/trial.json", record), derived(runs=[{"rewards": [None, 1]}])
+    yield lint("rate-limited", "TRI-17", "Harbor voids a trial's reward.", task, warnings=INCOMPLETE, report=figures)
+
+    saw, patch = "trials.saw-solution", bare_task().text(PATCH)
+    shown = turn("Scripted: look.", "git show", patch)
+    task = one_run(0, 2).act(FIRST, [prompt(), shown])
+    yield lint("saw-solution", "TRI-18", "A trial reads the solution.", task, warnings=saw, report=figures)
+    yield lint("gold-saw-solution", "TRI-18", "Gold reads the solution.", bare_task().act(GOLD, [shown]), saw)
+    task = one_run(2).act(FIRST, [turn("Scripted: write.", f"git apply <<EOF\n{patch}EOF"), shown])
+    yield lint("own-diff", "TRI-18", "A trial prints the fix that it wrote.", task, without=saw)
+
+    task = one_run(0, 2).write(f"{FIRST}/diff.patch", patch).write(f"{SECOND}/diff.patch", f"A fix.\n\n{patch}")
+    yield lint("contradiction", "TRI-19", "One change has two rewards.", task, "trials.contradiction")
 
 
 def calibration_cases() -> Iterator[Case]:

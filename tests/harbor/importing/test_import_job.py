@@ -327,3 +327,12 @@ def test_wrong_paths_name_the_remedy(bare, job, take, tmp_path):
         take(into=tmp_path)
     with pytest.raises(bundlekit.UsageError, match="link or a file"):
         take(into=bare.link("trajectories", "env"))
+
+
+def test_model_name_stays_text_in_the_quality_report(bare, job, take):
+    bare.write("qc-report.md", "<!-- bundlekit:begin -->\n<!-- bundlekit:end -->\n")
+    write_job(job, bare.path, model="red\x1b[31m\u202emodel")
+    take()
+    report = (bare / "qc-report.md").read_text()
+    assert "u202emodel" in report
+    assert report.replace("\n", "").isprintable()
