@@ -106,6 +106,13 @@ EVIDENCE_STALE = Code(
     "Run `bundlekit record` again for a gate; run a trial again, or undo the change.",
     quotes="other-files",
 )
+EVIDENCE_ABSENT = _stage_code(
+    "evidence.absent",
+    "warning",
+    "A task has no oracle and nop evidence, or is labelled files/1, so nothing shows that its grader works.",
+    "Ask the vendor for a predev-task/1 with both gates recorded, or set `accept.unevidenced = true` in your policy.",
+    incomplete=True,
+)
 EVIDENCE_UNBOUND = Code(
     "evidence.unbound",
     "warning",

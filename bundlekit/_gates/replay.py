@@ -101,7 +101,8 @@ def _replay(source: Path, trust: Trust, request: Request, only: str | None, runn
             report = result.assessment
             if only is not None and report.bundle and report.bundle.format and only != report.bundle.name:
                 raise UsageError(f"{source} is no pack, and is not the task {only!r}. Leave out --task.")
-            if not (report and report.signers):
+            others = [each for each in report.findings if each.code != "evidence.absent"]
+            if verdict_of(others) != "pass" or not report.signers:
                 return _with_replay(report, _Rerun(_UNVERIFIED, []))
             return _with_replay(
                 report, _apply_policy(_rerun_task(result, request.limits, runner, request.progress), trust)

@@ -65,11 +65,15 @@ class KeyHolder(_Table, frozen=True, kw_only=True):
 
 
 class Accept(_Table, frozen=True, kw_only=True):
-    """The formats and SPDX licences that a bundle may have, and the folders that may stay withheld."""
+    """The formats and SPDX licences that a bundle may have, and the folders that may stay withheld.
+
+    With `unevidenced`, a task may pass with no oracle and nop evidence.
+    """
 
     formats: Annotated[list[Format], Meta(min_length=1)] | None = None
     licenses: Texts | None = None
     withheld: list[Text] = []
+    unevidenced: bool = False
 
 
 class RequiredRights(_Table, frozen=True, kw_only=True):

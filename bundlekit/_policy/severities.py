@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.findings import SEVERITY_RANK, Finding, Severity, is_waived
 
+_REMEDIES = {"tree.withheld": "List the part in `accept.withheld`", "evidence.absent": "Set `accept.unevidenced`"}
+
 
 def is_waivable(code: str) -> bool:
     return CODES[code].waivable and not CODES[code].incomplete
@@ -14,7 +16,7 @@ def is_waivable(code: str) -> bool:
 
 def refusal_to_grade(code: str, severity: Severity) -> str | None:
     if CODES[code].incomplete:
-        remedy = "List the part in `accept.withheld`" if code == "tree.withheld" else "Remove the line"
+        remedy = _REMEDIES.get(code, "Remove the line")
         return f"it means that something was not checked, which cannot be waived or graded. {remedy}"
     if not is_waivable(code) and SEVERITY_RANK[severity] < SEVERITY_RANK[CODES[code].severity]:
         return "findings of integrity, signatures, limits and what was not checked cannot be waived. Remove the line"

@@ -10,6 +10,7 @@ from typing import Literal
 from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.writer import NothingToKeep, check_destination, write_tree
 from bundlekit._findings.codes import CODES
+from bundlekit._findings.content_codes import EVIDENCE_ABSENT
 from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
@@ -28,7 +29,7 @@ from bundlekit._verify.verified import INTEGRITY_ONLY, Verified, read_terms, ver
 View = Literal["all", "agent"]
 
 # What is at hand is still the signed bytes, so it is written.
-_HARMLESS_GAPS = (TREE_WITHHELD.code, PACK_VOLUME_MISSING.code)
+_HARMLESS_GAPS = (TREE_WITHHELD.code, PACK_VOLUME_MISSING.code, EVIDENCE_ABSENT.code)
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,8 @@ def unpack(
 ) -> Report:
     """Verify a bundle as `verify` does and, if it holds, write it out: whole, or not at all.
 
-    Only the signed names, modes and bytes are written. If a withheld part or a volume was not given, the verdict is
-    `incomplete`, and the rest is written.
+    Only the signed names, modes and bytes are written. If a withheld part or a volume was not given, or a task has no
+    evidence, the verdict is `incomplete`, and what is at hand is written.
 
     Args:
         path: A folder or an archive.

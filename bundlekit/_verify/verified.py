@@ -154,10 +154,17 @@ def verify_or_find_pack(
             derived=content.derived,
             attested=_attested(contents) if contents and delivery.signers else None,
         )
+        policy = policy_of(trust)
+        if content.unevidenced and command != "pack":
+            if policy and policy.fields.accept.unevidenced:
+                assessment.caveats.append("unevidenced as the policy allows")
+            else:
+                content = replace(content, findings=[*content.findings, content.unevidenced])
+                assessment.findings.append(content.unevidenced)
         if isinstance(trust, Terms):
-            if trust.policy:
+            if policy:
                 attestations = None if request.in_pack else trust.attestations.values()
-                _apply_policy(assessment, trust.policy, delivery, content, attestations)
+                _apply_policy(assessment, policy, delivery, content, attestations)
             # `verify` checks attestations against all its bundles at once.
             if trust.attestations and command != "verify" and not request.in_pack:
                 add_attestations(assessment, trust.attestations, [delivery.info])

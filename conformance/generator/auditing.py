@@ -52,6 +52,12 @@ def one_gate(kind: str = "oracle", unit: int = 2, hidden: int = 2, reward: dict[
     return task
 
 
+def evidenced(task: Task) -> Task:
+    """With the least evidence that `verify` passes."""
+    task.declare(reward=WEIGHTED, gates={"oracle": "oracle", "nop": "nop"})
+    return task.grade("qa-evidence/oracle", 2, 2).grade("qa-evidence/nop", 2, 0)
+
+
 def one_run(*hidden: int, reward: dict[str, Any] = WEIGHTED) -> Task:
     """With a run that has no stats or traces, and a trial for each number of hidden tests passed."""
     task = bare_task().declare(reward=reward, runs={RUN_NAME: {"model": MODEL, "trials": len(hidden)}})

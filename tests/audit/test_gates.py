@@ -114,7 +114,7 @@ def test_missing_kind_warns(task, gate):
 def test_no_gates_is_skipped_in_plain_sight(task):
     report = task.remove("qa-evidence").declare(gates={}).sealed().verify().report
     assert next(check.status for check in report.checks if check.name == "gates") == "skipped"
-    assert "no gates" in report.headline
+    assert "no gates" in report.headline and report.verdict == "incomplete"
 
 
 def test_variants_that_prove_nothing_are_not_in_the_rates(task):

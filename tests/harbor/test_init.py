@@ -66,7 +66,7 @@ def test_a_harbor_task_goes_from_init_to_verify(task, tmp_path, key, exists):
     assert os.access(new / "env/tests/run.sh", os.X_OK)
     assert (manifest(new)["id"], manifest(new)["title"]) == ("Cafe-till", "Discounts")
     outcome = new.packed(lint=True).verify()
-    assert outcome.verdict == "pass"
+    assert outcome.verdict == "incomplete"
     assert "producer is not named" in outcome.said("layout.missing")
 
 

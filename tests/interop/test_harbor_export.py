@@ -122,7 +122,8 @@ def test_verifiers_loads_just_the_tasks_that_we_say_it_will(exported, tmp_path):
 def rewards_under_the_shim(graded, out):
     """Export a task, then grade it in the sandbox by its test.sh alone, as Harbor would."""
     need("bwrap")
-    assert bundlekit.export(graded.sealed(), out, to="harbor", trust=graded.key.public)
+    (policy := out.with_name("policy.toml")).write_text("accept.unevidenced = true\n")
+    assert bundlekit.export(graded.sealed(), out, to="harbor", trust=graded.key.public, policy=policy)
     shutil.copytree(out / "calc", graded.remove("env") / "env")
     # `record` prefers a run.sh, so that waits under another name. A reward is left from before, as an agent could.
     graded.rename("env/tests/run.sh", "env/tests/waiting").rename("env/tests/test.sh", "env/tests/shim")

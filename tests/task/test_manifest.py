@@ -46,7 +46,7 @@ def test_a_duplicate_key_fails_even_when_signed(bundle, forger):
 
 
 def test_a_task_that_declares_plain_files_is_pointed_out(bundle):
-    bundle.write("env/task.toml", "").sealed()
+    bundle.write("task.toml", "").sealed()
     assert bundle.verify().warnings == {"layout.looks-like-task"}
     assert (bundle.verify().verdict, bundle.verify(strict=True).verdict) == ("pass", "fail")
 

@@ -82,5 +82,10 @@ def content_cases() -> Iterator[Case]:
     yield verify("licence-not-spdx", "ENV-6", "The licence is prose.", loose, INVALID, profiles="content")
     yield check("licence-not-judged", "ENV-6", "A check of integrity lets that licence pass.", loose)
     yield verify("looks-like-task", "ENV-7", "A files/1 bundle holds env/task.toml.",
-                 sign(GOOD.plus({"env/task.toml": ""})), warnings="layout.looks-like-task",
-                 profiles="content")  # fmt: skip
+                 sign(GOOD.plus({"env/task.toml": ""})), warnings="layout.looks-like-task evidence.absent",
+                 verdict="incomplete", profiles="content")  # fmt: skip
+    yield verify("looks-like-pack", "ENV-7", "A files/1 bundle holds a task in tasks/.",
+                 sign(GOOD.plus({"tasks/a/env/instruction.md": ""})), warnings="evidence.absent",
+                 verdict="incomplete", profiles="content")  # fmt: skip
+    yield verify("another-task-toml", "ENV-7", "A task.toml alone is no task.", sign(GOOD.plus({"task.toml": ""})),
+                 warnings="layout.looks-like-task", profiles="content")  # fmt: skip

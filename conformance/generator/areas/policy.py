@@ -8,7 +8,7 @@ from conformance.generator.areas._bundles import GOOD, UNTRUSTED, as_tree
 from conformance.generator.areas.attestations import attestation
 from conformance.generator.areas.packs import B_FAILS, PACK, task
 from conformance.generator.areas.withheld import WHOLE
-from conformance.generator.sample_task import FIRST, REPO, RUN_NAME, sample_task
+from conformance.generator.sample_task import FIRST, REPO, RUN_NAME, bare_task, sample_task
 
 PROFILES = "envelope content policy"
 VIOLATED, REVOKED = "policy.violated", "signature.revoked"
@@ -123,6 +123,11 @@ def leniency_cases() -> Iterator[Case]:
                  notes="policy.withheld", profiles="withheld")  # fmt: skip
     yield _under("may-not-stay-withheld", "POL-9", "Another part is absent too.", accept, public(WHOLE),
                  verdict="incomplete", profiles="withheld")  # fmt: skip
+    bare = sign(as_tree(bare_task()))
+    yield _under("unevidenced", "POL-14", "A task with no gates is accepted.", f"{SIGNER}[accept]\nunevidenced = true\n",
+                 bare, without="evidence.absent", profiles="task")  # fmt: skip
+    yield _under("not-unevidenced", "POL-14 GATE-7", "By default it is not.", SIGNER, bare, verdict="incomplete",
+                 warnings="evidence.absent", profiles="task")  # fmt: skip
     grade = SIGNER + '[severity]\n"{}" = "{}"\n'
     yield _under("integrity-waived", "POL-10", "severity would lower a changed file.",
                  grade.format("tree.file-modified", "note"), GOOD.plus({"a.txt": "x"}), verdict="usage")  # fmt: skip

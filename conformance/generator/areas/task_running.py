@@ -125,7 +125,9 @@ def _replay(name: str, rules: str, about: str, task: Task, errors: str = "", tru
 
 def replay_cases() -> Iterator[Case]:
     mismatch, not_run = "replay.mismatch", {"verdict": "incomplete", "warnings": "replay.not-run"}
-    yield _replay("replayed", "REC-10", "The gate gives its evidence again.", _evidenced(_task()))
+    task = _evidenced(_task()).declare(gates={"gate": "oracle", "nop": "nop"})
+    task.state("qa-evidence/nop", count_line(0, 1, "all"), "0").bind()
+    yield _replay("replayed", "REC-10", "The gates give their evidence again.", task)
     forged = _evidenced(_task(before="echo spoilt > state"))
     yield _replay("forged", "REC-10 TASK-1", "The evidence adds up, but the grader does not give it.", forged, mismatch)
     task = _task().declare(reward=OPAQUE).state(GATE, count_line(5, 0, "all"), "1").bind()

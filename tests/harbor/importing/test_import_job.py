@@ -209,7 +209,9 @@ def test_host_folders_that_only_the_job_names_do_not_ship(bare, job, take):
 
 
 def test_job_on_the_export_binds_with_its_shim(bare, job, take, key, tmp_path):
-    assert bundlekit.export(bare.remove("env/tests/test.sh").sealed(), tmp_path / "out", to="harbor", trust=key.public)
+    (policy := tmp_path / "policy.toml").write_text("accept.unevidenced = true\n")
+    bare.remove("env/tests/test.sh").sealed()
+    assert bundlekit.export(bare, tmp_path / "out", to="harbor", trust=key.public, policy=policy)
     job.trial(bare.path, "a", 1, ran_in=tmp_path / "out/task-001")
     assert take().report.headline == "pass"
     assert (bare / f"{RUN(1)}/trial-1/run.json").exists()
