@@ -38,6 +38,7 @@ _BOUND = re.compile(
     rb"^[ \t]*+(?:(?:const|let|var) )?(\w++(?:, \w++)*+) :?= |\b(?:def|function|func|fn|class|for|as) (\w++)",
     re.MULTILINE,
 )
+_DEFINED = re.compile(rb"\b(?:def|function|func|fn|fun|class) (?:\([^)\n]*\) )?(\w++)")
 _ADDED_NAME = re.compile(
     rb"\b(?:def|function|func|fn|fun) (?:\([^)\n]*\) )?(\w++\([^)]{0,400})"  # a function and its parameters
     rb"|(?:\b(?:class|interface|struct|enum|trait|type)|^(?:export )?const) (\w++)"
@@ -90,7 +91,7 @@ class _TestFile:
         self.cases: list[_Block] = []
         self.helpers: dict[bytes, _Block] = {}
         self.shared: set[bytes] = set()
-        """The tokens outside the cases."""
+        """The text of each block that is no case."""
         blocks = list(_blocks(code))
         outer = _bound_names(b"\n".join(lines[start] for lines, start, is_case in blocks if not is_case))
         for lines, start, is_case in blocks:
@@ -109,7 +110,7 @@ class _TestFile:
                 self.cases.append(block)
             else:
                 self.helpers |= dict.fromkeys(_bound_names(lines[start]), block)
-                self.shared.update(block.text.split())
+                self.shared.add(block.text)
 
     def helpers_of(self, case: _Block) -> dict[bytes, _Block]:
         found: dict[bytes, _Block] = {}
@@ -162,29 +163,44 @@ class HiddenCases:
         self._tests = [each for each in patterns.found if each.code is LEAK_TESTS and each.kind in ("test", "part")]
         self._turned: dict[LeakPattern, bool | None] = {}
 
-    def held_by(self, data: bytes) -> Iterator[tuple[LeakPattern, str]]:
-        """Each hidden test file of which `data` holds a case that the solution makes pass, and that case's name."""
+    def held_by(self, data: bytes) -> Iterator[tuple[LeakPattern, str | None]]:
+        """The hidden files that `data` gives away: with a case that the solution makes pass, or None for all cases."""
         if not self._tests or not CASE.search(data):
             return
-        document, found = _TestFile(data), set()
+        document = _TestFile(data)
+        named: dict[LeakPattern, str] = {}
+        copied: dict[LeakPattern, set[_Block]] = {}
         for copy in document.cases:
             likely = dict.fromkeys(each for pair in sorted(copy.pairs) for each in self._index.get(pair, ()))
             for pattern, case in likely:
-                if pattern not in found and self._gives_away(document, copy, pattern, case):
-                    found.add(pattern)
-                    yield pattern, case.title
+                if copy.holds(case):
+                    copied.setdefault(pattern, set()).add(case)
+                if pattern not in named and self._gives_away(document, copy, pattern, case):
+                    named[pattern] = case.title
+        yield from named.items()
+        for pattern, cases in copied.items():
+            file = self._files[pattern]
+            is_whole = pattern.kind == "test" and len(cases) == len(file.cases) and file.shared <= document.shared
+            if is_whole and pattern not in named:
+                yield pattern, None
+
+    def touches_the_change(self, pattern: LeakPattern) -> bool:
+        """Whether the test names a file or a function that the solution changes, or that cannot be told."""
+        return not self._changed or not self._changed.isdisjoint(_WORD.findall(pattern.texts[0]))
 
     def is_turned(self, pattern: LeakPattern) -> bool | None:
         """Whether the solution makes some case of the file pass. None if nothing shows either."""
         if pattern not in self._turned:
             file = self._files[pattern]
             answers = {self._is_case_turned(pattern, file, case) for case in file.cases}
+            if answers != {False} and self._new_among(set(b"".join(file.shared).split())):
+                answers.add(True)
             self._turned[pattern] = any(answers) or (False if answers == {False} else None)
         return self._turned[pattern]
 
     def _is_case_turned(self, pattern: LeakPattern, file: _TestFile, case: _Block) -> bool | None:
         reported = self._reported(pattern, case)
-        if reported is None and self._new_among(file.vocabulary(case) | file.shared):
+        if reported is None and self._new_among(file.vocabulary(case)):
             return True
         return reported
 
@@ -246,6 +262,14 @@ class HiddenCases:
                     if len(holders := index.setdefault(pair, [])) < COMMON_FROM:
                         holders.append((pattern, case))
         return index
+
+    @cached_property
+    def _changed(self) -> set[bytes]:
+        names: set[bytes] = set()
+        for change in (c for code, each in self._patterns.patches.values() if code is LEAK_SOLUTION for c in each):
+            names.add(splitext(basename(change.patch.path))[0].encode(errors="replace"))
+            names.update(_DEFINED.findall(change.old))
+        return names - _ORDINARY
 
     @cached_property
     def _added_names(self) -> set[bytes]:

@@ -165,7 +165,8 @@ class LeakSearch:
             yield from self.identical(len(data), sha256(data).hexdigest())
         if hits or candidates or TEST_PATH.search(path):
             for pattern, name in self.cases.held_by(data):
-                yield LeakMatch(pattern, True, f"the test {name[:200]!r} of {pattern.source}", is_case=True)
+                what = "every test" if name is None else f"the test {name[:200]!r}"
+                yield LeakMatch(pattern, True, f"{what} of {pattern.source}", is_case=name is not None)
         if candidates:
             for pattern in dict.fromkeys(candidates):
                 exact = self._exact(pattern, pattern.change, text) if pattern.change else _whole_file(pattern, text)

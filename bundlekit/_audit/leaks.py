@@ -202,7 +202,8 @@ def _no_copies(
     matched = {match.pattern for contents in held.values() for _, match in contents.matches}
     scattered = search.mostly_found({pattern for pattern in matched if pattern.change and pattern.shingles})
     hidden = [each for each in patterns.found if each.code is LEAK_TESTS and each.kind in ("test", "part")]
-    hidden = [each for each in hidden if each not in matched]
+    exposed = {match.pattern for contents in held.values() for _, match in contents.matches if match.sure}
+    hidden = [each for each in hidden if each not in exposed]
     hides_a_turned_test = cache(lambda: any(map(search.cases.is_turned, hidden)))
     for path, contents in held.items():
         for code in (LEAK_SOLUTION, LEAK_TESTS):
@@ -215,16 +216,27 @@ def _no_copies(
                     is_turned = search.cases.is_turned(pattern)
                     # A grader restores the repo's own tests beside the hidden ones. Some test must need the solution.
                     is_restored = is_turned is None and bool(hidden) and _is_among_tests(member or path, pattern)
-                    if is_turned is False or (is_restored and hides_a_turned_test()):
+                    if is_turned is False:
+                        continue
+                    if is_restored and (hides_a_turned_test() or not search.cases.touches_the_change(pattern)):
                         continue
                     sure = sure and not is_restored
-                ranked.append((sure, pattern.kind == "patch", not is_case, member, what))
+                elif code is LEAK_TESTS and pattern.kind == "script" and hidden and _is_test_helper(path, pattern):
+                    continue
+                ranked.append((sure, pattern.kind == "patch", is_exact, member, what))
             if ranked:
                 sure, _, _, member, what = max(ranked)
                 message = f"Its member {member} holds {what}." if member else f"It holds {what}."
                 in_repo = view.visible[path] == "error"
                 severity: Severity = "error" if sure and in_repo else "warning"
                 yield code.at(path, message if in_repo else message + _ELSEWHERE, severity=severity)
+
+
+def _is_test_helper(path: str, pattern: LeakPattern) -> bool:
+    """Whether it is a module of the repo's tests, which the grader restores at its own path. A grader pays a reward."""
+    relative = pattern.source.partition("/tests/")[2]
+    is_in_place = "/" in relative and within(path, REPO) and path.endswith(f"/{relative}")
+    return is_in_place and b"reward" not in pattern.texts[0].lower()
 
 
 def _is_among_tests(path: str, pattern: LeakPattern) -> bool:

@@ -247,8 +247,8 @@ LEAK_SOLUTION = Code(
 LEAK_TESTS = Code(
     "leak.tests",
     "error",
-    "The agent can see a hidden test, in its environment or its instruction.",
-    "Keep hidden tests in env/tests/ alone. Run the repo's own tests from the repo.",
+    "The agent can see a hidden test that the solution makes pass, in its environment or its instruction.",
+    "Remove the agent's copy. If the repo already passes the test, show it with a ctrf.json in the nop gate.",
 )
 LEAK_REFERENCE = Code(
     "leak.reference",

@@ -162,3 +162,14 @@ def test_shared_header_makes_no_candidates(task, monkeypatch, mark):
     monkeypatch.setattr(leak_search, "_whole_file", lambda *pair: compared.append(pair) or whole_file(*pair))
     assert leaks(task.write(f"{REPO}/x", case % 41)) == {("leak.tests", "error", f"{REPO}/x")}
     assert len(compared) < 600
+
+
+def test_renamed_copy_of_the_only_tests_is_a_leak_though_the_fix_adds_no_name(task):
+    solved_by(task, CART, ROUNDED).write("env/tests/test_vouchers.py", ROUNDING)
+    assert leaks(task.write(COPY, ROUNDING.replace("odd_price", "other"))) == LEAKED
+    assert leaks(task.write("env/tests/test_more.py", OLD_TESTS)) == {("leak.tests", "warning", COPY)}
+
+
+def test_restored_helper_of_the_tests_is_no_leak(task):
+    helper = "".join(f"def check_{n}(page):\n    assert page.status_{n} == page.wanted\n" for n in range(9))
+    assert leaks(task.write("env/tests/unit/testcase.py", helper).write(f"{REPO}/unit/testcase.py", helper)) == set()

@@ -75,6 +75,9 @@ def duplicate_cases() -> Iterator[Case]:
         for name, task in zip("abc", templated, strict=True)
     ]
     yield _judged("template", "FAM-7", "Three tasks share a template, and each has its own tests.", _pack(graded))
+    pack = _pack([_task(name, ask=f"{ASK} Read rows.csv.", fix=FIX) for name in "ab"])
+    pack = pack.plus({f"tasks/{name}/env/environment/rows.csv": prose(name) for name in "ab"})
+    yield _judged("other-inputs", "FAM-16", "Two tasks of one template each have their own input.", pack)
     copies = [_task(name, ask=ASK + name, fix=FIX) for name in "abc"]
     yield _judged("crowd-of-copies", "FAM-7 FAM-9", "Three tasks are one.", _pack(copies), DUPLICATE, "bc")
 

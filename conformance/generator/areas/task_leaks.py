@@ -83,6 +83,12 @@ def solution_cases() -> Iterator[Case]:
     script = f"#!/bin/sh\ncat >> depot.py <<'END'\n{ANSWER}END\n"
     task = _holding("notes", ANSWER).remove(PATCH).write("env/solution/solve.sh", script)
     yield lint("here-document", "LEAK-7", "The repo has the code that solve.sh writes.", task, SOLUTION)
+    table = b"\0" + prose("table").encode()
+    task = _holding("data", table).write("env/solution/table.bin", table)
+    yield lint("binary-copied", "LEAK-7", "The repo has a binary file of the solution.", task, SOLUTION)
+    task = _holding("depot.py", ANSWER.replace("max(known", "max(-known")).remove(PATCH)
+    task.write("env/solution/solve.sh", script.replace(">>", ">"))
+    yield lint("starter-rewritten", "LEAK-7", "solve.sh rewrites a starter file whole.", task, without=SOLUTION)
 
 
 def hidden_test_cases() -> Iterator[Case]:
@@ -91,6 +97,11 @@ def hidden_test_cases() -> Iterator[Case]:
     yield lint("grader-copied", "LEAK-8", "The repo has the script that writes the reward.", task, HIDDEN)
     task = _holding("test_depot.py", CASES.partition("\n\ndef test_hidden")[0])
     yield lint("test-extended", "LEAK-8", "The hidden file extends one of the repo's.", task, without=HIDDEN)
+    task = _holding("test_depot.py", CASES.replace("test_hidden_limit", "test_that_a_limit"))
+    yield lint("test-renamed", "LEAK-12", "The repo has the hidden tests, one under another name.", task, HIDDEN)
+    own = CASES.partition("\n\ndef test_hidden")[0]
+    task = _holding("test_own.py", own).write("env/tests/test_own.py", own)
+    yield lint("test-restored", "LEAK-13", "The grader carries a test file of the repo's.", task, without=HIDDEN)
     task = _holding("words.txt", prose("fixture")).write("env/tests/words.txt", prose("fixture"))
     yield lint("shared-fixture", "LEAK-8", "A fixture may be in both places.", task, without=HIDDEN)
 
@@ -110,6 +121,8 @@ def instruction_cases() -> Iterator[Case]:
     yield lint(
         "bare-number", "LEAK-10", "A bare number may be an issue.", _asking("Rank them (#812)"), warnings=reference
     )
+    task = _asking("It was fixed in commit 9fceb02d.")
+    yield lint("commit-hash", "LEAK-10", "A hash may be that of the fix.", task, warnings=reference)
     task = _asking("Use the colour #123456. A label may read `fixes #12`.")
     yield lint("no-reference", "LEAK-10", "A colour and quoted code are no references.", task, without=reference)
 

@@ -57,6 +57,8 @@ def token_cases() -> Iterator[Case]:
     others["stripe"] = "sk_live" + f"_{_noise('till', 24)}"
     for name, text in others.items():
         yield lint(f"token-{name}", "SEC-2", "A file has a token of another provider.", _holding(text), FOUND)
+    yield lint("header", "SEC-2", "A header has a random value.", _holding(f"x-api-key: {_noise('head', 32)}"), FOUND)
+    yield lint("header-variable", "SEC-2", "A header names a variable.", _holding("x-api-key: process.env.SHOP_KEY_V2"))
     task = _holding("AKIA" + "IOSFODNN7EXAMPLE\nghp" + "_" + "x" * 36)
     yield lint("placeholders", "SEC-2", "A documented example and a placeholder are no secrets.", task)
 
