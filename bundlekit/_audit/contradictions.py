@@ -27,7 +27,7 @@ _NO_CHANGE = b""
 # Commands whose effect no diff of the repo shows.
 _OUTSIDE_REPO = re.compile(
     r"\b(?:pip3?|uv|conda|apt|apt-get|apk|dnf|yum|npm|pnpm|yarn|gem|cargo)\s+(?:pip\s+)?"
-    r"(?:install|uninstall|add|remove)\b[^\n|;&]*|\b(?:systemctl|service|psql|mysql|redis-cli)\s+[\w-]+[^\n|;&]*"
+    r"(?:install|uninstall|add|remove)\b[^\n|;&]*|\b(?:systemctl|psql|redis-cli) [^\n|;&]*|\bservice \S+ (?:re)?start\b"
     r"|(?:>|\btee\s)\s*/(?:etc|usr|opt|var|srv|output|outputs|results)/[^\s|;&]*"
 )
 

@@ -139,7 +139,7 @@ def _shown_first(lines: dict[str, _SolutionLine], steps: list[TrajectoryStep], w
         if step.source == "agent":
             command, heard = commands(step), []
             written.append(_squeezed("\n".join([step.reasoning, *step.message, command])))
-            if any(map(_REPLACES.search, [command, *(f"{call.name} {call.arguments}" for call in step.calls)])):
+            if any(map(_REPLACES.search, [command, *(call.arguments for call in step.calls)])):
                 edit_words.update(_WORD.findall(command), _WORD.findall(re.sub(r"\\.", " ", command)))
             has_fetched = has_fetched or bool(_FETCHES.search(command))
         is_own_diff = not has_fetched and bool(_OWN_DIFF.search(command))

@@ -240,7 +240,8 @@ def _record(folder: Path, facts: dict[str, Any], task_folder: str, *, finished: 
         _text(each, "exception_info.exception_type") for each in (facts, *as_items(facts.get("step_results")))
     ]
     exceptions.sort(key=lambda name: not _VOIDING_ERRORS.fullmatch(name))
-    is_valid = facts.get("reward_valid")
+    if not isinstance(is_valid := facts.get("reward_valid"), bool):
+        is_valid = False if _VOIDING_ERRORS.fullmatch(exceptions[0]) else None
     return TrialRecord(
         format="bundlekit.trial/1",
         name=name,
@@ -254,7 +255,7 @@ def _record(folder: Path, facts: dict[str, Any], task_folder: str, *, finished: 
         finished=finished,
         exception=next(filter(None, exceptions), None),
         rewards=numbers_in(_at(facts, "verifier_result.rewards")),
-        reward_valid=is_valid if isinstance(is_valid, bool) else None,
+        reward_valid=is_valid,
     )
 
 
