@@ -48,9 +48,9 @@ class ContentCheck:
     _: KW_ONLY
     codes: Sequence[Code]
     """The codes that belong to this check. One that the table of codes lacks is added to it."""
-    needs: Sequence[str | Callable[[Task], Iterable[str]]]
-    """The paths that it reads, or functions that return the absent parts that it would read."""
-    quotes: bool
+    needs: Sequence[str | Callable[[Task], Iterable[str]]] = (lambda task: task.snapshot.absent,)
+    """The paths that it reads, or functions that return the absent parts that it would read. By default, all."""
+    quotes: bool = True
     """Whether a message can reveal a file other than the one at its path. If so, a public report leaves it out."""
     runs_without_parts: bool = False
     """Whether `function` can check the public files when a part that it needs is absent. If not, it is not called."""

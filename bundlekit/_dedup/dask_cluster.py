@@ -12,7 +12,7 @@ from bundlekit._corpus.addresses import without_secrets
 from bundlekit._corpus.model import Shard
 from bundlekit._corpus.streams import opened
 from bundlekit._dedup import executors
-from bundlekit._dedup.executors import Job, Payload, Reply, Submission, Work, WorkerPool
+from bundlekit._dedup.executors import Job, Payload, Reply, Work, WorkerPool, WorkerRequest
 from bundlekit._findings.errors import BundlekitError
 from bundlekit._util.version import VERSION
 
@@ -56,7 +56,7 @@ class DaskPool(WorkerPool):
         self._client = client
         self._last_look = self._last_had_workers = time.monotonic()
 
-    def submit(self, submission: Submission) -> Future[Reply]:
+    def submit(self, submission: WorkerRequest) -> Future[Reply]:
         # The scheduler unpickles each task, and would need bundlekit for any other function.
         return self._executor.submit(pickle.loads, pickle.dumps(_Call(submission)))
 
@@ -128,7 +128,7 @@ class DaskPool(WorkerPool):
 class _Call:
     """Unpickling this runs the submission."""
 
-    def __init__(self, submission: Submission) -> None:
+    def __init__(self, submission: WorkerRequest) -> None:
         self._submission = submission
 
     def __reduce__(self) -> tuple[object, ...]:

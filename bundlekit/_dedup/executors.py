@@ -67,7 +67,7 @@ class Job(msgspec.Struct, frozen=True):
     dates: tuple[int | None, ...]
 
 
-class Submission(msgspec.Struct, frozen=True):
+class WorkerRequest(msgspec.Struct, frozen=True):
     """One job for a worker. `number` is unique, so an executor that caches by arguments never repeats a reply."""
 
     run: str
@@ -98,7 +98,7 @@ def job_of(shard: Shard) -> Job:
     return Job(replace(shard, sources=sources), tuple(_date(each.path) for each in sources))
 
 
-def run_submission(submission: Submission) -> Reply:
+def run_submission(submission: WorkerRequest) -> Reply:
     reply = partial(Reply, (submission.run, submission.number), f"{_PROCESS}-{os.getpid()}", threading.get_ident())
     work = (
         load_payload(submission.payload)
@@ -173,7 +173,7 @@ class WorkerPool:
     def payload(self) -> Payload:
         return Payload(self.run, VERSION, pickle.dumps(self._work, pickle.HIGHEST_PROTOCOL))
 
-    def submit(self, submission: Submission) -> Future[Reply]:
+    def submit(self, submission: WorkerRequest) -> Future[Reply]:
         return self._executor.submit(run_submission, submission)
 
     def note_reply(self, reply: Reply) -> None:
@@ -265,7 +265,7 @@ class Dispatcher(Generic[R]):
         self._submitted += 1
         pending.numbers.append(self._submitted)
         pending.carries_for, self._last_reply = carries_for, time.monotonic()
-        submission = Submission(
+        submission = WorkerRequest(
             self._pool.run, self._submitted, pending.job, self._pool.payload if carries_for else None
         )
         try:
