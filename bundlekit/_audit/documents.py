@@ -1,5 +1,6 @@
 """Read the text in a file for searching, unpacking it if it is an archive or a Parquet table."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
@@ -43,6 +44,10 @@ class Unpacker:
                 return
         with self._snapshot.open(entry.path) as file:
             yield from self._opened(entry.path, "", file, 0)
+
+    def documents_in(self, path: str, member: str, data: bytes) -> Iterator[FileText]:
+        """Those of `data`, which the file at `path` spells out."""
+        return self._opened(path, member, io.BytesIO(data), 0)
 
     def _opened(self, path: str, member: str, file: IO[bytes], depth: int) -> Iterator[FileText]:
         head = file.read(_HEAD)

@@ -17,7 +17,9 @@ from bundlekit._audit.check import (
     absent_link_targets,
     absent_touching,
 )
+from bundlekit._audit.image import build_faults
 from bundlekit._findings.content_codes import (
+    IMAGE_BUILD_FAILED,
     LAYOUT_HOST_VARIABLE,
     LAYOUT_INVALID,
     LAYOUT_MISSING,
@@ -100,6 +102,7 @@ def check_layout(task: Task) -> CheckResult:
     rules = (
         _parts_are_of_their_kind,
         harbor_would_load,
+        build_faults,
         _declared_parts_are_present,
         _gates_have_their_files,
         _folders_are_declared,
@@ -467,6 +470,7 @@ CHECK = ContentCheck(
         LAYOUT_UNPINNED_IMAGE,
         LAYOUT_OPEN_NETWORK,
         LAYOUT_HOST_VARIABLE,
+        IMAGE_BUILD_FAILED,
     ],
     needs=[ENV, EVIDENCE, TRAJECTORIES, absent_link_targets],
     quotes=False,

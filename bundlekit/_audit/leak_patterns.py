@@ -18,6 +18,8 @@ from bundlekit._fingerprint.backend import backend_name
 from bundlekit._fingerprint.scheme import as_utf8, is_binary
 from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry
 from bundlekit._integrity.snapshot import Escape
+from bundlekit._task.harbor_env import STEPS, harbor_config
+from bundlekit._task.image import reach
 from bundlekit._task.patch_parser import FilePatch, Hunk, PatchError, parse_patch
 from bundlekit._task.solution import solution_patch, solved_files
 from bundlekit._task.task import ENV, ENVIRONMENT, EVIDENCE, SOLUTION, TESTS, TRAJECTORIES, Task
@@ -82,9 +84,21 @@ class AgentView:
         self._hidden = dict.fromkeys([*self.solutions, EVIDENCE, TRAJECTORIES], LEAK_SOLUTION)
         self._hidden |= dict.fromkeys(self.tests, LEAK_TESTS)
         self._hidden = {self.followed(folder): code for folder, code in self._hidden.items()}
-        self._reach(REPO, "error")
-        for folder in (ENVIRONMENT, *(f"{step}/workdir" for step in self.steps)):
-            self._reach(folder, "warning")
+        self.reach = reach(self.task)
+        self.visible = {path: each for path, each in self.reach.paths.items() if path in self.task.snapshot.entries}
+        for path, severity in sorted(self.visible.items(), key=lambda item: item[1]):
+            if self.task.snapshot.entries[path].target is not None:
+                self._reach(path, severity)
+        for step in self.steps:
+            self._reach(f"{step}/workdir", "error")
+
+    def severity(self, path: str, member: str = "", source: str = "") -> Severity | None:
+        """That of a leak of `source` in this place. A step may start with the work of the steps before it."""
+        if path in self.reach.paths or (path, member.partition("/")[0]) in self.reach.texts:
+            return self.reach.severity(path, member)
+        order = {step: n for n, step in enumerate(harbor_config(self.task).steps)} if source else {}
+        made, given = (order.get(each.removeprefix(f"{STEPS}/").partition("/")[0], -1) for each in (source, path))
+        return "warning" if 0 <= made < given else self.visible.get(path)
 
     def followed(self, path: str) -> str:
         with suppress(Escape):

@@ -10,7 +10,8 @@ from functools import cache
 from posixpath import basename, splitext
 
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
-from bundlekit._audit.documents import Unpacker
+from bundlekit._audit.documents import FileText, Unpacker
+from bundlekit._audit.image import image_leaks
 from bundlekit._audit.leak_patterns import (
     PROSE,
     TEST_PATH,
@@ -42,7 +43,7 @@ from bundlekit._util.secrets import redacted
 _WINDOW = 4 * MIB
 _BASE64_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,}+\r?\n){2}|[A-Za-z0-9+/]{120}")
 _BASE64_RUN = re.compile(rb"[A-Za-z0-9+/]{60,}+(?:\r?\n[A-Za-z0-9+/]{60,}+)*+(?:\r?\n[A-Za-z0-9+/]++(?==|\s|$))?")
-_ELSEWHERE = " It is outside the repo, so make sure that the image does not keep it."
+_ELSEWHERE = " It may be gone before the agent starts, so make sure that the image does not keep it."
 
 
 _HISTORY_FOLDER = re.compile(r"(?:^|/)\.(?:git|hg|svn|bzr|jj)[. ]*(?=/|$)", re.IGNORECASE)
@@ -93,7 +94,7 @@ _CODE = re.compile(r"```.*?```|`[^`\n]*`|\"[^\"\n]*\"", re.DOTALL)
 class _FileLeaks:
     """What one file holds, each thing with the member of the file that holds it."""
 
-    history: dict[str, str] = field(default_factory=dict)
+    history: dict[str, tuple[str, str]] = field(default_factory=dict)
     matches: list[tuple[str, LeakMatch]] = field(default_factory=list)
 
 
@@ -103,8 +104,14 @@ def check_leaks(task: Task) -> CheckResult:
     search, unpacker = LeakSearch(patterns), Unpacker(task.snapshot, task.limits)
     files = [entry for path in view.visible if (entry := task.snapshot.entries[path]).kind in FILE_KINDS]
     held = dict(_files_with_leaks(files, unpacker, search))
+    for (path, member), data in view.reach.texts.items():
+        found = held.setdefault(path, _FileLeaks())
+        _search(path, unpacker.documents_in(path, member, data), search, found)
+        for decoded in map(_bytes_of, _BASE64_RUN.findall(data)):
+            _search(path, unpacker.documents_in(path, member, decoded), search, found)
     findings = [
         *_no_history(view, held),
+        *image_leaks(view),
         *view.links,
         *_repo_is_unsolved(task),
         *_no_copies(view, patterns, search, held),
@@ -119,10 +126,11 @@ def check_leaks(task: Task) -> CheckResult:
         caveats.append(Caveat("archives not fully searched"))
     names = ", ".join(["history", *(name for name in sought if name not in missed)])
     detail = f"{len(files):,} files that can reach the agent searched for {names}"
-    if not view.visible:
+    is_empty = not (view.visible or task.snapshot.under(ENVIRONMENT))
+    if is_empty:
         detail = "there is no environment to search"
         caveats = [Caveat("no environment searched for leaks", is_about_missing_files=True)]
-    return CheckResult(list(map(_without_secrets, findings)), detail, skipped=not view.visible, caveats=caveats)
+    return CheckResult(list(map(_without_secrets, findings)), detail, skipped=is_empty, caveats=caveats)
 
 
 def _without_secrets(found: Finding) -> Finding:
@@ -143,15 +151,19 @@ def _files_with_leaks(files: list[Entry], unpacker: Unpacker, search: LeakSearch
 
 def _contents(entry: Entry, unpacker: Unpacker, search: LeakSearch) -> _FileLeaks:
     found = _FileLeaks(matches=[("", match) for match in search.identical(entry.size, entry.sha256)])
-    for member, chunks, _ in unpacker.documents(entry):
+    _search(entry.path, unpacker.documents(entry), search, found)
+    return found
+
+
+def _search(path: str, documents: Iterator[FileText], search: LeakSearch, found: _FileLeaks) -> None:
+    for member, chunks, _ in documents:
         if member and (root := _history_by_name(member)):
-            found.history[root] = "version history"
+            found.history[member] = "version history", root
         for window in windows(chunks, _WINDOW, _WINDOW // 4):
             if not window.start and (history := _history_by_content(window.data)):
-                found.history.setdefault(_object_store_of(member), history)
+                found.history.setdefault(member, (history, _object_store_of(member)))
             for data in (window.data, *_decoded(window.data)):
-                found.matches += [(member, match) for match in search.matches(member or entry.path, data)]
-    return found
+                found.matches += [(member, match) for match in search.matches(member or path, data)]
 
 
 def _decoded(data: bytes) -> Iterator[bytes]:
@@ -170,22 +182,18 @@ def _bytes_of(run: bytes) -> bytes:
 
 def _no_history(view: AgentView, held: dict[str, _FileLeaks]) -> Iterator[Finding]:
     found: dict[str, tuple[str, Severity]] = {}
-    withheld: dict[str, Severity] = {
-        part: "error" if within(part, REPO) else "warning"
-        for part in view.task.snapshot.absent
-        if within(part, ENVIRONMENT)
-    }
-    for path, severity in (view.visible | withheld).items():
+    for path, severity in sorted((view.reach.paths | view.visible).items(), key=lambda item: item[1]):
         if root := _history_by_name(path):
             found.setdefault(root, ("It is version history, or points to some.", severity))
         elif root := _repository_of(path, view.task.snapshot.exists):
             found.setdefault(root, ("It is a git repository under another name.", severity))
     for path, contents in held.items():
-        for member, form in list(contents.history.items())[:1]:
+        reached = [(worst, *each) for name, each in contents.history.items() if (worst := view.severity(path, name))]
+        for severity, form, member in sorted(reached, key=lambda each: each[0])[:1]:
             if not any(within(path, root) for root in found):
                 root = _object_store_of(path)
                 message = f"It holds {form}, at {member}." if member else f"It holds {form}."
-                found[root] = message, view.visible[path]
+                found[root] = message, severity
     for root, (message, severity) in found.items():
         yield LEAK_GIT_HISTORY.at(root, message if severity == "error" else message + _ELSEWHERE, severity=severity)
 
@@ -209,7 +217,7 @@ def _no_copies(
         for code in (LEAK_SOLUTION, LEAK_TESTS):
             ranked = []
             for member, (pattern, sure, what, is_exact, is_case) in contents.matches:
-                if pattern.code is not code:
+                if pattern.code is not code or not (reached := view.severity(path, member, pattern.source)):
                     continue
                 sure = sure or (pattern.source in scattered and pattern.kind == "part" and not is_exact)
                 if pattern.kind == "test" and not is_case:
@@ -223,13 +231,13 @@ def _no_copies(
                     sure = sure and not is_restored
                 elif code is LEAK_TESTS and pattern.kind == "script" and hidden and _is_test_helper(path, pattern):
                     continue
-                ranked.append((sure, pattern.kind == "patch", is_exact, member, what))
+                is_kept = reached == "error"
+                ranked.append((sure and is_kept, is_kept, pattern.kind == "patch", is_exact, member, what))
             if ranked:
-                sure, _, _, member, what = max(ranked)
+                sure, is_kept, _, _, member, what = max(ranked)
                 message = f"Its member {member} holds {what}." if member else f"It holds {what}."
-                in_repo = view.visible[path] == "error"
-                severity: Severity = "error" if sure and in_repo else "warning"
-                yield code.at(path, message if in_repo else message + _ELSEWHERE, severity=severity)
+                severity: Severity = "error" if sure else "warning"
+                yield code.at(path, message if is_kept else message + _ELSEWHERE, severity=severity)
 
 
 def _is_test_helper(path: str, pattern: LeakPattern) -> bool:

@@ -232,6 +232,12 @@ CLAIM_MISMATCH = Code(
 )
 
 
+IMAGE_BUILD_FAILED = Code(
+    "image.build-failed",
+    "error",
+    "A Dockerfile cannot be built: Docker would refuse a line, or a file that it copies is not there.",
+    "Correct the line, or ship the file. Paths start at the Dockerfile's folder.",
+)
 LEAK_GIT_HISTORY = Code(
     "leak.git-history",
     "error",

@@ -1,10 +1,11 @@
-"""What a Dockerfile says about its base images and its working folder."""
+"""Parse a Dockerfile into stages of instructions, and name the lines that Docker would refuse."""
 
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field, replace
+
+import msgspec
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^${}]*))?\})")
 _ASSIGNMENT = re.compile(r"""(?<!\S)(\w+)=("[^"]*"|'[^']*'|\S*)""")
@@ -17,43 +18,116 @@ _FIXED_TAG = re.compile(
 )
 # Values that quote each other can double on every line.
 _LONGEST_VALUE = 1024
-_MOST_INHERITED = 256
+_MOST_VARIABLES = 256
+_FLAG = re.compile(r"""--([\w-]++)=?((?:"[^"]*+"|\S)*+)\s*+""")
+# Another front end has instructions of its own.
+_OTHER_SYNTAX = re.compile(r"(?:#.*\n){0,2}#[ \t]*syntax[ \t]*=(?!.*docker/dockerfile)", re.IGNORECASE)
+_FLAGS = {
+    "FROM": {"platform"},
+    "RUN": {"mount", "network", "security", "device"},
+    "COPY": {"from", "chown", "chmod", "link", "parents", "exclude"},
+    "ADD": {"chown", "chmod", "link", "exclude", "keep-git-dir", "checksum", "unpack"},
+}
+_KEYWORDS = {*_FLAGS, "ARG", "CMD", "ENTRYPOINT", "ENV", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD"}
+_KEYWORDS |= {"SHELL", "STOPSIGNAL", "USER", "VOLUME", "WORKDIR"}
 
 
 @dataclass(frozen=True)
-class Dockerfile:
-    """`images` are those that it pulls: neither `scratch` nor its own stages. `workdir` is the last stage's."""
+class Instruction:
+    """`arguments` follow the flags. `variables` and `workdir` are those in force."""
 
-    stages: int
-    images: list[str]
-    workdir: str | None
+    line: int
+    keyword: str
+    flags: list[tuple[str, str]]
+    arguments: str
+    heredocs: list[tuple[str, str]]
+    """The end marker and the body of each."""
+    variables: dict[str, str] = field(default_factory=dict)
+    workdir: str = "/"
+
+    def flag(self, name: str) -> list[str]:
+        return [expanded(value, self.variables) for key, value in self.flags if key == name]
+
+    def exec_form(self) -> list[str] | None:
+        try:
+            return msgspec.json.decode(self.arguments, type=list[str]) or None
+        except msgspec.DecodeError:
+            return None
+
+    def words(self) -> list[str]:
+        words = self.exec_form() or [re.sub(r"""\\( )|["']""", r"\1", word) for word in _WORD.findall(self.arguments)]
+        return [expanded(word, self.variables) for word in words]
+
+    def mounts(self) -> list[dict[str, str]]:
+        options = ([option.partition("=") for option in mount.split(",")] for mount in self.flag("mount"))
+        return [{key.lower(): value.strip("\"'") for key, _, value in mount} for mount in options]
+
+    def origins(self) -> list[str]:
+        """The stages and images that it takes files from."""
+        return [*self.flag("from"), *(mount["from"] for mount in self.mounts() if mount.get("from"))]
+
+
+@dataclass
+class Stage:
+    parent: int | None
+    """The earlier stage that it starts from, if it starts from no image."""
+    variables: dict[str, str] = field(default_factory=dict)
+    workdir: str | None = None
+    instructions: list[Instruction] = field(default_factory=list)
+
+
+@dataclass
+class Dockerfile:
+    stages: list[Stage] = field(default_factory=list)
+    names: dict[str, int] = field(default_factory=dict)
+    """The index of each stage, by its name and by its number."""
+    images: list[str] = field(default_factory=list)
+    """Those that it pulls: neither `scratch` nor its own stages."""
+    faults: list[tuple[int, str]] = field(default_factory=list)
+    """Each line that Docker would refuse, and why."""
+
+    @property
+    def workdir(self) -> str | None:
+        workdir = self.stages[-1].workdir if self.stages else None
+        return None if "$" in (workdir or "") else workdir
 
 
 def parse_dockerfile(data: bytes) -> Dockerfile:
-    arguments: dict[str, str] = {}
-    variables = arguments
-    named: dict[str, tuple[str | None, dict[str, str]]] = {}
-    images, stages, stage, workdir = [], 0, "", None
-    for keyword, rest in _instructions(data.decode("utf-8-sig", "replace")):
-        words = [word for word in rest.split() if not word.startswith("--")]
-        if keyword == "FROM" and words:
-            named[stage] = (workdir, variables)
-            image = _expanded(words[0], arguments)
-            if image.lower() not in named and image != "scratch":
-                images.append(image)
-            workdir, inherited = named.get(image.lower(), (None, {}))
-            variables = dict(islice(inherited.items(), _MOST_INHERITED))
-            stages, stage = stages + 1, words[2].lower() if len(words) > 2 else " "
-        elif keyword in ("ARG", "ENV"):
-            variables.update({name: arguments[name] for name in words if name in arguments and keyword == "ARG"})
-            variables.update({name: _expanded(value, variables) for name, value in _assignments(keyword, rest)})
+    text, parsed = data.decode("utf-8-sig", "replace"), Dockerfile()
+    stage = preamble = Stage(None)
+    images = []
+    for instruction in _instructions(text, parsed.faults):
+        keyword, rest = instruction.keyword, instruction.arguments
+        if fault := _fault(instruction, has_stage=bool(parsed.stages)):
+            parsed.faults.append((instruction.line, fault))
+        if keyword == "FROM" and (words := rest.split()):
+            images.append(image := expanded(words[0], preamble.variables))
+            parent = parsed.names.get(image.lower())
+            stage = Stage(None) if parent is None else replace(parsed.stages[parent], parent=parent, instructions=[])
+            if parent is not None:
+                images.pop()
+            parsed.names |= dict.fromkeys([str(len(parsed.stages)), *map(str.lower, words[2:3])], len(parsed.stages))
+            parsed.stages.append(stage)
+            continue
+        if keyword in ("ARG", "ENV"):
+            values = {name: expanded(value, stage.variables) for name, value in assignments(instruction)}
+            if keyword == "ARG":
+                values |= {name: preamble.variables[name] for name in rest.split() if name in preamble.variables}
+            stage.variables = dict(list((stage.variables | values).items())[-_MOST_VARIABLES:])
         elif keyword == "WORKDIR" and rest:
-            workdir = posixpath.normpath(posixpath.join(workdir or "/", _expanded(rest, variables)))[:_LONGEST_VALUE]
-        elif keyword == "COPY" and (source := re.search(r"--from=(\S+)", rest)):
-            image = _expanded(source[1], arguments)
-            if not (image.lower() in named or image.isdigit() or image == "scratch"):
-                images.append(image)
-    return Dockerfile(stages, list(dict.fromkeys(images)), None if "$" in (workdir or "") else workdir)
+            stage.workdir = absolute(stage.workdir or "/", expanded(rest, stage.variables))[:_LONGEST_VALUE]
+        instruction = replace(instruction, variables=stage.variables, workdir=stage.workdir or "/")
+        stage.instructions.append(instruction)
+        origins = (expanded(origin, preamble.variables) for origin in instruction.origins())
+        images += [origin for origin in origins if origin.lower() not in parsed.names]
+    parsed.images = [image for image in dict.fromkeys(images) if image != "scratch"]
+    if _OTHER_SYNTAX.match(text):
+        parsed.faults.clear()
+    return parsed
+
+
+def absolute(folder: str, path: str) -> str:
+    return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
 
 
 def is_pinned(image: str) -> bool:
@@ -64,37 +138,74 @@ def is_pinned(image: str) -> bool:
     return "$" not in image and bool(_FIXED_TAG.match(tag[:128]))
 
 
-def _assignments(keyword: str, rest: str) -> list[tuple[str, str]]:
-    """ENV has an older form too, `ENV NAME value`."""
-    older = re.fullmatch(r"(\w+)\s+(.*)", rest) if keyword == "ENV" else None
-    return [(older[1], older[2])] if older else _ASSIGNMENT.findall(rest)
+def assignments(instruction: Instruction) -> list[tuple[str, str]]:
+    """The names and values of an ARG or ENV. ENV has an older form too, `ENV NAME value`."""
+    older = re.fullmatch(r"(\w+)\s+(.*)", instruction.arguments) if instruction.keyword == "ENV" else None
+    return [(older[1], older[2])] if older else _ASSIGNMENT.findall(instruction.arguments)
 
 
-def _instructions(text: str) -> Iterator[tuple[str, str]]:
+def _fault(instruction: Instruction, *, has_stage: bool) -> str | None:
+    keyword, words = instruction.keyword, instruction.arguments.split()
+    if keyword not in _KEYWORDS:
+        return "it starts with no instruction that Docker knows"
+    if not has_stage and keyword not in ("FROM", "ARG"):
+        return f"{keyword} comes before the first FROM"
+    if keyword in _FLAGS and any(name not in _FLAGS[keyword] for name, _ in instruction.flags):
+        return f"{keyword} has a flag that Docker does not know"
+    if keyword == "FROM" and not (len(words) == 1 or (len(words) == 3 and words[1].upper() == "AS")):
+        return "FROM takes an image, and then only AS and a name"
+    if keyword in ("COPY", "ADD") and len(instruction.exec_form() or words) < 2:
+        return f"{keyword} needs a source and a destination"
+    if keyword == "ENV" and len(words) == 1 and "=" not in words[0]:
+        return "ENV needs a name and a value"
+    if not words and keyword not in ("RUN", "CMD", "ENTRYPOINT"):
+        return f"{keyword} needs an argument"
+    return None
+
+
+def _instructions(text: str, faults: list[tuple[int, str]]) -> Iterator[Instruction]:
     escape = "`" if _BACKTICK.match(text) else "\\"
-    lines, parts = (line.rstrip("\r") for line in text.split("\n")), []
-    for line in map(str.rstrip, lines):
-        if not line or line.lstrip().startswith("#"):
+    lines = enumerate((line.rstrip("\r") for line in text.split("\n")), 1)
+    for first, line in lines:
+        if _is_blank(line):
             continue
-        goes_on = line.endswith(escape) and not line.endswith(2 * escape)
-        parts.append(line[:-1] if goes_on else line)
-        if goes_on:
-            continue
+        parts = [line.rstrip()]
+        while parts[-1].endswith(escape) and not parts[-1].endswith(2 * escape):
+            parts[-1] = parts[-1][:-1]
+            parts.append(next((more.rstrip() for _, more in lines if not _is_blank(more)), ""))
         keyword, rest, *_ = (*"".join(parts).split(None, 1), "", "")
-        parts = []
-        yield keyword.upper(), rest.strip()
-        if keyword.upper() in ("RUN", "COPY", "ADD", "ONBUILD") and "<<" in rest:
-            _skip_here_documents(rest, lines)
+        keyword, flags, end = keyword.upper(), [], 0
+        while flag := _FLAG.match(rest, end):
+            flags.append((flag[1], flag[2]))
+            end = flag.end()
+        heredocs = []
+        if keyword in ("RUN", "COPY", "ADD", "ONBUILD") and "<<" in rest:
+            # A `<<` inside quotes starts none.
+            for opening in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(rest))):
+                marker, body = re.sub(r"""["'\\]""", "", opening[2]), []
+                for _, content in lines:
+                    if content.lstrip("\t" * len(opening[1])) == marker:
+                        break
+                    body.append(f"{content}\n")
+                else:
+                    if marker.isidentifier():  # Not a shift, as in $((1 << 4)).
+                        faults.append((first, "its here-document never ends"))
+                heredocs.append((marker, "".join(body)))
+        yield Instruction(first, keyword, flags, rest[end:].strip(), heredocs)
 
 
-def _skip_here_documents(command: str, lines: Iterator[str]) -> None:
-    """One may hold a line such as Python's `from x import y`. A `<<` inside quotes starts none."""
-    for opening in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(command))):
-        indent, end = "\t" * len(opening[1]), re.sub(r"""["'\\]""", "", opening[2])
-        next((line for line in lines if line.lstrip(indent) == end), None)
+def _is_blank(line: str) -> bool:
+    return line.lstrip()[:1] in ("", "#")
 
 
-def _expanded(text: str, variables: dict[str, str]) -> str:
+def expanded(text: str, variables: dict[str, str]) -> str:
+    """A Dockerfile's word, without its quotes and with the variables that are known."""
+    if "$" not in text:
+        return text.strip("\"'")
+    return substituted(text[:_LONGEST_VALUE].strip("\"'"), variables, _LONGEST_VALUE)[:_LONGEST_VALUE]
+
+
+def substituted(text: str, variables: dict[str, str], longest: int | None = None) -> str:
     def value(match: re.Match[str]) -> str:
         known = variables.get(match[1] or match[2])
         if match[3] == "+":
@@ -103,4 +214,4 @@ def _expanded(text: str, variables: dict[str, str]) -> str:
             return known or match[4]
         return match[0] if known is None else known
 
-    return _VARIABLE.sub(value, text[:_LONGEST_VALUE].strip("\"'"))[:_LONGEST_VALUE]
+    return _VARIABLE.sub(lambda match: value(match)[:longest], text)

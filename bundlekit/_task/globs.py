@@ -5,7 +5,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
+from posixpath import normpath
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
@@ -99,3 +101,16 @@ def matcher(patterns: list[str], field: str) -> Callable[[str], bool]:
         return GitIgnoreSpec.from_lines(patterns).match_file
     except (ValueError, re.error) as error:
         raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"A pattern in `{field}` is invalid: {error}")) from None
+
+
+def docker_excluder(patterns: list[str]) -> Callable[[str], bool]:
+    """Whether .dockerignore leaves a path out. Unlike in git, each pattern starts at the top, and the last one that
+    matches the path or a folder above it decides."""
+    rules = []
+    for pattern in (line.strip() for line in reversed(patterns) if not line.startswith("#")):
+        glob = normpath(pattern.removeprefix("!").strip()).lstrip("/")
+        glob = re.sub(r"(?:\*\*/)+", "**/", re.sub(r"(?<![^/])\*\*(?=[^/*])", "**/*", glob))
+        with suppress(KeyError, re.error):
+            regex = re.compile(_TOKEN.sub(_translated, glob) + "(?:/|$)", re.DOTALL)
+            rules.append((regex, not pattern.startswith("!")))
+    return lambda path: next((excludes for regex, excludes in rules if regex.match(path)), False)

@@ -98,7 +98,8 @@ def test_the_same_bytes_at_an_earlier_path_hide_no_leak(task):
     assert ("leak.tests", "error", path) in leaks(task.write(f"{REPO}/a.bin", code).write(path, code))
 
 
-def test_copy_outside_the_repo_is_a_warning(task):
+def test_copy_outside_the_repo_is_a_warning_with_no_dockerfile_to_follow(task):
+    task.rename("env/environment/Dockerfile", "env/environment/docker-compose.yaml")
     task.write("env/environment/fix.patch", PATCH).write("env/environment/history", PACK)
     assert leaks(task) == {
         ("leak.solution", "warning", "env/environment/fix.patch"),

@@ -52,4 +52,4 @@ def test_values_that_double_stay_small():
 
 @given(st.lists(st.sampled_from(["FROM", "ARG", "WORKDIR", "RUN", " ", "\n", "\\", "${", "}", "a", "=", "<<a", "AS"])))
 def test_any_text_is_read(words):
-    assert parse_dockerfile("".join(words).encode()).stages <= words.count("FROM")
+    assert len(parse_dockerfile("".join(words).encode()).stages) <= words.count("FROM")

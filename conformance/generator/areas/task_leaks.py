@@ -38,7 +38,7 @@ def history_cases() -> Iterator[Case]:
     for name, (about, task) in found.items():
         yield lint(name, "LEAK-1", about, task, HISTORY)
     task = bare_task().write("env/environment/cache/.git/HEAD", head)
-    yield lint("history-beside-repo", "LEAK-1", "History lies elsewhere in the environment.", task, warnings=HISTORY)
+    yield lint("history-beside-repo", "LEAK-1", "History lies beside the repo, uncopied.", task, without=HISTORY)
     task = _holding(".gitignore", "*.pyc\n").write("history/.git/HEAD", head)
     yield lint("history-out-of-reach", "LEAK-1", "History may ship outside env/.", task, without=HISTORY)
 
