@@ -394,6 +394,16 @@ def _part_listings(root: Path) -> list[str]:
     return sorted(filter(PART_LISTING.fullmatch, (f"{WITHHELD_FOLDER}/{name}" for name in names)))
 
 
+def signing_exclusions(root: Path, limits: Limits) -> tuple[Excluded, bool]:
+    """What signing leaves out of this folder, and whether it is a pack."""
+    manifest = None
+    with suppress(OSError):
+        member = described(MANIFEST, os.lstat(root / MANIFEST))
+        if member.kind in FILE_KINDS and member.size <= limits.max_document_size:
+            manifest = manifest_if_any({MANIFEST: _whole(root, member)}, limits)
+    return _vendor_exclusions(manifest), bool(manifest and manifest.format == PACK_FORMAT)
+
+
 def _vendor_exclusions(manifest: Manifest | None) -> Excluded:
     matches = excluder(manifest.exclude) if manifest and manifest.exclude else None
 

@@ -58,6 +58,8 @@ class ArchiveContents:
     documents: dict[str, bytes]
     changed: list[str] = field(default_factory=list)
     """The documents that are not yet on disk as they should be."""
+    replaced: dict[str, str | None] = field(default_factory=dict)
+    """The SHA-256 that each of those had when it was read."""
     obsolete: list[str] = field(default_factory=list)
     arrived_as: dict[str, str] = field(default_factory=dict)
 
@@ -76,6 +78,8 @@ class ArchiveContents:
 
     def stage(self, staging: Staging) -> list[Path]:
         """Stage the changed documents, and name them."""
+        for name, sha256 in self.replaced.items():
+            staging.expect(self.root / name, sha256)
         for name in self.changed:
             staging.create(self.root / name, new_folder=name.startswith(_LISTINGS)).write(self.documents[name])
         return [self.root / name for name in self.changed]

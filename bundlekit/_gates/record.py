@@ -1,10 +1,11 @@
 """`record`: run a task's gates, write their evidence into its folder, and check what was written."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -15,7 +16,7 @@ from bundlekit._audit.trials import check_trials
 from bundlekit._bundle.load import Loaded, load
 from bundlekit._bundle.opening import Pack, Source, pack_in, unwrapped
 from bundlekit._findings.content_codes import LAYOUT_MISSING, REPLAY_SETUP_FAILED
-from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
+from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._gates.gate import OUTPUTS, GateRun, not_run, out_of_time, run_check, run_gate
 from bundlekit._gates.host_runner import HostRunner
@@ -25,11 +26,19 @@ from bundlekit._integrity.parts import part_holding
 from bundlekit._report.report import Assessment, BundleInfo, Check, Report, conclude, judged
 from bundlekit._report.sections import Derived, RunResult
 from bundlekit._task import qc_report
-from bundlekit._task.manifest import FIXED_GATES, PACK_FORMAT, TASK_FORMAT, manifest_fields, parse_task_manifest
+from bundlekit._task.manifest import (
+    FIXED_GATES,
+    PACK_FORMAT,
+    TASK_FORMAT,
+    manifest_fields,
+    parse_task_manifest,
+    stage_manifest,
+)
 from bundlekit._task.run_record import RUN_RECORD, Repeat, RunRecord, file_digests, input_digests
 from bundlekit._task.task import EVIDENCE, Task
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
-from bundlekit._util.files import Staging, encode_fields, encode_struct, remove_leftovers
+from bundlekit._util.concurrent_edits import locked
+from bundlekit._util.files import Staging, content_now, encode_struct, remove_leftovers, sha256_of
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
@@ -64,6 +73,8 @@ class _Recording:
     files: dict[str, bytes | None] = field(default_factory=dict)
     """By path. None is a file of an earlier run that this one did not make."""
     findings: list[Finding] = field(default_factory=list)
+    earlier: dict[str, str | None] = field(default_factory=dict)
+    """The SHA-256 that each file had before the gates ran."""
 
 
 @explaining_os_errors()
@@ -155,13 +166,18 @@ def _record_task(job: _RecordJob) -> Report:
             checks = [Check("record", "skipped", reason.args[0])]
             return conclude("record", loaded.info, checks, [not_run("", reason)], caveat="nothing was run")
         platform, recording = prepared.platform, _Recording()
+        for path in (f"{EVIDENCE}/{name}/{output}" for name in gates for output in (*OUTPUTS, RUN_RECORD)):
+            recording.earlier[path] = sha256_of(content_now(job.root / path))
         for name, kind in gates.items():
             _record_gate(job, recording, prepared, task, name, kind)
-        if not recording.gates.keys() <= task.manifest.gates.keys():
-            declared = loaded.fields.get("gates", {}) | recording.gates
-            recording.files[MANIFEST] = encode_fields(loaded.fields | {"gates": declared})
-    _write_into(job.root, recording.files)
-    return _check_written(job, recording, platform)
+    with locked(job.root, job.progress):
+        written = _write_evidence(job, recording, loaded.fields)
+        try:
+            return _check_written(job, recording, platform, written)
+        except Refusal as refusal:  # The task was edited while its gates ran.
+            findings = [refusal.finding, *recording.findings]
+            checks = [judged("manifest", findings)]
+            return conclude("record", None, checks, findings, written=_shown(job.root, written))
 
 
 def _task_of(loaded: Loaded, limits: Limits) -> Task:
@@ -247,20 +263,43 @@ def _run_record(task: Task, run: GateRun, kind: str, repeats: list[Repeat]) -> b
     return encode_struct(document)
 
 
-def _write_into(root: Path, files: Mapping[str, bytes | None]) -> None:
+def _write_evidence(job: _RecordJob, recording: _Recording, fields: dict[str, Any]) -> list[str]:
+    """Write the evidence, declare its gates in the manifest, and return the paths."""
+    root, files, declared = job.root, recording.files, fields.get("gates", {})
+    written = [path for path, content in files.items() if content is not None]
+    fault = None
     with Staging() as staging:
+        for name in recording.gates:
+            # Evidence that another command wrote meanwhile is replaced, as if that had run first. An edit is not.
+            run_record = f"{EVIDENCE}/{name}/{RUN_RECORD}"
+            if sha256_of(content_now(root / run_record)) == recording.earlier[run_record]:
+                for path in (f"{EVIDENCE}/{name}/{output}" for output in OUTPUTS):
+                    staging.expect(root / path, recording.earlier[path])
         for path, content in files.items():
             if content is not None:
                 (target := root / path).parent.mkdir(parents=True, exist_ok=True)
                 staging.create(target, target.stat().st_mode & 0o777 if target.is_file() else 0o666).write(content)
+        if not recording.gates.keys() <= declared.keys():
+            try:
+                stage_manifest(staging, root, fields, fields | {"gates": declared | recording.gates}, job.limits)
+                written.append(MANIFEST)
+            except BundlekitError as error:  # The evidence may have taken hours, so it is still written.
+                fault = error
         staging.commit()
     for path in (path for path, content in files.items() if content is None):
         (root / path).unlink(missing_ok=True)
     for folder in {root, *((root / path).parent for path in files)}:
         remove_leftovers(folder)
+    if fault:
+        raise fault
+    return written
 
 
-def _check_written(job: _RecordJob, recording: _Recording, platform: Platform) -> Report:
+def _shown(root: Path, paths: list[str]) -> list[str]:
+    return list(dict.fromkeys(encodable(os.path.join(root, *path.split("/")[:2])) for path in paths))
+
+
+def _check_written(job: _RecordJob, recording: _Recording, platform: Platform, written: list[str]) -> Report:
     """Check the new evidence as a buyer's `verify` will, and update the generated documents."""
     root, repeat = job.root, job.repeat
     folders = tuple(f"{EVIDENCE}/{name}/" for name in recording.gates)
@@ -279,14 +318,12 @@ def _check_written(job: _RecordJob, recording: _Recording, platform: Platform) -
             findings += own
         findings += _excluded_files(task, recording)
         derived = outcomes["gates"].derived
-        documents = _documents(task, root, derived, platform, findings) if folders else {}
-    _write_into(root, documents)
-    paths = [path for path, content in (recording.files | documents).items() if content is not None]
-    written = dict.fromkeys(encodable(os.path.join(root, *path.split("/")[:2])) for path in paths)
+        documents = _write_documents(task, root, derived, platform, findings) if folders else []
+    written = _shown(root, written + documents)
     caveat = job.runner.summary if folders else "nothing was run"
     # Writing the documents has changed the bundle's id.
     info = msgspec.structs.replace(loaded.info, id=None)
-    return conclude("record", info, checks, findings, caveat=caveat, derived=derived, written=list(written))
+    return conclude("record", info, checks, findings, caveat=caveat, derived=derived, written=written)
 
 
 def _excluded_files(task: Task, recording: _Recording) -> Iterable[Finding]:
@@ -311,25 +348,23 @@ def _runs(task: Task) -> list[RunResult] | None:
         return None
 
 
-def _documents(
+def _write_documents(
     task: Task, root: Path, derived: Derived, platform: Platform, findings: list[Finding]
-) -> dict[str, bytes]:
+) -> list[str]:
     sections = {
         qc_report.QC_REPORT: qc_report.tables(task, msgspec.structs.replace(derived, runs=_runs(task))),
         qc_report.REPRODUCTION_KIT: qc_report.commands(task, network=platform.network_requested),
     }
-    documents = {}
+    written = []
     for name, section in sections.items():
-        old = task.snapshot.read(name) if task.snapshot.is_file(name) else None
         try:
             # A link, or a file that the manifest excludes, is not ours to replace.
-            if (old is not None or not os.path.lexists(root / name)) and (
-                new := qc_report.with_section(name, old, section)
-            ) != old:
-                documents[name] = new
+            is_ours = task.snapshot.is_file(name) or not os.path.lexists(root / name)
+            if is_ours and qc_report.write_section(root / name, section):
+                written.append(name)
         except Refusal as refusal:
             findings.append(refusal.finding)
-    return documents
+    return written
 
 
 def require_task(loaded: Loaded, written_to: Sequence[str], needed: str) -> None:

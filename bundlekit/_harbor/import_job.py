@@ -31,7 +31,6 @@ from bundlekit._task.harbor_job import UNNAMED_TASK, JobTrial, find_trials
 from bundlekit._task.manifest import FIXED_GATES, PACK_FORMAT, manifest_fields, parse_task_manifest
 from bundlekit._task.task import EVIDENCE, TRAJECTORIES, Task
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_folder, existing_parts
-from bundlekit._util.files import encode_fields, write_files
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import COUNTING_TASKS, Progress
 from bundlekit._util.units import counted
@@ -73,13 +72,13 @@ class _ImportTarget:
 
 def _import_task(target: _ImportTarget, choose: Callable[[Task], _TaskTrials], progress: Progress | None) -> Assessment:
     """Raises a Refusal before anything is written."""
-    with staging(target.root) as stage, ExitStack() as reading:
+    with staging(target.root, target.limits, progress) as stage, ExitStack() as reading:
         loaded, task = reading.enter_context(target.loading(progress))
         trials, gold = choose(task)
         importer = Importer(task, dict(loaded.fields), stage, progress)
         bound = _stage_all(importer, trials, gold)
         if importer.fields != loaded.fields:
-            stage.manifest(encode_fields(importer.fields))
+            stage.manifest(loaded.fields, importer.fields)
         if written := stage.commit():
             reading.close()
             loaded, task = reading.enter_context(target.loading(progress))
@@ -140,10 +139,9 @@ def _is_within(path: str, folders: set[str]) -> bool:
 def _refresh_qc_report(root: Path, task: Task, derived: Derived) -> list[str]:
     """Update the tables that `record` generated, so that they include the new trials."""
     name = qc_report.QC_REPORT
-    if task.snapshot.is_file(name) and qc_report.BEGIN.encode() in (old := task.snapshot.read(name)):
+    if task.snapshot.is_file(name) and qc_report.BEGIN.encode() in task.snapshot.read(name):
         with suppress(Refusal):
-            if (new := qc_report.with_section(name, old, qc_report.tables(task, derived))) != old:
-                write_files({root / name: new})
+            if qc_report.write_section(root / name, qc_report.tables(task, derived)):
                 return [name]
     return []
 

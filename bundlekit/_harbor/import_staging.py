@@ -4,27 +4,51 @@ Everything is first written to a staging folder that no bundle includes. One ren
 "due" until its folders are in place. If the process is killed in between, the next import completes it.
 """
 
+import hashlib
+import json
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-from bundlekit._findings.errors import UsageError
+from bundlekit._findings.errors import BundlekitError, UsageError
 from bundlekit._integrity.listing import MANIFEST
+from bundlekit._task.manifest import stage_manifest
 from bundlekit._task.task import EVIDENCE, TRAJECTORIES
-from bundlekit._util.files import IMPORT_DUE, IMPORT_STAGE, blaming, uninterrupted, write_files
+from bundlekit._util.concurrent_edits import await_next_tick, locked, stamps
+from bundlekit._util.files import (
+    IMPORT_DUE,
+    IMPORT_STAGE,
+    Staging,
+    blaming,
+    changed_meanwhile,
+    encode_fields,
+    uninterrupted,
+    write_files,
+)
+from bundlekit._util.limits import Limits
+from bundlekit._util.progress import Progress
 
 _PARENTS = (EVIDENCE, TRAJECTORIES)
+_BEFORE = "before.json"
+"""What the change was made from: the manifest's fields, and the state of each folder."""
 
 
 class ImportStage:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, limits: Limits) -> None:
+        self.root, self._limits = root, limits
+        self._before: dict[str, Any] = {}
         self._is_partly_applied = False
         self._due = root / IMPORT_DUE
         self._new, self._old, self.scratch = (root / IMPORT_STAGE / name for name in ("new", "old", "work"))
+
+    def begin(self) -> None:
+        """Note the state of the task's folders, before they are read."""
+        await_next_tick(stamp for parent in _PARENTS for _, stamp in stamps(self.root / parent))
+        folders = (path for parent in _PARENTS for path in self.root.glob(f"{parent}/*"))
+        self._before["folders"] = {path.relative_to(self.root).as_posix(): _state(path) for path in folders}
 
     def folder(self, path: str) -> Path:
         """The staged folder that will replace `path`. If it is left empty, `path` is removed."""
@@ -32,15 +56,16 @@ class ImportStage:
         (self._new / path).mkdir(parents=True)
         return self._new / path
 
-    def manifest(self, content: bytes) -> None:
+    def manifest(self, before: dict[str, Any], after: dict[str, Any]) -> None:
+        self._before[MANIFEST] = before
         self._new.mkdir(parents=True, exist_ok=True)
-        write_files({self._new / MANIFEST: content})
-        shutil.copymode(self.root / MANIFEST, self._new / MANIFEST)
+        write_files({self._new / MANIFEST: encode_fields(after)})
 
     def commit(self) -> list[str]:
         """The paths that were written."""
         if not self._new.exists():
             return []
+        write_files({self._new / _BEFORE: json.dumps(self._before).encode()})
         with uninterrupted():
             os.rename(self._new, self._due)
             written = self.complete()
@@ -50,22 +75,35 @@ class ImportStage:
     def complete(self) -> list[str]:
         """Move the committed change into place. On an error, undo the moves."""
         written: list[str] = []
+        resumed = not self._before
+        before = json.loads((self._due / _BEFORE).read_bytes()) if (self._due / _BEFORE).is_file() else {}
         self._is_partly_applied = True
         with ExitStack() as undo:
             undo.callback(self._note_whether_undone)
             for source in [path for parent in _PARENTS for path in sorted(self._due.glob(f"{parent}/*"))]:
                 _require_folder(self.root, path := source.relative_to(self._due).as_posix())
                 if (self.root / path).exists() and not (self._old / path).exists():
+                    if before and _state(self.root / path) != before["folders"].get(path):
+                        raise _edited_since(self.root / path) if resumed else changed_meanwhile(self.root / path)
                     _move(self.root / path, self._old / path, undo)
                 if any(source.iterdir()):
                     _move(source, self.root / path, undo)
                     written.append(path)
             if (self._due / MANIFEST).is_file():
-                os.replace(self._due / MANIFEST, self.root / MANIFEST)
+                self._replace_manifest(before.get(MANIFEST))
                 written.append(MANIFEST)
             undo.pop_all()
         self._is_partly_applied = False
         return written
+
+    def _replace_manifest(self, before: dict[str, Any] | None) -> None:
+        due = self._due / MANIFEST
+        if before is None:  # Release 0.1.0 left this stage.
+            os.replace(due, self.root / MANIFEST)
+            return
+        with Staging() as files:
+            stage_manifest(files, self.root, before, json.loads(due.read_bytes()), self._limits)
+            files.commit()
 
     def _note_whether_undone(self) -> None:
         self._is_partly_applied = any(self._old.glob("*/*"))
@@ -81,27 +119,32 @@ class ImportStage:
 
 
 @contextmanager
-def staging(root: Path) -> Iterator[ImportStage]:
-    """Lock the task against other imports, complete any that was killed, and yield an empty stage."""
-    stage = ImportStage(root)
-    with blaming(root, root / IMPORT_STAGE), ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            descriptor = os.open(root, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+def staging(root: Path, limits: Limits, progress: Progress | None = None) -> Iterator[ImportStage]:
+    """Lock the task against other commands, complete any import that was killed, and yield an empty stage."""
+    stage = ImportStage(root, limits)
+    with blaming(root, root / IMPORT_STAGE), locked(root, progress), ExitStack() as stack:
         _require_folder(root, IMPORT_DUE)
         stage.complete()
         stage.clear()
         stack.callback(stage.clear)
+        stage.begin()
         yield stage
 
 
 def finish_killed_import(root: Path) -> None:
     if (root / IMPORT_STAGE).exists():
-        with staging(root):
+        with staging(root, Limits()):
             pass
+
+
+def _state(folder: Path) -> str:
+    """Without ctime, which the stage's own hard links change."""
+    return hashlib.sha256(ascii(sorted((path, stamp[1:]) for path, stamp in stamps(folder))).encode()).hexdigest()
+
+
+def _edited_since(folder: Path) -> BundlekitError:
+    remedy = "Move it out of the task, run `bundlekit import` again, then copy your changes back."
+    return BundlekitError(f"{folder} changed after an import was killed, which has yet to replace it. {remedy}")
 
 
 def _require_folder(root: Path, path: str) -> None:

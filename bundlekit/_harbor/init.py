@@ -35,10 +35,11 @@ from bundlekit._task.manifest import (
     manifest_fields,
     parse_manifest,
     parse_task_manifest,
+    stage_manifest,
 )
 from bundlekit._task.task import ENV, Task
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
-from bundlekit._util.files import Staging, encode_fields, staged_folder, write_files
+from bundlekit._util.files import Staging, encode_fields, staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 
@@ -145,11 +146,12 @@ def _require_layout(target: Path) -> None:
 
 def _init_task(root: Path, request: _InitRequest) -> Report:
     """Write the manifest and the missing documents. Raises a Refusal before anything is written."""
+    had_manifest = os.path.lexists(root / MANIFEST)
     with load(root, request.limits, request.progress) as loaded:
         if not loaded.whole:
             raise Refusal(next(finding for finding in loaded.findings if finding.severity == "error"))
         name = Path(os.path.abspath(request.target)).name
-        if os.path.lexists(root / MANIFEST):
+        if had_manifest:
             _require_task_manifest(loaded, request)
             inferred = infer_manifest(loaded.snapshot, request.limits, name, None, None)[0] if request.repeated else {}
             fields = _with_options(loaded.fields, inferred, request)
@@ -165,7 +167,10 @@ def _init_task(root: Path, request: _InitRequest) -> Report:
     to_do += [*advice, *(LAYOUT_INFERRED.at(MANIFEST, remark) for remark in remarks)]
     with Staging() as staging:
         for path, text in texts.items():
-            staging.create(root / path, 0o777 if path.endswith(".sh") else 0o666).write(text.encode())
+            if path == MANIFEST:
+                stage_manifest(staging, root, loaded.fields if had_manifest else {}, fields, request.limits)
+            else:
+                staging.rewrite(root / path, None, text.encode(), 0o777 if path.endswith(".sh") else 0o666)
         staging.commit()
     checks = [
         Check("manifest", "pass", "written from what the files show" if MANIFEST in texts else "kept as it was"),
@@ -321,7 +326,9 @@ def _init_pack(sources: Mapping[str, Path], request: _InitRequest, not_copied: l
     fresh = _pack_fields(root, manifests)
     fields = _with_options(kept or fresh, earlier if kept else fresh, request)
     if manifests and fields != kept:
-        write_files({root / MANIFEST: encode_fields(fields)})
+        with Staging() as staging:
+            stage_manifest(staging, root, kept, fields, request.limits)
+            staging.commit()
         written.insert(0, encodable(str(root / MANIFEST)))
     info, findings = BundleInfo(fields["id"], PACK_FORMAT), list(_pack_advice(fields, request))
     return pack_outcome(

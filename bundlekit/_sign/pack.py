@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -31,7 +32,9 @@ from bundlekit._integrity.verify import Trust
 from bundlekit._policy.keyfiles import Passphrase
 from bundlekit._report.report import Assessment, Check, Report
 from bundlekit._sign.sign import Signing, prepare_signed, prepare_signing, signing_with
+from bundlekit._sign.watch import FolderWatch
 from bundlekit._util.arguments import StrPath, as_path, existing_folder
+from bundlekit._util.concurrent_edits import locked
 from bundlekit._util.files import Staging, remove_leftovers
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Meter, Progress
@@ -139,13 +142,18 @@ def pack(
     if volume_size is not None and volume_size < 1:
         raise UsageError("The volume size must be above 0, such as 2GB.")
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True)
-    with Staging() as staging:
+    with ExitStack() as stack:
+        staging = stack.enter_context(Staging())
         archives = _Archives(as_path(output), root, staging, request.jobs)
         signing = None if key is None else signing_with(key, passphrase, lint)
+        stack.enter_context(locked(root, progress))
+        watch = FolderWatch(root, request)
         if found := pack_in(root, request.limits, None if signing else Trust((), datetime.min)):
-            report, packable = _pack_tasks(found, archives, signing, lint, volume_size, request)
+            report, packable = _pack_tasks(found, archives, signing, lint, volume_size, request, watch)
         else:
             report, packable = _pack_bundle(root, archives, signing, lint, volume_size, request)
+            if report.verdict != "fail":
+                watch.confirm(report)
         if packable and report.verdict != "fail":
             paths = [*archives.written, *packable.stage(staging)]
             staging.commit()
@@ -181,7 +189,13 @@ def _pack_bundle(
 
 
 def _pack_tasks(
-    found: Pack, archives: _Archives, signing: Signing | None, lint: bool, volume_size: int | None, request: Request
+    found: Pack,
+    archives: _Archives,
+    signing: Signing | None,
+    lint: bool,
+    volume_size: int | None,
+    request: Request,
+    watch: FolderWatch,
 ) -> tuple[Assessment, ArchiveContents | None]:
     from bundlekit._sign.prepare_pack import PreparedPack
 
@@ -206,6 +220,8 @@ def _pack_tasks(
             report.findings += _stale_volumes(archives)
         except Refusal as refusal:
             report.add([refusal.finding], _UNWRITTEN)
+            return report, None
+        if not watch.confirm(report):
             return report, None
         pack.write_envelopes(request.progress)
         return report, pack.own

@@ -17,14 +17,25 @@ from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable, has_error
 from bundlekit._integrity.causes import litter_left_out
-from bundlekit._integrity.listing import TASKS, WITHHELD_FOLDER, Listing, bundle_id, encode_listing, is_envelope, totals
+from bundlekit._integrity.listing import (
+    FILE_KINDS,
+    TASKS,
+    WITHHELD_FOLDER,
+    Listing,
+    bundle_id,
+    encode_listing,
+    is_envelope,
+    totals,
+)
 from bundlekit._integrity.signing import Signer
 from bundlekit._integrity.snapshot import Store
 from bundlekit._policy.keyfiles import Passphrase, read_private_key, read_trust, signing_time
 from bundlekit._report.report import Assessment, BundleInfo, Check, Report, SignerInfo, judged
+from bundlekit._sign.watch import FolderWatch
 from bundlekit._task.manifest import plain_folder
 from bundlekit._util.arguments import StrPath, existing_folder, one_or_many, path_text
-from bundlekit._util.files import Staging
+from bundlekit._util.concurrent_edits import locked
+from bundlekit._util.files import Staging, sha256_of
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted, size_text
@@ -70,16 +81,24 @@ def sign(
     root = existing_folder(folder)
     request = Request(limits=limits or Limits(), jobs=job_count(jobs), progress=progress, excluding=True)
     signing = signing_with(key, passphrase, lint, () if withhold is None else withhold)
+    with locked(root, progress):
+        return _sign_folder(root, signing, request)
+
+
+def _sign_folder(root: Path, signing: "Signing", request: Request) -> Report:
+    watch = FolderWatch(root, request)
     if not (found := pack_in(root, request.limits)):
         prepared = prepare_signing("sign", root, signing, request)
+        if prepared.packable and not watch.confirm(prepared.report):
+            return prepared.report.conclude()
         return _write_envelope(prepared.report, prepared.packable)
     from bundlekit._sign.prepare_pack import PreparedPack
 
     with PreparedPack(found, request) as pack:
-        report = pack.prepare("sign", signing, lint)
-        if report.verdict == "fail":
+        report = pack.prepare("sign", signing, signing.lint)
+        if report.verdict == "fail" or not watch.confirm(report):
             return report.conclude()
-        pack.write_envelopes(progress)
+        pack.write_envelopes(request.progress)
         return _write_envelope(report, pack.own)
 
 
@@ -141,7 +160,7 @@ def prepare_signing(
     with closing(Store()) as store:
         keeping = signing.lint or signing.withhold or (folder / WITHHELD_FOLDER).exists() or _withholds(folder, request)
         received = receive_folder(folder, replace(request, store=store if keeping else None, store_plain=False))
-        on_disk = dict(received.documents)
+        on_disk, as_read = dict(received.documents), dict(received.entries)
         salts, rewritten = withhold(folder, received, store, signing.withhold, request)
         loaded, parts = loaded_from(received, store, limits, salts)
         listing, manifest = loaded.snapshot.entries, loaded.manifest
@@ -185,6 +204,9 @@ def prepare_signing(
     )
     packable = archive_contents(folder, listing, public, rewritten | parts.documents | sealed.documents)
     packable.changed = [name for name, document in packable.documents.items() if document != on_disk.get(name)]
+    for name in packable.changed:
+        is_file = name in as_read and as_read[name].kind in FILE_KINDS
+        packable.replaced[name] = as_read[name].sha256 if is_file else sha256_of(on_disk.get(name))
     packable.obsolete = [name for name in on_disk if name.startswith(WITHHELD_FOLDER) and name not in parts.documents]
     return Prepared(report, packable, extra)
 

@@ -21,13 +21,14 @@ from bundlekit._bundle.load import load, load_or_find_pack
 from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import NO_TASKS, PackSource, TaskSource, in_task
 from bundlekit._findings.content_codes import PACK_SPLIT_UNEVEN
-from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, explaining_os_errors
+from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.listing import LISTING, MANIFEST
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
-from bundlekit._task.manifest import PACK_FORMAT, manifest_fields, parse_pack_manifest
+from bundlekit._task.manifest import PACK_FORMAT, manifest_fields, parse_pack_manifest, stage_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
-from bundlekit._util.files import encode_fields, write_files
+from bundlekit._util.concurrent_edits import locked
+from bundlekit._util.files import Staging
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
@@ -64,7 +65,7 @@ def split(
 
     Raises:
         UsageError: The folder is not a pack, or `eval` is out of range.
-        BundlekitError: The manifest changed meanwhile, or a file cannot be read or written.
+        BundlekitError: The manifest's `splits` changed meanwhile, or a file cannot be read or written.
     """
     if not isinstance(eval, int | float) or not 0 <= eval <= 1:
         raise UsageError(f"The share for eval is {eval!r}, but must be from 0 to 1. For a fifth, give 0.2.")
@@ -73,8 +74,7 @@ def split(
     try:
         found = _as_pack(root, limits)
         path = found.path / MANIFEST
-        document = path.read_bytes()
-        fields = manifest_fields(document, limits)
+        fields = manifest_fields(path.read_bytes(), limits)
         manifest = parse_pack_manifest(fields)
     except Refusal as refusal:
         return conclude("split", info, findings=[refusal.finding])
@@ -89,9 +89,9 @@ def split(
     caveat = ", ".join(f"{len(names):,} {side}" for side, names in splits.items())
     if splits == manifest.splits:
         return conclude("split", info, checks, findings, caveat=f"{caveat}, as before")
-    if path.read_bytes() != document:
-        raise BundlekitError(f"{path} changed while the tasks were being read. Run `bundlekit split` again.")
-    write_files({path: encode_fields(fields | {"splits": splits})})
+    with locked(found.path, progress), Staging() as staging:
+        stage_manifest(staging, found.path, fields, fields | {"splits": splits}, limits, whole="splits")
+        staging.commit()
     if gone := {name for names in manifest.splits.values() for name in names} - traits.keys():
         caveat += f"; dropped {counted(len(gone), 'name')} that no task in the folder has"
     caveat += "; now sign the pack again" if (found.path / LISTING).exists() else "; now sign the pack"

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
@@ -11,11 +12,13 @@ from msgspec import Meta
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.delivery_codes import PROVENANCE_UNSUPPORTED_VERSION
-from bundlekit._findings.errors import Refusal
+from bundlekit._findings.errors import BundlekitError, Refusal
 from bundlekit._integrity.envelope import parse_strictly
 from bundlekit._integrity.listing import FILES_FORMAT as FILES_FORMAT
 from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.listing import PACK_FORMAT as PACK_FORMAT
+from bundlekit._util.concurrent_edits import merged
+from bundlekit._util.files import Staging, changed_meanwhile, content_now, encode_fields
 from bundlekit._util.limits import Limits
 
 TASK_FORMAT = "predev-task/1"
@@ -125,6 +128,33 @@ def manifest_fields(document: bytes, limits: Limits) -> Any:
         return parse_strictly(document, limits, MANIFEST)
     except ValueError as error:
         raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"{error}.")) from None
+
+
+def stage_manifest(
+    staging: Staging,
+    root: Path,
+    before: dict[str, Any],
+    after: dict[str, Any],
+    limits: Limits,
+    *,
+    whole: str | None = None,
+) -> None:
+    """Apply the change from `before` to `after` to the manifest as it is now, so that an edit made since is kept.
+
+    The field `whole` cannot be merged, so an edit of it is refused.
+    """
+    path = root / MANIFEST
+    document = content_now(path)
+    if bool(before) != (document is not None):
+        raise changed_meanwhile(path)
+    try:
+        current = {} if document is None else manifest_fields(document, limits)
+    except Refusal as refusal:
+        fault = f"{path} was edited meanwhile, and is left as it is. {refusal.finding.message}"
+        raise BundlekitError(f"{fault} Correct it, and run the command again.") from None
+    if not isinstance(current, dict) or (whole and current.get(whole) != before.get(whole)):
+        raise changed_meanwhile(path)
+    staging.rewrite(path, document, encode_fields(merged(before, after, current)))
 
 
 def typed(fields: Any, shape: type[T], path: str) -> T:

@@ -4,6 +4,7 @@ import codecs
 import re
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
@@ -13,6 +14,7 @@ from bundlekit._report.sections import Derived
 from bundlekit._task.harbor_env import file_at
 from bundlekit._task.solution import solution_patch
 from bundlekit._task.task import EVIDENCE, SOLUTION, TESTS, TRAJECTORIES, Task
+from bundlekit._util.files import Staging, content_now
 
 QC_REPORT = "qc-report.md"
 REPRODUCTION_KIT = "reproduction-kit.md"
@@ -21,6 +23,16 @@ BEGIN, END = "<!-- bundlekit:begin -->", "<!-- bundlekit:end -->"
 _TITLES = {QC_REPORT: "Quality report", REPRODUCTION_KIT: "Reproduction kit"}
 _MARKER = re.compile(rb"<!--[ \t]*bundlekit:(begin|end)[ \t]*-->", re.IGNORECASE)
 _MUST_SCORE = {"nop": "below 1", "faulty": "below 1", "zero-tests": "nothing for uncounted tests"}
+
+
+def write_section(path: Path, section: str) -> bool:
+    """Put `section` into the document as it is on disk now, and tell whether that changed it. Raises a Refusal."""
+    old = content_now(path)
+    if (new := with_section(path.name, old, section)) != old:
+        with Staging() as staging:
+            staging.rewrite(path, old, new)
+            staging.commit()
+    return new != old
 
 
 def with_section(name: str, document: bytes | None, section: str) -> bytes:

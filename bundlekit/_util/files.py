@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import msgspec
 
-from bundlekit._findings.errors import UsageError
+from bundlekit._findings.errors import BundlekitError, UsageError
 
 _MOST_OPEN = 64
 _MOST_COPIED = 32 << 20
@@ -57,6 +57,7 @@ class Staging:
         self._durable = durable
         self._cleanup = ExitStack()
         self._staged: list[tuple[Path, Path, IO[bytes]]] = []
+        self._expected: dict[Path, str | None] = {}
 
     def __enter__(self) -> "Staging":
         return self
@@ -83,6 +84,15 @@ class Staging:
         self._staged.append((target, staged, file))
         return file
 
+    def expect(self, target: Path, sha256: str | None) -> None:
+        """Have `commit` refuse unless `target` still has this digest. None means that there was no file."""
+        self._expected[target] = sha256
+
+    def rewrite(self, target: Path, old: bytes | None, new: bytes, mode: int = 0o666) -> None:
+        """Stage `new`, which may replace only `old`. A file keeps its mode."""
+        self.expect(target, sha256_of(old))
+        self.create(target, mode if old is None else target.stat().st_mode & 0o777).write(new)
+
     def set_aside(self, *files: IO[bytes]) -> None:
         """These are written. Once there are many, they are closed, since a process may hold only so many open."""
         if len(self._staged) > _MOST_OPEN:
@@ -100,6 +110,9 @@ class Staging:
     def commit(self) -> None:
         for target, _, file in self._staged:
             self._settle(target, file)
+        for target, sha256 in self._expected.items():
+            if sha256_of(content_now(target)) != sha256:
+                raise changed_meanwhile(target)
         with uninterrupted(), ExitStack() as undo:
             for target, staged, file in self._staged:
                 with blaming(target):
@@ -116,6 +129,19 @@ class Staging:
             self._cleanup.callback(previous.unlink, missing_ok=True)
             _keep(target, previous)
             undo.callback(os.replace, previous, target)
+
+
+def content_now(path: Path) -> bytes | None:
+    """None unless it is a file."""
+    return path.read_bytes() if path.is_file() and not path.is_symlink() else None
+
+
+def sha256_of(content: bytes | None) -> str | None:
+    return None if content is None else hashlib.sha256(content).hexdigest()
+
+
+def changed_meanwhile(path: Path) -> BundlekitError:
+    return BundlekitError(f"{path} changed while this command ran, so it was left as it is. Run the command again.")
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
