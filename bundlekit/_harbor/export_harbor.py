@@ -25,6 +25,7 @@ from bundlekit._integrity.parts import parts_touching
 from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot
 from bundlekit._task.harbor_env import DOCKERFILE, TASK_TOML, file_at, followed, harbor_config, harbor_digest
 from bundlekit._task.task import ENV, ENVIRONMENT, TESTS, Task
+from bundlekit._util.files import escape_controls
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 
@@ -81,7 +82,8 @@ def _write_dataset(path: Path, delivery: VerifiedDelivery, tasks: list[ExportedT
     metadata = {"bundle_id": bundle and bundle.id, "license": manifest.source.license, "split": delivery.split}
     known = {key: encodable(value) for key, value in metadata.items() if value}
     with path.open("wb") as file:
-        tomli_w.dump({"schema_version": "1.0", "dataset": about, "metadata": known}, file)
+        head = tomli_w.dumps({"schema_version": "1.0", "dataset": about, "metadata": known})
+        file.write(escape_controls(head).encode())
         for task in (each for each in tasks if each.digest):
             file.write(b"\n[[tasks]]\n")
             tomli_w.dump(

@@ -213,7 +213,7 @@ def _derived_rows(derived: Derived) -> Iterator[tuple[str, str]]:
         yield "solution breaks", _tests(derived.broken_by_solution)
     runs = derived.runs or []
     column = max((len(run.name) for run in runs), default=0)
-    yield from _under("runs", [f"{run.name:<{column}}  {_spread(run, len(run.rewards))}" for run in runs])
+    yield from _under("runs", [f"{run.name:<{column}}  {_run_spread(run)}" for run in runs])
     if calibration := derived.calibration:
         low, high = calibration.band
         yield "calibration", f"{_spread(calibration, calibration.trials)}; the band is {low:g} to {high:g}"
@@ -242,6 +242,13 @@ def _gate(gate: GateResult, column: int) -> str:
         "" if gate.bound else "unbound",
     ]
     return f"{gate.name:<{column}}  {reward}  {gate.score or '':>7}  {', '.join(filter(None, notes))}".rstrip()
+
+
+def _run_spread(run: RunResult) -> str:
+    left_out = run.rewards.count(None)
+    if run.mean is None or not left_out:
+        return _spread(run, len(run.rewards))
+    return f"{_spread(run, len(run.rewards) - left_out)}; {left_out:,} left out"
 
 
 def _spread(result: RunResult | CalibrationResult, trials: int) -> str:

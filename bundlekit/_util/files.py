@@ -253,8 +253,13 @@ def uninterrupted() -> Iterator[None]:
 
 
 def encode_struct(struct: msgspec.Struct) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(struct), indent=2) + b"\n"
+    return escape_controls(msgspec.json.format(msgspec.json.encode(struct).decode(), indent=2) + "\n").encode()
 
 
 def encode_fields(fields: dict[str, Any]) -> bytes:
-    return (json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode()
+    return escape_controls(json.dumps(fields, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def escape_controls(document: str) -> str:
+    """The same JSON or TOML, without the raw characters that would move a cursor or reverse a line on display."""
+    return re.sub(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: f"\\u{ord(found[0]):04x}", document)

@@ -28,7 +28,8 @@ from bundlekit._integrity.received import Received
 from bundlekit._integrity.snapshot import Store
 from bundlekit._report.report import BundleInfo
 from bundlekit._report.sections import ChangeRole, Changes, FieldChange, FileChange, PartChange, RewardChange
-from bundlekit._task.grading import grade, trial_folders
+from bundlekit._task.exclusions import counted_reward
+from bundlekit._task.grading import trial_folders
 from bundlekit._task.manifest import TASK_FORMAT, parse_task_manifest
 from bundlekit._task.run_record import CHANGE, LOG, RUN_RECORD
 from bundlekit._task.task import ENV, EVIDENCE, GOLD, TRAJECTORIES, Task, role_of
@@ -139,7 +140,7 @@ def _add_runs(outline: Outline, task: Task) -> None:
     runs = {folder: [folder] for folder in (*outline.gates, GOLD) if task.snapshot.under(folder)}
     runs |= {f"{TRAJECTORIES}/{run}": trials for run in task.manifest.runs if (trials := task.trial_folders(run))}
     for path, folders in runs.items():
-        rewards = [reward for folder in folders if (reward := grade(task, folder).reward) is not None]
+        rewards = [reward for folder in folders if (reward := counted_reward(task, folder)) is not None]
         with suppress(OverflowError):
             outline.rewards[path] = round(fmean(rewards), 4) if rewards else None
     records = {f"{folder}/{RUN_RECORD}": folder for folder in (*outline.gates, *outline.trials)}

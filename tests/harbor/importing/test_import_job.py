@@ -331,10 +331,11 @@ def test_wrong_paths_name_the_remedy(bare, job, take, tmp_path):
         take(into=bare.link("trajectories", "env"))
 
 
-def test_model_name_stays_text_in_the_quality_report(bare, job, take):
+def test_model_name_stays_text_in_generated_files(bare, job, take):
     bare.write("qc-report.md", "<!-- bundlekit:begin -->\n<!-- bundlekit:end -->\n")
-    write_job(job, bare.path, model="red\x1b[31m\u202emodel")
+    write_job(job, bare.path, model="red\x1b[31m\u202emodel", gates=False)
     take()
-    report = (bare / "qc-report.md").read_text()
-    assert "u202emodel" in report
-    assert report.replace("\n", "").isprintable()
+    for name in ("qc-report.md", "manifest.json", "stats.json", "trial.json"):
+        text = next(bare.path.rglob(name)).read_text()
+        assert "u202emodel" in text
+        assert text.replace("\n", "").isprintable()
