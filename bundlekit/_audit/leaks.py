@@ -104,11 +104,7 @@ def check_leaks(task: Task) -> CheckResult:
     search, unpacker = LeakSearch(patterns), Unpacker(task.snapshot, task.limits)
     files = [entry for path in view.visible if (entry := task.snapshot.entries[path]).kind in FILE_KINDS]
     held = dict(_files_with_leaks(files, unpacker, search))
-    for (path, member), data in view.reach.texts.items():
-        found = held.setdefault(path, _FileLeaks())
-        _search(path, unpacker.documents_in(path, member, data), search, found)
-        for decoded in map(_bytes_of, _BASE64_RUN.findall(data)):
-            _search(path, unpacker.documents_in(path, member, decoded), search, found)
+    _search_written_texts(view, unpacker, search, held)
     findings = [
         *_no_history(view, held),
         *image_leaks(view),
@@ -131,6 +127,23 @@ def check_leaks(task: Task) -> CheckResult:
         detail = "there is no environment to search"
         caveats = [Caveat("no environment searched for leaks", is_about_missing_files=True)]
     return CheckResult(list(map(_without_secrets, findings)), detail, skipped=is_empty, caveats=caveats)
+
+
+def leaking_build_files(task: Task) -> set[str]:
+    """The files and histories in environment/ that the image does not keep, and that would be leaks if it did."""
+    view = AgentView(task)
+    unkept = [entry for entry in task.snapshot.under(ENVIRONMENT) if view.visible.get(entry.path) != "error"]
+    search, unpacker = LeakSearch(LeakPatterns(view)), Unpacker(task.snapshot, task.limits)
+    held = dict(_files_with_leaks([entry for entry in unkept if entry.kind in FILE_KINDS], unpacker, search))
+    _search_written_texts(view, unpacker, search, held)
+    leaking = {path for path, found in held.items() if found.history or found.matches}
+    return leaking | {entry.path for entry in unkept if _history_by_name(entry.path)}
+
+
+def _search_written_texts(view: AgentView, unpacker: Unpacker, search: LeakSearch, held: dict[str, _FileLeaks]) -> None:
+    for (path, member), text in view.reach.texts.items():
+        for data in (text, *map(_bytes_of, _BASE64_RUN.findall(text))):
+            _search(path, unpacker.documents_in(path, member, data), search, held.setdefault(path, _FileLeaks()))
 
 
 def _without_secrets(found: Finding) -> Finding:

@@ -7,7 +7,7 @@ from conformance.generator import Case, Tree, tar, zipped
 from conformance.generator.auditing import lint
 from conformance.generator.compression import gzip
 from conformance.generator.prose import prose
-from conformance.generator.sample_sources import ADDED, BEFORE, GRADER, INSTRUCTION, TESTS, diff, themed
+from conformance.generator.sample_sources import ADDED, BEFORE, DOCKERFILE, GRADER, INSTRUCTION, TESTS, diff, themed
 from conformance.generator.sample_task import PATCH, REPO, Task, bare_task
 
 PROFILES = "envelope content task"
@@ -135,3 +135,37 @@ def instruction_cases() -> Iterator[Case]:
     yield lint("six-deep", "LEAK-11", "Archives are searched six deep.", _holding("old.gz", nested), SOLUTION)
     task = _holding("old.gz", gzip(nested))
     yield lint("seven-deep", "LEAK-11", "A seventh archive is not searched.", task, warnings="leak.unscanned")
+
+
+def _building(lines: str) -> Task:
+    task = bare_task().write("env/environment/notes", ANSWER)
+    return task.write("env/environment/Dockerfile", f"{DOCKERFILE}{lines}\n")
+
+
+def image_cases() -> Iterator[Case]:
+    copy = "COPY notes /srv/"
+    yield lint("copied-into-image", "IMG-1", "The image keeps the solution.", _building(copy), SOLUTION)
+    task = _building("COPY . /srv").write("env/environment/.dockerignore", "notes\n")
+    yield lint("docker-ignored", "IMG-1", "The solution is left out of the build.", task, without=SOLUTION)
+    task = _building(f"{copy}\nRUN cd /srv && rm notes")
+    yield lint("removed-from-image", "IMG-1 IMG-2", "A later RUN removes the solution.", task, warnings=SOLUTION)
+    task = _building(f"RUN echo {base64.b64encode(gzip(ANSWER.encode())).decode()} | base64 -d | gunzip > /srv/a")
+    yield lint("decoded-into-image", "IMG-2", "A RUN unpacks the solution from base64.", task, SOLUTION)
+    compose = "services:\n  main:\n    volumes:\n      - ./notes:/notes\n"
+    task = _building("").write("env/environment/docker-compose.yaml", compose)
+    yield lint("mounted-by-compose", "IMG-3", "Compose mounts the solution.", task, SOLUTION)
+
+    clone = "RUN git clone https://example.org/depot.git /src && cd /src && git checkout"
+    yield lint("clone-goes-back", "IMG-4", "A clone keeps the later commit.", _building(f"{clone} HEAD~1"), HISTORY)
+    task = _building(f"{clone} HEAD~1 && rm -rf .git")
+    yield lint("clone-without-history", "IMG-4", "The clone's history is removed.", task, without=HISTORY)
+    task = _building(f"{clone} v1.2")
+    yield lint("clone-of-a-tool", "IMG-4", "The task does not work on the clone.", task, without=HISTORY)
+
+    task = _building("COPY judge.py /opt/").write("env/environment/judge.py", "assert open('out').read() == '42'\n")
+    task.write("env/tests/test.sh", "#!/bin/sh\npython3 /opt/judge.py\n")
+    yield lint("grader-in-image", "IMG-5", "The grader is run from the image.", task, HIDDEN)
+
+    failed = "image.build-failed"
+    yield lint("copy-of-nothing", "IMG-6", "A COPY names no file.", _building("COPY absent /srv"), failed)
+    yield lint("unknown-instruction", "IMG-6", "An instruction is misspelt.", _building("RUNN true"), failed)
