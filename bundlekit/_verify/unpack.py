@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import asdict
+
 from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.writer import NothingToKeep, check_destination, write_tree
 from bundlekit._findings.codes import CODES
@@ -14,11 +16,12 @@ from bundlekit._findings.content_codes import EVIDENCE_ABSENT
 from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.listing import MANIFEST, TASKS, is_envelope, path_fault
+from bundlekit._integrity.listing import MANIFEST, TASKS, Listing, is_envelope, path_fault
+from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Assessment, Report
-from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
-from bundlekit._task.task import agent_view, is_beyond_view
+from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, Manifest, TaskManifest
+from bundlekit._task.task import Task, agent_view, is_beyond_view
 from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts
 from bundlekit._util.files import staged_folder
 from bundlekit._util.limits import Limits
@@ -39,6 +42,7 @@ class _Writer:
     root: Path
     view: View
     only: str | None
+    limits: Limits
     progress: Progress | None = None
 
     def __call__(self, name: str | None, result: Verified) -> None:
@@ -64,7 +68,7 @@ class _Writer:
         elif (root / MANIFEST).exists():
             return
         if self.view == "agent":
-            write_tree(result.snapshot, root, self.progress, agent_view(result.snapshot))
+            write_tree(result.snapshot, root, self.progress, self._agent_view(result.snapshot, contents.manifest))
             assessment = result.assessment
             assessment.findings = [
                 each
@@ -76,6 +80,12 @@ class _Writer:
         for path in filter(is_envelope, contents.documents):
             (root / path).parent.mkdir(exist_ok=True)
             (root / path).write_bytes(contents.documents[path])
+
+    def _agent_view(self, snapshot: Snapshot, manifest: Manifest) -> Listing:
+        from bundlekit._audit.leaks import leaking_build_files
+
+        leaking = leaking_build_files(Task(snapshot, TaskManifest(**asdict(manifest)), self.limits))
+        return {path: entry for path, entry in agent_view(snapshot).items() if path not in leaking}
 
 
 @explaining_os_errors()
@@ -136,13 +146,15 @@ def unpack(
             if isinstance(result, Pack):
                 from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
-                check = PackCheck("unpack", terms, request, unaudited, strict, _Writer(staged, view, task))
+                check = PackCheck(
+                    "unpack", terms, request, unaudited, strict, _Writer(staged, view, task, request.limits)
+                )
                 with open_pack([result], replace(request, jobs=job_count(jobs)), scratch) as pack:
                     assessment = verify_pack(pack, check, task)
             else:
                 if task is not None and result.contents and result.contents.manifest.id != task:
                     raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
-                _Writer(staged, view, None, progress)(None, result)
+                _Writer(staged, view, None, request.limits, progress)(None, result)
                 assessment = result.assessment
         if not (_may_keep(assessment) and any(staged.iterdir())):
             raise NothingToKeep

@@ -208,6 +208,12 @@ def test_a_dockerfile_that_can_build(task, dockerfile):
     assert found(task, dockerfile) == set()
 
 
+def test_the_agents_view_has_no_build_file_that_leaks(task):
+    assert found(task, START, {"fix.patch": PATCH, "old/.git/HEAD": "ref", "notes": "none"}) == set()
+    folder = task.sealed().unpacked(view="agent").path / CONTEXT
+    assert {path.name for path in folder.iterdir()} == {"Dockerfile", "notes", "repo"}
+
+
 def test_a_mounted_image_must_be_pinned(task):
     assert found(task, f"{START}RUN --mount=from=x:latest,target=/x true\n") == {("layout.unpinned-image", "warning")}
 
