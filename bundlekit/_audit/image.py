@@ -22,6 +22,7 @@ _RUNS_A_FILE = re.compile(r"python[\d.]*|py\.?test|node|deno|bun|bats|ruby|perl|
 _GRADER_NAME = re.compile(r"grade|grading|hidden|verif|judge|scor(?:e|ing)|held_?out", re.IGNORECASE)
 _ANSWERS_NAME = re.compile(r"expected|golden|answer|ground_?truth|solution|oracle", re.IGNORECASE)
 _JUDGES = re.compile(rb"\bassert|\bexpect|\breward|\bcheck\w*\(.*==|==.*\b(?:pass|score|correct)", re.IGNORECASE)
+_HANDLES_SOURCE = re.compile(r"\bgit(?:hub|lab)?\b|\n@@ -|\bsed -i|/testbed\b")
 _PATH = re.compile(r"(?<![\w./}-])/[\w.@+-]+(?:/[\w.@+-]+)*")
 
 
@@ -57,6 +58,15 @@ def image_leaks(view: AgentView) -> Iterator[Finding]:
     texts = _texts(view)
     yield from _clones_hold_no_fix(view.task, built, texts)
     yield from _grader_is_outside(view.task, built, texts)
+
+
+def has_upstream(view: AgentView) -> bool:
+    """Whether the task may be about some project's source, where the number of an issue can be looked up."""
+    task = view.task
+    if task.snapshot.exists(REPO) or task.snapshot.absent or harbor_config(task).toml.environment.docker_image:
+        return True
+    build = (read_document(task, DOCKERFILE) or b"").decode(errors="replace")
+    return bool(_HANDLES_SOURCE.search(f"{build}\n{_texts(view).solution}"))
 
 
 def _texts(view: AgentView) -> _Texts:

@@ -11,7 +11,7 @@ from posixpath import basename, splitext
 
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
 from bundlekit._audit.documents import FileText, Unpacker
-from bundlekit._audit.image import image_leaks
+from bundlekit._audit.image import has_upstream, image_leaks
 from bundlekit._audit.leak_patterns import (
     PROSE,
     TEST_PATH,
@@ -288,7 +288,7 @@ def _instructions_give_nothing_away(view: AgentView, patterns: LeakPatterns, sea
             if sure and not (is_share or is_output or is_example):
                 found.append(pattern.code.at(path, f"It holds {what}."))
         yield from {finding.code: finding for finding in sorted(found, key=lambda f: f.severity == "error")}.values()
-        yield from _instruction_links_no_fix(path, text, patterns.found)
+        yield from _instruction_links_no_fix(path, text, patterns.found, has_upstream=has_upstream(view))
         yield from _instruction_names_no_commit(path, text.decode(errors="replace"), view)
 
 
@@ -390,7 +390,9 @@ def _statements(change: Change) -> Iterator[bytes]:
                 yield code_text
 
 
-def _instruction_links_no_fix(path: str, data: bytes, patterns: list[LeakPattern]) -> Iterator[Finding]:
+def _instruction_links_no_fix(
+    path: str, data: bytes, patterns: list[LeakPattern], *, has_upstream: bool
+) -> Iterator[Finding]:
     text = data.decode("utf-8-sig", "replace")
     # A number in code or in quotes is sample data; an address leads somewhere wherever it stands.
     prose = _CODE.sub(lambda code: "\n" * code[0].count("\n") + " ", text)
@@ -399,9 +401,10 @@ def _instruction_links_no_fix(path: str, data: bytes, patterns: list[LeakPattern
     for number, (line, said) in enumerate(zip(text.split("\n"), prose.split("\n"), strict=True), 1):
         addresses = [match for match in _ADDRESS.finditer(line) if not _MADE_UP.search(match[0])]
         pointers = any(match[0] in said or not _is_required(match, line, expected()) for match in addresses[:10])
-        if pointers or addresses[10:] or any(_is_reference(match, said) for match in _REFERENCE.finditer(said)):
+        is_numbered = any(_is_reference(match, said) for match in _REFERENCE.finditer(said))
+        if pointers or addresses[10:] or (is_numbered and has_upstream):
             sure.append(number)
-        elif addresses or any(_is_reference(match, said) for match in _BARE.finditer(said)):
+        elif addresses or is_numbered or any(_is_reference(match, said) for match in _BARE.finditer(said)):
             doubtful.append(number)
     if sure:
         yield LEAK_REFERENCE.at(path, f"It refers to an issue, pull request or commit on {_lines(sure)}.")

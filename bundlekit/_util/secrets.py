@@ -210,6 +210,8 @@ def _key_body(text: bytes, header: bytes) -> bytes | None:
     body = b"".join(lines)
     if len(set(body)) < 24 or re.search(rb"EXAMPLE|[Ee]xample|REDACTED|x{12}|X{12}", body[:64]):
         return None
+    if b"abcdefghijklmnop" in body[:256].lower():
+        return None  # Typed by hand.
     if b"Proc-Type" in text[:100] or b"BLOCK" in header:
         return body if len(body) >= 100 else None
     if header.startswith(b"Private-Lines"):

@@ -214,6 +214,12 @@ def test_the_agents_view_has_no_build_file_that_leaks(task):
     assert {path.name for path in folder.iterdir()} == {"Dockerfile", "notes", "repo"}
 
 
+@pytest.mark.parametrize(("dockerfile", "severity"), [(FROM, "warning"), (f"{CLONE}\n", "error")])
+def test_a_pull_requests_number_leads_nowhere_without_source(task, dockerfile, severity):
+    task.remove(REPO).remove("env/solution").write("env/instruction.md", "List the comments on PR #482.\n")
+    assert found(task, dockerfile) == {("leak.reference", severity)}
+
+
 def test_a_mounted_image_must_be_pinned(task):
     assert found(task, f"{START}RUN --mount=from=x:latest,target=/x true\n") == {("layout.unpinned-image", "warning")}
 

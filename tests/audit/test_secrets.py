@@ -87,8 +87,9 @@ def test_key_has_one_id_however_it_is_written(name):
         'if line == "-----BEGIN RSA PRIVATE KEY-----":',
         "-----BEGIN PRIVATE KEY-----\n...\n-----END PRIVATE KEY-----",
         "".join(KEYS["rsa"].splitlines(True)[:2]) + "...\n-----END RSA PRIVATE KEY-----",
+        "".join(KEYS["rsa"].splitlines(True)[:2]) + string.ascii_letters * 9 + "\n-----END RSA PRIVATE KEY-----",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_examples_and_placeholders_are_no_secrets(text):
     assert ids(text) == set()
