@@ -44,6 +44,7 @@ DATA = re.compile(r"\.(?:jsonl?|[ct]sv|ya?ml|toml|ini|cfg|conf|env|xml|txt|md|ou
 _ANSWERS = re.compile(r"expected|golden|answer|\.snap$", re.IGNORECASE)
 _TEST_NAME = re.compile(r"^test_.*\.py$|[._](?:test|spec)\.\w+$")
 _HEREDOC = re.compile(rb"<<-?[ \t]*+[\"']?(\w++)[\"']?[^\n]*+\n")
+_COPIES = re.compile(r"""\b(?:cp|mv|install) [^\n;&|]{0,60}?(?:solution|[)}]|DIR)"?/([\w./-]+)"? +"?([^\s"';]+\.\w+)""")
 _WRITES = re.compile(rb"\bcat\b[^|;&]*?>(?!>)[ \t]*+[\"']?([^\s\"'<>;]+)|\btee [\"']?([^-\s\"'<>;][^\s\"'<>;]*)")
 
 Shingle = tuple[bytes, ...]
@@ -215,6 +216,9 @@ class LeakPatterns:
                     self._files += _with_heredocs(code, path, text)
                 elif code is LEAK_SOLUTION and basename(path) != ".DS_Store":
                     binaries.append((path, entry))
+        scripts = (file.text.decode(errors="replace") for file in self._files if file.is_script)
+        copied = {f"{SOLUTION}/{name}": target for script in scripts for name, target in _COPIES.findall(script)}
+        self._files = [file._replace(target=copied.get(file.source, file.target)) for file in self._files]
         for file in self._files:
             self._add(file)
         for path, entry in binaries:

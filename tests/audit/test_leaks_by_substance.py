@@ -173,3 +173,12 @@ def test_renamed_copy_of_the_only_tests_is_a_leak_though_the_fix_adds_no_name(ta
 def test_restored_helper_of_the_tests_is_no_leak(task):
     helper = "".join(f"def check_{n}(page):\n    assert page.status_{n} == page.wanted\n" for n in range(9))
     assert leaks(task.write("env/tests/unit/testcase.py", helper).write(f"{REPO}/unit/testcase.py", helper)) == set()
+
+
+def test_starter_file_that_the_script_copies_over_is_no_leak(task):
+    scripted(task).write("env/solution/solve.sh", "cp /solution/fixed.py /app/shop/cart.py\n")
+    task.write("env/solution/fixed.py", SOLVED_CART)
+    assert leaks(task.write(f"{REPO}/shop/cart.py", SOLVED_CART.replace("amount < ", "amount > "))) == set()
+    assert leaks(task.write(f"{REPO}/shop/cart.py", SOLVED_CART)) == {
+        ("leak.solution", "error", f"{REPO}/shop/cart.py")
+    }
