@@ -13,10 +13,10 @@ from bundlekit._findings.content_codes import (
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._report.report import Check, judged
-from bundlekit._task.manifest import PackManifest
+from bundlekit._task.manifest import TRAIN, PackManifest
 from bundlekit._util.units import counted
 
-TRAIN, EVAL = "train", "eval"
+EVAL = "eval"
 
 Splits = Mapping[str, Sequence[str]]
 

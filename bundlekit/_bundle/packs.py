@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -295,7 +295,10 @@ class PackSource:
         self._scratch.cleanup()
 
     def map(
-        self, work: Callable[[TaskSource], R], only: str | None = None, keep: Callable[[R], R] = lambda result: result
+        self,
+        work: Callable[[TaskSource], R],
+        only: Set[str] | None = None,
+        keep: Callable[[R], R] = lambda result: result,
     ) -> list[R]:
         """`work` and its results must pickle. It may see a task twice, and then only the last result counts.
 
@@ -306,7 +309,9 @@ class PackSource:
         except Scattered:
             return list(map(keep, self.results(work, only, spooling=True)))
 
-    def results(self, work: Callable[[TaskSource], R], only: str | None = None, spooling: bool = False) -> Iterator[R]:
+    def results(
+        self, work: Callable[[TaskSource], R], only: Set[str] | None = None, spooling: bool = False
+    ) -> Iterator[R]:
         """As `map`, without holding the results. For an archive it may raise Scattered, unless `spooling`."""
         self.own, self.names, self.empty_volumes, self.findings = [], set(), [], []
         under_way: deque[list[Spool]] = deque()
@@ -321,7 +326,7 @@ class PackSource:
             except Scattered:
                 scattered = True  # The work that has begun must end before the same tasks are worked on again.
 
-        jobs = 1 if only else self.jobs
+        jobs = 1 if only and len(only) == 1 else self.jobs
         for done in parallel_map(partial(_work_on, work), sent(), jobs, processes=True, ahead=2, fork_first=True):
             for spool in under_way.popleft():
                 spool.discard()
@@ -329,7 +334,7 @@ class PackSource:
         if scattered:
             raise Scattered
 
-    def _batches(self, only: str | None, spooling: bool) -> Iterator[_TaskBatch]:
+    def _batches(self, only: Set[str] | None, spooling: bool) -> Iterator[_TaskBatch]:
         parts: dict[str, list[Source]] = {}
         for part in self._parts:
             for name, source in self._tasks_of_part(part).items():
@@ -338,7 +343,7 @@ class PackSource:
         batch, sent = _TaskBatch(), 0
         for name, source, size, spools in self._tasks(spooling):
             self.names.add(name)
-            if only not in (None, name):
+            if only and name not in only:
                 for spool in spools:
                     spool.discard()
                 continue

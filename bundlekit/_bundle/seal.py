@@ -114,7 +114,7 @@ def seal(
     if earlier and _same_meaning(earlier.payload, statement, limits):
         dsse = with_signature(earlier, key)
     else:
-        dsse = with_signature(Dsse(statement(now)), key)
+        dsse = with_signature(Dsse(statement(now), split=earlier.split if earlier else None), key)
         for keyid in set(earlier.keyids() if earlier else ()) - {key.public.keyid}:
             findings.append(
                 codes.SIGNATURE_DROPPED.at(
@@ -137,7 +137,18 @@ def with_signature(dsse: Dsse, signer: "Signer") -> Dsse:
     if dsse.is_signed_by(signer.public):
         return dsse
     others = tuple(signature for signature in dsse.signatures if signature[0] != signer.public.keyid)
-    return Dsse(dsse.payload, (*others, (signer.public.keyid, signer.sign(dsse.message()))))
+    return Dsse(dsse.payload, (*others, (signer.public.keyid, signer.sign(dsse.message()))), dsse.split)
+
+
+def with_split(signature: bytes, split: str | None, limits: Limits) -> bytes:
+    """A task's valid PROVENANCE.sig, with a note of its split, which changes neither its id nor its signatures."""
+    dsse = read_signatures(signature, limits, SIGNATURE)
+    return Dsse(dsse.payload, dsse.signatures, split).encode()
+
+
+def noted_split(documents: Mapping[str, bytes], limits: Limits) -> str | None:
+    dsse = _earlier(documents, limits)
+    return dsse.split if dsse else None
 
 
 def is_signed(present: Mapping[str, bytes]) -> bool:

@@ -115,6 +115,7 @@ def replay_command(**given: Any) -> "bundlekit.Report":
 @options.policy_option
 @options.attestation_option
 @options.with_option
+@click.option("--task", multiple=True, metavar="ID", help="Export only this task of a pack. May repeat.")
 @click.option("--split", metavar="NAME", help="Export only this split of a pack.")
 @click.option("--min-reward", type=float, metavar="X", help="Traces: keep the trials that scored at least X.")
 @click.option("--whole-conversations", is_flag=True, help="Traces: a row for each conversation, not for every turn.")

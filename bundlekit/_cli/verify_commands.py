@@ -67,7 +67,7 @@ def verify_command(**given: Any) -> "bundlekit.Report":
 @click.option(
     "--view", type=click.Choice(["all", "agent"]), default="all", help="`agent`: only what the solver may see."
 )
-@click.option("--task", metavar="ID", help="Take this one task out of a pack.")
+@click.option("--task", multiple=True, metavar="ID", help="Take this task out of a pack. May repeat.")
 @options.integrity_option
 @options.strict_option
 @options.jobs_option

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from bundlekit._audit.families import redeliveries
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import Loaded, PackRead, Read, grouped, read_bundle, read_pack
 from bundlekit._bundle.opening import Pack, Request, read_documents
+from bundlekit._bundle.seal import noted_split
 from bundlekit._bundle.searching import packed_as
 from bundlekit._corpus.addresses import is_address, local_path
 from bundlekit._corpus.formats import is_index
@@ -27,7 +29,13 @@ from bundlekit._dedup.index_store import (
     read_manifest,
 )
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.content_codes import CORPUS_UNREADABLE, DEDUP_KNOWN_REPO, DEDUP_REDELIVERY, DEDUP_SUPERSEDES
+from bundlekit._findings.content_codes import (
+    CORPUS_UNREADABLE,
+    DEDUP_KNOWN_REPO,
+    DEDUP_REDELIVERY,
+    DEDUP_SUPERSEDES,
+    PACK_SPLIT_LEAK,
+)
 from bundlekit._findings.delivery_codes import PACK_TASK_MISSING, PACK_VOLUME_MISSING
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, encodable
@@ -35,7 +43,7 @@ from bundlekit._integrity.archive import archive_members
 from bundlekit._integrity.listing import ENVELOPE, MANIFEST, STATEMENT
 from bundlekit._integrity.members import MAC_FOLDER, Member, chunks_of, is_litter
 from bundlekit._integrity.received import MAX_ROOT_DEPTH
-from bundlekit._task.manifest import PACK_FORMAT
+from bundlekit._task.manifest import PACK_FORMAT, TRAIN, parse_pack_manifest, sides_of
 from bundlekit._util.arguments import StrPath, existing, without_checksums
 from bundlekit._util.limits import Limits
 from bundlekit._util.units import counted
@@ -45,8 +53,8 @@ _REMEDY = "Give that delivery whole: name every volume and every withheld archiv
 
 _WITHHELD = ".withheld."
 _ABSENCES = (PACK_TASK_MISSING.code, PACK_VOLUME_MISSING.code)
-_Kept = tuple[str | None, bytes, bool]
-"""A task's `supersedes`, its traits, and whether its manifest could be read."""
+_Kept = tuple[str | None, bytes, bool, dict[str, str] | None]
+"""A task's `supersedes`, its traits, whether its manifest could be read, and the splits that it gives."""
 
 _DECLARATION = re.compile(rb'"format"\s*:\s*"predev-(?:task|pack)/')
 _ABOVE = rf"((?:[^/]*/){{0,{MAX_ROOT_DEPTH}}}?)"
@@ -68,7 +76,7 @@ class EarlierTask(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Why it cannot be compared in full."""
 
 
-class EarlierDelivery(msgspec.Struct, frozen=True):
+class EarlierDelivery(msgspec.Struct, frozen=True, omit_defaults=True):
     """`file` is the last part of its path. `absent` are the tasks that it lists, and that did not come."""
 
     name: str
@@ -77,6 +85,14 @@ class EarlierDelivery(msgspec.Struct, frozen=True):
     tasks: list[EarlierTask]
     absent: list[str]
     gap: str | None
+    splits: dict[str, str] | None = None
+    """The split of each task that has one. An index written by 0.1.0 lacks this."""
+
+    def split_of(self, task: EarlierTask) -> str | None:
+        """None if it is not known."""
+        if self.splits is None:
+            return TRAIN if self.name == task.name and len(self.tasks) == 1 and self.id == task.id else None
+        return self.splits.get(task.name, TRAIN)
 
     @property
     def key(self) -> str:
@@ -89,6 +105,17 @@ class NewTask(NamedTuple):
     id: str | None
     supersedes: str | None = None
     traits: Traits | None = None
+    split: str = TRAIN
+
+
+def splits_in(loaded: Loaded, limits: Limits) -> dict[str, str] | None:
+    """The split of each of a pack's tasks, or of a task that was taken out of a pack."""
+    if loaded.info.format == PACK_FORMAT:
+        with suppress(Refusal):
+            return sides_of(parse_pack_manifest(loaded.fields).splits)
+    elif loaded.received and (split := noted_split(loaded.received.documents, limits)):
+        return {loaded.info.name: split}
+    return None
 
 
 def _merge_deliveries(deliveries: Iterable[EarlierDelivery]) -> list[EarlierDelivery]:
@@ -108,7 +135,8 @@ def _both(old: EarlierDelivery, new: EarlierDelivery) -> EarlierDelivery:
     tasks = [*kept, *(task for task in new.tasks if (task.name, task.id or "") not in whole)]
     absent = sorted({*old.absent, *new.absent} - {task.name for task in tasks})
     tasks = sorted(dict.fromkeys(tasks), key=lambda task: (task.name, task.id or ""))
-    return msgspec.structs.replace(new if old.gap else old, tasks=tasks, absent=absent)
+    splits = old.splits if new.splits is None else new.splits
+    return msgspec.structs.replace(new if old.gap else old, tasks=tasks, absent=absent, splits=splits)
 
 
 def gaps(deliveries: Iterable[EarlierDelivery]) -> Iterator[Finding]:
@@ -125,8 +153,8 @@ def gaps(deliveries: Iterable[EarlierDelivery]) -> Iterator[Finding]:
             )
 
 
-def compare_with_earlier(new: Mapping[str, NewTask], deliveries: list[EarlierDelivery]) -> dict[str, Finding]:
-    """At most one finding for each new task, with an empty path."""
+def compare_with_earlier(new: Mapping[str, NewTask], deliveries: list[EarlierDelivery]) -> list[tuple[str, Finding]]:
+    """For each new task, at most one finding on whether it is new and one on its split, with empty paths."""
     past = _EarlierTasks(deliveries)
     found = {
         name: DEDUP_REDELIVERY.at("", f"It was delivered before, as {past.named(key)}: they have the same id.")
@@ -134,12 +162,18 @@ def compare_with_earlier(new: Mapping[str, NewTask], deliveries: list[EarlierDel
         if (key := past.by_id.get(task.id or ""))
     }
     rest = {name: task.traits for name, task in new.items() if task.traits and name not in found}
+    # The ids of the earlier tasks that each new one repeats, or is a version of.
+    originals: dict[str, set[str | None]] = {name: {new[name].id} for name in found if new[name].traits}
     excluded: set[str] = set()
     while rest:
         earlier = {key: traits for key, traits in past.traits.items() if past.tasks[key][0].id not in excluded}
         again, replaced = {}, set[str]()
         for repeat in redeliveries(rest, earlier) if earlier else ():
             other, line = past.named(repeat.other), past.lineage_of(new[repeat.name].supersedes)
+            if (original := past.tasks[repeat.other][0].id) in line:
+                originals.setdefault(repeat.name, set()).update(line)
+            elif repeat.same_task:
+                originals.setdefault(repeat.name, set()).add(original)
             if repeat.may_repeat:
                 message = f"It is on a repo known from {other}, and may repeat that task: {repeat.why}."
                 hint = "Read the two side by side before you count this one as new."
@@ -147,7 +181,7 @@ def compare_with_earlier(new: Mapping[str, NewTask], deliveries: list[EarlierDel
             elif not repeat.same_task:
                 message = f"It is new, on a repo known from {other}: {repeat.why}."
                 found.setdefault(repeat.name, DEDUP_KNOWN_REPO.at("", message))
-            elif past.tasks[repeat.other][0].id in line:
+            elif original in line:
                 # That it replaces one task does not show that it repeats no other.
                 again[repeat.name] = rest[repeat.name]
                 replaced |= line
@@ -157,7 +191,8 @@ def compare_with_earlier(new: Mapping[str, NewTask], deliveries: list[EarlierDel
     for name, task in new.items():
         if (key := past.by_id.get(task.supersedes or "")) and (name not in found or found[name].severity != "error"):
             found[name] = DEDUP_SUPERSEDES.at("", f"It says that it supersedes {past.named(key)}.")
-    return found
+    moved = ((name, past.split_finding(new[name].split, ids)) for name, ids in originals.items())
+    return [*found.items(), *((name, finding) for name, finding in moved if finding)]
 
 
 class _EarlierTasks:
@@ -166,6 +201,24 @@ class _EarlierTasks:
         self.tasks = {f"{number:010}": pair for number, pair in enumerate(pairs)}
         self.traits = {key: Traits.from_bytes(task.traits) for key, (task, _) in self.tasks.items() if task.traits}
         self.by_id = {task.id: key for key, (task, _) in reversed(self.tasks.items()) if task.id}
+        self._copies: dict[str | None, list[str]] = {}
+        for key, (task, _) in self.tasks.items():
+            if task.id:
+                self._copies.setdefault(task.id, []).append(key)
+
+    def split_finding(self, split: str, ids: Iterable[str | None]) -> Finding | None:
+        """Whether a new task in `split` stays on the side of the earlier tasks that it repeats."""
+        unknown = None
+        for key in sorted(key for identity in ids for key in self._copies.get(identity, ())):
+            task, delivery = self.tasks[key]
+            if (before := delivery.split_of(task)) is None:
+                message = f"The split of {self.named(key)} is not known, so this task may have changed sides."
+                unknown = CORPUS_UNREADABLE.at("", message, "Name that delivery itself, or add it to the index again.")
+            elif before != split:
+                message = f"It is in {split!r}, and repeats {self.named(key)}, which is in {before!r}."
+                hint = f"Deliver it in a pack that has it in {before!r}. A task with no split counts as {TRAIN!r}."
+                return PACK_SPLIT_LEAK.at("", message, hint)
+        return unknown
 
     def named(self, key: str) -> str:
         task, delivery = self.tasks[key]
@@ -248,9 +301,9 @@ def history_of(kinds: SortedInputs, request: Request) -> History:
 
 
 def read_earlier(bundles: dict[Path, list[Path]], request: Request) -> list[EarlierDelivery]:
-    deliveries, found, parts_of = [], [], {}
+    deliveries, found, parts_of, keep = [], [], {}, partial(_kept, request.limits)
     for path, parts in sorted(bundles.items()):
-        read = read_bundle(path, replace(request, parts=parts), _kept)
+        read = read_bundle(path, replace(request, parts=parts), keep)
         if isinstance(read, Pack):
             found.append(read)
             parts_of[read.path] = parts
@@ -258,14 +311,14 @@ def read_earlier(bundles: dict[Path, list[Path]], request: Request) -> list[Earl
             deliveries.append(_single(read, path))
     for volumes in grouped(found):
         parts = [part for volume in volumes for part in parts_of[volume.path]]
-        deliveries.append(_pack(read_pack(volumes, replace(request, parts=parts), _kept), volumes[0].path))
+        deliveries.append(_pack(read_pack(volumes, replace(request, parts=parts), keep), volumes[0].path))
     return deliveries
 
 
-def _kept(loaded: Loaded) -> _Kept:
+def _kept(limits: Limits, loaded: Loaded) -> _Kept:
     manifest = loaded.manifest
     traits = b"" if loaded.info.format == PACK_FORMAT else traits_of(loaded).to_bytes()
-    return manifest.supersedes if manifest else None, traits, manifest is not None
+    return manifest.supersedes if manifest else None, traits, manifest is not None, splits_in(loaded, limits)
 
 
 def _single(read: Read[_Kept], path: Path) -> EarlierDelivery:
@@ -277,6 +330,7 @@ def _single(read: Read[_Kept], path: Path) -> EarlierDelivery:
         [task] if read.made else [],
         [],
         None if read.made else task.gap,
+        read.made[3] if read.made else None,
     )
 
 
@@ -284,11 +338,12 @@ def _pack(pack: PackRead[_Kept], path: Path) -> EarlierDelivery:
     own = pack.own
     own.findings = [finding for finding in own.findings if finding.code not in _ABSENCES]
     tasks = [_task(task.name, task, pack.listed.get(task.name)) for task in pack.tasks]
-    return EarlierDelivery(own.info.name, _file(path), own.signed_id or own.info.id, tasks, pack.absent, _gap(own))
+    identity, splits = own.signed_id or own.info.id, own.made[3] if own.made else None
+    return EarlierDelivery(own.info.name, _file(path), identity, tasks, pack.absent, _gap(own), splits)
 
 
 def _task(name: str, read: Read[_Kept], listed_id: str | None = None) -> EarlierTask:
-    supersedes, traits, _ = read.made or (None, None, False)
+    supersedes, traits, _, _ = read.made or (None, None, False, None)
     identity = read.info.id if read.changed else read.signed_id or read.info.id
     swapped = "It is not the task that its pack lists." if listed_id not in (None, identity) else None
     return EarlierTask(name, identity, supersedes, traits or None, _gap(read) or swapped)

@@ -15,11 +15,13 @@ from bundlekit._dedup.subjects import ScanSubject, ScanSubjects
 from bundlekit._dedup.verdict import SketchOverlap, Tolerance
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import (
+    CORPUS_UNREADABLE,
     DEDUP_KNOWN_REPO,
     DEDUP_OVERLAP,
     DEDUP_REDELIVERY,
     DEDUP_SLOW_BACKEND,
     DEDUP_SUPERSEDES,
+    PACK_SPLIT_LEAK,
 )
 from bundlekit._findings.delivery_codes import POLICY_WITHHELD, TREE_WITHHELD
 from bundlekit._findings.findings import Finding, Severity, has_error
@@ -100,21 +102,23 @@ class Reporter:
     def _compare(self, history: History) -> None:
         each = self._subjects.each
         new = {f"{number:010}": subject.new for number, subject in enumerate(each) if subject.new}
-        findings = compare_with_earlier(new, history.deliveries)
-        for key, finding in findings.items():
+        findings = []
+        for key, finding in compare_with_earlier(new, history.deliveries):
+            findings.append(finding)
             self._own[int(key)].append(self._placed(finding, each[int(key)]))
-        codes = Counter(finding.code for finding in findings.values())
+        codes = Counter(finding.code for finding in findings)
         tasks = sum(len(delivery.tasks) for delivery in history.deliveries)
         scope = f"{counted(tasks, 'task')} delivered earlier"
         if versions := codes[DEDUP_SUPERSEDES.code]:
             self._caveats.insert(0, f"{counted(versions, 'task')} not new but superseding an earlier one")
-        if doubted := sum(each.severity == "warning" for each in findings.values()):
+        if doubted := sum(each.severity == "warning" and not CODES[each.code].incomplete for each in findings):
             self._caveats.insert(0, f"{counted(doubted, 'task')} may repeat an earlier one")
         if repeats := codes[DEDUP_REDELIVERY.code]:
             self._caveats.insert(0, f"{counted(repeats, 'task')} delivered before")
-        if has_error(self._graded(findings.values())):
-            self._checks.append(Check("redelivery", "fail", f"{counted(repeats, 'repeat')} of the {scope}"))
-        elif history.gaps or not new or not all(task.traits for task in new.values()):
+        if has_error(self._graded(findings)):
+            moved = f"; {leaks:,} in another split" if (leaks := codes[PACK_SPLIT_LEAK.code]) else ""
+            self._checks.append(Check("redelivery", "fail", f"{counted(repeats, 'repeat')} of the {scope}{moved}"))
+        elif history.gaps or codes[CORPUS_UNREADABLE.code] or not new or not all(task.traits for task in new.values()):
             self._checks.append(Check("redelivery", "skipped", f"not in full, for the reasons below; {scope}"))
         else:
             detail = f"{counted(repeats, 'repeat')} of the {scope}; {codes[DEDUP_KNOWN_REPO.code]:,} on a known repo"

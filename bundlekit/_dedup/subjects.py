@@ -21,7 +21,7 @@ from bundlekit._bundle.load import (
     with_changes,
 )
 from bundlekit._bundle.opening import Pack, Request
-from bundlekit._dedup.deliveries import NewTask
+from bundlekit._dedup.deliveries import NewTask, splits_in
 from bundlekit._dedup.fingerprint import is_fingerprint_file, read_fingerprint_file
 from bundlekit._dedup.query import Probe, Sketch, task_label
 from bundlekit._dedup.sketch import sketch_of_any
@@ -33,7 +33,7 @@ from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
 from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.snapshot import Store
 from bundlekit._report.report import BundleInfo
-from bundlekit._task.manifest import PACK_FORMAT
+from bundlekit._task.manifest import PACK_FORMAT, TRAIN
 from bundlekit._util.limits import Limits
 
 T = TypeVar("T")
@@ -137,6 +137,7 @@ class ScanSubject:
     task: str | None = None
     pack_label: str | None = None
     excludes: bool = False
+    splits: dict[str, str] | None = None
 
 
 @dataclass
@@ -198,8 +199,10 @@ def _examined(loaded: Loaded, wanted: Wanted, request: Request | None = None) ->
     subject = ScanSubject(None, loaded.info, [], excludes=bool(manifest and manifest.exclude))
     if wanted.sketches:
         subject.sketch = sketch_of_any(loaded, renamed=wanted.renamed, limits=wanted.limits, progress=progress)
+    subject.splits = splits_in(loaded, wanted.limits) if wanted.traits else None
     if wanted.traits and loaded.info.format != PACK_FORMAT:
-        subject.new = NewTask(loaded.info.id, manifest.supersedes if manifest else None, traits_of(loaded))
+        split = (subject.splits or {}).get(loaded.info.name, TRAIN)
+        subject.new = NewTask(loaded.info.id, manifest.supersedes if manifest else None, traits_of(loaded), split)
     return subject
 
 
@@ -244,6 +247,8 @@ def _add_pack(
         subject = task.made or ScanSubject(None, task.info, [])
         subject.label, subject.task, subject.pack_label = task_label(task.name, label), task.name, label
         subject.faults = with_changes(subject.faults or task.findings, task.changes)
+        if subject.new and own.splits and task.name in own.splits:
+            subject.new = subject.new._replace(split=own.splits[task.name])
         if task.info.format == PACK_FORMAT:
             subject.faults.append(DEDUP_NOT_SCANNED.at("", "It is a pack inside a pack.", "Move its tasks up."))
         subjects.each.append(subject)

@@ -29,7 +29,7 @@ from bundlekit._task.manifest import TASK_FORMAT, parse_task_manifest
 from bundlekit._task.run_record import LOG
 from bundlekit._task.task import EVIDENCE, Task
 from bundlekit._task.test_results import CTRF, JUNIT, RunResults, parse_ctrf, parse_junit
-from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many
+from bundlekit._util.arguments import Paths, StrPath, chosen_tasks, existing, existing_parts, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
@@ -277,13 +277,13 @@ def _replay_pack(pack: PackSource, check: "PackCheck", only: str | None, runner:
     """Verify the whole pack, then rerun the tasks that passed, one at a time."""
     from bundlekit._verify.packs import verify_pack
 
-    report = verify_pack(pack, check, only)
+    report = verify_pack(pack, check, chosen := chosen_tasks(only))
     tasks = report.tasks or []
     own_fault = verdict_of([each for each in report.findings if not each.path.startswith(f"{TASKS}/")]) == "fail"
     ids = {} if own_fault or not report.signers else {task.name: task.id for task in tasks if task.verdict == "pass"}
     # Graders that shared the cores could run out of time, which would say nothing about them.
     pack.jobs, pack.progress = 1, None
-    reruns = dict(pack.map(_PackTaskRerun(check, ids, runner), only)) if ids else {}
+    reruns = dict(pack.map(_PackTaskRerun(check, ids, runner), chosen)) if ids else {}
     skipped = [REPLAY_NOT_RUN.at("", "Nothing was run.", "Settle the findings about the pack itself, and try again.")]
     outcomes = {task.name: skipped if (ran := reruns.get(task.name)) is None else ran for task in tasks}
     findings = [in_task(name, finding) for name in ids for finding in outcomes[name]]

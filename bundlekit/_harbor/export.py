@@ -11,15 +11,22 @@ from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.packs import listed_tasks
 from bundlekit._bundle.writer import NothingToKeep, check_destination
 from bundlekit._findings.codes import CODES
-from bundlekit._findings.delivery_codes import EXPORT_EMPTY, PACK_VOLUME_MISSING
+from bundlekit._findings.delivery_codes import EXPORT_EMPTY, PACK_SPLIT_MOVED, PACK_VOLUME_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
-from bundlekit._harbor.export_staging import ExportFormat, ExportStager, VerifiedDelivery, require_split, signed_splits
-from bundlekit._integrity.listing import MANIFEST, STATEMENT
+from bundlekit._harbor.export_staging import (
+    ExportFormat,
+    ExportStager,
+    VerifiedDelivery,
+    require_split,
+    signed_splits,
+    splits_around,
+)
+from bundlekit._integrity.listing import MANIFEST, STATEMENT, TASKS
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Assessment, Check, Report
-from bundlekit._task.manifest import FILES_FORMAT, Manifest, parse_pack_manifest, typed
-from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts, one_or_many
+from bundlekit._task.manifest import FILES_FORMAT, Manifest, parse_pack_manifest, sides_of, typed
+from bundlekit._util.arguments import Paths, StrPath, as_path, chosen_tasks, existing, existing_parts, one_or_many
 from bundlekit._util.files import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
@@ -37,6 +44,7 @@ def export(
     policy: StrPath | None = None,
     with_parts: Paths = None,
     attestation: Paths = None,
+    task: str | Iterable[str] | None = None,
     split: str | None = None,
     min_reward: float | None = None,
     whole_conversations: bool = False,
@@ -54,6 +62,7 @@ def export(
         policy: The buyer's policy file.
         with_parts: Withheld parts, as archives or folders.
         attestation: Attestations to check, as in `verify`.
+        task: Export only this task of a pack, or these, even if another fails.
         split: Export only this split of a pack.
         min_reward: For traces, keep only the trials that scored at least this.
         whole_conversations: For traces, keep only the last turn of each conversation, not a row for every turn.
@@ -81,10 +90,10 @@ def export(
     terms = read_terms(trust, policy, attestation, request.limits)
     with suppress(NothingToKeep), staged_folder(folder) as root:
         stager = ExportStager(target, root / ".work", request.limits)
-        report = _verify(sources, terms, request, stager, split)
+        report = _verify(sources, terms, request, stager, split, chosen_tasks(task))
         if not _may_export(report):
             raise NothingToKeep
-        _finish(report, stager, split, root, request, terms)
+        _finish(report, stager, split, sources[0], root, request, terms)
         if not _may_export(report):
             raise NothingToKeep
         shutil.rmtree(stager.work)
@@ -108,7 +117,9 @@ def _target(to: str, min_reward: float | None, whole: bool) -> ExportFormat:
     return HarborFormat()
 
 
-def _verify(sources: list[Path], terms: Terms, request: Request, stager: ExportStager, split: str | None) -> Assessment:
+def _verify(
+    sources: list[Path], terms: Terms, request: Request, stager: ExportStager, split: str | None, only: frozenset[str]
+) -> Assessment:
     volumes: list[Pack] = []
     for source in sources:
         with verify_or_find_pack("export", source, terms, request, scratch=stager.work) as result:
@@ -118,23 +129,23 @@ def _verify(sources: list[Path], terms: Terms, request: Request, stager: ExportS
                 volumes.append(result.like(volumes[0] if volumes else result))
             else:
                 if result.contents:
-                    _require_one_task(result.contents.manifest, len(sources), split)
+                    _require_one_task(result.contents.manifest, len(sources), only)
                 stager(None, result)
                 return result.assessment
-    return _verify_pack(volumes, terms, request, stager, split)
+    return _verify_pack(volumes, terms, request, stager, split, only)
 
 
-def _require_one_task(manifest: Manifest, paths: int, split: str | None) -> None:
+def _require_one_task(manifest: Manifest, paths: int, only: frozenset[str]) -> None:
     if manifest.format == FILES_FORMAT:
         raise UsageError(f"{manifest.id} has the format {FILES_FORMAT}, so it holds no task. Use `bundlekit unpack`.")
     if paths > 1:
         raise UsageError(f"Only the volumes of one pack go together, and {manifest.id} is a task. Export each alone.")
-    if split is not None:
-        require_split(split, {})
+    if others := only - {manifest.id}:
+        raise UsageError(f"{manifest.id} is not a pack, so it has no task {min(others)!r}. Leave out --task.")
 
 
 def _verify_pack(
-    volumes: list[Pack], terms: Terms, request: Request, stager: ExportStager, split: str | None
+    volumes: list[Pack], terms: Terms, request: Request, stager: ExportStager, split: str | None, only: frozenset[str]
 ) -> Assessment:
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
@@ -142,7 +153,7 @@ def _verify_pack(
     if split is not None and first.signed and (splits := signed_splits(first, request.limits)) is not None:
         stager.leave_out(listed_tasks(first.signed.listing).keys() - require_split(split, splits))
     with open_pack(volumes, request, stager.work) as pack:
-        return verify_pack(pack, PackCheck("export", terms, request, None, False, stager))
+        return verify_pack(pack, PackCheck("export", terms, request, None, False, stager), only)
 
 
 def _may_export(report: Assessment) -> bool:
@@ -152,19 +163,33 @@ def _may_export(report: Assessment) -> bool:
 
 
 def _finish(
-    report: Assessment, stager: ExportStager, split: str | None, root: Path, request: Request, terms: Terms
+    report: Assessment,
+    stager: ExportStager,
+    split: str | None,
+    source: Path,
+    root: Path,
+    request: Request,
+    terms: Terms,
 ) -> None:
     manifest = typed(stager.own, Manifest, MANIFEST)
     try:
-        splits = parse_pack_manifest(stager.own).splits if report.pack else {}
+        splits = parse_pack_manifest(stager.own).splits if report.pack else splits_around(source, request.limits)
     except Refusal as refusal:
         raise UsageError(f"The pack's splits cannot be read. {refusal.finding.message}") from None
     names = [task.name for task in report.tasks or ()] or [manifest.id]
-    sides: dict[str, str] = {}
-    for side in splits if split is None else [split]:
-        sides |= dict.fromkeys(require_split(side, splits), side)
-    chosen = (name for name in names if split is None or name in sides)
-    receipts, findings = stager.receipts(chosen, in_pack=bool(report.pack))
+    if split is not None and report.pack:
+        names = sorted(require_split(split, splits).intersection(names))
+    receipts, findings = stager.receipts(names, in_pack=bool(report.pack))
+    noted = {each.name: each.noted_split for each in receipts if each.noted_split is not None}
+    # A pack's signed word counts for more than a task's note. A manifest that merely lies above the task does not.
+    sides = noted | sides_of(splits) if report.pack else sides_of(splits) | noted
+    for name in (name for name, side in noted.items() if sides[name] != side):
+        message = f"It was taken out of the split {noted[name][:100]!r}, and this pack has it in {sides[name]!r}."
+        findings.append(PACK_SPLIT_MOVED.at(f"{TASKS}/{name}", message))
+    if split is not None:
+        if not report.pack:
+            require_split(split, {side: [name] for name, side in sides.items() if name == manifest.id})
+        sides = dict.fromkeys(names, split)
     delivery = VerifiedDelivery(report.conclude(), manifest, split, sides, receipts)
     result = stager.target.finish(delivery, stager.work, root, request.jobs, request.progress)
     findings += [EXPORT_EMPTY.at("", result.summary)] if result.is_empty else result.findings

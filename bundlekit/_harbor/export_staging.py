@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._bundle.opening import Pack
+from bundlekit._bundle.opening import Pack, read_documents
 from bundlekit._bundle.packs import in_task
+from bundlekit._bundle.seal import noted_split
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError
 from bundlekit._findings.findings import Finding
@@ -61,6 +62,7 @@ class ExportedTask(msgspec.Struct, gc=False):
     seen: int = 0
     size: int = 0
     best_reward: float | None = None
+    noted_split: str | None = None
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,7 @@ class ExportStager:
         if not report or name not in (None, manifest.id) or (name is None and manifest.format != TASK_FORMAT):
             return
         receipt = ExportedTask(manifest.id, report.bundle.id, manifest.source)
+        receipt.noted_split = noted_split(contents.documents, self.limits)
         # A task can arrive twice, with the same bytes. The worker that creates this file converts it.
         try:
             file = (self.work / _RECEIPTS / manifest.id).open("xb")
@@ -206,6 +209,15 @@ def signed_splits(found: Pack, limits: Limits) -> Mapping[str, list[str]] | None
         with suppress(Refusal):
             return parse_pack_manifest(manifest_fields(document, limits)).splits
     return None
+
+
+def splits_around(task: Path, limits: Limits) -> Mapping[str, list[str]]:
+    """The splits of the pack in whose folder a task lies, if it does."""
+    if (folder := task.resolve().parent).name == TASKS:
+        with suppress(Refusal):
+            document = read_documents(folder.parent, limits).get(MANIFEST, b"")
+            return parse_pack_manifest(manifest_fields(document, limits)).splits
+    return {}
 
 
 def require_split(split: str, splits: Mapping[str, list[str]]) -> set[str]:

@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from bundlekit._findings.delivery_codes import PROVENANCE_MALFORMED, PROVENANCE_UNSUPPORTED_VERSION
 from bundlekit._findings.errors import Refusal
+from bundlekit._findings.findings import encodable
 from bundlekit._integrity.causes import json_fault
 from bundlekit._integrity.listing import STATEMENT, Listing
 from bundlekit._util.files import encode_struct
@@ -150,12 +151,13 @@ class SignatureFields(msgspec.Struct, kw_only=True):
     sig: str
 
 
-class DsseFields(msgspec.Struct, rename="camel"):
+class DsseFields(msgspec.Struct, rename="camel", omit_defaults=True):
     """A DSSE envelope around an in-toto Statement. `payload` and `sig` are standard, padded base64."""
 
     payload_type: Literal["application/vnd.in-toto+json"]
     payload: str
     signatures: Annotated[list[SignatureFields], msgspec.Meta(max_length=MAX_SIGNATURES)]
+    bundlekit_split: Any = None
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,8 @@ class Dsse:
 
     payload: bytes
     signatures: tuple[tuple[str, bytes], ...] = ()
+    split: str | None = None
+    """The split of the pack that a task was taken out of. It is not signed."""
 
     def is_signed_by(self, key: "PublicKey") -> bool:
         message = self.message()
@@ -176,7 +180,7 @@ class Dsse:
 
     def encode(self) -> bytes:
         signatures = [SignatureFields(keyid=keyid, sig=_base64(sig)) for keyid, sig in self.signatures]
-        return encode_struct(DsseFields("application/vnd.in-toto+json", _base64(self.payload), signatures))
+        return encode_struct(DsseFields("application/vnd.in-toto+json", _base64(self.payload), signatures, self.split))
 
     def message(self) -> bytes:
         return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(self.payload), self.payload)
@@ -185,7 +189,9 @@ class Dsse:
 def parse_dsse(document: bytes, limits: Limits, path: str) -> Dsse:
     """Raises ValueError, or a Refusal for a limit."""
     fields = msgspec.convert(parse_strictly(document.decode(), limits, path), DsseFields)
-    return Dsse(_bytes(fields.payload), tuple((each.keyid or "", _bytes(each.sig)) for each in fields.signatures))
+    signatures = tuple((each.keyid or "", _bytes(each.sig)) for each in fields.signatures)
+    split = fields.bundlekit_split
+    return Dsse(_bytes(fields.payload), signatures, encodable(split) if isinstance(split, str) else None)
 
 
 def _base64(data: bytes) -> str:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from bundlekit._audit.families import (
     EVAL,
-    TRAIN,
     Splits,
     choose_families,
     duplicate_findings,
@@ -25,7 +24,7 @@ from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.listing import LISTING, MANIFEST
 from bundlekit._report.report import BundleInfo, Check, Report, conclude, judged
-from bundlekit._task.manifest import PACK_FORMAT, manifest_fields, parse_pack_manifest, stage_manifest
+from bundlekit._task.manifest import PACK_FORMAT, TRAIN, manifest_fields, parse_pack_manifest, stage_manifest
 from bundlekit._util.arguments import Paths, StrPath, existing_folder, existing_parts
 from bundlekit._util.concurrent_edits import locked
 from bundlekit._util.files import Staging

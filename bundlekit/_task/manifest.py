@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -52,6 +52,8 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 FIXED_GATES = ("oracle", "nop")
 """A folder of one of these names has that kind."""
+TRAIN = "train"
+"""The split of a task that has no other."""
 UNKNOWN_PRODUCER = "Unknown"
 UNKNOWN_LICENSE = "LicenseRef-Unknown"
 
@@ -282,3 +284,8 @@ class PackManifest(Manifest, frozen=True, kw_only=True):
 def parse_pack_manifest(fields: dict[str, Any]) -> PackManifest:
     """Raises a Refusal."""
     return typed(fields, PackManifest, MANIFEST)
+
+
+def sides_of(splits: Mapping[str, list[str]]) -> dict[str, str]:
+    """The split of each task. One that is named twice is not in `train`."""
+    return {name: side for side in sorted(splits, key=lambda side: side != TRAIN) for name in splits[side]}

@@ -59,3 +59,8 @@ def one_or_many(paths: StrPath | Iterable[StrPath] | None) -> list[StrPath]:
     if isinstance(paths, str | os.PathLike | bytes | IOBase) or not isinstance(paths, Iterable):
         return [] if paths is None else [paths]
     return list(paths)
+
+
+def chosen_tasks(given: str | Iterable[str] | None) -> frozenset[str]:
+    """The ids in a `task` argument. With none, every task is meant."""
+    return frozenset([given] if isinstance(given, str) else given or ())

@@ -1,14 +1,17 @@
 """`verify --attestation`: what the attestations that come with a bundle add to its report."""
 
+import dataclasses
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import ATTESTED_FAILURE, ATTESTED_INCOMPLETE, PROVENANCE_MISMATCH
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
+from bundlekit._integrity.listing import TASKS
 from bundlekit._integrity.verify import Trust
 from bundlekit._policy.attestation import Attestation, OpenedAttestation, open_attestation
 from bundlekit._report.report import (
@@ -71,6 +74,39 @@ def add_attestations(
                 assessment.deliveries[index] = replace(
                     delivery, verdict=verdict, headline=f"{verdict}, by an attestation"
                 )
+
+
+def narrowed(opened: OpenedAttestation, names: Collection[str]) -> OpenedAttestation:
+    """What an attestation says of these tasks of a pack, and of the pack itself, without the faults of other tasks."""
+    attestation = opened.attestation
+    if not attestation or len(attestation.subject) > 1:
+        return opened
+    said = attestation.predicate
+    tasks = said["tasks"] if isinstance(said.get("tasks"), list) else []
+    verdicts = {str(each.get("name")): each.get("verdict") for each in tasks if isinstance(each, dict)}
+    if said["verdict"] == "pass" or said["verdict"] not in verdicts.values():
+        return opened
+    findings = [each for each in said["findings"] if not _is_about_others(each, names, verdicts)]
+    found = [verdicts.get(name, "incomplete") for name in names]
+    for finding in findings:
+        code = CODES.get(str(finding.get("code")))
+        if code and code.incomplete:
+            found.append("incomplete")
+        elif finding["severity"] == "error":
+            found.append("fail")
+    verdict = "pass" if all(each == "pass" for each in found) else "fail" if "fail" in found else "incomplete"
+    headline = f"{verdict} for the tasks asked for, and for the whole pack: {said['headline']}"
+    predicate = said | {"verdict": verdict, "headline": headline, "findings": findings}
+    return dataclasses.replace(opened, attestation=replace(attestation, predicate=predicate))
+
+
+def _is_about_others(finding: dict[str, Any], names: Collection[str], judged_tasks: Collection[str]) -> bool:
+    top, _, below = str(finding.get("path")).partition("/")
+    if top == TASKS and not below:
+        # A count of more tasks with some finding, or of absent ones. Each task's own verdict covers that.
+        return bool(finding["severity"] != "error")
+    name = below.partition("/")[0]
+    return top == TASKS and name in judged_tasks and name not in names
 
 
 def _failed_tasks(said: dict[str, Any]) -> Iterator[str]:

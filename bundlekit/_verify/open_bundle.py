@@ -27,7 +27,7 @@ from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Assessment, Report
 from bundlekit._task.manifest import TASK_FORMAT, manifest_fields, parse_task_manifest
 from bundlekit._task.task import TRAJECTORIES, Task
-from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts, one_or_many, path_text
+from bundlekit._util.arguments import Paths, StrPath, chosen_tasks, existing, existing_parts, one_or_many, path_text
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import COUNTING_TASKS, Progress
 from bundlekit._util.units import first_few
@@ -412,7 +412,7 @@ def _verify(paths: list[Path], terms: Terms, request: Request, strict: bool, cop
     from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
     with open_pack(volumes, request) as pack:
-        return verify_pack(pack, PackCheck(_COMMAND, terms, request, None, strict, copier), copier.only)
+        return verify_pack(pack, PackCheck(_COMMAND, terms, request, None, strict, copier), chosen_tasks(copier.only))
 
 
 def _several(path: Path) -> UsageError:

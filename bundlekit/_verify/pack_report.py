@@ -28,7 +28,7 @@ from bundlekit._integrity.listing import MANIFEST, TASKS
 from bundlekit._policy.policy import Policy
 from bundlekit._report.report import WAIVED, Assessment, Check, Report, Status, conclude, judged, verdict_of
 from bundlekit._report.sections import Derived, Difficulty, PackSummary, TaskVerdict
-from bundlekit._task.manifest import PackManifest, parse_pack_manifest
+from bundlekit._task.manifest import PackManifest, parse_pack_manifest, sides_of
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted
 
@@ -89,7 +89,7 @@ def _add_tasks(
     for finding in (*about_pack, *own.findings):
         if (parts := finding.path.split("/"))[0] == TASKS and len(parts) > 1:
             blamed.setdefault(parts[1], []).append(finding)
-    sides = {name: side for side, names in (manifest.splits if manifest else {}).items() for name in names}
+    sides = sides_of(manifest.splits) if manifest else {}
     tasks = [_verdict(each, blamed.pop(each.name, []), sides, own.strict) for each in results]
     tasks += [
         TaskVerdict(name, "fail", errors=codes_of(findings, "error"), split=sides.get(name))
@@ -237,20 +237,23 @@ def pack_report(
     holding: Holding,
     *,
     audited: bool,
-    only: str | None = None,
+    only: Collection[str] = (),
     policy: Policy | None = None,
 ) -> Assessment:
     """`own` judges the pack's own files, whose manifest is `fields` if they hold up.
 
-    With `only`, the other tasks were not asked for.
+    With `only`, the other tasks count only in what they show of these.
     """
     by_name = _worst_by_name(results)
     listed: Mapping[str, str | None] | None = holding.listed
     if listed is None:
         elsewhere = (name for names in holding.absent_volumes().values() for name in names)
         listed = dict.fromkeys(elsewhere) | {name: result.id for name, result in by_name.items()}
+    traits = {name: result.traits for name, result in by_name.items() if result.traits and _is_listed(result, listed)}
+    all_listed = listed
     if only:
-        listed = {name: identity for name, identity in listed.items() if name == only}
+        listed = {name: identity for name, identity in listed.items() if name in only}
+        by_name = {name: result for name, result in by_name.items() if name in only}
     findings = list(_mismatches(listed, by_name))
     findings += _absences(listed, by_name, holding) if holding.whole else ()
     own.checks.append(_accounted(findings, len(by_name), len(listed)))
@@ -262,16 +265,14 @@ def pack_report(
         if audited:
             findings.append(refusal.finding)
     lacks_solutions = False
-    if manifest and audited and not only:
-        traits = {
-            name: result.traits for name, result in by_name.items() if result.traits and _is_listed(result, listed)
-        }
-        content = [*_declarations(manifest, listed), *families_findings(manifest, traits)]
-        own.checks.append(families_check(content, traits, len(listed)))
+    if manifest and audited:
+        content = [*_declarations(manifest, all_listed), *families_findings(manifest, traits)]
+        content = [each for each in content if not only or _concerns(each, only, manifest)]
+        own.checks.append(families_check(content, traits, len(all_listed)))
         if policy:
             own.checks[-1], content = policy.rechecked(own.checks[-1], content), policy.regraded(content)
         findings += content
-        lacks_solutions = len(listed) > 1 and any(each.solved_by == "withheld" for each in traits.values())
+        lacks_solutions = len(all_listed) > 1 and any(each.solved_by == "withheld" for each in traits.values())
     else:
         own.checks.append(
             Check("kinship", "skipped", "duplicates and splits need the whole pack, and its content checks")
@@ -280,9 +281,19 @@ def pack_report(
     _add_tasks(own, manifest, list(by_name.values()), findings, listed)
     if doubted := sum(each.code == PACK_TASK_SIMILAR.code and each.severity == "warning" for each in findings):
         own.caveats.append(f"{counted(doubted, 'task')} may repeat another")
+    if only and audited and (unread := len(all_listed.keys() - traits.keys() - listed.keys())):
+        own.caveats.append(f"not compared with {counted(unread, 'other task')}")
     if lacks_solutions and own.pack and own.pack.accepted:
         own.caveats.append("edited duplicates not ruled out without the solutions")
     return own
+
+
+def _concerns(finding: Finding, names: Collection[str], manifest: PackManifest) -> bool:
+    """Whether it is about one of these tasks, or about the pack itself."""
+    if finding.code == PACK_SPLIT_UNASSIGNED.code:
+        return bool(set(names).difference(*manifest.splits.values()))
+    top, _, below = finding.path.partition("/")
+    return top != TASKS or not below or below.partition("/")[0] in names
 
 
 def _unjudged(policy: Policy) -> Iterator[Finding]:

@@ -21,9 +21,10 @@ from bundlekit._integrity.verify import Trust
 from bundlekit._report.report import Assessment, BundleInfo, judged
 from bundlekit._task.manifest import PACK_FORMAT
 from bundlekit._util.limits import Limits
+from bundlekit._verify.attestations import narrowed
 from bundlekit._verify.lint import lint_loaded
 from bundlekit._verify.pack_report import Holding, Interner, TaskResult, pack_report, result_of
-from bundlekit._verify.verified import Verified, policy_of, verified
+from bundlekit._verify.verified import Terms, Verified, policy_of, verified
 
 
 def _nothing(_name: str | None, _result: Verified) -> None:
@@ -40,13 +41,16 @@ class PackCheck:
     unaudited: str | None
     strict: bool
     use: Callable[[str | None, Verified], None] = _nothing
+    only: frozenset[str] = frozenset()
+    """If any, the tasks for `use`. The others are read only to compare these with."""
 
     def __call__(self, task: TaskSource) -> TaskResult:
         request = replace(self.request, in_pack=True, parts=task.parts)
         with verified(
             self.command, task.source, self.trust, request, unaudited=self.unaudited, strict=self.strict
         ) as result:
-            if result.assessment.bundle and result.assessment.bundle.id == task.listed_id:
+            is_wanted = not self.only or task.name in self.only
+            if is_wanted and result.assessment.bundle and result.assessment.bundle.id == task.listed_id:
                 self.use(task.name, result)
             loaded = None if self.unaudited else result.as_loaded()
             return task_result(task.name, result.assessment, traits_if_any(loaded) if loaded else None)
@@ -59,13 +63,17 @@ def open_pack(volumes: list[Pack], request: Request, scratch: Path | None = None
     )
 
 
-def verify_pack(pack: PackSource, check: PackCheck, only: str | None = None) -> Assessment:
+def verify_pack(pack: PackSource, check: PackCheck, only: frozenset[str] = frozenset()) -> Assessment:
+    """With `only`, the verdict is that of the pack's own files and those tasks, each judged as in the whole pack."""
     signed = pack.volumes[0].signed
     assert signed, "only a pack whose envelope holds is opened"
-    if only is not None and only not in listed_tasks(signed.listing):
-        raise UsageError(f"The pack has no task {only!r}. `bundlekit verify --json` lists them.")
-    check = replace(check, request=replace(check.request, jobs=1, progress=None, parts=()))
-    results = pack.map(check, only, Interner())
+    if unknown := only.difference(listed_tasks(signed.listing)):
+        raise UsageError(f"The pack has no task {min(unknown)!r}. `bundlekit verify --json` lists them.")
+    check = replace(check, request=replace(check.request, jobs=1, progress=None, parts=()), only=only)
+    if only and isinstance(check.trust, Terms):
+        attestations = {name: narrowed(each, only) for name, each in check.trust.attestations.items()}
+        check = replace(check, trust=replace(check.trust, attestations=attestations))
+    results = pack.map(check, only if check.unaudited else None, Interner())
     [subject] = signed.statement.subject
     info = BundleInfo(subject.name, PACK_FORMAT, f"sha256:{subject.digest.sha256}")
     own, fields, findings = (

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,19 +11,20 @@ from typing import Literal
 from msgspec.structs import asdict
 
 from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.seal import with_split
 from bundlekit._bundle.writer import NothingToKeep, check_destination, write_tree
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import EVIDENCE_ABSENT
 from bundlekit._findings.delivery_codes import PACK_VOLUME_MISSING, TREE_WITHHELD
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
-from bundlekit._integrity.listing import MANIFEST, TASKS, Listing, is_envelope, path_fault
+from bundlekit._integrity.listing import MANIFEST, SIGNATURE, TASKS, Listing, is_envelope, path_fault
 from bundlekit._integrity.snapshot import Snapshot
 from bundlekit._policy.keyfiles import TrustFiles
 from bundlekit._report.report import Assessment, Report
-from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, Manifest, TaskManifest
+from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, TRAIN, Manifest, TaskManifest
 from bundlekit._task.task import Task, agent_view, is_beyond_view
-from bundlekit._util.arguments import Paths, StrPath, as_path, existing, existing_parts
+from bundlekit._util.arguments import Paths, StrPath, as_path, chosen_tasks, existing, existing_parts
 from bundlekit._util.files import staged_folder
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
@@ -41,18 +43,21 @@ class _Writer:
 
     root: Path
     view: View
-    only: str | None
     limits: Limits
+    only: frozenset[str] = frozenset()
     progress: Progress | None = None
+
+    def folder_of(self, name: str | None) -> Path:
+        return self.root / TASKS / name if name and len(self.only) != 1 else self.root
 
     def __call__(self, name: str | None, result: Verified) -> None:
         if (
             not (result.contents and result.snapshot and result.assessment.signers)
-            or name != (self.only or name)
+            or (self.only and name not in self.only)
             or (name and path_fault(name))
         ):
             return
-        contents, root = result.contents, self.root / TASKS / name if name and not self.only else self.root
+        contents, root = result.contents, self.folder_of(name)
         if self.view == "agent" and contents.manifest.format == PACK_FORMAT:
             return
         if self.view == "agent" and contents.manifest.format != TASK_FORMAT:
@@ -98,7 +103,7 @@ def unpack(
     with_parts: Paths = None,
     attestation: Paths = None,
     view: View = "all",
-    task: str | None = None,
+    task: str | Iterable[str] | None = None,
     integrity_only: bool = False,
     strict: bool = False,
     jobs: int | None = None,
@@ -118,7 +123,7 @@ def unpack(
         with_parts: Withheld parts, as archives or folders.
         attestation: Attestation files. Each must be by a trusted key, and about these bytes.
         view: `all`, or `agent` for only what the solver may see, with no envelope.
-        task: The one task to take out of a pack.
+        task: The task to take out of a pack, which becomes `dest`. Several go into `tasks/` there.
         integrity_only: Whether to leave out the content checks.
         strict: Whether warnings fail.
         jobs: The number of workers. The default is one for each core.
@@ -139,25 +144,29 @@ def unpack(
     request = Request(limits=limits or Limits(), progress=progress, parts=existing_parts(with_parts))
     unaudited = INTEGRITY_ONLY if integrity_only else None
     terms = read_terms(trust, policy, attestation, request.limits)
+    only = chosen_tasks(task)
     with suppress(NothingToKeep), staged_folder(target) as staged:
+        writer = _Writer(staged, view, request.limits, only)
         with verify_or_find_pack(
             "unpack", source, terms, request, unaudited=unaudited, strict=strict, scratch=scratch
         ) as result:
             if isinstance(result, Pack):
                 from bundlekit._verify.packs import PackCheck, open_pack, verify_pack
 
-                check = PackCheck(
-                    "unpack", terms, request, unaudited, strict, _Writer(staged, view, task, request.limits)
-                )
+                check = PackCheck("unpack", terms, request, unaudited, strict, writer)
                 with open_pack([result], replace(request, jobs=job_count(jobs)), scratch) as pack:
-                    assessment = verify_pack(pack, check, task)
+                    assessment = verify_pack(pack, check, only)
             else:
-                if task is not None and result.contents and result.contents.manifest.id != task:
-                    raise UsageError(f"{source} is not a pack, so it has no task {task!r}. Leave out --task.")
-                _Writer(staged, view, None, request.limits, progress)(None, result)
+                if result.contents and (others := only - {result.contents.manifest.id}):
+                    raise UsageError(f"{source} is not a pack, so it has no task {min(others)!r}. Leave out --task.")
+                _Writer(staged, view, request.limits, progress=progress)(None, result)
                 assessment = result.assessment
         if not (_may_keep(assessment) and any(staged.iterdir())):
             raise NothingToKeep
+        for each in assessment.tasks or () if only and view == "all" else ():
+            # Only the pack's manifest has the split, and that stays behind.
+            if each.split not in (None, TRAIN) and (file := writer.folder_of(each.name) / SIGNATURE).exists():
+                file.write_bytes(with_split(file.read_bytes(), each.split, request.limits))
         assessment.written = [encodable(os.fspath(dest))]
     return assessment.conclude()
 

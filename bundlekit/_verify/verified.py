@@ -155,12 +155,12 @@ def verify_or_find_pack(
             attested=_attested(contents) if contents and delivery.signers else None,
         )
         policy = policy_of(trust)
-        if content.unevidenced and command != "pack":
+        if (gap := content.unevidenced) and command != "pack":
             if policy and policy.fields.accept.unevidenced:
                 assessment.caveats.append("unevidenced as the policy allows")
             else:
-                content = replace(content, findings=[*content.findings, content.unevidenced])
-                assessment.findings.append(content.unevidenced)
+                content = replace(content, findings=[*content.findings, gap])
+                assessment.findings.append(gap)
         if isinstance(trust, Terms):
             if policy:
                 attestations = None if request.in_pack else trust.attestations.values()

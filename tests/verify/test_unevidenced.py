@@ -6,6 +6,7 @@ import pytest
 
 import bundlekit
 from tests.support.packs import Pack
+from tests.support.tasks import CART, SOLVED_CART, diff
 
 
 def without_gates(task):
@@ -16,7 +17,7 @@ def nop_called_faulty(task):
     (task / "qa-evidence/nop").rename(task / "qa-evidence/idle")
     gates = json.loads(task.read("manifest.json"))["gates"]
     del gates["nop"]
-    task.write("qa-evidence/idle/change.patch", task.read("qa-evidence/no-expiry/change.patch"))
+    task.write("qa-evidence/idle/change.patch", diff("shop/cart.py", SOLVED_CART, CART))
     return task.declare(gates=gates | {"idle": "faulty"})
 
 

@@ -245,6 +245,10 @@ def delivery_cases() -> Iterator[Case]:
     yield _search(
         "superseding", "IX-20", "The task says what it replaces.", index, ours=newer, notes="dedup.supersedes"
     )
+    moved = deliveries_index(_delivery(old, splits={"old": "eval"}))
+    yield _search("other-split", "IX-20", "What it replaces was in eval.", moved, ours=newer, errors="pack.split-leak")
+    unknown = deliveries_index(_delivery(old) | {"name": "march", "id": bundle_id(sign(other))})
+    yield _search("unknown-split", "IX-20", "Its pack's splits were not kept.", unknown, ours=newer, **_gap(UNREADABLE))
     yield _search("new-task", "IX-19 IX-20", "The task is unrelated.", index, ours=other, without=again)
     for name, change in {"gap": {"gap": "It was cut short."}, "absent": {"absent": ["lost"]}}.items():
         index = deliveries_index(_delivery(old, **change))  # type: ignore[arg-type]

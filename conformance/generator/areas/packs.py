@@ -224,3 +224,8 @@ def unpacking_cases() -> Iterator[Case]:
                files={"out": None})  # fmt: skip
     yield case("unpack-one", "PACK-21", "A sound task is taken from that pack.", f"{command} --task c", inputs,
                files={"out": entries_of(C)})  # fmt: skip
+    yield case("unpack-two", "PACK-21", "Two sound tasks are taken from it.", f"{command} --task a --task c", inputs,
+               files={"out/tasks/a": entries_of(A), "out/tasks/b": None, "out/tasks/c": entries_of(C)})  # fmt: skip
+    yield case("unpack-eval", "PACK-21", "A task keeps its split.", f"unpack bundle out {TRUST} --task c",
+               {"bundle": sign(pack(A, B, C).declaring(splits={"eval": ["c"]}))},
+               files={"out/PROVENANCE.sig": {"json": {"bundlekitSplit": "eval"}}})  # fmt: skip

@@ -124,7 +124,8 @@ def leniency_cases() -> Iterator[Case]:
     yield _under("may-not-stay-withheld", "POL-9", "Another part is absent too.", accept, public(WHOLE),
                  verdict="incomplete", profiles="withheld")  # fmt: skip
     bare = sign(as_tree(bare_task()))
-    yield _under("unevidenced", "POL-14", "A task with no gates is accepted.", f"{SIGNER}[accept]\nunevidenced = true\n",
+    accept = f"{SIGNER}[accept]\nunevidenced = true\n"
+    yield _under("unevidenced", "POL-14", "A task with no gates is accepted.", accept,
                  bare, without="evidence.absent", profiles="task")  # fmt: skip
     yield _under("not-unevidenced", "POL-14 GATE-7", "By default it is not.", SIGNER, bare, verdict="incomplete",
                  warnings="evidence.absent", profiles="task")  # fmt: skip
