@@ -170,16 +170,16 @@ def _contents(entry: Entry, unpacker: Unpacker, search: LeakSearch) -> _FileLeak
 
 def _search(path: str, documents: Iterator[FileText], search: LeakSearch, found: _FileLeaks) -> None:
     for member, chunks, _ in documents:
-        if member and (root := _history_by_name(member)):
+        if member and (root := history_by_name(member)):
             found.history[member] = "version history", root
         for window in windows(chunks, _WINDOW, _WINDOW // 4):
-            if not window.start and (history := _history_by_content(window.data)):
+            if not window.start and (history := history_by_content(window.data)):
                 found.history.setdefault(member, (history, _object_store_of(member)))
-            for data in (window.data, *_decoded(window.data)):
+            for data in (window.data, *from_base64(window.data)):
                 found.matches += [(member, match) for match in search.matches(member or path, data)]
 
 
-def _decoded(data: bytes) -> Iterator[bytes]:
+def from_base64(data: bytes) -> Iterator[bytes]:
     """What a file holds in base64, as in an inline source map or a script that pipes to `base64 -d`."""
     is_named = b"base64" in data
     if _BASE64_FILE.match(data) or (is_named and re.search(rb"base64(?: +-|\.b64decode)", data)):
@@ -196,9 +196,9 @@ def _bytes_of(run: bytes) -> bytes:
 def _no_history(view: AgentView, held: dict[str, _FileLeaks]) -> Iterator[Finding]:
     found: dict[str, tuple[str, Severity]] = {}
     for path, severity in sorted((view.reach.paths | view.visible).items(), key=lambda item: item[1]):
-        if root := _history_by_name(path):
+        if root := history_by_name(path):
             found.setdefault(root, ("It is version history, or points to some.", severity))
-        elif root := _repository_of(path, view.task.snapshot.exists):
+        elif root := repository_of(path, view.task.snapshot.exists):
             found.setdefault(root, ("It is a git repository under another name.", severity))
     for path, contents in held.items():
         reached = [(worst, *each) for name, each in contents.history.items() if (worst := view.severity(path, name))]
@@ -236,7 +236,7 @@ def _no_copies(
                 if pattern.kind == "test" and not is_case:
                     is_turned = search.cases.is_turned(pattern)
                     # A grader restores the repo's own tests beside the hidden ones. Some test must need the solution.
-                    is_restored = is_turned is None and bool(hidden) and _is_among_tests(member or path, pattern)
+                    is_restored = is_turned is None and bool(hidden) and is_among_tests(member or path, pattern)
                     if is_turned is False:
                         continue
                     if is_restored and (hides_a_turned_test() or not search.cases.touches_the_change(pattern)):
@@ -260,7 +260,7 @@ def _is_test_helper(path: str, pattern: LeakPattern) -> bool:
     return is_in_place and b"reward" not in pattern.texts[0].lower()
 
 
-def _is_among_tests(path: str, pattern: LeakPattern) -> bool:
+def is_among_tests(path: str, pattern: LeakPattern) -> bool:
     """Whether the file at `path` may be one of the repo's own tests."""
     return bool(TEST_PATH.search(path)) or basename(path) == basename(pattern.source)
 
@@ -324,13 +324,13 @@ def _instruction_names_no_commit(path: str, text: str, view: AgentView) -> Itera
         yield LEAK_REFERENCE.at(path, message, severity="warning")
 
 
-def _history_by_name(path: str) -> str | None:
+def history_by_name(path: str) -> str | None:
     """The `.git`, or the like, that `path` is or lies in."""
     match = _HISTORY_FOLDER.search(path)
     return path[: match.end()] if match else None
 
 
-def _repository_of(path: str, exists: Callable[[str], bool]) -> str | None:
+def repository_of(path: str, exists: Callable[[str], bool]) -> str | None:
     """The folder that `path` is the HEAD of, if it is laid out as a git repository."""
     folder, _, name = path.rpartition("/")
     if name == "HEAD" and exists(f"{folder}/objects") and (exists(f"{folder}/refs") or exists(f"{folder}/config")):
@@ -338,7 +338,7 @@ def _repository_of(path: str, exists: Callable[[str], bool]) -> str | None:
     return None
 
 
-def _history_by_content(data: bytes) -> str | None:
+def history_by_content(data: bytes) -> str | None:
     """The form of history that a file with these first bytes is."""
     if match := _ANY_FORM.match(data):
         return list(_FORMS)[(match.lastindex or 1) - 1]

@@ -264,9 +264,9 @@ LEAK_REFERENCE = Code(
 )
 LEAK_WITHHELD = _stage_code(
     "leak.withheld",
-    "warning",
-    "A public file gives away something from a withheld part.",
-    "Withhold its folder too, or take the text out, before you send the public archive.",
+    "error",
+    "A public file gives away something from a withheld part. In `verify`, when the harm is done, it is a warning.",
+    "Take the text out, or withhold its folder too, and sign again. Signing withholds such gates and runs by itself.",
     quotes="source",
 )
 LEAK_UNSCANNED = Code(

@@ -9,6 +9,8 @@ from functools import lru_cache, partial
 from typing import Any, Self
 
 from bundlekit._audit.traits import Traits
+from bundlekit._audit.withheld_in_pack import PackSecrets, TaskSecrets, secrets_of
+from bundlekit._audit.withheld_leaks import also_withheld
 from bundlekit._bundle.load import Loaded
 from bundlekit._bundle.opening import Pack, Request, manifest_if_any
 from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
@@ -41,6 +43,7 @@ class _TaskSummary:
     size: int
     withholds: bool
     changed: bool
+    also_withheld: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class _TaskPreparation:
     pack_excludes: Sequence[str]
     archiving: bool
 
-    def __call__(self, task: TaskSource) -> tuple[TaskResult, _TaskSummary | None, bytes]:
+    def __call__(self, task: TaskSource) -> tuple[TaskResult, _TaskSummary | None, bytes, TaskSecrets | None]:
         """The contents come pickled: the one process that takes every worker's results has no use for it yet."""
         assert isinstance(task.source, os.PathLike), "only a folder is signed or packed"
         if self.signing:
@@ -59,22 +62,26 @@ class _TaskPreparation:
             prepared = prepare_signing("sign", task.source, signing, self.request, inspect=self._inspect)
         else:
             prepared = prepare_signed(task.source, self.lint, self.request, self._inspect)
-        repo, traits = prepared.extra or ("", None)
+        repo, traits, secrets = prepared.extra or ("", None, None)
         if not (packable := prepared.packable):
-            return task_result(task.name, prepared.report, traits), None, b""
+            return task_result(task.name, prepared.report, traits), None, b"", None
         if self.pack_excludes:
             prepared.report.findings += _not_excluded(task.name, packable, tuple(self.pack_excludes))
         if self.archiving and packable.size() <= _SMALL_TASK:
             # Its files are in the page cache now. Once all the others are read, each would cost a trip to the disk.
             packable.read_into_memory()
         summary = _TaskSummary(
-            repo, packable.size(), bool(packable.withheld), bool(packable.changed or packable.obsolete)
+            repo,
+            packable.size(),
+            bool(packable.withheld),
+            bool(packable.changed or packable.obsolete),
+            tuple(prepared.also_withheld),
         )
-        return task_result(task.name, prepared.report, traits), summary, pickle.dumps(packable)
+        return task_result(task.name, prepared.report, traits), summary, pickle.dumps(packable), secrets
 
-    def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None]:
+    def _inspect(self, loaded: Loaded) -> tuple[str, Traits | None, TaskSecrets | None]:
         repo = (loaded.manifest.source.name if loaded.manifest else None) or ""
-        return repo, traits_if_any(loaded) if self.lint else None
+        return repo, traits_if_any(loaded) if self.lint else None, secrets_of(loaded, self.request.limits)
 
 
 class PreparedPack:
@@ -86,6 +93,7 @@ class PreparedPack:
         self._places: dict[str, tuple[int, int]] = {}
         self.tasks: dict[str, _TaskSummary] = {}
         self.own: ArchiveContents | None = None
+        self._secrets = PackSecrets(request.limits)
 
     def __enter__(self) -> Self:
         return self
@@ -127,20 +135,20 @@ class PreparedPack:
                 )
 
             own = prepare_own()
-            if own.packable and (names := [name for name, summary in self.tasks.items() if summary.withholds]):
-                from bundlekit._audit.withheld_leaks import copies_in_pack
-
-                own.report.findings += copies_in_pack(
-                    own.packable.public, ((n, self.packable(n).withheld) for n in names)
-                )
         else:
             own = prepare_signed(found.path, lint, own_request, _fields)
         self.own = own.packable
+        if own.packable and not self._secrets.is_empty:
+            own.report.findings += self._secrets.leaks_in(None, own.packable)
+            for name in self.tasks:
+                own.report.findings += self._secrets.leaks_in(name, self.packable(name))
         signed, present = found.signed, {each.name for each in results}
         holding = Holding(None, None, present)
         if signed:
             holding = Holding(listed_tasks(signed.listing), signed.statement.predicate.volumes, present)
         report = pack_report(own.report, own.extra, results, holding, audited=lint)
+        if report.verdict != "fail":
+            report.checks += also_withheld({folder for each in self.tasks.values() for folder in each.also_withheld})
         if signing and cut and report.verdict != "fail":
             own = prepare_own(cut(self))
             self.own = own.packable
@@ -170,8 +178,10 @@ class PreparedPack:
         with PackSource(
             [self._found], request.limits, jobs=request.jobs, progress=request.progress, excluding=True
         ) as pack:
-            for result, summary, pickled in pack.results(preparation):
+            for result, summary, pickled, secrets in pack.results(preparation):
                 results.append(interned(result))
+                if secrets:
+                    self._secrets.add(result.name, secrets)
                 if summary:
                     tasks[result.name] = summary
                     self._places[result.name] = self._spool.tell(), self._spool.write(pickled)

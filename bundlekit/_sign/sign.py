@@ -11,7 +11,6 @@ from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.load import Loaded, loaded_from
 from bundlekit._bundle.opening import Request, manifest_if_any, pack_in, read_documents, receive_folder
 from bundlekit._bundle.seal import seal, signing_findings, with_tasks
-from bundlekit._bundle.withholding import withhold
 from bundlekit._bundle.writer import ArchiveContents, archive_contents
 from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
@@ -65,7 +64,8 @@ def sign(
         folder: The bundle. In a pack, each task is signed first.
         key: The private key's file.
         passphrase: The key's passphrase, or a function that returns it.
-        withhold: Folders to add to the manifest's `withheld`. In a pack they are relative to a task.
+        withhold: Folders to add to the manifest's `withheld`. In a pack they are relative to a task. Gates and runs
+            that quote them are added too.
         lint: Whether to run the content checks first.
         jobs: The number of workers. The default is one for each core.
         limits: Bounds on what is read. The default is `Limits()`.
@@ -129,6 +129,7 @@ class Prepared:
     report: Assessment
     packable: ArchiveContents | None = None
     extra: Any = None
+    also_withheld: Sequence[str] = ()
 
 
 def signing_with(key: StrPath, passphrase: Passphrase, lint: bool, folders: str | Iterable[str] = ()) -> Signing:
@@ -158,11 +159,20 @@ def prepare_signing(
     """A pack is signed with its `tasks`' ids and its `volumes`."""
     limits = request.limits
     with closing(Store()) as store:
-        keeping = signing.lint or signing.withhold or (folder / WITHHELD_FOLDER).exists() or _withholds(folder, request)
-        received = receive_folder(folder, replace(request, store=store if keeping else None, store_plain=False))
+        withholding = bool(signing.withhold) or (folder / WITHHELD_FOLDER).exists() or _withholds(folder, request)
+        kept = store if signing.lint or withholding else None
+        received = receive_folder(folder, replace(request, store=kept, store_plain=withholding))
         on_disk, as_read = dict(received.documents), dict(received.entries)
-        salts, rewritten = withhold(folder, received, store, signing.withhold, request)
-        loaded, parts = loaded_from(received, store, limits, salts)
+        if withholding:
+            from bundlekit._audit.withheld_leaks import also_withheld, withhold_with_quotes
+
+            loaded, parts, rewritten, added, leaks = withhold_with_quotes(
+                folder, received, store, signing.withhold, request
+            )
+            said = also_withheld(added)
+        else:
+            loaded, parts = loaded_from(received, store, limits)
+            rewritten, added, leaks, said = {}, [], [], []
         listing, manifest = loaded.snapshot.entries, loaded.manifest
         _refuse_private_key(signing, folder, listing)
         findings = [*loaded.findings, *signing_findings(received, listing)]
@@ -179,10 +189,7 @@ def prepare_signing(
             if signing.lint
             else not_audited(NO_LINT)
         )
-        if parts.documents:
-            from bundlekit._audit.withheld_leaks import find_withheld_leaks
-
-            findings += find_withheld_leaks(loaded.snapshot, manifest, limits)
+        findings += leaks
         extra = inspect(loaded)
     checks, findings, info, public = checks + content.checks, findings + content.findings, loaded.info, parts.public
     if tasks and not has_error(findings):
@@ -199,6 +206,7 @@ def prepare_signing(
         return Prepared(Assessment(command, info, checks, findings, derived=content.derived), None, extra)
     signers = [SignerInfo(signing.key.public.keyid, signing.key_name)]
     findings += sealed.findings
+    checks += [] if request.in_pack else said
     report = Assessment(
         command, info, checks, findings, caveats=list(content.caveats), signers=signers, derived=content.derived
     )
@@ -208,13 +216,14 @@ def prepare_signing(
         is_file = name in as_read and as_read[name].kind in FILE_KINDS
         packable.replaced[name] = as_read[name].sha256 if is_file else sha256_of(on_disk.get(name))
     packable.obsolete = [name for name in on_disk if name.startswith(WITHHELD_FOLDER) and name not in parts.documents]
-    return Prepared(report, packable, extra)
+    return Prepared(report, packable, extra, added)
 
 
 def prepare_signed(
     root: Path, lint: bool, request: Request, inspect: Callable[[Loaded], Any] = lambda loaded: None
 ) -> Prepared:
-    request = replace(request, store_plain=False)
+    withholding = _withholds(root, request)
+    request = replace(request, store_plain=withholding, hash_later=request.hash_later and not withholding)
     with verified("pack", root, read_trust(None), request, unaudited=None if lint else NO_LINT) as result:
         # The buyer checks who signed it, so that finding is dropped. OS clutter is left out, as at signing.
         findings = [

@@ -1,21 +1,18 @@
 """`lint`: the content checks, and the checks of signing, on a bundle whose signature is ignored."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bundlekit._audit import audit, not_audited
-from bundlekit._bundle.load import Loaded, load_or_find_pack, loaded_from
+from bundlekit._bundle.load import Loaded, load_or_find_pack
 from bundlekit._bundle.opening import Pack, Request
 from bundlekit._bundle.seal import signing_findings
 from bundlekit._findings.errors import Refusal, explaining_os_errors
-from bundlekit._findings.findings import Finding, has_error
+from bundlekit._findings.findings import has_error
 from bundlekit._html.page import page_at
 from bundlekit._integrity.listing import MANIFEST, totals
-from bundlekit._integrity.received import Received
-from bundlekit._integrity.snapshot import Store
 from bundlekit._report.report import Assessment, Check, Report, judged
-from bundlekit._task.manifest import Manifest, manifest_fields
+from bundlekit._task.manifest import manifest_fields
 from bundlekit._util.arguments import Paths, StrPath, existing, existing_parts
 from bundlekit._util.limits import Limits
 from bundlekit._util.progress import Progress
@@ -86,7 +83,12 @@ def lint_loaded(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
     if loaded.whole and loaded.manifest:
         content = audit(loaded.snapshot, loaded.manifest, loaded.fields, limits, jobs)
         if received and loaded.info.withheld and not has_error(loaded.findings):
-            findings += _withheld_leaks(received, loaded.snapshot.store, loaded.manifest, limits)
+            from bundlekit._audit.withheld_leaks import also_withheld, withhold_with_quotes
+
+            root, store = received.root or Path(), loaded.snapshot.store
+            signed = withhold_with_quotes(root, received, store, (), Request(limits=limits))
+            findings += signed.findings
+            checks += also_withheld(signed.added, "signing will also withhold")
     elif loaded.whole and loaded.manifest_fault:
         findings.append(loaded.manifest_fault)
         checks.append(judged("manifest", [loaded.manifest_fault]))
@@ -98,13 +100,3 @@ def lint_loaded(loaded: Loaded, limits: Limits, strict: bool, jobs: int = 1) -> 
     return Assessment(
         "lint", loaded.info, checks, findings, strict, caveats=list(content.caveats), derived=content.derived
     )
-
-
-def _withheld_leaks(received: Received, store: Store, manifest: Manifest, limits: Limits) -> list[Finding]:
-    """The leaks that remain once signing has rewritten the run records and the generated documents."""
-    from bundlekit._audit.withheld_leaks import find_withheld_leaks
-    from bundlekit._bundle.withholding import withhold
-
-    signed = replace(received, entries=dict(received.entries), documents=dict(received.documents))
-    salts, _ = withhold(received.root or Path(), signed, store, (), Request(limits=limits))
-    return find_withheld_leaks(loaded_from(signed, store, limits, salts)[0].snapshot, manifest, limits)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
 from bundlekit._bundle.load import Loaded
@@ -23,7 +25,7 @@ from bundlekit._integrity.verify import NOT_SIGNED, ONLY_A_PART, Trust
 from bundlekit._policy.attestation import OpenedAttestation
 from bundlekit._policy.keyfiles import TrustFiles, read_trust
 from bundlekit._report.report import Assessment, Check, judged
-from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT
+from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, Manifest
 from bundlekit._util.arguments import Paths, StrPath, existing, one_or_many
 from bundlekit._util.limits import Limits
 from bundlekit._util.workers import importing_ahead
@@ -143,6 +145,8 @@ def verify_or_find_pack(
                 content = not_audited(unaudited)
             else:
                 content = audit(snapshot, contents.manifest, contents.fields, request.limits, request.jobs)
+            if contents.manifest.withheld and (command == "pack" or (command == "verify" and not unaudited)):
+                content = _with_withheld_leaks(content, command, snapshot, contents.manifest, request)
         assessment = Assessment(
             command,
             delivery.info,
@@ -169,6 +173,19 @@ def verify_or_find_pack(
             if trust.attestations and command != "verify" and not request.in_pack:
                 add_attestations(assessment, trust.attestations, [delivery.info])
         yield Verified(assessment) if assessment.verdict == "fail" else Verified(assessment, contents, snapshot)
+
+
+def _with_withheld_leaks(
+    content: Audit, command: str, snapshot: Snapshot, manifest: Manifest, request: Request
+) -> Audit:
+    """They stop `pack`. Once the files are delivered the harm is done, and they are warnings."""
+    from bundlekit._audit.withheld_leaks import find_withheld_leaks
+
+    has_contents = request.store_plain or request.in_pack or manifest.format == TASK_FORMAT
+    leaks = find_withheld_leaks(snapshot, manifest, request.limits, has_contents=has_contents)
+    if command != "pack":
+        leaks = [structs.replace(each, severity="warning") for each in leaks]
+    return replace(content, findings=[*content.findings, *leaks])
 
 
 def _delivered(path: Source, trust: Trust, request: Request, auditing: bool) -> Delivery | Pack:

@@ -36,7 +36,7 @@ def test_what_only_a_part_can_settle_is_not_judged(task, allowing):
     for rule in ('gates = ["faulty"]', "bound = true", "min_repeats = 2"):
         assert public.verify(policy=allowing(f"evidence.{rule}")).verdict == "incomplete"
         assert task.verify(policy=allowing(f"evidence.{rule}")).verdict == "pass"
-    assert public.verify(policy=allowing("evidence.min_repeats = 3")).errors == {"policy.violated"}
+    assert task.verify(policy=allowing("evidence.min_repeats = 3")).errors == {"policy.violated"}
 
 
 def test_dedup_lets_a_part_stay_withheld(allowing, key, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import bundlekit
 from tests.support.archives import items_of, tar_bytes, zip_bytes
@@ -154,6 +155,11 @@ class Bundle(_Delivery):
     def sealed(self, **options):
         """Sign it, which must succeed. Content checks are left to `verify`."""
         return _required(self.sign(**{"lint": False, **options}), self)
+
+    def sealed_carelessly(self, **options):
+        """As by a signer that withholds just what it is told, whatever the public files give away."""
+        with mock.patch("bundlekit._audit.withheld_leaks.find_withheld_leaks", return_value=[]):
+            return self.sealed(**options)
 
     def pack(self, output, **options):
         return Outcome(bundlekit.pack(self.path, output, **{"key": self.key.private, **options}))

@@ -25,10 +25,11 @@ def test_lint_says_all_that_sign_will(bundle, name):
 
 
 def test_lint_finds_the_giveaways_that_sign_will_and_changes_nothing(task):
+    task.write("README.md", task.read("env/solution/canonical.patch"))
     before = tree_of(task.declare(withheld=["env/solution", "env/tests"]).path)
     found = task.lint().paths("leak.withheld")
     assert tree_of(task.path) == before
-    assert found == task.sign().paths("leak.withheld") >= {"trajectories/gold/diff.patch"}
+    assert found == task.sign().paths("leak.withheld") == {"README.md"}
 
 
 def test_a_buyer_can_lint_an_archive_for_names_that_would_merge(bundle):

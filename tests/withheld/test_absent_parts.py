@@ -9,7 +9,7 @@ GRADERS = ["env/solution", "env/tests"]
 
 
 def public(task, *folders):
-    task.sealed(withhold=folders)
+    task.sealed_carelessly(withhold=folders)
     for folder in (*folders, "PROVENANCE.withheld"):
         task.remove(folder)
     return task.verify()

@@ -159,9 +159,12 @@ def test_a_pack_is_unpacked_with_parts_that_come_as_an_iterator(tmp_path, key):
     assert (verdict, "tasks/task-001/env/tests/test.sh" in files) == ("pass", True)
 
 
-@pytest.mark.parametrize(("copied", "warned"), [("env/solution/canonical.patch", True), ("env/instruction.md", False)])
-def test_signing_warns_of_a_packs_own_file_that_a_task_withholds(tmp_path, key, copied, warned):
+@pytest.mark.parametrize(("copied", "refused"), [("env/solution/canonical.patch", True), ("env/instruction.md", False)])
+def test_signing_refuses_a_packs_own_file_that_a_task_withholds(tmp_path, key, copied, refused):
     pack = Pack.example(tmp_path / "pack-1", key, 2)
     pack.write("docs/sample.txt", (pack.task("task-002") / copied).read_bytes())
     outcome = pack.sign(withhold=GRADERS, lint=False)
-    assert (outcome.verdict, "docs/sample.txt" in outcome.paths("leak.withheld")) == ("pass", warned)
+    assert (outcome.verdict, "docs/sample.txt" in outcome.paths("leak.withheld")) == (
+        "fail" if refused else "pass",
+        refused,
+    )

@@ -142,7 +142,7 @@ def signing_cases() -> Iterator[Case]:
         ("link", "is a link to", link("exam/answer")),
     ]:
         yield signing(f"gives-away-{name}", "WITH-25", f"A public file {about} a withheld one.",
-                      WHOLE.plus({"shown": copy}), warnings="leak.withheld")  # fmt: skip
+                      WHOLE.plus({"shown": copy}), "leak.withheld")  # fmt: skip
     two = pack(sign(OPEN.declaring(id="a")), sign(GOOD.declaring(id="b")), withheld=["exam"])
     yield signing("sign-pack", "WITH-7", "A pack's name applies to the tasks that have the folder.", two,
                   options="--no-lint", profiles="pack",

@@ -102,8 +102,18 @@ def secrecy_cases() -> Iterator[Case]:
     yield signing("quality-report", "WITH-22", "A withheld gate's result leaves the generated section.", paged,
                   options="--withhold qa-evidence/nop", files={"bundle/qc-report.md": {"text": wanted}})  # fmt: skip
     telling = WHOLE.plus({"README.md": "It is graded by test_hidden_greatest_weight_leads.\n"})
-    yield signing("names-a-test", "WITH-25", "README.md names a hidden test.", telling, warnings="leak.withheld",
+    yield signing("names-a-test", "WITH-25", "README.md names a hidden test.", telling, "leak.withheld",
                   at={"leak.withheld": "README.md"})  # fmt: skip
+    yield signing("ships-history", "WITH-25", "A repository lies at the task's top.",
+                  WHOLE.plus({".git/HEAD": "ref: refs/heads/main\n"}), "leak.withheld",
+                  at={"leak.withheld": ".git"})  # fmt: skip
+    yield signing("withholds-quotes", "WITH-26", "The gold run's diff is the solution.", WHOLE,
+                  files={"bundle/manifest.json": {"text": contains('"trajectories/gold"')}})  # fmt: skip
+    yield signing("pack-gives-away", "WITH-27", "A pack's own file is a task's withheld test.",
+                  pack(WHOLE).plus({"sample.py": WHOLE[f"{TESTS}/test_depot.py"]}), "leak.withheld",
+                  at={"leak.withheld": "sample.py"}, profiles="pack")  # fmt: skip
+    yield verify("given-away", "WITH-28", "A signed README.md names a hidden test.", sign(telling),
+                 warnings="leak.withheld")  # fmt: skip
     hidden = sign(WHOLE.declaring(withheld=[SOLUTION, TESTS, "trajectories"]).minus(f"trajectories/gold/{LOG}"))
     finding = {"code": "layout.missing", "path": "trajectories"}
     yield case("receipt", "WITH-24", "A receipt's finding in a part names only the part.",
