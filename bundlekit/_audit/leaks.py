@@ -137,7 +137,7 @@ def leaking_build_files(task: Task) -> set[str]:
     held = dict(_files_with_leaks([entry for entry in unkept if entry.kind in FILE_KINDS], unpacker, search))
     _search_written_texts(view, unpacker, search, held)
     leaking = {path for path, found in held.items() if found.history or found.matches}
-    return leaking | {entry.path for entry in unkept if _history_by_name(entry.path)}
+    return leaking | {entry.path for entry in unkept if history_by_name(entry.path)}
 
 
 def _search_written_texts(view: AgentView, unpacker: Unpacker, search: LeakSearch, held: dict[str, _FileLeaks]) -> None:
