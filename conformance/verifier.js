@@ -153,7 +153,7 @@ function readOptions(text) {
   for (const [name, value] of options) {
     if (name === "valid-after") terms.after = readBound(value);
     else if (name === "valid-before") terms.before = readBound(value);
-    else if (name === "namespaces") terms.counts &&= admitsBundlekit(value.trim().split(/\s*,\s*/));
+    else if (name === "namespaces") terms.counts &&= admitsBundlekit(value.split(",").map((each) => each.includes("!") ? each.trim() : each));
     else if (name === "cert-authority") terms.counts = false;
     else usable(false, `the unknown option ${name}`);
   }
@@ -204,10 +204,11 @@ function readTrustFile(file) {
 
 // ---- The signatures (ENV-22 to ENV-25, ENV-27, ENV-29)
 
+const isEitherBase64 = (value) => isBase64(value) || (matches(/^[\w=-]*$/)(value) && isBase64(value.replaceAll("-", "+").replaceAll("_", "/")));
 const isDsse = open({
   payloadType: (type) => type === PAYLOAD_TYPE,
-  payload: isBase64,
-  signatures: (all) => arrayOf(open({ sig: isBase64, keyid: optional(isString) }))(all) && all.length <= 64,
+  payload: isEitherBase64,
+  signatures: (all) => arrayOf(open({ sig: isEitherBase64, keyid: optional(isString) }))(all) && all.length <= 64,
 });
 
 function checkSignatures(bytes, payload, trust) {

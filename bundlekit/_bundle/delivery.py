@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bundlekit._bundle.opening import Pack, Request, Source, open_source
+import msgspec
+
+from bundlekit._bundle.opening import Pack, Request, Source, manifest_if_any, open_source
 from bundlekit._bundle.seal import statement_mismatches
+from bundlekit._findings.delivery_codes import ARCHIVE_UNSAFE_PATH, TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, encodable, has_error
 from bundlekit._integrity.envelope import Signed
@@ -13,7 +16,10 @@ from bundlekit._integrity.listing import MANIFEST, Listing, totals
 from bundlekit._integrity.received import Received
 from bundlekit._integrity.verify import Envelope, Trust, Verification
 from bundlekit._report.report import BundleInfo, Check, SignerInfo, judged
+from bundlekit._task.globs import excluder
 from bundlekit._task.manifest import Manifest, manifest_fields, parse_manifest
+from bundlekit._util.files import sha256_of
+from bundlekit._util.limits import Limits
 from bundlekit._util.units import counted, size_text
 
 
@@ -70,6 +76,8 @@ def check_delivery(
 
     if received.whole and envelope.signed:
         _judge_contents(delivery, result, envelope.signed, strays, request)
+        if has_error(delivery.findings):
+            delivery.findings = _explain_excluded(delivery.findings, received, envelope.signed, request.limits)
         return delivery
     if has_error(strays):
         delivery.judge("tree", strays, "")
@@ -78,6 +86,30 @@ def check_delivery(
     if not any(check.name == "provenance" for check in delivery.checks):
         delivery.skip("provenance", "it needs the signature and the tree to hold")
     return delivery
+
+
+def _explain_excluded(findings: list[Finding], received: Received, signed: Signed, limits: Limits) -> list[Finding]:
+    """A verifier ignores `exclude`, so the vendor's own folder can fail. Say so where that is the cause."""
+    manifest, entry = manifest_if_any(received.documents, limits), signed.listing.get(MANIFEST)
+    if not (manifest and manifest.exclude and entry and entry.sha256 == sha256_of(received.documents[MANIFEST])):
+        return findings
+    try:
+        matches = excluder(manifest.exclude)
+    except Refusal:
+        return findings
+    hint = "Verify the archive that `bundlekit pack` writes, which leaves it out. Or move it out of the folder."
+
+    def explained(finding: Finding) -> Finding:
+        path = finding.path
+        if finding.code not in (ARCHIVE_UNSAFE_PATH.code, TREE_FILE_UNEXPECTED.code) or path in signed.listing:
+            return finding
+        folders = [path[: end + 1] for end, mark in enumerate(path) if mark == "/"]
+        if not (top := next(filter(matches, [*folders, f"{path}/" if path in received.folders else path]), None)):
+            return finding
+        cause = f"The manifest's `exclude` kept {top} from being signed, and `verify` checks all that is there."
+        return msgspec.structs.replace(finding, message=f"{finding.message} {cause}", hint=hint)
+
+    return list(map(explained, findings))
 
 
 def _info(received: Received, signed: Signed | None) -> BundleInfo:

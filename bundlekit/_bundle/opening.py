@@ -17,6 +17,7 @@ from bundlekit._findings.delivery_codes import ARCHIVE_UNSAFE_PATH
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, Severity
 from bundlekit._integrity.archive import CHUNK
+from bundlekit._integrity.causes import special_file
 from bundlekit._integrity.envelope import Signed, parse_statement
 from bundlekit._integrity.folder import Excluded, content_of, described, digest_files, walk
 from bundlekit._integrity.listing import (
@@ -58,7 +59,6 @@ from bundlekit._integrity.received import (
     Received,
     StopReading,
     size_limit_of,
-    special_file,
 )
 from bundlekit._integrity.snapshot import BundleOptions
 from bundlekit._integrity.verify import Comparison, Reader, Trust, Verification, open_envelope, verify
@@ -401,7 +401,10 @@ def signing_exclusions(root: Path, limits: Limits) -> tuple[Excluded, bool]:
         member = described(MANIFEST, os.lstat(root / MANIFEST))
         if member.kind in FILE_KINDS and member.size <= limits.max_document_size:
             manifest = manifest_if_any({MANIFEST: _whole(root, member)}, limits)
-    return _vendor_exclusions(manifest), bool(manifest and manifest.format == PACK_FORMAT)
+    try:
+        return _vendor_exclusions(manifest), bool(manifest and manifest.format == PACK_FORMAT)
+    except Refusal:  # Reading the folder reports the bad pattern.
+        return _vendor_exclusions(None), False
 
 
 def _vendor_exclusions(manifest: Manifest | None) -> Excluded:

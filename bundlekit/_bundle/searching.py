@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import IO, NamedTuple
 
-from bundlekit._integrity.archive import CHUNK, GZIP_MAGIC, ZSTD_MAGIC, gzip_chunks, is_zstd, plain_chunks, zstd_chunks
+from bundlekit._integrity.archive import CHUNK, GZIP_MAGIC, ZSTD_MAGIC, is_zstd, plain_chunks, zstd_chunks
+from bundlekit._integrity.gzip_reader import gzip_chunks
 from bundlekit._util.limits import GIB, Limits
 
 MAX_UNPACKED = 2 * GIB

@@ -18,7 +18,8 @@ from blake3 import blake3
 
 from bundlekit._corpus.formats import Compression
 from bundlekit._corpus.model import CorpusFile, Shard, Unread, Unreadable
-from bundlekit._integrity.archive import CHUNK, Readable, gzip_chunks, plain_chunks, zstd_chunks
+from bundlekit._integrity.archive import CHUNK, Readable, plain_chunks, zstd_chunks
+from bundlekit._integrity.gzip_reader import gzip_chunks
 from bundlekit._util.limits import GIB, MIB, Limits, enforce
 from bundlekit._util.workers import parallel_map
 

@@ -1,7 +1,6 @@
 """Recognise an archive by its bytes, and decompress it in small steps, noticing a cut or damaged stream."""
 
 import re
-import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
@@ -11,7 +10,7 @@ from typing import IO, Protocol
 
 from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal, UsageError
-from bundlekit._integrity.causes import not_an_archive
+from bundlekit._integrity.causes import STREAM_CUT, not_an_archive
 from bundlekit._integrity.members import Member
 from bundlekit._integrity.tar_reader import BLOCK, looks_like_tar, tar_members
 from bundlekit._util.limits import Limits, enforce
@@ -58,33 +57,11 @@ def zstd_chunks(stream: Readable, limits: Limits, step: int = CHUNK) -> Iterator
             while remaining:
                 remaining -= len(_exactly(stream, min(remaining, CHUNK)))
         elif ZSTD_MAGIC.startswith(magic):
-            raise _truncated()
+            raise Refusal(STREAM_CUT)
         else:
-            return _require_padding(magic, stream)
+            return require_padding(magic, stream)
         if not (magic := stream.read(4)):
             return None
-
-
-def gzip_chunks(stream: Readable) -> Iterator[bytes]:
-    """Every member's content. Raises a Refusal for damage."""
-    pending = b""
-    while True:
-        inflater = zlib.decompressobj(wbits=31)
-        while not inflater.eof:
-            pending = pending or stream.read(CHUNK // 4)
-            try:
-                chunk = inflater.decompress(pending, CHUNK)
-            except zlib.error as error:
-                raise Refusal(codes.ARCHIVE_CORRUPT.at("", f"The gzip stream is damaged ({error}).")) from None
-            if chunk:
-                yield chunk
-            elif not pending and not inflater.eof:
-                raise _truncated()
-            pending = inflater.unconsumed_tail
-        pending = inflater.unused_data
-        pending += stream.read(2) if len(pending) < 2 else b""
-        if not pending.startswith(GZIP_MAGIC):
-            return _require_padding(pending, stream)
 
 
 def _zstd_frame(stream: Readable, limits: Limits, step: int) -> Iterator[bytes]:
@@ -109,7 +86,7 @@ def _zstd_frame(stream: Readable, limits: Limits, step: int) -> Iterator[bytes]:
     except zstandard.ZstdError as error:
         raise Refusal(codes.ARCHIVE_CORRUPT.at("", f"The zstd stream is damaged ({error}).")) from None
     if not decoder.eof:
-        raise _truncated()
+        raise Refusal(STREAM_CUT)
 
 
 def _zstd_blocks(stream: Readable, most: int) -> tuple[bytes, bool]:
@@ -131,19 +108,13 @@ def _is_skippable(head: bytes) -> bool:
 def _exactly(stream: Readable, size: int) -> bytes:
     data = stream.read(size)
     if len(data) < size:
-        raise _truncated()
+        raise Refusal(STREAM_CUT)
     return data
 
 
-def _require_padding(start: bytes, stream: Readable) -> None:
+def require_padding(start: bytes, stream: Readable) -> None:
     if any(start) or any(chunk.count(0) < len(chunk) for chunk in plain_chunks(stream)):
         raise Refusal(codes.ARCHIVE_TRAILING_DATA.at("", "Other data follows the end of the compressed stream."))
-
-
-def _truncated() -> Refusal:
-    return Refusal(
-        codes.ARCHIVE_TRUNCATED.at("", "The compressed stream stops early, as after an interrupted download.")
-    )
 
 
 class _Counted:
@@ -190,6 +161,8 @@ def _decompressed(head: bytes, stream: _Counted, limits: Limits) -> Iterator[byt
     if is_zstd(head):
         return zstd_chunks(stream, limits, _STEP)
     if head.startswith(GZIP_MAGIC):
+        from bundlekit._integrity.gzip_reader import gzip_chunks
+
         return gzip_chunks(stream)
     if any(magic.startswith(head) for magic in (ZSTD_MAGIC, GZIP_MAGIC, ZIP_MAGIC)):
         raise Refusal(codes.ARCHIVE_TRUNCATED.at("", "The file is empty, or all but, as after a failed download."))

@@ -8,7 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from bundlekit._findings.delivery_codes import (
+    ARCHIVE_TRUNCATED,
     ARCHIVE_UNRECOGNIZED,
+    ARCHIVE_UNSAFE_PATH,
     TREE_LITTER,
     TREE_NOT_PORTABLE,
 )
@@ -27,6 +29,7 @@ Explanation = tuple[str, str | None]
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 LFS_CAUSE = "It is a Git LFS pointer, not the file itself: run `git lfs pull`"
+STREAM_CUT = ARCHIVE_TRUNCATED.at("", "The compressed stream stops early, as after an interrupted download.")
 
 _CRLF = "line endings (CRLF), as after a Git checkout with core.autocrlf or an editor on Windows"
 _BOM = "an added byte-order mark (BOM), as after saving in Notepad"
@@ -51,6 +54,7 @@ _OTHER_FILES = {
 }
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com[1-9]|lpt[1-9])([./]|$)', re.IGNORECASE)
 _MAX_NAME_BYTES = 255
+_MAX_WINDOWS_PATH = 259
 
 
 def text_change(content: bytes, signed_sha256: str) -> str | None:
@@ -174,6 +178,10 @@ def portability_warnings(paths: Collection[str]) -> Iterator[Finding]:
             yield TREE_NOT_PORTABLE.at(path, "Windows cannot hold this name.")
         elif len(path) > _MAX_NAME_BYTES // 4 and max(map(len, path.encode().split(b"/"))) > _MAX_NAME_BYTES:
             yield TREE_NOT_PORTABLE.at(path, f"Most file systems cannot hold a name of over {_MAX_NAME_BYTES} bytes.")
+        elif len(path) > _MAX_WINDOWS_PATH:
+            yield TREE_NOT_PORTABLE.at(
+                path, f"By default Windows cannot open a path of over {_MAX_WINDOWS_PATH} characters."
+            )
     spellings = Counter(map(folded, names))
     alike = {name for name in names if spellings[folded(name)] > 1}
     for first, second in name_twins({path for path in everything if path.rpartition("/")[2] in alike}, folded):
@@ -184,3 +192,16 @@ def portability_warnings(paths: Collection[str]) -> Iterator[Finding]:
 
 def litter_left_out(path: str) -> Finding:
     return TREE_LITTER.at(path, "Operating-system litter, left out.", severity="note")
+
+
+def special_file(path: str) -> Finding:
+    return ARCHIVE_UNSAFE_PATH.at(path, "It is a device, FIFO or socket, which a bundle may not hold.")
+
+
+def litter_received(path: str) -> Finding:
+    return TREE_LITTER.at(path, "Operating-system litter, which was not signed.")
+
+
+def not_read_in_tar(feature: str) -> Finding:
+    hint = "Use `bundlekit pack`, or `tar -c` with no --sparse or --label; bsdtar also takes --no-read-sparse."
+    return ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which are not read.", hint)

@@ -152,7 +152,7 @@ class SignatureFields(msgspec.Struct, kw_only=True):
 
 
 class DsseFields(msgspec.Struct, rename="camel", omit_defaults=True):
-    """A DSSE envelope around an in-toto Statement. `payload` and `sig` are standard, padded base64."""
+    """A DSSE envelope around an in-toto Statement. `payload` and `sig` are padded base64, standard or URL-safe."""
 
     payload_type: Literal["application/vnd.in-toto+json"]
     payload: str
@@ -199,10 +199,9 @@ def _base64(data: bytes) -> str:
 
 
 def _bytes(text: str) -> bytes:
-    if "-" in text or "_" in text:
-        raise ValueError("A value is in URL-safe base64, where the standard alphabet (`+` and `/`) is needed")
-    if _base64(data := base64.b64decode(text)) != text:
-        raise ValueError("A value is not standard, padded base64")
+    standard = text if "+" in text or "/" in text else text.replace("-", "+").replace("_", "/")
+    if _base64(data := base64.b64decode(standard)) != standard:
+        raise ValueError("A value is not padded base64, in the standard or the URL-safe alphabet")
     return data
 
 

@@ -26,8 +26,8 @@ _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 _FIELD = re.compile(r'(?:"[^"]*"|[^\s"])+')
 _OPTION = re.compile(r'(?:"[^"]*"|[^,"])+')
 _MISPLACED_OPTION = re.compile(r"(?i)\b(valid-after|valid-before|namespaces)(?=\s*=)|\bcert-authority\b")
-_ANY_KEY_TYPE = re.compile(r"(sk-)?(ssh-(ed25519|rsa|dss)|ecdsa-sha2-nistp\d+)(-cert-v01)?(@openssh\.com)?")
-_KEY = re.compile(rf"(?P<type>{_ANY_KEY_TYPE.pattern})\s+(?P<data>[A-Za-z0-9+/]+=*)")
+ANY_KEY_TYPE = re.compile(r"(sk-)?(ssh-(ed25519|rsa|dss)|ecdsa-sha2-nistp\d+)(-cert-v01)?(@openssh\.com)?")
+_KEY = re.compile(rf"(?P<type>{ANY_KEY_TYPE.pattern})\s+(?P<data>[A-Za-z0-9+/]+=*)")
 _REVOKED = re.compile(r"(?i)\s*@revoked\b")
 _FINGERPRINT = re.compile(r"(?i)SHA256:[A-Za-z0-9+/]*")
 _FINGERPRINT_SIZE = len("SHA256:") + 43
@@ -144,11 +144,6 @@ def parse_revocations(text: str) -> set[str]:
     return revoked
 
 
-def is_key_text(text: str) -> bool:
-    """Whether it is meant as a key or a fingerprint, and not as a path."""
-    return "-----" in text or "SHA256:" in text.upper() or any(map(_ANY_KEY_TYPE.fullmatch, text.split()))
-
-
 def _split(text: str) -> tuple[list[PublicKey | None], list[tuple[int, str]]]:
     """The PEM keys, and by number the other lines that say something."""
     if "PRIVATE KEY-----" in text:
@@ -183,7 +178,7 @@ def _fingerprints_in(line: str) -> set[str]:
 
 def _parse_line(line: str, default_name: str) -> TrustedKey:
     fields = list(_FIELD.finditer(line))
-    position = next((index for index, each in enumerate(fields[:3]) if _ANY_KEY_TYPE.fullmatch(each[0])), len(fields))
+    position = next((index for index, each in enumerate(fields[:3]) if ANY_KEY_TYPE.fullmatch(each[0])), len(fields))
     if position + 1 >= len(fields) or line[: fields[position].start()].count('"') % 2:
         raise ValueError("expected `ssh-ed25519 AAAA...` or `name [option,option] ssh-ed25519 AAAA...`, on one line")
     leading = [each[0] for each in fields[:position]]
@@ -231,11 +226,11 @@ def _options(text: str) -> dict[str, str]:
         options[name.lower()] = value.strip('"')
     if "cert-authority" in options:
         raise _NotForBundles("names a certificate authority, and certificates are not supported")
-    patterns = [pattern.strip() for pattern in options.get("namespaces", "*").split(",")]
-    # OpenSSH has no sets of characters, so a bracket stands for itself.
+    # In OpenSSH a space or a bracket stands for itself. A negation is still honoured whatever spaces surround it.
+    patterns = [each.strip() if "!" in each else each for each in options.get("namespaces", "*").split(",")]
     matching = [each for each in patterns if "[" not in each and fnmatchcase(NAMESPACE, each.removeprefix("!"))]
     if not matching or any(pattern.startswith("!") for pattern in matching):
-        raise _NotForBundles(f"limits its key to namespaces that leave out `{NAMESPACE}`")
+        raise _NotForBundles(f"limits its key to namespaces that leave out `{NAMESPACE}` (a space is part of a name)")
     return options
 
 

@@ -7,8 +7,6 @@ from typing import Literal
 import msgspec
 from blake3 import blake3
 
-from bundlekit._findings.delivery_codes import TREE_LITTER
-from bundlekit._findings.findings import Finding
 from bundlekit._integrity.causes import LFS_POINTER
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.snapshot import Store
@@ -43,10 +41,6 @@ def is_litter(path: str, head: bytes) -> bool:
     if name in _MAGIC:
         return head.startswith(_MAGIC[name])
     return name == _FOLDER_ICON and not head
-
-
-def litter_received(path: str) -> Finding:
-    return TREE_LITTER.at(path, "Operating-system litter, which was not signed.")
 
 
 class Member(msgspec.Struct, gc=False):

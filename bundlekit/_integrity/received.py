@@ -16,6 +16,7 @@ from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.archive import archive_members
+from bundlekit._integrity.causes import litter_received, special_file
 from bundlekit._integrity.envelope import Signed
 from bundlekit._integrity.listing import (
     ENVELOPE,
@@ -43,7 +44,6 @@ from bundlekit._integrity.members import (
     chunks_of,
     digest,
     is_litter,
-    litter_received,
     member_name,
     with_slack,
 )
@@ -368,7 +368,3 @@ def _document_name(name: str) -> str:
 
 def size_limit_of(document: str) -> str:
     return "max_document_size" if document in DOCUMENTS and document != LISTING else "max_listing_size"
-
-
-def special_file(path: str) -> Finding:
-    return codes.ARCHIVE_UNSAFE_PATH.at(path, "It is a device, FIFO or socket, which a bundle may not hold.")

@@ -7,11 +7,13 @@ marker. Here anything that two tools might read differently is refused.
 import re
 import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from zlib import adler32
 
 from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
+from bundlekit._integrity.causes import not_read_in_tar
 from bundlekit._integrity.members import SMALL, Member, MemberKind, member_name
 
 BLOCK = 512
@@ -31,7 +33,9 @@ _OTHER_TYPES: dict[bytes, MemberKind] = {
 }
 _EXTENSION_TYPES = (b"x", b"g", b"L", b"K")
 _EXTENSION_RUN = re.compile(rb"g{0,16}(x|L|K|LK|KL)?")
-_OVERRIDES = (b"path", b"linkpath", b"size")
+_SPARSE_1 = tuple(b"GNU.sparse." + key for key in (b"major", b"minor", b"name", b"realsize"))
+_OVERRIDES = (b"path", b"linkpath", b"size", *_SPARSE_1)
+_DECIMAL = re.compile(rb"0|[1-9][0-9]{0,17}")
 _SPARSE_KEYS = (b"GNU.sparse.", b"SCHILY.realsize", b"SUN.holesdata")
 # GNU tar skips blanks before a key and other tools do not, so no key may start with one.
 _PAX_RECORD = re.compile(rb"([1-9][0-9]{0,7}) ([^=\0\s][^=\0]*)=")
@@ -100,11 +104,12 @@ def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
     """The members of the tar in `chunks`, none of which is empty. Raises a Refusal."""
     source, last = _Bytes(chunks), ""
     try:
-        while member := _next_member(source):
-            last, size, content = member.name, member.size, member.content
+        while found := _next_member(source):
+            member, size, unread = found
+            last = member.name
             yield member
-            if not isinstance(content, bytes):
-                deque(content, 0)
+            if not isinstance(unread, bytes):
+                deque(unread, 0)
             _skip_padding(source, size)
         _require_end(source)
     except _Damage as damage:
@@ -114,7 +119,8 @@ def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
         raise Refusal(codes.ARCHIVE_CORRUPT.at("", f"The tar is damaged {where}: {damage}.")) from None
 
 
-def _next_member(source: _Bytes) -> Member | None:
+def _next_member(source: _Bytes) -> tuple[Member, int, Iterable[object]] | None:
+    """A member, the size of what is stored for it, and what to drain to get past that."""
     overrides: dict[bytes, bytes] = {}
     extensions = b""
     while (header := source.take(BLOCK)) != _ZEROS:
@@ -144,21 +150,60 @@ def _next_member(source: _Bytes) -> Member | None:
         if overrides:
             name = overrides.get(b"path", name)
             size = int(overrides.get(b"size", size))
+            if not overrides.keys().isdisjoint(_SPARSE_1):
+                # GNU tar takes a header with bytes where star keeps its times for star's, and ignores the keys.
+                is_plain = flag == b"0" and magic == _POSIX_MAGIC and (header[475] or not any(header[476:500]))
+                if not is_plain or name.endswith(b"/"):
+                    raise _Damage("a sparse member is not a plain file to every tool")
+                return _sparse_member(source, "x" if _number(mode) & 0o100 else "f", size, overrides)
         if flag in _FILE_TYPES and not name.endswith(b"/"):
             content = source.take(size) if size <= SMALL else source.pieces(size)
-            return Member(
-                "x" if (mode[4] & 1 if usual else _number(mode) & 0o100) else "f", leaf_name(name), size, content
-            )
-        return _other_member(flag, name, size, overrides.get(b"linkpath", link.partition(b"\0")[0]))
+            is_executable = mode[4] & 1 if usual else _number(mode) & 0o100
+            return Member("x" if is_executable else "f", leaf_name(name), size, content), size, content
+        return _other_member(flag, name, size, overrides.get(b"linkpath", link.partition(b"\0")[0])), 0, b""
     if extensions.strip(b"g"):
         raise _Damage("an extended header describes no member")
     return None
 
 
+def _sparse_member(
+    source: _Bytes, kind: MemberKind, stored: int, keys: dict[bytes, bytes]
+) -> tuple[Member, int, Iterable[object]]:
+    """The pax form 1.0: a map of offsets and lengths, then the data. Its size is the file's, holes included."""
+    major, minor, name, size = (keys.get(key, b"") for key in _SPARSE_1)
+    if (major, minor) != (b"1", b"0") or not name or not _DECIMAL.fullmatch(size) or b"size" in keys:
+        raise Refusal(not_read_in_tar("sparse files of this form"))
+    text = bytearray(source.take(BLOCK))
+    count, lines = text.partition(b"\n")[0], text.count(b"\n")
+    while _DECIMAL.fullmatch(count) and lines <= 2 * int(count) and len(text) < min(stored, _MAX_EXTENSION_SIZE):
+        text += (block := source.take(BLOCK))
+        lines += block.count(b"\n")
+    *numbers, padding = text.split(b"\n")
+    if any(padding) or not all(map(_DECIMAL.fullmatch, (count, *numbers))) or len(numbers) != 1 + 2 * int(count):
+        raise _Damage("a sparse member's map is malformed")
+    regions, end, data = [], 0, 0
+    for offset, length in zip(map(int, numbers[1::2]), map(int, numbers[2::2]), strict=True):
+        # GNU tar starts each region's data on a new block, and other tools do not.
+        if offset < end or (length and data % BLOCK) or not (length or offset in (0, int(size))):
+            raise _Damage("a sparse member's regions overlap, are empty, or do not fill their blocks")
+        regions.append((offset - end, length))
+        end, data = offset + length, data + length
+    if not regions or end != int(size) or len(text) + data != stored:
+        raise _Damage("a sparse member's map disagrees with its sizes")
+    # Holes are made only for a caller who reads them, so a member that is past a limit costs nothing to skip.
+    parts = (part for hole, length in regions for part in chain([(hole, b"")], zip(repeat(0), source.pieces(length))))
+    content = chain.from_iterable([piece] if piece else _zeros(hole) for hole, piece in parts)
+    return Member(kind, leaf_name(name), end, b"".join(content) if end <= SMALL else content), stored, parts
+
+
+def _zeros(size: int) -> Iterator[bytes]:
+    return (bytes(min(SMALL, size - done)) for done in range(0, size, SMALL))
+
+
 def _other_member(flag: bytes, name: bytes, size: int, link: bytes) -> Member:
     kind = "d" if flag in _FILE_TYPES else _OTHER_TYPES.get(flag)
     if kind is None:
-        raise _unsupported("sparse files" if flag == b"S" else f"members of type {flag.decode('latin-1')!a}")
+        raise Refusal(not_read_in_tar("old GNU sparse files" if flag == b"S" else f"members of type {chr(flag[0])!a}"))
     if size:
         raise _Damage("a member that is no file claims to have content")
     if kind == "hard link":
@@ -177,10 +222,10 @@ def _extend(overrides: dict[bytes, bytes], flag: bytes, data: bytes) -> None:
     else:
         records = list(_pax_records(data))
     for key, value in records:
-        if key.startswith(_SPARSE_KEYS):
-            raise _unsupported("sparse files")
+        if key.startswith(_SPARSE_KEYS) and key not in _SPARSE_1:
+            raise Refusal(not_read_in_tar("sparse files of this form"))
         if key in _OVERRIDES:
-            if key in overrides or flag == b"g":
+            if key in overrides or flag == b"g" or (key == b"path" and b"GNU.sparse.name" in overrides):
                 raise _Damage(f"a member's {key.decode()} is given twice, or for all members at once")
             if not value or (key == b"size" and not (value.isdigit() and len(value) < 20)):
                 raise _Damage(f"an extended header has an invalid {key.decode()}")
@@ -233,8 +278,3 @@ def _all_zeros(chunks: Iterator[bytes]) -> bool:
         if size > _MAX_PADDING:
             return False
     return zeros == size
-
-
-def _unsupported(feature: str) -> Refusal:
-    hint = "Use `bundlekit pack`, or `tar -c` with no --sparse or --label; bsdtar also needs --no-read-sparse."
-    return Refusal(codes.ARCHIVE_UNRECOGNIZED.at("", f"The tar holds {feature}, which are not read.", hint))

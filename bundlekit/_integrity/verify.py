@@ -26,7 +26,7 @@ import msgspec
 from bundlekit._findings import delivery_codes as codes
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, has_error
-from bundlekit._integrity.causes import explain_changes, explain_strays, text_change
+from bundlekit._integrity.causes import explain_changes, explain_strays, litter_received, text_change
 from bundlekit._integrity.envelope import Dsse, Signed, Statement, parse_dsse, parse_statement
 from bundlekit._integrity.listing import (
     FILE_KINDS,
@@ -44,7 +44,6 @@ from bundlekit._integrity.listing import (
     link_targets,
     parse_listing,
 )
-from bundlekit._integrity.members import litter_received
 from bundlekit._integrity.parts import expanded, merge
 from bundlekit._integrity.received import Received
 from bundlekit._integrity.snapshot import BundleOptions, link_faults

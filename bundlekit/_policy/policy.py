@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from bundlekit._findings.errors import UsageError
 from bundlekit._findings.findings import Finding, encodable
-from bundlekit._integrity.keys import MAX_FILE_SIZE, Keyring, is_key_text, parse_revocations, parse_trust
+from bundlekit._integrity.keys import ANY_KEY_TYPE, MAX_FILE_SIZE, Keyring, parse_revocations, parse_trust
 from bundlekit._integrity.parts import part_holding
 from bundlekit._policy.schema import (
     Accept,
@@ -127,14 +127,14 @@ def _keys(fields: PolicyFields, files: _KeyFiles) -> tuple[Keyring, dict[str, fr
                 keyids[holder.name] = keyids.get(holder.name, frozenset()) | {each.key.keyid for each in held.keys}
     for index, entry in enumerate(fields.revoked):
         keyring.revoked |= files.parsed(
-            f"revoked[{index}]", entry if is_key_text(entry) else None, entry, parse_revocations
+            f"revoked[{index}]", entry if _is_key_text(entry) else None, entry, parse_revocations
         )
     _require_sound_roles(fields, keyring)
     return keyring, keyids
 
 
 def _held_by(holder: KeyHolder, where: str, files: _KeyFiles) -> Keyring:
-    if holder.key and (not is_key_text(holder.key) or holder.key.upper().startswith("SHA256:")):
+    if holder.key and (not _is_key_text(holder.key) or holder.key.upper().startswith("SHA256:")):
         raise ValueError(f'`{where}.key` must be the public key itself, "ssh-ed25519 AAAA...". For a path, use `file`')
     default_name = Path(holder.file).stem if holder.file else where
     held = files.parsed(where, holder.key, holder.file or "", lambda text: parse_trust(text, default_name))
@@ -166,3 +166,8 @@ def _read(path: Path, most: int) -> bytes:
     if len(document) > most:
         raise ValueError(f"it is larger than {size_text(most)}. Check the path")
     return document
+
+
+def _is_key_text(text: str) -> bool:
+    """Whether it is meant as a key or a fingerprint, and not as a path."""
+    return "-----" in text or "SHA256:" in text.upper() or any(map(ANY_KEY_TYPE.fullmatch, text.split()))

@@ -4,6 +4,7 @@ import json
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from posixpath import commonpath, dirname
 from textwrap import shorten
 from typing import Any, get_args
 
@@ -41,7 +42,7 @@ _MARKS = {
     "skipped": style("--  ", dim=True),
 }
 _INDENT = " " * 9
-_MAX_PATHS = {"warning": 8, "note": 8}
+_MAX_PATHS = {"error": 40, "warning": 8, "note": 8}
 _MAX_PACK_PATHS = {"error": 40, "warning": 2, "note": 2}
 _MAX_CLAIM = 160
 _MAX_WRITTEN = 40
@@ -173,8 +174,13 @@ def _findings(findings: list[Finding], width: int, most: dict[str, int]) -> Iter
                 lines += wrapped(message, _INDENT, width)
             room -= len(paths)
         if hidden:
-            lines.append(f"{_INDENT}And {hidden:,} more, which --json lists.")
+            lines.append(f"{_INDENT}And {hidden:,} more, which --json lists.{_common_folder(messages.values())}")
         yield lines + [style(line, dim=True) for line in wrapped(hint, _INDENT, width)]
+
+
+def _common_folder(groups: Iterable[list[str]]) -> str:
+    folder = commonpath([dirname(path).lstrip("/") for paths in groups for path in paths])
+    return f" All are in {printable(folder)}/." if folder else ""
 
 
 def _tally(findings: list[Finding]) -> str:

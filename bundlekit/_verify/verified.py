@@ -18,6 +18,7 @@ from bundlekit._bundle.opening import Pack, Request, Source, one_bundle
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED, POLICY_WITHHELD
 from bundlekit._findings.findings import Finding, has_error
+from bundlekit._integrity.causes import portability_warnings
 from bundlekit._integrity.listing import SIGNATURE
 from bundlekit._integrity.parts import salts_in
 from bundlekit._integrity.snapshot import Snapshot, Store
@@ -145,6 +146,8 @@ def verify_or_find_pack(
                 content = not_audited(unaudited)
             else:
                 content = audit(snapshot, contents.manifest, contents.fields, request.limits, request.jobs)
+                if command == "verify":  # `unpack` finds out for itself what this disk can hold.
+                    delivery.findings += portability_warnings(contents.listing)
             if contents.manifest.withheld and (command == "pack" or (command == "verify" and not unaudited)):
                 content = _with_withheld_leaks(content, command, snapshot, contents.manifest, request)
         assessment = Assessment(

@@ -6,7 +6,8 @@ import zstandard
 
 from bundlekit import Limits
 from bundlekit._findings.errors import Refusal
-from bundlekit._integrity.archive import CHUNK, gzip_chunks, zstd_chunks
+from bundlekit._integrity.archive import CHUNK, zstd_chunks
+from bundlekit._integrity.gzip_reader import gzip_chunks
 from tests.support import tar_bytes
 
 SKIPPABLE = b"\x50\x2a\x4d\x18\4\0\0\0skip"

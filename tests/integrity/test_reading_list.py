@@ -23,6 +23,7 @@ OUTSIDE = {
     "_integrity/causes.py": "only words the findings that the list makes",
     "_integrity/parts.py": "acts only on withheld parts",
     "_integrity/zip_reader.py": "reads only zips",
+    "_integrity/gzip_reader.py": "reads only gzip",
     "_integrity/snapshot.py": "stores bytes that were hashed already; its check of links can only add errors",
     "_util/files.py": "writes JSON",
     "_util/progress.py": "counts bytes",

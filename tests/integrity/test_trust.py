@@ -66,6 +66,7 @@ def test_trust_files_that_pass(trusting, text, name):
         ("{KEY}\n@revoked {OTHER} joined{KEY}", "revoked"),
         ('a namespaces="git" {KEY}\nb {OTHER}', "untrusted"),
         ('a namespaces="*,!bundlekit" {KEY}\nb {OTHER}', "untrusted"),
+        ('a namespaces="git, bundlekit" {KEY}\nb {OTHER}', "untrusted"),
         ("a cert-authority {KEY}\nb {OTHER}", "untrusted"),
         ('a valid-before="20200101" {KEY}', "expired"),
         ('a valid-after="29990101000000Z" {KEY}', "expired"),

@@ -51,7 +51,7 @@ def form_cases() -> Iterator[Case]:
         ("unpadded", "sig lacks its padding.", "signatures.0.sig", text.rstrip("=")),
         ("spare-bits", "sig has a spare bit set.", "signatures.0.sig", f"{text[:-3]}{chr(ord(text[-3]) + 1)}=="),
         ("wrapped", "payload holds a line break.", "payload", base64.encodebytes(PAYLOAD).decode()),
-        ("url-safe", "A second sig is in URL-safe base64.", "signatures", [MINE, {"sig": "-_-_"}]),
+        ("mixed-alphabets", "A second sig mixes the two alphabets.", "signatures", [MINE, {"sig": "-_+/"}]),
         ("numeric-keyid", "keyid is a number.", "signatures.0.keyid", 1),
         ("no-signatures-field", "signatures is absent, not empty.", "signatures", ...),
         ("no-payload", "There is no payload.", "payload", ...),
@@ -65,6 +65,9 @@ def form_cases() -> Iterator[Case]:
     yield check("none", "ENV-22", "signatures is empty.", _with("signatures", []), "signature.missing")
     yield check("64-signatures", "ENV-22", "The last of 64 signatures is the trusted one.",
                 _with("signatures", [*[{"sig": "AAAA"}] * 63, MINE]))  # fmt: skip
+    url_safe = MINE | {"sig": text.replace("+", "-").replace("/", "_")}
+    yield check("url-safe", "ENV-22", "Both signatures are in URL-safe base64.",
+                _with("signatures", [url_safe, {"sig": "-_-_"}]))  # fmt: skip
     yield check("other-fields", "ENV-22", "Unknown fields are ignored.", _with("signatures.0.cert", "x"))
     yield check("statement-reformatted", "ENV-23", "PROVENANCE.json is the payload and one more LF.",
                 GOOD.plus({STATEMENT: PAYLOAD + b"\n"}), BAD_SIGNATURE)  # fmt: skip
@@ -153,7 +156,7 @@ def trust_file_cases() -> Iterator[Case]:
         ("latin-1-comment", "A comment is not UTF-8.", f"{VENDOR.line} Ren\udce9"),
         ("comment-after-key", "Words follow the key of an allowed signer.", f'vendor {VENDOR.line} the 3" key, a=b'),
         ("bare-options", "Options have capitals and no quotes.", _line("Valid-After=20010101,NAMESPACES=bundlekit")),
-        ("namespace-wildcards", "A pattern has ? and *, after a space.", _line('namespaces="git, b?nd*t"')),
+        ("namespace-wildcards", "A pattern has ? and *.", _line('namespaces="git,b?nd*t"')),
         ("pem", "The trust file has two PEM keys.", P256.pem + VENDOR.pem),
         ("allowed-signers", "Options, a comment, a blank line and a key of another type.",
          f"# vendors\n\n{other_type}\n{_line(bounds)}"),
@@ -161,6 +164,8 @@ def trust_file_cases() -> Iterator[Case]:
         yield _trusting(name, "ENV-28", about, text)
     for name, options in {
         "other-namespace": 'namespaces="git"',
+        "namespace-after-space": 'namespaces="git, bundlekit"',
+        "namespace-before-space": 'namespaces="bundlekit ,git"',
         "negated-namespace": 'namespaces="*,!bundlekit"',
         "negated-after-space": 'namespaces="*, !bundlekit"',
         "namespace-with-brackets": 'namespaces="[b]undlekit"',

@@ -137,7 +137,7 @@ def type_cases() -> Iterator[Case]:
     yield check("device", "ARC-16", "A member is a device.", _more("example/dev", Entry("f"), type=b"3"), UNSAFE)
     yield from _all("ARC-16", UNRECOGNIZED, [
         ("gnu-sparse", "A member has the type S.", _bent(type=b"S", magic=GNU)),
-        ("pax-sparse", "A member has a sparse key.", _pax(record("GNU.sparse.major", "1"))),
+        ("pax-sparse", "A member has only one of the sparse keys.", _pax(record("GNU.sparse.major", "1"))),
     ])  # fmt: skip
     twins = members(sign(GOOD.plus({"b.txt": HELLO})).minus("a.txt", "b.txt"))
     hard = header("example/b.txt", type=b"1", target=NAME.encode())
@@ -150,6 +150,33 @@ def type_cases() -> Iterator[Case]:
         "lone-zero-block", "ARC-18", "A member follows one block of zeros.", _a_txt(bytes(512) + A_TXT), CORRUPT
     )
     yield check("after-the-end", "ARC-18", "A member follows the end.", zstd(TAR + A_TXT + END), TRAILING)
+
+
+def sparse_cases() -> Iterator[Case]:
+    data = b"x" * 512 + b"end"
+    content = bytes(1024) + data[:512] + bytes(512) + data[512:] + bytes(7)
+    others = members(sign(GOOD.plus({"a.txt": Entry("f", content)})).minus("a.txt"))
+    good = (3, 1024, 512, 2048, 3, 2058, 0)
+
+    def sparse(
+        numbers: tuple[int, ...] = good, size: int = len(content), more: bytes = b"", tail: bytes = b""
+    ) -> bytes:
+        keys = {"major": "1", "minor": "0", "name": NAME, "realsize": str(size)}
+        records = b"".join(record(f"GNU.sparse.{key}", value) for key, value in keys.items()) + more
+        body = padded(b"".join(b"%d\n" % number for number in numbers) + tail) + data
+        return zstd(others + extended(records, b"x") + member("example/GNUSparseFile.0/a.txt", Entry("f", body)) + END)
+
+    yield check("sparse", "ARC-16", "A file has holes, as bsdtar writes them.", sparse())
+    yield from _all("ARC-16", CORRUPT, [
+        ("sparse-overlap", "Two regions overlap.", sparse((3, 1024, 512, 1500, 3, 2058, 0))),
+        ("sparse-part-block", "A region before the last ends within a block.", sparse((3, 0, 3, 1024, 512, 2058, 0))),
+        ("sparse-short-map", "The map ends before the file does.", sparse((2, 1024, 512, 2048, 3))),
+        ("sparse-spare-data", "The map leaves out stored data.", sparse((2, 1024, 512, 2058, 0))),
+        ("sparse-map-padding", "The map's padding is not zeros.", sparse(tail=b"x")),
+        ("sparse-path-last", "path follows the sparse name.", sparse(more=record("path", "example/b.txt"))),
+    ])  # fmt: skip
+    yield check("sparse-huge", "ARC-16", "The holes take a file past the limit.",
+                sparse((*good[:5], 10**17, 0), 10**17), "limit.exceeded")  # fmt: skip
 
 
 def bundle_cases() -> Iterator[Case]:
