@@ -42,7 +42,9 @@ def test_co_signature_in_url_safe_base64_counts(bundle, other_key):
 def test_sparse_files_of_real_tars_are_read(bundle, command, tmp_path):
     if not shutil.which(command[0]):
         pytest.skip(f"needs {command[0]}")
-    shapes = {"hole": ([], 1 << 20), "end": ([1 << 20], None), "long-é-" * 20: ([0, 1 << 20, 5 << 20], 11 << 20)}
+    # GNU tar writes a long name in a way that tarfile extracts to another path, which stays refused.
+    last = "long-é-" * 20 if command == ["bsdtar"] else "short"
+    shapes = {"hole": ([], 1 << 20), "end": ([1 << 20], None), last: ([0, 1 << 20, 5 << 20], 11 << 20)}
     for name, (offsets, size) in shapes.items():
         with (bundle / name).open("wb") as file:
             for offset in offsets:
