@@ -35,7 +35,7 @@ def test_lint_finds_the_giveaways_that_sign_will_and_changes_nothing(task):
 def test_a_buyer_can_lint_an_archive_for_names_that_would_merge(bundle):
     archive = bundle.write("readme.md", "x").sealed().packed()
     assert archive.lint().paths("tree.not-portable") == {"readme.md"}
-    assert archive.verify(strict=True).verdict == "pass"
+    assert archive.verify().paths("tree.not-portable") == {"readme.md"}
 
 
 def test_lint_warns_of_a_packs_own_names_and_of_its_tasks(tmp_path, key):

@@ -14,6 +14,7 @@ from bundlekit._report.terminal import render
 from conformance.generator import Entry
 from conformance.generator.tars import END, extended, member, padded, record
 from tests.support import tree_of
+from tests.support.packs import Pack
 
 
 def test_excluded_folder_with_a_link_names_the_cause_and_the_remedy(bundle, carrier):
@@ -101,3 +102,9 @@ def test_name_that_travels_badly_is_a_warning_for_both_sides(bundle, path):
     assert bundle.write(path, "x").sign().paths("tree.not-portable") == {path}
     outcome = bundle.verify()
     assert (outcome.verdict, outcome.paths("tree.not-portable")) == ("pass", {path})
+
+
+def test_names_in_a_pack_are_warned_of_too(tmp_path, key):
+    pack = Pack.example(tmp_path / "pack", key, count=1)
+    pack.task("task-001").write("a.txt", "x").write("A.txt", "y")
+    assert pack.packed().verify().paths("tree.not-portable") == {"tasks/task-001/a.txt"}
