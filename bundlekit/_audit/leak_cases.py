@@ -273,13 +273,17 @@ class HiddenCases:
 
     @cached_property
     def _added_names(self) -> set[bytes]:
-        names: set[bytes] = set()
-        for pattern in self._patterns.found:
-            path = pattern.change.patch.path if pattern.change else pattern.source
-            if pattern.code is LEAK_SOLUTION and pattern.kind != "patch" and not PROSE.search(path):
-                code = b"\n".join(run for text in pattern.texts for run in code_runs(_DOCSTRING.sub(b"", text)))
-                if not CASE.search(code):
-                    names.update(_WORD.findall(b" ".join(map(b"".join, _ADDED_NAME.findall(code)))))
+        patterns, names = self._patterns, set[bytes]()
+        added = [
+            (each.change.patch.path, each.texts)
+            for each in patterns.found
+            if each.code is LEAK_SOLUTION and each.change
+        ]
+        own = (file for file in patterns.files if file.code is LEAK_SOLUTION and file.source not in patterns.patches)
+        for path, texts in [*added, *((file.target, [file.text]) for file in own if not file.heredocs)]:
+            code = b"\n".join(run for text in texts for run in code_runs(_DOCSTRING.sub(b"", text)))
+            if not PROSE.search(path) and not CASE.search(code):
+                names.update(_WORD.findall(b" ".join(map(b"".join, _ADDED_NAME.findall(code)))))
         return {name for name in names - _ORDINARY if len(name) > 2 and not name[:1].isdigit()}
 
     @cached_property

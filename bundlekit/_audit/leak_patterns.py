@@ -205,7 +205,7 @@ class LeakPatterns:
         beside = ((path, entry) for path, entry in self.view.files(ENVIRONMENT) if not within(path, root))
         self.start = {path.removeprefix(ENVIRONMENT + "/"): entry for path, entry in beside} | self._repo
         """The environment's files, by their paths in the repo or beside the Dockerfile."""
-        self._files: list[_File] = []
+        self.files: list[_File] = []
         binaries = []
         for code, folders in ((LEAK_SOLUTION, self.view.solutions), (LEAK_TESTS, self.view.tests)):
             for path, entry in (file for folder in folders for file in self.view.files(folder)):
@@ -213,13 +213,13 @@ class LeakPatterns:
                 if not is_read:
                     self.too_large.append(path)
                 if is_read and not is_binary(text := self.read(entry)):
-                    self._files += _with_heredocs(code, path, text)
+                    self.files += _with_heredocs(code, path, text)
                 elif code is LEAK_SOLUTION and basename(path) != ".DS_Store":
                     binaries.append((path, entry))
-        scripts = (file.text.decode(errors="replace") for file in self._files if file.is_script)
+        scripts = (file.text.decode(errors="replace") for file in self.files if file.is_script)
         copied = {f"{SOLUTION}/{name}": target for script in scripts for name, target in _COPIES.findall(script)}
-        self._files = [file._replace(target=copied.get(file.source, file.target)) for file in self._files]
-        for file in self._files:
+        self.files = [file._replace(target=copied.get(file.source, file.target)) for file in self.files]
+        for file in self.files:
             self._add(file)
         for path, entry in binaries:
             starter = self._starter(path)
@@ -275,11 +275,11 @@ class LeakPatterns:
 
     @cached_property
     def _replaces_files(self) -> bool:
-        return any(self._differs_from_starter(file) for file in self._files if file.code is LEAK_SOLUTION)
+        return any(self._differs_from_starter(file) for file in self.files if file.code is LEAK_SOLUTION)
 
     @cached_property
     def _writes_files(self) -> bool:
-        own = [file for file in self._files if file.code is LEAK_SOLUTION and not file.is_script]
+        own = [file for file in self.files if file.code is LEAK_SOLUTION and not file.is_script]
         written = (file for file in own if file.target not in ("", file.source) or _as_patch(file.text))
         return any(not self._starter(file.target) for file in written)
 
@@ -353,8 +353,8 @@ class LeakPatterns:
     @cached_property
     def _holders(self) -> dict[int, list[str]]:
         """The repo's files, by each fingerprint that they share with the solution or the tests."""
-        wanted = {value for file in self._files for value in fingerprints(file.text)}
-        largest = 2 * max(len(file.text) for file in self._files)
+        wanted = {value for file in self.files for value in fingerprints(file.text)}
+        largest = 2 * max(len(file.text) for file in self.files)
         found: dict[int, list[str]] = {}
         for path, entry in self._repo.items():
             for value in wanted.intersection(fingerprints(self.read(entry))) if entry.size < largest else ():

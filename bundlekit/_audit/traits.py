@@ -53,7 +53,8 @@ _NOT_DATA = re.compile(
 )
 _DATUM = re.compile(rb"[\w\x80-\xff]+")
 _EXPECTATION = re.compile(
-    rb"(?:==|-eq |\" = |assertEqual\(|\.to(?:Be|Equal)\(|(?:expected|EXPECTED|answer|ANSWER)\w*+\"? ?[=:])"
+    rb"(?:[=!]=|-eq |-ne |\" = |grep -\w+ |assertEqual\(|\.to(?:Be|Equal)\("
+    rb"|(?:expected|EXPECTED|answer|ANSWER)\w*+\"? ?[=:])"
     rb" *+([\[{][^\]}]{0,1000}|[^\n#]{0,200})"
 )
 _LITERAL = re.compile(rb"(?<![\w.\[])-?\d[\d.]*|\"[^\"\n$/]*\"|'[^'\n$/]*'")
