@@ -78,7 +78,12 @@ def test_no_file_has_changed(monkeypatch, folder, sums):
 )
 def test_bundle_unpacks_and_packs_again_under_its_id(archive, part, identity):
     assert unpacked(archive, with_parts=part).bundle.id == identity
-    assert passed(bundlekit.pack("bundle", "again.tar.zst", key="vendor", lint=False)).bundle.id == identity
+    again = passed(bundlekit.pack("bundle", "again.tar.zst", key="vendor", lint=False)).bundle
+    if identity == HELD:
+        # Its public gold diff is the withheld solution, and signing no longer publishes that.
+        assert "trajectories/gold" in again.withheld
+    else:
+        assert again.id == identity
 
 
 def test_task_gives_its_signers_and_traces():
