@@ -23,6 +23,11 @@ _GRADER_NAME = re.compile(r"grade|grading|hidden|verif|judge|scor(?:e|ing)|held_
 _ANSWERS_NAME = re.compile(r"expected|golden|answer|ground_?truth|solution|oracle", re.IGNORECASE)
 _JUDGES = re.compile(rb"\bassert|\bexpect|\breward|\bcheck\w*\(.*==|==.*\b(?:pass|score|correct)", re.IGNORECASE)
 _HANDLES_SOURCE = re.compile(r"\bgit(?:hub|lab)?\b|\n@@ -|\bsed -i|/testbed\b")
+_VERSION_CONTROL = re.compile(r"\b(?:git|svn|subversion|mercurial)\b", re.IGNORECASE)
+_HISTORY_TERM = re.compile(r"\b(commit|branch|history|reflog|rebas|merg|stash|bisect|cherry-pick|trunk)", re.IGNORECASE)
+_HISTORY_COMMAND = re.compile(
+    r"\b(?:svn|hg |git\b.*\b(?:log|reflog|fsck|rebase|merge|bisect|cherry-pick|filter-\w+|rev-list|cat-file|stash)\b)"
+)
 _PATH = re.compile(r"(?<![\w./}-])/[\w.@+-]+(?:/[\w.@+-]+)*")
 
 
@@ -67,6 +72,15 @@ def has_upstream(view: AgentView) -> bool:
         return True
     build = (read_document(task, DOCKERFILE) or b"").decode(errors="replace")
     return bool(_HANDLES_SOURCE.search(f"{build}\n{_texts(view).solution}"))
+
+
+def is_about_history(view: AgentView) -> bool:
+    """Whether a history is the task's input, as when commits are to be recovered or migrated."""
+    texts = _texts(view)
+    terms = {term.lower() for term in _HISTORY_TERM.findall(texts.instruction)}
+    is_asked = len(terms) >= 3 and bool(_VERSION_CONTROL.search(texts.instruction))
+    is_used = not texts.solution or bool(_HISTORY_COMMAND.search(texts.solution))
+    return is_asked and is_used and "\n@@ -" not in texts.solution
 
 
 def _texts(view: AgentView) -> _Texts:

@@ -11,7 +11,7 @@ from posixpath import basename, splitext
 
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
 from bundlekit._audit.documents import FileText, Unpacker
-from bundlekit._audit.image import has_upstream, image_leaks
+from bundlekit._audit.image import has_upstream, image_leaks, is_about_history
 from bundlekit._audit.leak_patterns import (
     PROSE,
     TEST_PATH,
@@ -207,8 +207,12 @@ def _no_history(view: AgentView, held: dict[str, _FileLeaks]) -> Iterator[Findin
                 root = _object_store_of(path)
                 message = f"It holds {form}, at {member}." if member else f"It holds {form}."
                 found[root] = message, severity
+    is_input = bool(found) and is_about_history(view)
     for root, (message, severity) in found.items():
-        yield LEAK_GIT_HISTORY.at(root, message if severity == "error" else message + _ELSEWHERE, severity=severity)
+        if is_input:
+            yield LEAK_GIT_HISTORY.at(root, f"{message} The task seems to be about a history.", severity="warning")
+        else:
+            yield LEAK_GIT_HISTORY.at(root, message if severity == "error" else message + _ELSEWHERE, severity=severity)
 
 
 def _repo_is_unsolved(task: Task) -> Iterator[Finding]:

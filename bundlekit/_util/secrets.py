@@ -37,6 +37,7 @@ _GLUED = re.compile(rb"[A-Za-z0-9]\Z")
 _ESCAPE_BEFORE = re.compile(rb"(?:\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|%[0-9A-F]{2}|\[[0-9;?]*[A-Za-z])\Z")
 _SAYS_SO = ("example", "dummy", "placeholder", "redacted", "sample", "fake", "your", "changeme", "notreal", "xxxxx")
 _PLACEHOLDER_WORD = re.compile("|".join(f"{w}|{w.upper()}|{w.title()}" for w in _SAYS_SO).encode())
+_ALPHABET = b"abcdefghijklmnopqrstuvwxyz"
 _DOCUMENTED = (
     b"16C7e42F292c6912E7710c838347Ae178B4a",  # GitHub's OAuth guide
     b"1B4a2e77838347a7E420ce178F2E7c6912E1",
@@ -176,7 +177,23 @@ def _is_placeholder(value: bytes) -> bool:
         return True
     counting = sum(0 <= after - before <= 1 for before, after in pairwise(value.lower()))
     is_words = re.fullmatch(rb"[a-z_-]+|[A-Z]+(?:[_-]+[A-Z]+)+|(?:[A-Z]?[a-z]{3,}+)++", value)
-    return counting > 0.6 * len(value) or bool(is_words)
+    return counting > 0.6 * len(value) or bool(is_words) or _runs_through_alphabet(value)
+
+
+def _runs_through_alphabet(value: bytes) -> bool:
+    """As in `k2L3m4N5o6P7q8R9s`, which was typed by hand."""
+    letters = re.sub(rb"\d", b"", value.lower())
+    return any(_ALPHABET[start : start + 9] in letters for start in range(len(_ALPHABET) - 8))
+
+
+def _repeats_itself(text: bytes) -> bool:
+    """Whether a plain DER body is too regular to be a key's, in which about one of 800 triples occurs twice."""
+    if not re.fullmatch(rb"[-\s]*+MII[A-Za-z0-9+/=\s]*+", text):
+        return False
+    # A curve's parameters have runs of 0x00 and 0xff.
+    body = re.sub(rb"[\sA/]", b"", text)[64:864]
+    triples = [body[start : start + 3] for start in range(len(body) - 2)]
+    return len(triples) - len(set(triples)) >= 20
 
 
 def _private_keys(data: bytes) -> Iterator[Secret]:
@@ -210,8 +227,8 @@ def _key_body(text: bytes, header: bytes) -> bytes | None:
     body = b"".join(lines)
     if len(set(body)) < 24 or re.search(rb"EXAMPLE|[Ee]xample|REDACTED|x{12}|X{12}", body[:64]):
         return None
-    if b"abcdefghijklmnop" in body[:256].lower():
-        return None  # Typed by hand.
+    if _runs_through_alphabet(body[:256]) or _repeats_itself(text):
+        return None
     if b"Proc-Type" in text[:100] or b"BLOCK" in header:
         return body if len(body) >= 100 else None
     if header.startswith(b"Private-Lines"):

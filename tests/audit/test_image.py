@@ -220,6 +220,13 @@ def test_a_pull_requests_number_leads_nowhere_without_source(task, dockerfile, s
     assert found(task, dockerfile) == {("leak.reference", severity)}
 
 
+def test_a_history_may_be_the_tasks_subject_unless_a_patch_solves_it(task):
+    task.write("env/instruction.md", "Recover the commits of the deleted git branch from the reflog.\n")
+    assert found(task, START, {"repo/.git/HEAD": "ref"}) == {("leak.git-history", "error")}
+    task.remove("env/solution").write("env/solution/solve.sh", "git fsck --lost-found\n")
+    assert found(task, START) == {("leak.git-history", "warning")}
+
+
 def test_a_mounted_image_must_be_pinned(task):
     assert found(task, f"{START}RUN --mount=from=x:latest,target=/x true\n") == {("layout.unpinned-image", "warning")}
 

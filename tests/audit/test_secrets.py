@@ -88,8 +88,10 @@ def test_key_has_one_id_however_it_is_written(name):
         "-----BEGIN PRIVATE KEY-----\n...\n-----END PRIVATE KEY-----",
         "".join(KEYS["rsa"].splitlines(True)[:2]) + "...\n-----END RSA PRIVATE KEY-----",
         "".join(KEYS["rsa"].splitlines(True)[:2]) + string.ascii_letters * 9 + "\n-----END RSA PRIVATE KEY-----",
+        "".join(KEYS["rsa"].splitlines(True)[:2]) + f"{noise(64)}\n" * 20 + "-----END RSA PRIVATE KEY-----",
+        "sk_live_" + "51Tz" + "".join(f"{letter}{n}" for n, letter in enumerate("kLmNoPqRsTuV")),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_examples_and_placeholders_are_no_secrets(text):
     assert ids(text) == set()
