@@ -21,6 +21,10 @@ HUNK = "@@ -2,3 +2,3 @@\n b\n-c\n+x\n d\n"
 RENAME = "diff --git a/list.txt b/moved.txt\nsimilarity index 100%\nrename from list.txt\nrename to moved.txt\n"
 
 
+def _without_repo() -> Task:
+    return bare_task().remove(REPO).write("env/environment/Dockerfile", "FROM python:3.12.8-bookworm\n")
+
+
 def _solved_by(patch: str, content: str | bytes = LINES) -> Task:
     return bare_task().write(f"{REPO}/list.txt", content).write(PATCH, patch)
 
@@ -160,9 +164,9 @@ def role_cases() -> Iterator[Case]:
     task.write(CHANGE, variant(task, "[:limit]", "[:]"))
     yield lint("patched-oracle", "PATCH-10", "An oracle has a change of its own.", task, UNSHOWN)
 
-    task, skipped = bare_task().remove(REPO), check("patches", "skipped")
+    task, skipped = _without_repo(), check("patches", "skipped")
     yield lint("no-repo", "PATCH-11", "With no repo the check is skipped.", task, report=skipped)
-    task = bare_task().remove(REPO).write(PATCH, diff("../new.txt", None, "new\n"))
+    task = _without_repo().write(PATCH, diff("../new.txt", None, "new\n"))
     yield lint("no-repo-unsafe-name", "PATCH-11", "With no repo, a patch's names still count.", task, REFUSED)
     task = bare_task().write("env/solution/draft.patch", HEAD + "@@ -2,3 +2,3 @@\n b\n")
     yield lint("other-patch-broken", "PATCH-11", "A patch beside the solution is cut short.", task, warnings=UNCHECKED)
