@@ -5,7 +5,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from bundlekit._bundle.searching import MAX_DEPTH, MAX_UNPACKED, BudgetExceeded, UnpackBudget, packed_as, packed_members
+from bundlekit._bundle.searching import (
+    MAX_DEPTH,
+    MAX_UNPACKED,
+    BudgetExceeded,
+    UnpackBudget,
+    packed_as,
+    packed_members,
+    windows,
+)
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.scheme import from_utf16, is_utf16
@@ -48,6 +56,12 @@ class Unpacker:
     def documents_in(self, path: str, member: str, data: bytes) -> Iterator[FileText]:
         """Those of `data`, which the file at `path` spells out."""
         return self._opened(path, member, io.BytesIO(data), 0)
+
+    def unpacked(self, path: str, blobs: Iterable[bytes]) -> Iterator[bytes]:
+        """The text of `blobs`, which the file at `path` holds in base64, in windows."""
+        for blob in blobs:
+            for document in self.documents_in(path, "", blob):
+                yield from (window.data for window in windows(document.chunks, 4 * MIB, MIB))
 
     def _opened(self, path: str, member: str, file: IO[bytes], depth: int) -> Iterator[FileText]:
         head = file.read(_HEAD)

@@ -143,7 +143,9 @@ def leaking_build_files(task: Task) -> set[str]:
 def _search_written_texts(view: AgentView, unpacker: Unpacker, search: LeakSearch, held: dict[str, _FileLeaks]) -> None:
     for (path, member), text in view.reach.texts.items():
         for data in (text, *map(_bytes_of, _BASE64_RUN.findall(text))):
-            _search(path, unpacker.documents_in(path, member, data), search, held.setdefault(path, _FileLeaks()))
+            _search(
+                path, unpacker.documents_in(path, member, data), unpacker, search, held.setdefault(path, _FileLeaks())
+            )
 
 
 def _without_secrets(found: Finding) -> Finding:
@@ -164,18 +166,20 @@ def _files_with_leaks(files: list[Entry], unpacker: Unpacker, search: LeakSearch
 
 def _contents(entry: Entry, unpacker: Unpacker, search: LeakSearch) -> _FileLeaks:
     found = _FileLeaks(matches=[("", match) for match in search.identical(entry.size, entry.sha256)])
-    _search(entry.path, unpacker.documents(entry), search, found)
+    _search(entry.path, unpacker.documents(entry), unpacker, search, found)
     return found
 
 
-def _search(path: str, documents: Iterator[FileText], search: LeakSearch, found: _FileLeaks) -> None:
+def _search(
+    path: str, documents: Iterator[FileText], unpacker: Unpacker, search: LeakSearch, found: _FileLeaks
+) -> None:
     for member, chunks, _ in documents:
         if member and (root := history_by_name(member)):
             found.history[member] = "version history", root
         for window in windows(chunks, _WINDOW, _WINDOW // 4):
             if not window.start and (history := history_by_content(window.data)):
                 found.history.setdefault(member, (history, _object_store_of(member)))
-            for data in (window.data, *from_base64(window.data)):
+            for data in (window.data, *unpacker.unpacked(path, from_base64(window.data))):
                 found.matches += [(member, match) for match in search.matches(member or path, data)]
 
 

@@ -152,7 +152,9 @@ def texts_in(entry: Entry, unpacker: Unpacker) -> Iterator[tuple[str, bytes]]:
     for member, chunks, _ in unpacker.documents(entry):
         yield member, b""
         for window in windows(chunks, _WINDOW, _WINDOW // 4):
-            yield from ((member, data) for data in (window.data, *from_base64(window.data)))
+            yield from (
+                (member, data) for data in (window.data, *unpacker.unpacked(entry.path, from_base64(window.data)))
+            )
 
 
 def is_history(member: str, data: bytes) -> bool:

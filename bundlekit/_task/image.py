@@ -108,7 +108,9 @@ def _add_image(found: Reach, built: Image) -> None:
                 found.add(source.path, source.member, severity)
                 found.paths[source.path] = severity
             elif source.data:
-                name = names.setdefault((source.path, source.data), f"#{len(names) + 1}, written by the Dockerfile's line {source.line},")
+                name = names.setdefault(
+                    (source.path, source.data), f"#{len(names) + 1}, written by the Dockerfile's line {source.line},"
+                )
                 found.texts[source.path, name] = source.data
                 found.add(source.path, f"{name}/{source.member}".rstrip("/") if source.member else name, severity)
 

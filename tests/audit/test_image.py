@@ -227,6 +227,11 @@ def test_a_history_may_be_the_tasks_subject_unless_a_patch_solves_it(task):
     assert found(task, START) == {("leak.git-history", "warning")}
 
 
+def test_a_packed_patch_in_a_script_that_is_kept(task):
+    files = {"later.sh": f"echo {PACKED} | base64 -d | gunzip\n"}
+    assert found(task, f"{START}COPY later.sh /\n", files) == {("leak.solution", "error")}
+
+
 def test_a_mounted_image_must_be_pinned(task):
     assert found(task, f"{START}RUN --mount=from=x:latest,target=/x true\n") == {("layout.unpinned-image", "warning")}
 
