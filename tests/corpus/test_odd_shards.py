@@ -158,7 +158,7 @@ def test_a_workers_copy_of_a_file_has_not_changed(tmp_path):
     shutil.copy2(path, tmp_path / "copy").replace(path)
     with executors.shared_in_process("run", lambda shard, _: shard.sources[0].has_changed()):
         assert (
-            work_dir.decode_result(executors.run_submission(executors.Submission("run", 0, job)).result, job.shard)
+            work_dir.decode_result(executors.run_submission(executors.WorkerRequest("run", 0, job)).result, job.shard)
             is False
         )
 
