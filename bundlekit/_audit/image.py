@@ -19,6 +19,7 @@ from bundlekit._task.task import ENV, TESTS, Task
 _MOST_FAULTS = 10
 _USUAL_WORKDIR = "/app"
 _RUNS_A_FILE = re.compile(r"python[\d.]*|py\.?test|node|deno|bun|bats|ruby|perl|php|Rscript|uvx?|npx|tsx|go|java")
+_TOOL_FOLDER = re.compile(r"^/(?:opt|usr|tmp)/|/\.")
 _GRADER_NAME = re.compile(r"grade|grading|hidden|verif|judge|scor(?:e|ing)|held_?out", re.IGNORECASE)
 _ANSWERS_NAME = re.compile(r"expected|golden|answer|ground_?truth|solution|oracle", re.IGNORECASE)
 _JUDGES = re.compile(rb"\bassert|\bexpect|\breward|\bcheck\w*\(.*==|==.*\b(?:pass|score|correct)", re.IGNORECASE)
@@ -121,7 +122,7 @@ def _clones_hold_no_fix(task: Task, built: Image, texts: _Texts) -> Iterator[Fin
 
 
 def _clone_severity(task: Task, folder: str, state: GitState, texts: _Texts) -> Severity | None:
-    """An error for the repository that the agent works on, and nothing for a tool's."""
+    """An error for the repository that the agent works on, and nothing for one where tools are installed."""
     workdir = harbor_config(task).workdir or _USUAL_WORKDIR
     name = (task.manifest.source.name or "").lower()
     is_source = "/" in name and state.url.lower().removesuffix(".git").endswith(name.removesuffix(".git"))
@@ -130,7 +131,8 @@ def _clone_severity(task: Task, folder: str, state: GitState, texts: _Texts) -> 
     is_below = workdir != "/" and within(folder, workdir) and not task.snapshot.exists(REPO)
     if is_source or within(workdir, folder.rstrip("/")) or (has_patch and (is_edited or is_below)):
         return "error"
-    return "warning" if is_edited or is_below or _names(texts.instruction, folder) else None
+    is_used = is_edited or is_below or _names(texts.instruction, folder)
+    return None if _TOOL_FOLDER.search(folder) and not is_used else "warning"
 
 
 def _undoes_solution(task: Task, state: GitState, solution: str) -> bool:

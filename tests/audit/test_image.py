@@ -145,6 +145,7 @@ def test_history_that_is_copied(task, lines, files, severity):
         (f"{FROM}WORKDIR /app\nRUN git init && git fetch a {COMMIT} && git checkout FETCH_HEAD^", "error"),
         (f"{FROM}WORKDIR /testbed\nRUN git reset --hard {COMMIT}", "error"),
         (f"{START}RUN git clone https://example.org/nvm /opt/nvm && git -C /opt/nvm checkout v0.39.7", None),
+        (f"{START}RUN git clone https://example.org/a/b /src && git -C /src checkout {COMMIT}", "warning"),
         (f"{START}RUN git init && git commit -m a && git commit -m b && git checkout HEAD~1", None),
     ],
 )

@@ -58,7 +58,7 @@ def pages(tmp_path_factory, key):
     (folder / "repo").mkdir()
     (folder / "repo" / NAME).write_text(text := program("a").replace("\n", f"  # {MARKUP}\u202e\n"))
     (folder / "corpus.jsonl").write_text(json.dumps({"id": MARKUP, "text": "new line\n" + text}) + "\n")
-    bundlekit.dedup(folder / "repo", against=folder / "corpus.jsonl", html=folder / "overlap.html")
+    bundlekit.dedup(folder / "repo", against=folder / "corpus.jsonl", id_field="id", html=folder / "overlap.html")
     report = Pack.example(folder / "pack-1", key, count=1).lint().report
     page_at(folder / "pack.html", []).written(replace(report, verdict="fail", tasks=list(map(made_up, range(TASKS)))))
     return folder
@@ -87,7 +87,8 @@ def test_markup_stays_text(browser, pages):
         "overlap": {"#overlap": NAME, "td.theirs >> nth=3": f"{MARKUP}\\u202e", ".code thead": MARKUP},
     }.items():
         with opened(browser, pages / f"{name}.html", viewport=PHONE) as page:
-            assert all(text in page.locator(place).inner_text() for place, text in expected.items())
+            for place, text in expected.items():
+                assert text in page.locator(place).inner_text(), place
 
 
 def test_each_verdict_looks_its_own_in_light_dark_and_print(browser, pages):

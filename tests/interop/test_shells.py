@@ -86,7 +86,7 @@ def test_fish_completes(folder):
 def test_no_color_covers_reports_and_the_progress_bar(bundle, tmp_path, no_color, coloured):
     bundle.write("large", bytes(8 << 20)).sealed()
     program = (
-        "from bundlekit._cli import main, progress_bar as bar; bar._PATIENCE = bar._REFRESH = 0\n"
+        "from bundlekit._cli import main, output as bar; bar._PATIENCE = bar._REFRESH = 0\n"
         "for line in ('pack example -o x.tar.zst', 'verify x.tar.zst', 'explain tree', 'demo'): main.run(line.split())"
     )
     with on_terminal(sys.executable, "-c", program, cwd=tmp_path, NO_COLOR=no_color) as terminal:

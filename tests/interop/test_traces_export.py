@@ -1,7 +1,7 @@
 """What `export --to traces` writes, in the hands of `datasets`, offline."""
 
 import pytest
-from tests.verify.test_export import traced
+from tests.harbor.test_export import traced
 
 import bundlekit
 from tests.interop.peers import ask

@@ -159,7 +159,7 @@ def image_cases() -> Iterator[Case]:
     yield lint("clone-goes-back", "IMG-4", "A clone keeps the later commit.", _building(f"{clone} HEAD~1"), HISTORY)
     task = _building(f"{clone} HEAD~1 && rm -rf .git")
     yield lint("clone-without-history", "IMG-4", "The clone's history is removed.", task, without=HISTORY)
-    task = _building(f"{clone} v1.2")
+    task = _building(clone.replace("/src", "/opt/tool") + " v1.2")
     yield lint("clone-of-a-tool", "IMG-4", "The task does not work on the clone.", task, without=HISTORY)
 
     task = _building("COPY judge.py /opt/").write("env/environment/judge.py", "assert open('out').read() == '42'\n")
