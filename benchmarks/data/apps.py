@@ -20,7 +20,7 @@ _MARKED = {
     "TypeScript": """spliit-app/spliit elie222/inbox-zero *oss-apps/split-pro vercel/ai-chatbot shadcn-ui/taxonomy
         *lukevella/rallly dubinc/dub umami-software/umami *linkwarden/linkwarden mfts/papermark miurla/morphic
         *karakeep-app/karakeep mckaywrigley/chatbot-ui *steven-tey/novel""",
-    "Python": """sissbruecker/linkding babybuddy/babybuddy *healthchecks/healthchecks netbox-community/netbox
+    "Python": """sissbruecker/linkding babybuddy/babybuddy healthchecks/healthchecks netbox-community/netbox
         bookwyrm-social/bookwyrm *wger-project/wger django-helpdesk/django-helpdesk milesmcc/shynet
         *spiral-project/ihatemoney CTFd/CTFd *TandoorRecipes/recipes""",
     "Ruby": """docusealco/docuseal pglombardo/PasswordPusher *lobsters/lobsters maybe-finance/maybe huginn/huginn

@@ -126,7 +126,11 @@ def check_leaks(task: Task) -> CheckResult:
     if is_empty:
         detail = "there is no environment to search"
         caveats = [Caveat("no environment searched for leaks", is_about_missing_files=True)]
-    return CheckResult(list(map(_without_secrets, findings)), detail, skipped=is_empty, caveats=caveats)
+    is_partial = bool(unpacker.unscanned or patterns.too_large)
+    if is_partial:
+        detail = f"not in full, for the reasons below; {detail}"
+    findings = list(map(_without_secrets, findings))
+    return CheckResult(findings, detail, skipped=is_empty, caveats=caveats, partial=is_partial)
 
 
 def leaking_build_files(task: Task) -> set[str]:

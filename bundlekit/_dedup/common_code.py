@@ -135,8 +135,8 @@ def common_by_text(head: bytes) -> Common | None:
     if is_binary(head):
         return "asset" if _MEDIA.match(head) else None
     banner = head[:_BANNER_SIZE].lower().removeprefix(b"\xef\xbb\xbf").lstrip()
-    if b'"role"' in banner and banner.startswith((b"{", b"[")):
-        return None  # A chat holds any text, and its first message says nothing of the next.
+    if banner.startswith(b"diff --git") or (b'"role"' in banner and banner.startswith((b"{", b"["))):
+        return None  # The first file of a diff, or the first message of a chat, says nothing of the next.
     if b"<svg" in banner and banner.startswith((b"<svg", b"<?xml", b"<!")) and b"<html" not in banner:
         return "asset"
     for kind, search in _SEARCHES:

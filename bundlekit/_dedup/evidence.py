@@ -19,7 +19,7 @@ from bundlekit._report.sections import Common, CommonCode, Kind, MatchRole
 
 COMMON_KINDS: frozenset[Common] = frozenset(get_args(CommonCode))
 
-_STOCK_KINDS = ("vendored", "generated", "ui-kit")
+_STOCK_KINDS = ("vendored", "ui-kit")
 _YAML = (".yml", ".yaml")
 _PLACED: tuple[Channel, ...] = ("words", "blind")
 _SHINGLES_PER_FINGERPRINT = 4

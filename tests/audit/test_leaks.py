@@ -9,6 +9,7 @@ import zlib
 
 import pytest
 
+import bundlekit
 from bundlekit._audit import documents
 from bundlekit._audit import leak_patterns as leak_text
 from tests.support.tasks import CART, HIDDEN_TESTS, INSTRUCTION, REPO, SOLVED_CART, diff
@@ -213,6 +214,7 @@ def test_archive_past_the_allowance_is_reported(task, monkeypatch):
     monkeypatch.setattr(documents, "MAX_UNPACKED", 1 << 16)
     task.write(f"{REPO}/big", gzip.compress(bytes(1 << 20)))
     assert leaks(task) == {("leak.unscanned", "warning", f"{REPO}/big")}
+    assert [check.status for check in bundlekit.lint(task.path).checks if check.name == "leaks"] == ["skipped"]
 
 
 @pytest.mark.parametrize(

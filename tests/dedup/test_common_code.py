@@ -41,6 +41,7 @@ def test_by_path(path, kind):
         ("The shop keeps a list of all the things that it sells.\n" * 3, "prose"),
         ("# The app\nFROM debian:12 AS base\nRUN make (all)\n", "configuration"),
         ("from shop import prices\n" + CODE, None),
+        ("diff --git a/a.js b/a.js\n+// @generated\n" + CODE, None),
         (CODE, None),
         (" ".join(CODE.split()), None),
         ("/*\n * Copyright Acme. Licensed under the Apache License, Version 2.0\n */\n" + CODE, None),

@@ -272,6 +272,7 @@ def adding(path, text):
         (["components/ui/part0.tsx"], "pass"),
         (["components/ui/part0.tsx", "src/shop_0.py"], "fail"),
         (["db/migrate/0.rb"], "fail"),
+        (["api/0.pb.go"], "fail"),
     ],
 )
 def test_a_solution_fails_by_itself_unless_it_is_stock(task, tmp_path, form, added, verdict):
