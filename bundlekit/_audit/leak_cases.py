@@ -28,6 +28,7 @@ from bundlekit._task.test_results import CTRF, JUNIT, RunResults, Status
 from bundlekit._util.workers import cached_property
 
 _ALIKE = 0.8
+_MOST_TOKENS = 0.7
 _FEWEST_TOKENS = 5
 _TOKEN = re.compile(rb"\w+|[-+*/<>=!%]+")
 _WORD = re.compile(rb"\w+")
@@ -165,7 +166,7 @@ class HiddenCases:
 
     def held_by(self, data: bytes) -> Iterator[tuple[LeakPattern, str | None]]:
         """The hidden files that `data` gives away: with a case that the solution makes pass, or None for all cases."""
-        if not self._tests or not CASE.search(data):
+        if not (self._tests and CASE.search(data) and self._may_hold_a_case(data)):
             return
         document = _TestFile(data)
         named: dict[LeakPattern, str] = {}
@@ -183,6 +184,12 @@ class HiddenCases:
             is_whole = pattern.kind == "test" and len(cases) == len(file.cases) and file.shared <= document.shared
             if is_whole and pattern not in named:
                 yield pattern, None
+
+    def _may_hold_a_case(self, data: bytes) -> bool:
+        """Whether it has the tokens of most of some case. Splitting it into cases takes ten times as long."""
+        tokens = set(_TOKEN.findall(plain(data)))
+        likely = {case for token in tokens for case in self._by_token.get(token, ())}
+        return any(sum(map(tokens.issuperset, case.pairs)) >= _MOST_TOKENS * len(case.pairs) for case in likely)
 
     def touches_the_change(self, pattern: LeakPattern) -> bool:
         """Whether the test names a file or a function that the solution changes, or that cannot be told."""
@@ -262,6 +269,15 @@ class HiddenCases:
                     if len(holders := index.setdefault(pair, [])) < COMMON_FROM:
                         holders.append((pattern, case))
         return index
+
+    @cached_property
+    def _by_token(self) -> dict[bytes, list[_Block]]:
+        """The cases of `_index`, under the rarer token of each pair."""
+        counts = Counter(token for pair in self._index for token in pair)
+        cases: dict[bytes, list[_Block]] = {}
+        for pair, holders in self._index.items():
+            cases.setdefault(min(pair, key=counts.__getitem__), []).extend(case for _, case in holders)
+        return cases
 
     @cached_property
     def _changed(self) -> set[bytes]:
