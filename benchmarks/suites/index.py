@@ -138,7 +138,7 @@ def _search(title: str, query: Path, corpus: Path, depth: str, text: Text) -> Co
         return report["corpus"]["documents"] == text.documents and (PLANTED, PLANTED_FROM) in found
 
     command: Command = [BUNDLEKIT, "dedup", query, "--against", corpus, "--depth", depth, "--json"]
-    return Contender(f"`dedup` against {title}", command, text.size, found_the_copy_in_the_whole_corpus, exit_code=1)
+    return Contender(f"`dedup` against {title}", command, text.size, found_the_copy_in_the_whole_corpus)
 
 
 def _size(depth: str, index: Path, text: Text) -> Result:
