@@ -1,9 +1,9 @@
 """What `export --to traces` writes, in the hands of `datasets`, offline."""
 
 import pytest
-from tests.harbor.test_export import traced
 
 import bundlekit
+from tests.harbor.test_export import traced
 from tests.interop.peers import ask
 from tests.support.packs import Pack
 from tests.support.tasks import TaskBundle
