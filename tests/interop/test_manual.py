@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.interop.support import PROJECT, need, run
+from tests.interop.support import BUNDLEKIT, PROJECT, need, run
 
 PAGES = ("README.md", "docs/vendor.md", "docs/buyer.md")
 GUIDES = (
@@ -102,7 +102,8 @@ def test_guide_opens_with_a_command_and_its_output(tmp_path, guide):
     opening = (PROJECT / f"docs/{guide}.md").read_text("utf-8").partition("\n## ")[0]
     (first, script), (second, shown) = BLOCK.findall(opening)[:2]
     assert (first, second) == ("sh", "text")
-    setup = f"export CLONE={shlex.quote(str(PROJECT))}; mkdir demo; cd demo; bundlekit demo . --quiet"
+    variables = f"CLONE={shlex.quote(str(PROJECT))} PATH={shlex.quote(str(BUNDLEKIT.parent))}:$PATH"
+    setup = f"export {variables}; mkdir demo; cd demo; bundlekit demo . --quiet"
     done = Shell(tmp_path).run(f"{setup}\n{expecting(script)}")
     assert done.returncode == 0, done.stdout
     assert matches(shown, done.stdout), done.stdout
