@@ -45,7 +45,7 @@ def reference_task(repo: Package) -> Path:
         task = write_task(root, 1, repo.name)
         shutil.copytree(repo.unpacked(), task / "env/environment/repo", dirs_exist_ok=True)
         _write_answers(task / "env")
-        excerpts = [text[:_SHOWN] for text in map(text_of, files_under(repo.unpacked())) if len(text) > _SHOWN]
+        excerpts = _excerpts(repo, _SHOWN)
         _write_run(task, "gold", [_Trial("gold", "scripted-gold", GOLD_TURNS, TESTS)], excerpts)
         shutil.copyfile(task / "env/solution/canonical.patch", task / "trajectories/gold/diff.patch")
         runs = {f"pass-at-5-{number}": f"scripted-{number}" for number in range(MODELS)}
@@ -59,6 +59,31 @@ def reference_task(repo: Package) -> Path:
         (task / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8")
 
     return next((cached(f"tasks/{repo.slug}", fill) / "tasks").iterdir())
+
+
+def write_long_job(job: Path, task: Path, repo: Package, turns: int) -> Path:
+    """What `harbor run` leaves of two trials, which are shown 2 kB of `repo` in each turn."""
+    excerpts = _excerpts(repo, 2000)
+    for name in ("a", "b"):
+        trial = _Trial(name, "scripted", turns, 1)
+        _write_trial(job / name / "agent", trial, list(_steps(trial, "Solve the task.", excerpts)))
+        (job / name / "verifier").mkdir()
+        for ours, theirs in (("verifier-run.log", "test-stdout.txt"), ("reward.txt", "reward.txt")):
+            (job / name / "agent" / ours).rename(job / name / "verifier" / theirs)
+        result = {
+            "id": name,
+            "task_name": task.name,
+            "trial_name": name,
+            "agent_info": {"name": "scripted", "version": "1", "model_info": {"name": trial.model}},
+            "verifier_result": {"rewards": {"reward": trial.reward}},
+            "finished_at": "2026-01-01T00:00:00Z",
+        }
+        (job / name / "result.json").write_text(json.dumps(result), encoding="utf-8")
+    return job
+
+
+def _excerpts(repo: Package, size: int) -> list[str]:
+    return [text[:size] for text in map(text_of, files_under(repo.unpacked())) if len(text) > size]
 
 
 def _write_answers(env: Path) -> None:

@@ -1,4 +1,4 @@
-"""The `traces` check: the traces have one row for each turn, and agree with the trajectories and rewards."""
+"""The `traces` check: the traces cover each turn once, and agree with the trajectories and rewards."""
 
 import json
 import re
@@ -22,6 +22,7 @@ from bundlekit._task.grading import grade, number
 from bundlekit._task.task import GOLD, TRAJECTORIES, Task, once_per_task
 from bundlekit._task.traces import (
     CONVERSATION,
+    COVERED,
     JSONL,
     PARQUET,
     SHAREGPT,
@@ -30,6 +31,7 @@ from bundlekit._task.traces import (
     audited_folders,
     jsonl_rows,
     single_precision,
+    turns_covered,
 )
 from bundlekit._task.trial_files import read_trajectory
 from bundlekit._util.limits import MIB
@@ -75,7 +77,7 @@ def check_traces(task: Task) -> CheckResult:
 
 
 def trace_rows(task: Task) -> int | None:
-    """The rows of gold and every run, each counted once for both files; None if some cannot be read."""
+    """The rows of gold and every run, unfolded, and counted once for both files; None if some cannot be read."""
     if absent_trials(task):
         return None
     counts = [traces.rows for traces in _audits(task)]
@@ -160,12 +162,22 @@ class _TracedRun:
 
     def turn(self, folder: str, episode: int) -> tuple[Transcript, int] | None:
         """The file that has this turn, and the number of its reply there. Episodes count on through continuations."""
+        transcript, turn = self._place(folder, episode)
+        return (transcript, transcript.turns[turn]) if transcript else None
+
+    def can_cover(self, folder: str, episode: int, count: int) -> bool:
+        """Whether the `count` turns that end with this one are replies in a row, in one file."""
+        transcript, last = self._place(folder, episode)
+        first = last + 1 - count
+        return bool(transcript and 0 <= first <= last and transcript.turns[last] - transcript.turns[first] < count)
+
+    def _place(self, folder: str, episode: int) -> tuple[Transcript | None, int]:
         for path in outline(self.task, folder).files:
             transcript = self.transcript(path)
             if episode < len(transcript.turns):
-                return transcript, transcript.turns[episode]
+                return transcript, episode
             episode -= len(transcript.turns)
-        return None
+        return None, episode
 
     def transcript(self, path: str) -> Transcript:
         if path not in self._held:
@@ -213,16 +225,24 @@ class _RowAudit:
         if not (numbered := isinstance(episode, str) and _EPISODE.fullmatch(episode)):
             yield "episode", f"`episode` is {_shown(episode)}, not episode-0, episode-1 and so on"
             return
-        folder, source = self._run.trials[name], _source(row)
-        if int(numbered[1]) in self._seen[name, source]:
-            yield "twice", f"it is a second row for {episode} of {name}"
-        self._seen[name, source].add(int(numbered[1]))
+        folder, source, own, count = self._run.trials[name], _source(row), int(numbered[1]), turns_covered(row)
+        if count != 1 and not (source == _MAIN and self._run.can_cover(folder, own, count)):
+            yield (
+                "covered",
+                f"`{COVERED}` is {_shown(row[COVERED])}, but so many turns in a row do not end at {episode}",
+            )
+            count = 1
+        seen, covered = self._seen[name, source], range(own + 1 - count, own + 1)
+        if not seen.isdisjoint(covered):
+            yield "twice", f"it is a second row for episode-{min(seen.intersection(covered))} of {name}"
+        seen.update(covered)
+        self.rows += count - 1
         # The rows of a trial come together and have the same labels, which are slow to compare.
         labels = [folder, source, *(repr(row.get(column)) for column in ("reward", "result", "model"))]
         if labels != self._last_labels[0]:
             self._last_labels = labels, list(self._label_faults(row, folder, source))
         yield from self._last_labels[1]
-        yield from self._text_faults(row, folder, source, int(numbered[1]))
+        yield from self._text_faults(row, folder, source, own)
 
     def _label_faults(self, row: Row, folder: str, source: str) -> Iterator[_Fault]:
         result, reward, model = grade(self._task, folder), row.get("reward"), row.get("model")

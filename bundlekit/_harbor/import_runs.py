@@ -25,8 +25,18 @@ from bundlekit._task.atif import AtifNormalizer, Json, file_name, parse_lenientl
 from bundlekit._task.exclusions import is_trajectory, shows_solution
 from bundlekit._task.grading import REWARD_TEXT, number
 from bundlekit._task.harbor_job import TRIAL_RECORD, UNKNOWN_MODEL, UNNAMED_TASK, JobTrial, TrialRecord
-from bundlekit._task.task import GOLD, TRAJECTORIES, Task, json_lines
-from bundlekit._task.traces import JSONL, LABELS, PARQUET, Chat, messages_of, write_traces
+from bundlekit._task.task import GOLD, TRAJECTORIES, Task
+from bundlekit._task.traces import (
+    COVERED,
+    JSONL,
+    LABELS,
+    MOST_UNFOLDED,
+    PARQUET,
+    Chat,
+    messages_of,
+    turns_covered,
+    write_traces,
+)
 from bundlekit._task.trial_files import STATS, TRAJECTORY, encode_stats
 from bundlekit._util.files import encode_struct
 
@@ -310,12 +320,14 @@ def _write_summaries(folder: Path, trials: dict[str, Path], model: str | None, t
     if model:
         (folder / STATS).write_bytes(encode_stats(model, next(iter(records.values())).agent, list(rewards.values())))
     files = [file for path in trials.values() for file in path.glob("trajectory*.json")]
-    # As in Harbor's export, these two columns are there only if some row needs them.
+    # As in Harbor's export, these columns are there only if some row needs them.
     columns = list(LABELS)
     if any(b'\n    "tool_definitions": [\n' in file.read_bytes() for file in files):
         columns.append("tool_definitions")
     if any(map(_subagent, files)):
         columns.append("trace_source")
+    if any(len(messages_of(each)[1]) > MOST_UNFOLDED for path in trials.values() for each in _chain(path)):
+        columns.append(COVERED)
 
     def chats() -> Iterator[Chat]:
         for name, record in records.items():
@@ -337,13 +349,11 @@ def _recount_claims(importer: Importer, rows: dict[str, int], gold: Path | None)
 
 def _rows_in(task: Task, folder: str) -> int:
     """A file that cannot be read is for `lint` to report."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from bundlekit._task.trace_table import stored_rows
 
-    if task.snapshot.is_file(path := f"{folder}/{PARQUET}"):
-        with suppress(pa.ArrowException, OSError), task.snapshot.open(path) as file:
-            return int(pq.read_metadata(file).num_rows)
-    return sum(1 for _ in json_lines(task, path)) if task.snapshot.is_file(path := f"{folder}/{JSONL}") else 0
+    with suppress(Refusal):
+        return sum(turns_covered(row) for _, row in stored_rows(task, folder))
+    return 0
 
 
 def _reward(trial: Path) -> float | None:

@@ -22,6 +22,7 @@ from bundlekit._task.traces import (
     audited_folders,
     jsonl_rows,
     single_precision,
+    unfolded,
 )
 from bundlekit._task.trial_files import read_trajectories
 from bundlekit._util.limits import MIB, Limits
@@ -61,12 +62,12 @@ def trace_table(
 
 
 def trace_rows(task: Task) -> Iterator[tuple[Row, bool]]:
-    """Each row once, with whether it ends its conversation. It still has the columns that `SCHEMA` lacks.
+    """A row for each turn, with whether it ends its conversation. It still has the columns that `SCHEMA` lacks.
 
     A trial that was shown the solution gives no row, and one whose reward Harbor voids has no reward.
     """
     for folder in audited_folders(task):
-        for _, row in _stored_rows(task, folder):
+        for row in (row for _, stored in stored_rows(task, folder) for row in unfolded(stored)):
             trial = GOLD if folder == GOLD else f"{folder}/{row['trial_name']}"
             if saw_solution(task, trial):
                 continue
@@ -105,7 +106,7 @@ def batches(rows: Iterator[Row]) -> Iterator[pa.RecordBatch]:
         yield _batch(held)
 
 
-def _stored_rows(task: Task, folder: str) -> Rows:
+def stored_rows(task: Task, folder: str) -> Rows:
     """The two files were checked to hold the same rows, so one is read."""
     if task.snapshot.is_file(path := f"{folder}/{PARQUET}"):
         return parquet_rows(task, path)

@@ -22,6 +22,9 @@ JSONL = "traces.jsonl"
 PARQUET = "traces.parquet"
 CONVERSATION = "conversations"
 SHAREGPT = "conversations_sharegpt"
+COVERED = "turns_covered"
+MOST_UNFOLDED = 50
+"""A row for each turn grows with the square of the turns, so a longer conversation is written once."""
 
 Row = dict[str, Any]
 Rows = Iterator[tuple[str, Row]]
@@ -49,6 +52,7 @@ class TraceRow(msgspec.Struct, frozen=True, kw_only=True):
     """One agent turn, with the whole conversation up to it. Other columns are allowed.
 
     `run_id` and `trial_name` are the names of folders. `reward` is the trial's, and null if it has none.
+    With `turns_covered`, the row stands for that many turns, of which its own is the last.
     """
 
     conversations: Annotated[list[Message], msgspec.Meta(min_length=1)]
@@ -64,6 +68,30 @@ class TraceRow(msgspec.Struct, frozen=True, kw_only=True):
     result: str | None = None
     reward: float | None
     trace_source: str | None = None
+    turns_covered: Annotated[float, msgspec.Meta(ge=1, multiple_of=1)] | None = None  # pandas writes a count as 5.0.
+
+
+def turns_covered(row: Row) -> int:
+    """How many turns a row stands for, or 0 if what it says is no count."""
+    count = row.get(COVERED)
+    if count is None or count != count:  # pandas writes NaN for null.
+        return 1
+    return int(count) if type(count) in (int, float) and count >= 1 and count % 1 == 0 else 0
+
+
+def unfolded(row: Row) -> Iterator[Row]:
+    """A row for each turn that an audited row stands for."""
+    count, own = turns_covered(row), {column: cell for column, cell in row.items() if column != COVERED}
+    if count > 1:
+        last = int(row["episode"].removeprefix("episode-"))
+        ends = {
+            column: [end for end, message in enumerate(row[column], 1) if message[key] == agent]
+            for column, key, agent in ((CONVERSATION, "role", "assistant"), (SHAREGPT, "from", "gpt"))
+        }
+        for back in reversed(range(1, count)):
+            earlier = {column: row[column][: places[-1 - back]] for column, places in ends.items()}
+            yield own | earlier | {"episode": f"episode-{last - back}"}
+    yield own
 
 
 def jsonl_rows(task: Task, path: str) -> Rows:
@@ -184,11 +212,12 @@ def messages_of(trajectory: dict[str, Any], *, with_tools: bool = True) -> tuple
 
 
 def write_traces(folder: Path, chats: Iterable[Chat], columns: Iterable[str] = LABELS) -> int:
-    """Write both files, and return the number of rows. Memory holds one chat and one row group."""
+    """Write both files, and return the number of turns. With `COVERED` among the columns, long chats are folded."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    labels = pa.schema([(name, pa.float64() if name == "reward" else pa.string()) for name in columns])
+    numbers = {"reward": pa.float64(), COVERED: pa.int64()}
+    labels = pa.schema([(name, numbers.get(name, pa.string())) for name in columns])
     schema, rows = _table(Chat([], [], []), slice(0), labels).schema, 0
     # Each row repeats the one before, so a dictionary that holds every message makes the file linear in size.
     options = {"compression": "zstd", "write_statistics": False, "dictionary_pagesize_limit": _GROUP_BYTES}
@@ -198,11 +227,27 @@ def write_traces(folder: Path, chats: Iterable[Chat], columns: Iterable[str] = L
         pq.ParquetWriter(file, schema, write_page_checksum=True, **options) as table,
     ):
         for chat in chats:
-            _write_lines(lines, chat, labels.names)
-            for group in _groups(chat):
-                table.write_table(_table(chat, group, labels))
+            stored = _folded(chat) if COVERED in labels.names else chat
+            _write_lines(lines, stored, labels.names)
+            for group in _groups(stored):
+                table.write_table(_table(stored, group, labels))
             rows += len(chat.ends)
     return rows
+
+
+def _folded(chat: Chat) -> Chat:
+    """A row covers the turns before it, back to a reply that is no turn, as copied context is."""
+    replies = [0, *accumulate(role == "assistant" for role, _ in chat.messages)]
+    ends: list[int] = []
+    labels: list[dict[str, Any]] = []
+    for end, own in zip(chat.ends, chat.labels, strict=True):
+        covered = 1
+        if len(chat.ends) > MOST_UNFOLDED and ends and replies[end] == replies[ends[-1]] + 1:
+            ends.pop()
+            covered += labels.pop()[COVERED]
+        ends.append(end)
+        labels.append(own | {COVERED: covered})
+    return Chat(chat.messages, ends, labels)
 
 
 def _joined(content: Any) -> str:

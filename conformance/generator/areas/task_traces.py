@@ -80,6 +80,8 @@ def row_cases() -> Iterator[Case]:
             _traced([first, last, last | {"trial_name": "x"}]),
         ),
         "row-missing": ("TRA-3", "A turn has no row.", _traced([last])),
+        "covered-twice": ("TRA-3", "A turn is covered, and has its own row too.", _last(turns_covered=2)),
+        "covers-too-much": ("TRA-3", "A row covers more turns than there are.", _traced([last | {"turns_covered": 3}])),
         "row-twice": ("TRA-3", "A turn has two rows.", _traced([first, last, last])),
         "counted-from-one": ("TRA-3", "An episode has the wrong number.", _last(episode="episode-2")),
         "no-subagent": (
@@ -94,6 +96,7 @@ def row_cases() -> Iterator[Case]:
     }
     for name, (rule, about, task) in faults.items():
         yield lint(name, rule, about, task, MISMATCH)
+    yield lint("folded", "TRA-3", "One row stands for both turns.", _traced([last | {"turns_covered": 2}]))
     yield lint("any-order", "TRA-3", "The rows are in reverse.", _traced([last, first]))
     steps = [prompt("Summarise."), turn("Scripted: read."), turn("Scripted: a summary.")]
     row = first | conversation_columns(list(conversations(steps))[-1]) | {"trace_source": "aide", "model": "other"}
