@@ -27,6 +27,7 @@ setup(
         ),
         extension("bundlekit._corpus._columns", "bundlekit/_corpus/columns.c", []),
         extension("bundlekit._corpus._pages", "bundlekit/_corpus/pages.c", []),
+        extension("bundlekit._util._literals", "bundlekit/_util/literals.c", []),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -16,7 +16,7 @@ from bundlekit._bundle.searching import (
 )
 from bundlekit._findings.delivery_codes import LIMIT_EXCEEDED
 from bundlekit._findings.errors import Refusal
-from bundlekit._fingerprint.scheme import from_utf16, is_utf16
+from bundlekit._fingerprint.scheme import from_utf16, is_binary, is_utf16
 from bundlekit._integrity.archive import CHUNK, plain_chunks
 from bundlekit._integrity.listing import Entry
 from bundlekit._integrity.snapshot import Snapshot
@@ -69,7 +69,8 @@ class Unpacker:
         if head.startswith(_PARQUET):
             yield FileText(member, self._guarded(path, self._table_text(file)), has_lines=False)
         elif not (packed := packed_as(head)):
-            yield FileText(member, from_utf16(plain_chunks(file)) if is_utf16(head) else plain_chunks(file))
+            chunks = from_utf16(plain_chunks(file)) if is_utf16(head) else plain_chunks(file)
+            yield FileText(member, chunks, has_lines=not is_binary(head))
         elif depth >= MAX_DEPTH:
             self.unscanned[path] = f"archives are nested more than {MAX_DEPTH} deep"
         elif packed["closed"]:

@@ -61,9 +61,11 @@ def image_leaks(view: AgentView) -> Iterator[Finding]:
         message = "The build is too intricate to follow, so all of its folder counts as being in the image."
         yield LEAK_UNSCANNED.at(DOCKERFILE, message, "Simplify the Dockerfile.")
         return
-    texts = task_texts(view)
-    yield from _clones_hold_no_fix(view.task, built, texts)
-    yield from _grader_is_outside(view.task, built, texts)
+    # Most images keep nothing but the repo.
+    if any(source.git or not within(source.path, REPO) for content in built.files.values() for source in content):
+        texts = task_texts(view)
+        yield from _clones_hold_no_fix(view.task, built, texts)
+        yield from _grader_is_outside(view.task, built, texts)
 
 
 def has_upstream(view: AgentView) -> bool:

@@ -4,7 +4,8 @@ Texts are normalised first, so that layout, quoting and escapes do not hide a co
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -349,11 +350,11 @@ class LeakPatterns:
     @cached_property
     def _holders(self) -> dict[int, list[str]]:
         """The repo's files, by each fingerprint that they share with the solution or the tests."""
-        wanted = {value for file in self.files for value in fingerprints(file.text)}
+        shared = fingerprints_among({value for file in self.files for value in fingerprints(file.text)})
         largest = 2 * max(len(file.text) for file in self.files)
         found: dict[int, list[str]] = {}
         for path, entry in self._repo.items():
-            for value in wanted.intersection(fingerprints(self.read(entry))) if entry.size < largest else ():
+            for value in shared(self.read(entry)) if entry.size < largest else ():
                 found.setdefault(value, []).append(path)
         return found
 
@@ -433,6 +434,21 @@ def _heredocs(script: bytes) -> Iterator[tuple[bytes, str]]:
 def fingerprints(text: bytes) -> Collection[int]:
     """The fingerprints that dedup would compute, perhaps with repeats."""
     return memoryview(packed_fingerprints(text)).cast("Q")
+
+
+def fingerprints_among(wanted: Collection[int]) -> Callable[[bytes], set[int]]:
+    """A function that gives those of a text's fingerprints that are `wanted`. No other becomes a Python object."""
+    if not wanted:
+        return lambda _: set()
+    if backend_name() != "c":
+        known = set(wanted)
+        return lambda text: known.intersection(fingerprints(text))
+    from bundlekit._fingerprint._kernel import fingerprints_in, new_table
+
+    # The postings of one target, which has them all.
+    groups = bytes(4 * len(wanted)), array("I", [0, 1]), array("I", [0])
+    table = new_table(array("Q", sorted(wanted)), *groups, array("I", [1]))
+    return lambda text: set(memoryview(fingerprints_in(table, text)).cast("Q"))
 
 
 def packed_fingerprints(text: bytes) -> bytes:

@@ -20,6 +20,7 @@ from bundlekit._audit.leak_patterns import (
     code_runs,
     compact,
     fingerprints,
+    fingerprints_among,
     joined_words,
     shingles,
     words,
@@ -92,6 +93,7 @@ class LeakSearch:
             self._by_file_name.setdefault(name, []).append(pattern)
             self._index(pattern)
         self._drop_boilerplate(patterns.found)
+        self._hits_in = fingerprints_among(self._probes_of)
 
     def _drop_boilerplate(self, patterns: list[LeakPattern]) -> None:
         """Keep a header that many patterns share from making each document a candidate for all of them."""
@@ -150,7 +152,7 @@ class LeakSearch:
 
     def matches(self, path: str, data: bytes) -> Iterator[LeakMatch]:
         candidates = [pattern for pattern, anchors in self._anchored if all(map(data.__contains__, anchors))]
-        if hits := self._probes_of.keys() & fingerprints(data) if self._probes_of else set():
+        if hits := self._hits_in(data):
             counts = Counter(probe for value in hits for probe in self._probes_of[value])
             for probe in sorted(counts):
                 pattern, size, share = self._probes[probe]

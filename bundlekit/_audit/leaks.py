@@ -196,7 +196,7 @@ def _search(
     for member, chunks, _ in documents:
         if member and (root := history_by_name(member)):
             found.history[member] = "version history", root
-        for window in windows(chunks, _WINDOW, _WINDOW // 4):
+        for window in windows(chunks, _WINDOW, _WINDOW // 8):
             if not window.start and (history := history_by_content(window.data)):
                 found.history.setdefault(member, (history, _object_store_of(member)))
             for data in (window.data, *unpacker.unpacked(path, from_base64(window.data))):
@@ -427,6 +427,8 @@ def _instruction_links_no_fix(
     sure, doubtful = [], []
     expected = cache(lambda: b"\n".join(compact(run) for each in patterns for t in each.texts for run in code_runs(t)))
     for number, (line, said) in enumerate(zip(text.split("\n"), prose.split("\n"), strict=True), 1):
+        if not re.search(r"[\d/]", line):
+            continue
         addresses = [match for match in _ADDRESS.finditer(line) if not _MADE_UP.search(match[0])]
         pointers = any(match[0] in said or not _is_required(match, line, expected()) for match in addresses[:10])
         is_numbered = any(_is_reference(match, said) for match in _REFERENCE.finditer(said))
@@ -477,5 +479,4 @@ CHECK = ContentCheck(
     quotes=True,
     runs_without_parts=True,
     is_due_to_absence=_is_due_to_absence,
-    is_slow=True,
 )

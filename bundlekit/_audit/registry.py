@@ -1,7 +1,5 @@
 """The list of a task's content checks, and the function that runs them."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 
@@ -11,7 +9,6 @@ from bundlekit._audit.check import CheckResult, ContentCheck
 from bundlekit._findings.codes import CODES, codes_in
 from bundlekit._integrity.listing import totals
 from bundlekit._task.task import Task
-from bundlekit._task.traces import PARQUET
 from bundlekit._util.limits import MIB
 from bundlekit._util.workers import run_in_fork
 
@@ -47,14 +44,14 @@ CONTENT_CHECKS = [_register(name) for name in _CHECK_MODULES]
 
 
 def run_checks(task: Task, jobs: int = 1) -> dict[str, CheckResult]:
-    """Return each check's result, by name. With several jobs, the slow checks of a large task run in forks."""
-    pending: dict[str, Callable[[], CheckResult]] = {each.name: partial(each.run, task) for each in CONTENT_CHECKS}
-    with ExitStack() as forks:
-        if jobs != 1 and totals(task.snapshot.entries)[1] >= _WORTH_A_FORK:
-            task.snapshot.prepare_for_fork()
-            for name in (check.name for check in CONTENT_CHECKS if check.is_slow):
-                pending[name] = forks.enter_context(run_in_fork(pending[name]))
-                if any(path.endswith(PARQUET) for path in task.snapshot.entries):
-                    # This slow import overlaps the first fork's work, and later forks inherit it.
-                    import_module("pyarrow.parquet")
-        return {name: result() for name, result in pending.items()}
+    """Return each check's result, by name. With several jobs, a large task's checks are shared with a fork."""
+    if jobs == 1 or totals(task.snapshot.entries)[1] < _WORTH_A_FORK:
+        return _run(task, CONTENT_CHECKS)
+    task.snapshot.prepare_for_fork()
+    with run_in_fork(partial(_run, task, [check for check in CONTENT_CHECKS if check.in_fork])) as from_fork:
+        results = _run(task, [check for check in CONTENT_CHECKS if not check.in_fork]) | from_fork()
+    return {check.name: results[check.name] for check in CONTENT_CHECKS}
+
+
+def _run(task: Task, checks: list[ContentCheck]) -> dict[str, CheckResult]:
+    return {check.name: check.run(task) for check in checks}

@@ -12,11 +12,10 @@ from bundlekit._findings.findings import Finding
 from bundlekit._integrity.listing import MANIFEST, REPO, Entry
 from bundlekit._task.task import TESTS, Task
 from bundlekit._util.limits import MIB
-from bundlekit._util.secrets import HEADER_CREDENTIAL, LONGEST, may_hold_secret, redacted, secrets_in
+from bundlekit._util.secrets import HEADER_CREDENTIAL, LONGEST, redacted, secrets_in
 from bundlekit._util.units import counted, first_few
 
-_WINDOW = MIB // 4
-_GROUP = 64 << 10
+_WINDOW = MIB
 
 
 class _Excerpt(NamedTuple):
@@ -60,8 +59,7 @@ def _found_secrets(task: Task, unpacker: Unpacker) -> dict[str, _FoundSecret]:
     for entry in task.snapshot.files():
         copies.setdefault(entry.sha256, []).append(entry)
     found: dict[str, _FoundSecret] = {}
-    pieces = _pieces(task, unpacker, (entries[0] for entries in copies.values()))
-    for piece in _suspects(pieces):
+    for piece in _pieces(task, unpacker, (entries[0] for entries in copies.values())):
         for secret in secrets_in(piece.window.data):
             if piece.window.start <= secret.start < piece.window.stop:
                 places = found.setdefault(secret.id, _FoundSecret(secret.kind)).places
@@ -74,29 +72,11 @@ def _found_secrets(task: Task, unpacker: Unpacker) -> dict[str, _FoundSecret]:
 def _pieces(task: Task, unpacker: Unpacker, entries: Iterable[Entry]) -> Iterator[_Excerpt]:
     for entry in entries:
         for document in unpacker.documents(entry):
-            for window in windows(document.chunks, _WINDOW, LONGEST):
+            for window in windows(document.chunks, _WINDOW, LONGEST, count_lines=document.has_lines):
                 yield _Excerpt(entry, document.member, document.has_lines, window)
     names = "".join(f"{entry.path}\n{entry.target or ''}\n" for entry in task.snapshot.entries.values())
     for window in windows([names.encode(errors="replace")], _WINDOW, LONGEST):
         yield _Excerpt(None, "", False, window)
-
-
-def _batches(pieces: Iterable[_Excerpt], size: int) -> Iterator[list[_Excerpt]]:
-    batch, held = [], 0
-    for piece in pieces:
-        batch.append(piece)
-        held += len(piece.window.data) + 64
-        if held >= size:
-            yield batch
-            batch, held = [], 0
-    yield batch
-
-
-def _suspects(pieces: Iterable[_Excerpt]) -> Iterator[_Excerpt]:
-    """The pieces that may hold a secret. Small ones are looked at together."""
-    for group in _batches(pieces, _GROUP):
-        if may_hold_secret(b"\n".join(piece.window.data for piece in group)):
-            yield from group
 
 
 def _place(piece: _Excerpt, offset: int) -> str:
@@ -128,5 +108,5 @@ CHECK = ContentCheck(
     needs=[lambda task: task.snapshot.absent],
     quotes=False,
     runs_without_parts=True,
-    is_slow=True,
+    in_fork=True,
 )

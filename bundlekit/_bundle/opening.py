@@ -310,7 +310,7 @@ def read_documents(root: Path, limits: Limits) -> dict[str, bytes]:
     documents = {}
     for name in (*DOCUMENTS, *_part_listings(root)):
         with suppress(FileNotFoundError):
-            member = described(name, os.lstat(root / name))
+            member = described(name, os.lstat(f"{root}/{name}"))
             if member.kind in FILE_KINDS:
                 enforce(limits, size_limit_of(name), member.size, name)
                 documents[name] = _whole(root, member)
@@ -389,18 +389,23 @@ def _without_tasks(excluded: Excluded | None) -> Excluded:
 
 
 def _part_listings(root: Path) -> list[str]:
-    folder = root / WITHHELD_FOLDER
-    names = os.listdir(folder) if folder.is_dir() and not folder.is_symlink() else []
+    folder = f"{root}/{WITHHELD_FOLDER}"
+    names = os.listdir(folder) if os.path.isdir(folder) and not os.path.islink(folder) else []
     return sorted(filter(PART_LISTING.fullmatch, (f"{WITHHELD_FOLDER}/{name}" for name in names)))
+
+
+def manifest_in(root: Path, limits: Limits) -> Manifest | None:
+    """None if it is absent or faulty, which reading the folder reports."""
+    with suppress(OSError):
+        member = described(MANIFEST, os.lstat(f"{root}/{MANIFEST}"))
+        if member.kind in FILE_KINDS and member.size <= limits.max_document_size:
+            return manifest_if_any({MANIFEST: _whole(root, member)}, limits)
+    return None
 
 
 def signing_exclusions(root: Path, limits: Limits) -> tuple[Excluded, bool]:
     """What signing leaves out of this folder, and whether it is a pack."""
-    manifest = None
-    with suppress(OSError):
-        member = described(MANIFEST, os.lstat(root / MANIFEST))
-        if member.kind in FILE_KINDS and member.size <= limits.max_document_size:
-            manifest = manifest_if_any({MANIFEST: _whole(root, member)}, limits)
+    manifest = manifest_in(root, limits)
     try:
         return _vendor_exclusions(manifest), bool(manifest and manifest.format == PACK_FORMAT)
     except Refusal:  # Reading the folder reports the bad pattern.
@@ -448,7 +453,7 @@ class _FolderReader:
         except Refusal as refusal:
             self.received.findings.append(refusal.finding)
             return False
-        if self._request.excluding and os.path.lexists(self._root / IMPORT_DUE):
+        if self._request.excluding and os.path.lexists(f"{self._root}/{IMPORT_DUE}"):
             message = "An import stopped half way, or is still running. Some of the task's files are in this folder."
             hint = "Keep it, and run `bundlekit import` again."
             self.received.findings.append(LAYOUT_INVALID.at(IMPORT_STAGE, message, hint))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -83,7 +84,10 @@ def signing_findings(received: Received, listing: Listing) -> Iterator[Finding]:
         *({WITHHELD_FOLDER} & received.entries.keys() - received.folders),
     }:
         yield codes.ARCHIVE_UNSAFE_PATH.at(name, "The envelope needs this name.", "Rename it.")
-    for name in (*_foreign(received.documents), *(name for name in ENVELOPE if root and (root / name).is_symlink())):
+    for name in (
+        *_foreign(received.documents),
+        *(name for name in ENVELOPE if root and os.path.islink(f"{root}/{name}")),
+    ):
         message = "bundlekit did not write this, and signing would overwrite it."
         yield codes.PROVENANCE_MALFORMED.at(name, message, "Rename or remove it, then sign again.")
     if not received.findings:
@@ -185,7 +189,7 @@ def _foreign(present: Mapping[str, bytes]) -> list[str]:
 
 def _earlier(present: Mapping[str, bytes], limits: Limits) -> Dsse | None:
     try:
-        return read_signatures(present.get(SIGNATURE, b""), limits, SIGNATURE)
+        return read_signatures(present[SIGNATURE], limits, SIGNATURE) if SIGNATURE in present else None
     except Refusal:
         return None
 

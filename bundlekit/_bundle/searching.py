@@ -100,15 +100,17 @@ class Window(NamedTuple):
     lines_before: int = 0
 
 
-def windows(chunks: Iterable[bytes], size: int, margin: int) -> Iterator[Window]:
-    held, start, lines = b"", 0, 0
+def windows(chunks: Iterable[bytes], size: int, margin: int, *, count_lines: bool = False) -> Iterator[Window]:
+    held: list[bytes] = []
+    start = lines = length = 0
     for chunk in chunks:
-        held += chunk
-        first = 0
-        while len(held) > start + size + margin:
-            stop = start + size
-            yield Window(held[first : stop + margin], start - first, stop - first, lines)
-            lines += held.count(b"\n", first, stop - margin)
-            first, start = stop - margin, stop
-        held, start = held[first:], start - first
-    yield Window(held, start, len(held), lines)
+        held.append(chunk)
+        if (length := length + len(chunk)) <= start + size + margin:
+            continue
+        data, first = b"".join(held), 0
+        while len(data) > (stop := first + start + size) + margin:
+            yield Window(data[first : stop + margin], start, start + size, lines)
+            lines += data.count(b"\n", first, stop - margin) if count_lines else 0
+            first, start = stop - margin, margin
+        held, length = [data[first:]], len(data) - first
+    yield Window(b"".join(held), start, length, lines)

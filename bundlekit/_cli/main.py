@@ -42,6 +42,7 @@ COMMANDS = {
     "explain": "verify_commands",
 }
 WRONG_USAGE, COULD_NOT_RUN, INTERRUPTED = 2, 4, 130
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Commands(click.Group):
@@ -127,6 +128,13 @@ def _tune_interpreter() -> None:
     sys.setswitchinterval(0.0005)
     # NumPy's BLAS is never used, but its idle threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # glibc would give each freed chunk of a few megabytes back to the system, and the next would fault in every page.
+    if sys.platform == "linux":
+        with suppress(ImportError, AttributeError):
+            import ctypes
+
+            for option, size in ((_M_MMAP_THRESHOLD, 16 << 20), (_M_TRIM_THRESHOLD, 32 << 20)):
+                ctypes.CDLL(None).mallopt(option, size)
 
 
 def main() -> NoReturn:

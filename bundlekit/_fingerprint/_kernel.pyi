@@ -7,6 +7,9 @@ def fingerprint(text: Buffer, widest: int = 2, channel: int = 0, /) -> tuple[byt
     `channel` is one of those in backend.py.
     """
 
+def fingerprints_in(table: object, text: Buffer, /) -> bytes:
+    """Those of the text's fingerprints that a table from `new_table` holds, as uint64, with repeats."""
+
 def fingerprint_batch(data: Buffer, offsets: Buffer, channel: int, widest: int = 2, /) -> tuple[bytes, bytes, bytes]:
     """Each document's distinct values in order, where each one's start, and its number of words, as uint64.
 

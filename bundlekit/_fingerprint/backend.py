@@ -20,6 +20,7 @@ def backend_name() -> str:
         import_module("bundlekit._fingerprint._kernel")
         import_module("bundlekit._corpus._columns")
         import_module("bundlekit._corpus._pages")
+        import_module("bundlekit._util._literals")
     except ImportError:
         return "numpy"
     return "c"

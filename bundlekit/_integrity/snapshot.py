@@ -44,6 +44,7 @@ _HEADER = b"bundlekit-tree 1\n"
 _IN_MEMORY = 48 << 20
 _CHUNK = 1 << 20
 _MAX_CHAIN = 64
+_PLAIN_PATH = re.compile(r"[^./][^/]*+(?:/[^./][^/]*+){0,63}")
 
 
 def tree_hashes(leaves: Iterable[tuple[str, bool, bytes]]) -> dict[str, str]:
@@ -276,6 +277,8 @@ class LinkResolver:
 
     def resolve(self, path: str) -> str | None:
         """The path that `path` names once every link is followed; None if the links form a loop."""
+        if not self._targets and _PLAIN_PATH.fullmatch(path):
+            return path
         self._chain = []
         parts = self._walk([], path).parts
         return None if parts is None else "/".join(parts)

@@ -9,7 +9,7 @@ from typing import Any
 
 from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import Request, manifest_if_any, pack_in, read_documents, receive_folder
+from bundlekit._bundle.opening import Request, manifest_in, pack_in, receive_folder
 from bundlekit._bundle.seal import encode_dsse, seal, signing_findings, with_tasks
 from bundlekit._bundle.writer import ArchiveContents, archive_contents
 from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER
@@ -270,10 +270,7 @@ def prepare_signed(
 
 
 def _withholds(folder: Path, request: Request) -> bool:
-    try:
-        manifest = manifest_if_any(read_documents(folder, request.limits), request.limits)
-    except Refusal:
-        return False
+    manifest = manifest_in(folder, request.limits)
     return bool(manifest and manifest.withheld)
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from bundlekit._util.caching import remembered_if_small
+
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^${}]*))?\})")
 _ASSIGNMENT = re.compile(r"""(?<!\S)(\w+)=("[^"]*"|'[^']*'|\S*)""")
 _WORD = re.compile(r"""(?:\d*+<<-?\s*+)?(?:"(?:\\.|[^"\\])*+"?|'[^']*+'?|\\.|[^\s"'])++""")
@@ -99,6 +101,7 @@ class Dockerfile:
         return None if "$" in (workdir or "") else workdir
 
 
+@remembered_if_small
 def parse_dockerfile(data: bytes) -> Dockerfile:
     text, parsed = data.decode("utf-8-sig", "replace"), Dockerfile()
     stage = preamble = Stage(None)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from operator import itemgetter
 from typing import IO
 
@@ -166,16 +167,23 @@ class Grade:
         return REWARD_TEXT in self.stated or REWARD_JSON in self.stated
 
 
+@lru_cache(256)
+def _fraction(text: str) -> Fraction:
+    return Fraction(Decimal(text))
+
+
 def number(printed: str) -> Fraction | None:
-    return Fraction(Decimal(printed)) if _NUMBER.fullmatch(printed := printed.strip()) else None
+    return _fraction(printed) if _NUMBER.fullmatch(printed := printed.strip()) else None
 
 
 def agrees(printed: str, value: Fraction) -> bool:
     """Whether `printed` is `value`, rounded. With fewer than two decimals it must be exact."""
     if (shown := number(printed)) is None:
         return False
+    if shown == value:
+        return True
     decimals = _decimals(printed)
-    return abs(shown - value) <= (max(Fraction(1, 2 * 10**decimals), _LEAST_TOLERANCE) if decimals >= 2 else 0)
+    return decimals >= 2 and abs(shown - value) <= max(Fraction(1, 2 * 10**decimals), _LEAST_TOLERANCE)
 
 
 def same_reward(one: str | None, other: str | None) -> bool:
@@ -214,7 +222,7 @@ def layer_counts(reward: Reward, log: Log) -> dict[str, Counts]:
 
 def weight_of(layer: Layer) -> Fraction:
     # By way of its text, so that 0.1 is one tenth.
-    return Fraction(str(layer.weight))
+    return _fraction(str(layer.weight))
 
 
 def total_weight(reward: Reward) -> Fraction:

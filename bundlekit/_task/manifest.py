@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -17,6 +16,7 @@ from bundlekit._integrity.envelope import parse_strictly
 from bundlekit._integrity.listing import FILES_FORMAT as FILES_FORMAT
 from bundlekit._integrity.listing import MANIFEST
 from bundlekit._integrity.listing import PACK_FORMAT as PACK_FORMAT
+from bundlekit._util.caching import remembered_if_small
 from bundlekit._util.concurrent_edits import merged
 from bundlekit._util.files import Staging, changed_meanwhile, content_now, encode_fields
 from bundlekit._util.limits import Limits
@@ -31,7 +31,6 @@ Text = Annotated[str, Meta(pattern=r"\S")]
 
 T = TypeVar("T")
 
-_MOST_REMEMBERED = 64 << 10
 _SMALLEST = (
     '{"format": "files/1", "id": "my-bundle", "version": "1.0.0", "producer": "My Company", '
     '"source": {"license": "LicenseRef-Proprietary"}}'
@@ -109,9 +108,10 @@ def parse_manifest(document: bytes | None, limits: Limits) -> Manifest:
     if document is None:
         hint = f"Write one in the bundle's top folder. The least that it needs is {_SMALLEST}"
         raise Refusal(LAYOUT_MISSING.at(MANIFEST, "There is no manifest.", hint))
-    return (_parsed_and_cached if len(document) <= _MOST_REMEMBERED else _parsed)(document, limits)
+    return _parsed(document, limits)
 
 
+@remembered_if_small
 def _parsed(document: bytes, limits: Limits) -> Manifest:
     fields = manifest_fields(document, limits)
     declared = fields.get("format") if isinstance(fields, dict) else None
@@ -121,13 +121,16 @@ def _parsed(document: bytes, limits: Limits) -> Manifest:
     return typed(fields, Manifest, MANIFEST)
 
 
-# Several steps ask for one bundle's manifest, and in a pack of small tasks that adds up.
-_parsed_and_cached = lru_cache(maxsize=2)(_parsed)
-
-
 def manifest_fields(document: bytes, limits: Limits) -> Any:
+    """A copy of the caller's own."""
+    _require_strict_json(document, limits)
+    return json.loads(document)
+
+
+@remembered_if_small
+def _require_strict_json(document: bytes, limits: Limits) -> None:
     try:
-        return parse_strictly(document, limits, MANIFEST)
+        parse_strictly(document, limits, MANIFEST)
     except ValueError as error:
         raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"{error}.")) from None
 

@@ -13,6 +13,7 @@ from msgspec import Meta, field
 
 from bundlekit._integrity.causes import portability_warnings
 from bundlekit._integrity.listing import folded
+from bundlekit._util.caching import remembered_if_small
 
 Network = Literal["public", "no-network", "allowlist"]
 Service = Annotated[str, Meta(pattern=r"^\s*[a-zA-Z0-9][a-zA-Z0-9_.-]*\s*$")]
@@ -221,6 +222,7 @@ class TaskToml(_TomlTable, kw_only=True):
             raise ValueError("Two steps have the same `name`")
 
 
+@remembered_if_small
 def parse_task_toml(data: bytes) -> TaskToml:
     """Raises ValueError, with a reason for people."""
     if data.startswith(codecs.BOM_UTF8):

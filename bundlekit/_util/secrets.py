@@ -3,10 +3,17 @@
 import binascii
 import re
 from collections.abc import Iterator
-from functools import cache
 from hashlib import sha256
 from itertools import pairwise
 from typing import NamedTuple
+
+try:
+    from bundlekit._util._literals import first_places
+except ImportError:
+
+    def first_places(data: bytes, literals: tuple[bytes, ...], /) -> dict[bytes, int]:
+        return {literal: place for literal in literals if (place := data.find(literal)) >= 0}
+
 
 LONGEST = 16 << 10
 """No secret reaches further than this from where it is first recognised."""
@@ -32,7 +39,6 @@ _HEADER_VALUE = (
 )
 _UUID = re.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _KEY_STARTS = (b"PRIVATE KEY", b"Private-Lines: ", *_WRAPPED)
-_RARE_BYTES = b"UA_-.x"
 _GLUED = re.compile(rb"[A-Za-z0-9]\Z")
 _ESCAPE_BEFORE = re.compile(rb"(?:\\[bfnrt]|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|%[0-9A-F]{2}|\[[0-9;?]*[A-Za-z])\Z")
 _SAYS_SO = ("example", "dummy", "placeholder", "redacted", "sample", "fake", "your", "changeme", "notreal", "xxxxx")
@@ -97,40 +103,25 @@ TOKENS = (
     Token(HEADER_CREDENTIAL, " ".join(_HEADER_NAMES), _HEADER_VALUE),
 )
 
-_BY_PREFIX = [(prefix.encode(), token) for token in TOKENS for prefix in token.prefixes.split()]
+_BY_PREFIX = {prefix.encode(): token for token in TOKENS for prefix in token.prefixes.split()}
+_STARTS = (*_BY_PREFIX, *_KEY_STARTS)
 
 
 def secrets_in(data: bytes) -> Iterator[Secret]:
-    if not may_hold_secret(data):
-        return
-    yield from _tokens(data)
-    yield from _private_keys(data)
-    yield from _wrapped_keys(data)
+    starts = first_places(data, _STARTS)
+    if starts:
+        yield from _tokens(data, starts)
+    if not starts.keys().isdisjoint(_KEY_STARTS):
+        yield from _private_keys(data)
+        yield from _wrapped_keys(data)
 
 
 def may_hold_secret(data: bytes) -> bool:
-    """A few passes for all forms, where the search itself needs one for each."""
-    return any(pattern.search(data) for pattern in _quick_patterns())
-
-
-@cache
-def _quick_patterns() -> list[re.Pattern[bytes]]:
-    """The forms, grouped by a rare byte of their prefix. `re` is quick only on a pattern that starts with a literal."""
-    forms = [(prefix, token.rest.encode()) for prefix, token in _BY_PREFIX] + [(start, b"") for start in _KEY_STARTS]
-    groups: dict[bytes, list[tuple[bytes, bytes]]] = {}
-    for prefix, rest in forms:
-        at = next((prefix.rindex(byte) for byte in _RARE_BYTES if byte in prefix), len(prefix) - 1)
-        groups.setdefault(prefix[at : at + 1], []).append((prefix[: at + 1], re.escape(prefix[at + 1 :]) + rest))
-    return [_pattern_from(byte, group) for byte, group in groups.items()]
-
-
-def _pattern_from(byte: bytes, forms: list[tuple[bytes, bytes]]) -> re.Pattern[bytes]:
-    """Each form is a literal head that ends in `byte`, and a pattern for the rest."""
-    # One look at the last bytes of all the heads rules out most places, where trying each form would be slow.
-    columns = zip(*(reversed(head) for head, _ in forms), strict=False)
-    last_bytes = b"".join(reversed([b"[%b]" % re.escape(bytes(set(column))) for column in columns]))
-    choices = b"|".join(b"(?<=%b)%b" % (re.escape(head), rest) for head, rest in forms)
-    return re.compile(b"%b(?<=%b)(?:%b)" % (re.escape(byte), last_bytes, choices))
+    """Whether it has the form of one, even as a placeholder."""
+    return any(
+        prefix in _KEY_STARTS or re.search(re.escape(prefix) + _BY_PREFIX[prefix].rest.encode(), data)
+        for prefix in first_places(data, _STARTS)
+    )
 
 
 def redacted(text: str) -> str:
@@ -146,12 +137,12 @@ def _id(value: bytes) -> str:
     return sha256(b"bundlekit-secret/1\n" + value).hexdigest()[:16]
 
 
-def _tokens(data: bytes) -> Iterator[Secret]:
+def _tokens(data: bytes, starts: dict[bytes, int]) -> Iterator[Secret]:
     known_ends: set[int] = set()
-    for prefix, token in _BY_PREFIX:
-        if prefix not in data:
+    for prefix, start in starts.items():
+        if not (token := _BY_PREFIX.get(prefix)):
             continue
-        for match in re.finditer(re.escape(prefix) + token.rest.encode() + rb"(?![A-Za-z0-9])", data):
+        for match in re.compile(re.escape(prefix) + token.rest.encode() + rb"(?![A-Za-z0-9])").finditer(data, start):
             before = data[max(0, match.start() - 24) : match.start()]
             # A long prefix is telling enough wherever it stands.
             if len(prefix) < 8 and _GLUED.search(before) and not _ESCAPE_BEFORE.search(before):

@@ -22,19 +22,31 @@ AVX2 inline __m256i within_avx2(__m256i bytes, char first, char last) {
     return _mm256_cmpgt_epi8(_mm256_set1_epi8((char)(last - first + 1 - 128)), shifted);
 }
 
+/* Copies the bytes from 0x80 on as they are. Returns a bit for each of those, and for each backslash. */
 AVX2 inline uint64_t fold_thirty_two(const uint8_t *at, uint8_t *out) {
     __m256i bytes = LOAD(at), lower = bytes | _mm256_set1_epi8(32);
     __m256i kept = within_avx2(bytes, '0', '9') | _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('_'));
+    kept |= _mm256_cmpgt_epi8(_mm256_setzero_si256(), bytes);
     STORE(out, (lower & within_avx2(lower, 'a', 'z')) | (bytes & kept));
     return (uint32_t)_mm256_movemask_epi8(bytes | _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('\\')));
 }
 
+/* Of 32 bytes, the backslashes and the starts of the characters that `fold_high_byte` might not just copy. */
+AVX2 inline uint64_t singled_out(const uint8_t *at) {
+    __m256i bytes = LOAD(at), leads = _mm256_set1_epi8((char)0xC0);
+    __m256i is_long = within_avx2(bytes, (char)0xE0, (char)0xF0) & _mm256_cmpgt_epi8(leads, LOAD(at + 2));
+    __m256i starts = (is_long | _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8((char)0xC2))) &
+                     _mm256_cmpgt_epi8(leads, LOAD(at + 1));
+    return (uint32_t)_mm256_movemask_epi8(starts | _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8('\\')));
+}
+
 AVX2 inline size_t fold_run_avx2(const uint8_t *at, const uint8_t *end, uint8_t *out, const uint8_t *full) {
     size_t done = 0;
-    for (; (size_t)(end - at) - done >= 64 && out + done < full; done += 64) {
+    for (; (size_t)(end - at) - done >= 64 + 2 && out + done < full; done += 64) {
         prefetch(at + done + READ_AHEAD, 0, 2);
         uint64_t special = fold_thirty_two(at + done, out + done);
         special |= fold_thirty_two(at + done + 32, out + done + 32) << 32;
+        if (special) special = singled_out(at + done) | singled_out(at + done + 32) << 32;
         if (special) return done + (size_t)lowest_bit(special);
     }
     return done ? done : fold_run(at, end, out, full);

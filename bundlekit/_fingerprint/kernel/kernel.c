@@ -41,6 +41,27 @@ static PyObject *fingerprint(PyObject *module, PyObject *arguments) {
     return Py_BuildValue("Nn", take_bytes(&values), (Py_ssize_t)words);
 }
 
+typedef struct { const Table *table; int level; Vector values; } Finder;
+
+static void keep_found(void *context, uint64_t *values, size_t count) {
+    Finder *finder = context;
+    count = look_up(finder->table, values, count, finder->level);
+    for (size_t i = 0; i < count; i++) append(&finder->values, finder->table->values + values[i], 1);
+}
+
+static PyObject *fingerprints_in(PyObject *module, PyObject *arguments) {
+    PyObject *owner;
+    Py_buffer text;
+    if (!PyArg_ParseTuple(arguments, "Oy*", &owner, &text)) return NULL;
+    Finder finder = {PyCapsule_GetPointer(owner, "table"), level_within(WITH_AVX512)};
+    ScratchRoom *room = finder.table ? malloc(sizeof *room) : NULL;
+    if (room) winnow(scratch_in(room), text.buf, (size_t)text.len, (Outlet){keep_found, &finder}, finder.level);
+    else finder.values.failed = 1;
+    free(room);
+    PyBuffer_Release(&text);
+    return finder.table ? take_bytes(&finder.values) : NULL;
+}
+
 /* How many documents `bounds` marks out in `data`, or -1 with an error set. */
 static Py_ssize_t count_documents(const Py_buffer *data, const Py_buffer *bounds) {
     const int64_t *offsets = bounds->buf;
@@ -272,6 +293,7 @@ static PyObject *steps_taken(PyObject *module, PyObject *capsule) {
 
 static PyMethodDef functions[] = {
     {"fingerprint", fingerprint, METH_VARARGS, NULL},
+    {"fingerprints_in", fingerprints_in, METH_VARARGS, NULL},
     {"fingerprint_batch", fingerprint_batch, METH_VARARGS, NULL},
     {"digest_batch", digest_batch, METH_VARARGS, NULL},
     {"signatures", signatures, METH_VARARGS, NULL},
