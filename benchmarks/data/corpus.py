@@ -1,11 +1,13 @@
 """One set of real text files, as a source folder, as Parquet shards and as `.jsonl.zst` shards."""
 
 import codecs
+import gzip
 import json
 import random
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -55,6 +57,16 @@ class Corpus:
                     file.write(zstandard.decompress(shard.read_bytes()))
 
         return cached(f"corpus/{self.name}-one-jsonl", fill)
+
+    def one_compressed(self, suffix: str) -> Path:
+        """One `.jsonl.zst` or `.jsonl.gz`."""
+
+        def fill(folder: Path) -> None:
+            lines = b"".join(zstandard.decompress(shard.read_bytes()) for shard in files_under(self.jsonl_zst()))
+            compress = partial(gzip.compress, compresslevel=6) if suffix == "gz" else zstandard.compress
+            (folder / f"all.jsonl.{suffix}").write_bytes(compress(lines) * self.REPEATS)
+
+        return cached(f"corpus/{self.name}-one-{suffix}", fill)
 
     def rows(self) -> Iterator[dict[str, str]]:
         for package in unpack_all(self.packages):

@@ -1,6 +1,7 @@
 """Decode shards and do nothing with the text: `decode.py SHARD...`. Prints how many documents there were."""
 
 import sys
+from typing import Any
 
 
 def parquet_rows(shard: str) -> int:
@@ -11,6 +12,7 @@ def parquet_rows(shard: str) -> int:
 
 
 def jsonl_rows(shard: str) -> int:
+    import gzip
     import io
 
     import msgspec
@@ -21,8 +23,9 @@ def jsonl_rows(shard: str) -> int:
 
     decode = msgspec.json.Decoder(Row).decode
     with open(shard, "rb") as file:
-        lines = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file), 1 << 20)
-        return sum(1 for _ in map(decode, lines))
+        zstd = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+        text: Any = gzip.GzipFile(fileobj=file) if shard.endswith(".gz") else zstd
+        return sum(1 for _ in map(decode, io.BufferedReader(text, 1 << 20)))
 
 
 if __name__ == "__main__":

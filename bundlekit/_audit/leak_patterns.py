@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._findings.findings import Code, Finding, Severity
-from bundlekit._fingerprint.backend import backend_name
+from bundlekit._fingerprint.backend import WORDS, backend_name, sieve_of
 from bundlekit._fingerprint.scheme import as_utf8, is_binary
 from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry
 from bundlekit._integrity.snapshot import Escape
@@ -443,12 +443,8 @@ def fingerprints_among(wanted: Collection[int]) -> Callable[[bytes], set[int]]:
     if backend_name() != "c":
         known = set(wanted)
         return lambda text: known.intersection(fingerprints(text))
-    from bundlekit._fingerprint._kernel import fingerprints_in, new_table
-
-    # The postings of one target, which has them all.
-    groups = bytes(4 * len(wanted)), array("I", [0, 1]), array("I", [0])
-    table = new_table(array("Q", sorted(wanted)), *groups, array("I", [1]))
-    return lambda text: set(memoryview(fingerprints_in(table, text)).cast("Q"))
+    sieve = sieve_of(memoryview(array("Q", sorted(wanted))))
+    return lambda text: set(memoryview(sieve(text, WORDS)).cast("Q"))
 
 
 def packed_fingerprints(text: bytes) -> bytes:

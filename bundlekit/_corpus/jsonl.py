@@ -22,9 +22,13 @@ from bundlekit._corpus.streams import peek, whole_lines
 from bundlekit._fingerprint import backend
 from bundlekit._fingerprint.arrays import Indexes
 from bundlekit._integrity.archive import CHUNK
+from bundlekit._util.workers import read_ahead
 
 Column = tuple[int, bytes, bytes, bytes, bytes]
 Split = tuple[list[Column], bytes, bytes]
+
+OVERLAPPED_TEXT = 64 * CHUNK
+"""A stream this long could not be cut into parts. From here on, a second thread parses it while the first scans."""
 
 _MAX_DEPTH = 200
 # Objects become tuples of pairs, so that a repeated key hides no text. Python refuses very long integers.
@@ -104,8 +108,7 @@ def _column(parent: int, key: bytes, rows: dict[int, list[bytes]]) -> Column:
 
 
 def jsonl_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptions) -> Iterator[Batch]:
-    for lines in whole_lines(chunks, reading.limits):
-        columns, packed_starts, packed_bad_rows = _split(lines)
+    for lines, (columns, packed_starts, packed_bad_rows) in _split_lines(whole_lines(chunks, reading.limits)):
         starts, bad_rows = _numbers(packed_starts), _numbers(packed_bad_rows)
         first_row = table.rows
         table.rows += len(starts)
@@ -121,6 +124,14 @@ def jsonl_batches(chunks: Iterator[bytes], table: TableStats, reading: ReadOptio
                 fields.note_tokens_in_json(table, name, key, lines)
         if not reading.text_field:
             yield from _long_keys(columns, table)
+
+
+def _split_lines(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, Split]]:
+    splits, size = ((lines, _split(lines)) for lines in pieces), 0
+    for each in splits:
+        yield each
+        if (size := size + len(each[0])) > OVERLAPPED_TEXT:
+            yield from read_ahead(splits)
 
 
 def _long_keys(columns: list[Column], table: TableStats) -> Iterator[Batch]:

@@ -8,6 +8,7 @@ import posixpath
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -30,11 +31,12 @@ from bundlekit._dedup.sketch_files import (
     is_git_file,
     sketch_plain_file,
 )
-from bundlekit._dedup.sketch_text import TextHashes, held_by, union, without
+from bundlekit._dedup.sketch_text import TextHashes, union, without
 from bundlekit._findings.errors import Refusal
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes, among
+from bundlekit._fingerprint.backend import BLIND, SHINGLES, VIEWS_ALONE
 from bundlekit._fingerprint.scheme import as_utf8
-from bundlekit._fingerprint.scoring import all_shingles, blind_fingerprint, view_shingles
+from bundlekit._fingerprint.scoring import held_in
 from bundlekit._fingerprint.stoplists import in_stoplist
 from bundlekit._integrity.listing import FILE_KINDS, MANIFEST, REPO, Entry
 from bundlekit._integrity.parts import part_holding
@@ -157,12 +159,12 @@ class Quoted(NamedTuple):
         return Quoted(shingles, blind, self.contents | other.contents, union([self.in_views, other.in_views]))
 
 
-def _quoted_from(texts: Callable[[], Iterable[bytes]], contents: Iterable[bytes], sketches: list[FileSketch]) -> Quoted:
+def _quoted_from(texts: Iterable[bytes], contents: Iterable[bytes], sketches: list[FileSketch]) -> Quoted:
     """Return what `sketches` share with `texts`. Memory grows with the sketches, however large the repo."""
     prints = [each for sketch in sketches for each in (sketch.prints, *(form.prints for form in sketch.others))]
     wanted = union(each.shingles for each in prints)
-    shingles, in_views = (held_by(map(values_of, texts()), wanted) for values_of in (all_shingles, view_shingles))
-    blind = held_by(map(blind_fingerprint, texts()), union(each.blind for each in prints))
+    channels = {SHINGLES: wanted, SHINGLES + VIEWS_ALONE: wanted, BLIND: union(each.blind for each in prints)}
+    shingles, in_views, blind = held_in(texts, channels)
     return Quoted(shingles, blind, frozenset(contents), in_views)
 
 
@@ -193,7 +195,7 @@ def _probes_of(sketch: FileSketch, quoted: Quoted) -> Iterator[Probe]:
             fingerprints=prints.fingerprints,
             blind=prints.blind,
             shingles=prints.shingles,
-            in_views=held_by([quoted.in_views], prints.values) if len(quoted.in_views) else NO_HASHES,
+            in_views=prints.values[among(prints.values, quoted.in_views)] if len(quoted.in_views) else NO_HASHES,
             wording=wording_of(sketch.text, quoted.is_quoted_or_stoplisted) if is_whole and sketch.text else None,
             numbers=sketch.numbers if is_whole else NO_HASHES,
             apart=sketch.apart or ("tiny" if is_empty else None),
@@ -276,9 +278,6 @@ class TaskFiles:
 
 
 def _quoted(sources: list[BundleFile], more: list[bytes], sketches: list[FileSketch]) -> Quoted:
-    def texts() -> Iterator[bytes]:
-        yield from (source.text() for source in sources)
-        yield from map(as_utf8, more)
-
+    texts = chain((source.text() for source in sources), map(as_utf8, more))
     contents = [*(source.entry.blake3 or b"" for source in sources), *(blake3(text).digest() for text in more)]
     return _quoted_from(texts, contents, [sketch for sketch in sketches if not sketch.apart])

@@ -152,18 +152,6 @@ def without(values: Hashes, known: Hashes) -> Hashes:
     return values[~among(values, known)] if len(values) and len(known) else values
 
 
-def held_by(sets: Iterable[Hashes], wanted: Hashes) -> Hashes:
-    """Those of `wanted` that are in any of `sets`, of which only one is in memory at a time."""
-    held = np.zeros(len(wanted), np.bool_)
-    for values in sets if len(wanted) else ():
-        if len(values) > len(wanted):
-            held |= among(wanted, values)
-        else:
-            places = wanted.searchsorted(values)
-            held[places[wanted.take(places, mode="clip") == values]] = True
-    return wanted[held]
-
-
 def _split_notices(text: bytes) -> tuple[list[bytes], StopList | None]:
     """The stretches of `text` around the notices among its opening comments, and the kind of those, if any."""
     head = text[:_HEAD_SIZE]

@@ -1,7 +1,9 @@
 """Load and sketch what `dedup` was given: bundles, folders, the tasks of packs, and fingerprint files."""
 
+import os
 import tempfile
-from contextlib import ExitStack, closing, suppress
+import threading
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -31,7 +33,6 @@ from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._fingerprint.arrays import NO_HASHES, Hashes
 from bundlekit._integrity.listing import TASKS
-from bundlekit._integrity.snapshot import Store
 from bundlekit._report.report import BundleInfo
 from bundlekit._task.manifest import PACK_FORMAT, TRAIN
 from bundlekit._util.limits import Limits
@@ -39,67 +40,60 @@ from bundlekit._util.limits import Limits
 T = TypeVar("T")
 
 
-# A file for each text of each small task would cost more than sketching it.
-_MOST_CARRIED = 256 << 10
-
-
 class _Text(msgspec.Struct, frozen=True, gc=False):
-    """A file's text. `place` is the folder or the store that has it, or the text itself."""
+    """Where a file's text lies in a spool."""
 
-    place: str | Store | bytes
-    digest: str
+    spool: str
+    start: int
+    size: int
 
     def __call__(self) -> bytes:
-        if isinstance(self.place, str):
-            return Path(self.place, self.digest).read_bytes()
-        return self.place.read(self.digest) if isinstance(self.place, Store) else self.place
+        with open(self.spool, "rb") as file:
+            file.seek(self.start)
+            return file.read(self.size)
+
+
+_SPOOLED: dict[str, dict[bytes, _Text]] = {}
+"""For each folder of spools, the texts that this process has put there, by their digests."""
 
 
 def _with_stored_texts(sketch: Sketch, folder: str) -> Sketch:
-    """Let a sketch outlive its bundle and be pickled. The first few texts travel with it; the rest go in `folder`."""
+    """Let a sketch outlive its bundle and be pickled. Each worker writes a text once, since tasks share most."""
+    spool, known = os.path.join(folder, f"{os.getpid()}-{threading.get_ident()}"), _SPOOLED.setdefault(folder, {})
     texts: dict[str | None, _Text] = {}
-    room = _MOST_CARRIED
+    with open(spool, "ab") as file:
 
-    def text_of(probe: Probe) -> _Text | None:
-        nonlocal room
-        if probe.apart or not probe.text:
-            return None
-        if probe.path not in texts:
-            content = probe.text()
-            digest, room = blake3(content).hexdigest(16), room - len(content)
-            texts[probe.path] = _Text(content if room >= 0 else folder, digest)
-            if room < 0:
-                with suppress(FileExistsError), Path(folder, digest).open("xb") as file:
-                    file.write(content)
-        return texts[probe.path]
+        def text_of(probe: Probe) -> _Text | None:
+            if probe.apart or not probe.text:
+                return None
+            if probe.path not in texts:
+                if (digest := blake3(content := probe.text()).digest(16)) not in known:
+                    known[digest] = _Text(spool, file.tell(), file.write(content))
+                texts[probe.path] = known[digest]
+            return texts[probe.path]
 
-    return replace(sketch, probes=[replace(probe, text=text_of(probe)) for probe in sketch.probes])
+        return replace(sketch, probes=[replace(probe, text=text_of(probe)) for probe in sketch.probes])
 
 
 class _SketchInterner:
     """Makes equal parts of different sketches one object, since the tasks of a pack share most of their files."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._known: dict[object, Any] = {}
-        self._hashes: dict[bytes, Hashes] = {}
+        self._hashes: dict[int, Hashes] = {}
 
     def __call__(self, sketch: Sketch) -> Sketch:
         probes, folders = list(map(self._probe, sketch.probes)), list(map(self._one, sketch.folders))
         return replace(sketch, probes=probes, folders=folders)
 
     def _probe(self, probe: Probe) -> Probe:
-        text = probe.text
-        if isinstance(text, _Text) and isinstance(text.place, bytes):
-            self._store.put(text.digest, text.place)
-            text = _Text(self._store, text.digest)
         return replace(
             probe,
             role=self._one(probe.role),
             apart=self._one(probe.apart),
             digests=self._one(probe.digests),
             path=self._one(probe.path),
-            text=self._one(text),
+            text=self._one(probe.text),
             fingerprints=self._values(probe.fingerprints),
             blind=self._values(probe.blind),
             shingles=self._values(probe.shingles),
@@ -112,7 +106,10 @@ class _SketchInterner:
         return first
 
     def _values(self, values: Hashes) -> Hashes:
-        return self._hashes.setdefault(blake3(values.tobytes()).digest(16), values) if len(values) else NO_HASHES
+        if not len(values):
+            return NO_HASHES
+        first = self._hashes.setdefault(hash(content := values.tobytes()), values)
+        return first if first is values or first.tobytes() == content else values
 
 
 class Wanted(NamedTuple):
@@ -175,7 +172,8 @@ def gather(paths: list[Path], wanted: Wanted, request: Request, stack: ExitStack
     for volumes in packs:
         label = None if is_alone else encodable(str(volumes[0].path))
         work = _Work(wanted, stack.enter_context(tempfile.TemporaryDirectory(prefix="bundlekit-")))
-        _add_pack(subjects, volumes, label, work, request, _SketchInterner(stack.enter_context(closing(Store()))))
+        stack.callback(_SPOOLED.pop, work.text_folder, None)
+        _add_pack(subjects, volumes, label, work, request)
     return subjects
 
 
@@ -219,14 +217,9 @@ class _Work:
         return subject
 
 
-def _add_pack(
-    subjects: ScanSubjects,
-    volumes: list[Pack],
-    label: str | None,
-    work: _Work,
-    request: Request,
-    interner: _SketchInterner,
-) -> None:
+def _add_pack(subjects: ScanSubjects, volumes: list[Pack], label: str | None, work: _Work, request: Request) -> None:
+    interner = _SketchInterner()
+
     def keep(read: Read[ScanSubject]) -> Read[ScanSubject]:
         if read.made and read.made.sketch:
             read.made.sketch = interner(read.made.sketch.of_task(read.name, label))

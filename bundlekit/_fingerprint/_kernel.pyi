@@ -1,14 +1,11 @@
 from typing_extensions import Buffer
 
-def fingerprint(text: Buffer, widest: int = 2, channel: int = 0, /) -> tuple[bytes, int]:
+def fingerprint(text: Buffer, widest: int = 2, channel: int = 0, table: object = ..., /) -> tuple[bytes, int]:
     """The fingerprints as uint64, in order and with repeats, and the number of words.
 
     `widest` lets tests reach each path that the processor has: 0 is the plain one, 1 AVX2 and 2 AVX-512.
-    `channel` is one of those in backend.py.
+    `channel` is one of those in backend.py. With a `table` from `new_table`, only the values in it are given.
     """
-
-def fingerprints_in(table: object, text: Buffer, /) -> bytes:
-    """Those of the text's fingerprints that a table from `new_table` holds, as uint64, with repeats."""
 
 def fingerprint_batch(data: Buffer, offsets: Buffer, channel: int, widest: int = 2, /) -> tuple[bytes, bytes, bytes]:
     """Each document's distinct values in order, where each one's start, and its number of words, as uint64.

@@ -1,5 +1,7 @@
 """Which implementation does the scanning. Cheap to import."""
 
+from array import array
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 
@@ -24,3 +26,15 @@ def backend_name() -> str:
     except ImportError:
         return "numpy"
     return "c"
+
+
+def sieve_of(wanted: memoryview) -> Callable[[bytes, int], bytes]:
+    """A function of a text and a channel that gives, with repeats, those of its values that are `wanted`.
+
+    Those are uint64, sorted and distinct. It needs the kernel.
+    """
+    from bundlekit._fingerprint import _kernel
+
+    # The postings of one target, which has them all.
+    table = _kernel.new_table(wanted, bytes(4 * len(wanted)), array("I", [0, 1]), array("I", [0]), array("I", [1]))
+    return lambda text, channel: _kernel.fingerprint(text, WIDEST, channel, table)[0]

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
@@ -166,11 +166,26 @@ def all_shingles(text: bytes | memoryview) -> Hashes:
     return _from_kernel(text, SHINGLES)[0] if backend.backend_name() == "c" else reference.all_shingles(bytes(text))
 
 
-def view_shingles(text: bytes) -> Hashes:
-    """Those of the text's views, sorted and distinct."""
-    if backend.backend_name() != "c":
-        return _union(map(reference.all_shingles, views_of(text)))
-    return _from_kernel(text, SHINGLES + VIEWS_ALONE)[0]
+def held_in(texts: Iterable[bytes], wanted: Mapping[int, Hashes]) -> list[Hashes]:
+    """For each channel of `wanted`, those of its values that any of the texts has. One text is in memory at a time."""
+    held = [np.zeros(len(values), np.bool_) for values in wanted.values()]
+    sought = [(*pair, _sieve(pair[1]), marks) for pair, marks in zip(wanted.items(), held, strict=True) if len(marks)]
+    for text in texts if sought else ():
+        for channel, values, sieve, marks in sought:
+            if found := sieve(text, channel):
+                marks[values.searchsorted(np.frombuffer(found, np.uint64))] = True
+    return [values[marks] for values, marks in zip(wanted.values(), held, strict=True)]
+
+
+def _sieve(wanted: Hashes) -> Callable[[bytes, int], bytes]:
+    if backend.backend_name() == "c":
+        return backend.sieve_of(np.require(wanted, requirements=("C", "A")).data)
+    values_of: dict[int, Callable[[bytes], Hashes]] = {
+        SHINGLES: reference.all_shingles,
+        SHINGLES + VIEWS_ALONE: lambda text: _union(map(reference.all_shingles, views_of(text))),
+        BLIND: reference.blind_fingerprint,
+    }
+    return lambda text, channel: (values := values_of[channel](text))[among(values, wanted)].tobytes()
 
 
 def blind_fingerprint(text: bytes | memoryview) -> Hashes:

@@ -39,9 +39,10 @@ def digest_key(blake3: bytes) -> Hashes:
 
 def in_stoplist(values: Hashes) -> NDArray[np.bool_]:
     low = values.astype(np.uint32)
-    found: NDArray[np.bool_] = _sieve().take(low >> _SIEVE_SHIFT)
-    if len(likely := low[found]):
-        found[found.nonzero()] = among(likely, _listed("licence")) | among(likely, _listed("scaffolding"))
+    sieve, listed = _both()
+    found: NDArray[np.bool_] = sieve.take(low >> _SIEVE_SHIFT)
+    if len(likely := found.nonzero()[0]):
+        found[likely] = among(low[likely], listed)
     return found
 
 
@@ -53,12 +54,12 @@ def stoplist_kind(values: Hashes) -> StopList:
 
 
 @cache
-def _sieve() -> NDArray[np.bool_]:
-    """By a low half's top bits, whether a list may hold it. One load here saves two searches."""
+def _both() -> tuple[NDArray[np.bool_], NDArray[np.uint32]]:
+    """By a low half's top bits, whether a list may hold it, which saves most searches; and the two lists as one."""
     sieve = np.zeros(1 << 32 - _SIEVE_SHIFT, np.bool_)
-    for kind in get_args(StopList):
-        sieve[_listed(kind) >> _SIEVE_SHIFT] = True
-    return sieve
+    listed = np.sort(np.concatenate(list(map(_listed, get_args(StopList)))))
+    sieve[listed >> _SIEVE_SHIFT] = True
+    return sieve, listed
 
 
 @cache

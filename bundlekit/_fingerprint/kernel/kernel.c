@@ -25,41 +25,29 @@ static void resume(PyThreadState *waiting) {
     if (waiting) PyEval_RestoreThread(waiting);
 }
 
+static int as_table(PyObject *capsule, void *table) {
+    return (*(const Table **)table = PyCapsule_GetPointer(capsule, "table")) != NULL;
+}
+
 static PyObject *fingerprint(PyObject *module, PyObject *arguments) {
     Py_buffer text;
     int widest = WITH_AVX512, channel = WORDS;
-    if (!PyArg_ParseTuple(arguments, "y*|ii", &text, &widest, &channel)) return NULL;
+    const Table *table = NULL;
+    if (!PyArg_ParseTuple(arguments, "y*|iiO&", &text, &widest, &channel, as_table, &table)) return NULL;
     Vector values = {0};
     size_t words = 0;
     PyThreadState *waiting = release_for(text.len);
     ScratchRoom *room = malloc(sizeof *room);
     if (room) words = gather(scratch_in(room), text.buf, (size_t)text.len, channel, level_within(widest), &values);
     else values.failed = 1;
+    if (table && reserve(&values, 8)) { /* The vector steps read and write a little past the end. */
+        values.count = look_up(table, values.items, values.count, level_within(widest));
+        for (size_t i = 0; i < values.count; i++) values.items[i] = table->values[values.items[i]];
+    }
     free(room);
     resume(waiting);
     PyBuffer_Release(&text);
     return Py_BuildValue("Nn", take_bytes(&values), (Py_ssize_t)words);
-}
-
-typedef struct { const Table *table; int level; Vector values; } Finder;
-
-static void keep_found(void *context, uint64_t *values, size_t count) {
-    Finder *finder = context;
-    count = look_up(finder->table, values, count, finder->level);
-    for (size_t i = 0; i < count; i++) append(&finder->values, finder->table->values + values[i], 1);
-}
-
-static PyObject *fingerprints_in(PyObject *module, PyObject *arguments) {
-    PyObject *owner;
-    Py_buffer text;
-    if (!PyArg_ParseTuple(arguments, "Oy*", &owner, &text)) return NULL;
-    Finder finder = {PyCapsule_GetPointer(owner, "table"), level_within(WITH_AVX512)};
-    ScratchRoom *room = finder.table ? malloc(sizeof *room) : NULL;
-    if (room) winnow(scratch_in(room), text.buf, (size_t)text.len, (Outlet){keep_found, &finder}, finder.level);
-    else finder.values.failed = 1;
-    free(room);
-    PyBuffer_Release(&text);
-    return finder.table ? take_bytes(&finder.values) : NULL;
 }
 
 /* How many documents `bounds` marks out in `data`, or -1 with an error set. */
@@ -293,7 +281,6 @@ static PyObject *steps_taken(PyObject *module, PyObject *capsule) {
 
 static PyMethodDef functions[] = {
     {"fingerprint", fingerprint, METH_VARARGS, NULL},
-    {"fingerprints_in", fingerprints_in, METH_VARARGS, NULL},
     {"fingerprint_batch", fingerprint_batch, METH_VARARGS, NULL},
     {"digest_batch", digest_batch, METH_VARARGS, NULL},
     {"signatures", signatures, METH_VARARGS, NULL},
