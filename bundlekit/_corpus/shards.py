@@ -44,7 +44,11 @@ SHARD_SIZE = 16 << 20
 _SHARD_FILES = 2000
 _MAX_PARTS = 256
 _FINE_SHARDS = 256
+_MOST_FINE_SHARDS = 1 << 17
 _HEAD_SIZE = 1 << 16
+
+Cutter = Callable[[int, str, Iterable[CorpusFile]], Iterable[list[Shard]]]
+"""Given a shard size and a corpus's address, it gives the `parts_of` each of the files."""
 
 
 class Corpus(msgspec.Struct):
@@ -260,22 +264,33 @@ def _digest_as_listed(address: str, source: CorpusFile) -> bytes | Unread:
     return digest if address or isinstance(digest, Unread) or not source.has_changed() else Unread(source, *CHANGED)
 
 
-def shards_of(corpus: Corpus, *, finely: bool = False) -> Iterator[Shard]:
+def cut_here(shard_size: int, address: str, files: Iterable[CorpusFile]) -> Iterable[list[Shard]]:
+    return for_each(partial(parts_of, shard_size, address), files, address)
+
+
+def shards_of(corpus: Corpus, cut: Cutter = cut_here, *, finely: bool = False) -> Iterator[Shard]:
     """Yield the shards in order.
 
-    Use `finely` for work that is distributed or cached: shards then also start at files picked by a hash of their name.
-    So a small corpus still feeds many workers, and adding a file moves only the cuts near it.
+    Use `finely` for a scan that is distributed or cached: shards then also start at files picked by a hash of their
+    name. So a small corpus still feeds many workers, and adding a file moves only the cuts near it. Past 2 TiB they
+    double in size with the corpus, since one process merges them all.
     """
     spacing = min(_SHARD_FILES, 1 << (len(corpus.sources) // _FINE_SHARDS).bit_length())
+    total = sum(source.size for source in corpus.sources) if finely else 0
+    shard_size = SHARD_SIZE << (total // SHARD_SIZE // _MOST_FINE_SHARDS).bit_length()
     if corpus.stream:
         yield from corpus.stream.shards()
-    cuts = iter(for_each(partial(_parts, corpus.address), filter(_may_be_cut, corpus.sources), corpus.address))
+
+    def may_be_cut(source: CorpusFile) -> bool:
+        return source.size > shard_size // 4 and not formats.is_compressed_name(source.name)
+
+    cuts = iter(cut(shard_size, corpus.address, filter(may_be_cut, corpus.sources)))
     group: list[CorpusFile] = []
     size = 0
     for source in corpus.sources:
-        parts = next(cuts) if _may_be_cut(source) else ()
+        parts = next(cuts) if may_be_cut(source) else ()
         is_picked = finely and not zlib.crc32(os.fsencode(source.name)) % spacing
-        if group and (parts or is_picked or size + source.size > SHARD_SIZE or len(group) == _SHARD_FILES):
+        if group and (parts or is_picked or size + source.size > shard_size or len(group) == _SHARD_FILES):
             yield Shard(compact(group), size, address=corpus.address)
             group, size = [], 0
         if parts:
@@ -287,11 +302,8 @@ def shards_of(corpus: Corpus, *, finely: bool = False) -> Iterator[Shard]:
         yield Shard(compact(group), size, address=corpus.address)
 
 
-def _may_be_cut(source: CorpusFile) -> bool:
-    return source.size > SHARD_SIZE // 4 and not formats.is_compressed_name(source.name)
-
-
-def _parts(address: str, source: CorpusFile) -> list[Shard]:
+def parts_of(shard_size: int, address: str, source: CorpusFile) -> list[Shard]:
+    """Empty for a file that is read whole."""
     # Whatever is wrong with the file is met again, and reported, when it is read whole.
     with suppress(OSError, Unreadable), opened(source, address) as file:
         expect(file, ())
@@ -301,9 +313,9 @@ def _parts(address: str, source: CorpusFile) -> list[Shard]:
         if head.startswith(formats.PARQUET_MAGIC):
             from bundlekit._corpus.parquet import parquet_parts
 
-            return parquet_parts(source, file, address, SHARD_SIZE, _MAX_PARTS)
+            return parquet_parts(source, file, address, shard_size, _MAX_PARTS)
         if _is_jsonl(source, head, file):
-            step = max(SHARD_SIZE, source.size // _MAX_PARTS)
+            step = max(shard_size, source.size // _MAX_PARTS)
             spans = [range(start, min(start + step, source.size)) for start in range(0, source.size, step)]
             return [Shard((source,), len(span), span, None, address=address) for span in spans]
     return []

@@ -21,7 +21,11 @@ ANSWER_SECONDS = 10.0
 RETURN_SECONDS = 60.0
 """For a worker to come, once all have gone."""
 
+HEARTBEAT_SECONDS = 15.0
+"""A worker that the scheduler has not heard from for this long is given no more work."""
+
 _LOOK_SECONDS = 2.0
+_SENDING_SECONDS = 300.0
 _INSTALL = f"Install bundlekit[dask]=={VERSION} on every worker."
 _SHARE = "Every worker must see the same files under the same path or address."
 
@@ -53,7 +57,7 @@ def connected(address: str) -> Iterator[Any]:
 class DaskPool(WorkerPool):
     def __init__(self, client: Any, work: Work) -> None:
         super().__init__(client.get_executor(pure=False), work, 1)
-        self._client = client
+        self._client, self._any_worker = client, self._executor
         self._last_look = self._last_had_workers = time.monotonic()
 
     def submit(self, submission: WorkerRequest) -> Future[Reply]:
@@ -65,15 +69,17 @@ class DaskPool(WorkerPool):
 
     def send_payload(self, sample: Job) -> bool:
         try:
-            workers = self._client.nthreads()
+            workers = self._responsive()
             self.width = max(1, sum(workers.values()))
-            require_version(self._client, list(workers))
+            require_version(self._client, list(workers), ANSWER_SECONDS)
             lacking = [
                 name
-                for name, has in _on(self._client, list(workers), executors.has_payload, self.run)
+                for name, has in _on(
+                    self._client, list(workers), executors.has_payload, self.run, seconds=ANSWER_SECONDS
+                )
                 if has is not True
             ]
-            for name, fault in _on(self._client, lacking, prepare, self.payload, sample):
+            for name, fault in _on(self._client, lacking, prepare, self.payload, sample, seconds=_SENDING_SECONDS):
                 # What nobody can read is the scan's to report.
                 if fault and not _remote_fault(sample.shard):
                     raise BundlekitError(f"The worker {name} {fault}")
@@ -89,6 +95,28 @@ class DaskPool(WorkerPool):
 
         return isinstance(error, KilledWorker)
 
+    def has_begun(self, future: Future[Reply]) -> bool:
+        """Dask's futures never say that they are running."""
+        return True
+
+    def _responsive(self) -> dict[str, int]:
+        """The threads of each worker that is not frozen. Until Dask drops one that is, submissions avoid it."""
+
+        def heard_from(dask_scheduler: Any) -> dict[str, tuple[int, float]]:
+            """Being local, this is sent as code."""
+            import time
+
+            return {
+                name: (each.nthreads, time.time() - each.last_seen) for name, each in dask_scheduler.workers.items()
+            }
+
+        every = self._client.run_on_scheduler(heard_from)
+        workers = {name: threads for name, (threads, silence) in every.items() if silence < HEARTBEAT_SECONDS}
+        self._executor = self._any_worker
+        if 0 < len(workers) < len(every):
+            self._executor = self._client.get_executor(pure=False, workers=list(workers), allow_other_workers=True)
+        return workers
+
     def outage_reason(self) -> str | None:
         """Detect a cluster without workers, for which Dask would wait for ever."""
         if self._client.status not in ("running", "connecting"):
@@ -97,6 +125,7 @@ class DaskPool(WorkerPool):
             self._last_look = now
             with suppress(Exception):
                 if self._client.nthreads():
+                    self._responsive()
                     self._last_had_workers = now
             if now - self._last_had_workers > RETURN_SECONDS:
                 return f"The cluster has had no worker for {RETURN_SECONDS:.0f} seconds."
@@ -105,10 +134,10 @@ class DaskPool(WorkerPool):
     def release(self) -> None:
         if self._client.status == "running":
             with suppress(Exception):
-                self._client.run(executors.drop_payload, self.run, on_error="ignore")
+                _on(self._client, list(self._responsive()), executors.drop_payload, self.run, seconds=ANSWER_SECONDS)
 
 
-def require_version(client: Any, workers: list[str]) -> None:
+def require_version(client: Any, workers: list[str], seconds: float = RETURN_SECONDS) -> None:
     def version() -> str | None:
         """Being local, this is sent as code, so a worker without bundlekit can run it."""
         try:
@@ -117,17 +146,25 @@ def require_version(client: Any, workers: list[str]) -> None:
             return None
         return VERSION
 
-    for name, theirs in _on(client, workers, version):
+    for name, theirs in _on(client, workers, version, seconds=seconds):
         if theirs != VERSION:
             has = f"has bundlekit {theirs}, not {VERSION}" if isinstance(theirs, str) else "lacks bundlekit"
             raise BundlekitError(f"The worker {name} {has}. {_INSTALL}")
 
 
 def _on(
-    client: Any, workers: list[str], function: Callable[..., object], *arguments: object
+    client: Any,
+    workers: list[str],
+    function: Callable[..., object],
+    *arguments: object,
+    seconds: float,
 ) -> list[tuple[str, object]]:
     """Each worker's answer or exception. One that has gone meanwhile is left out."""
-    said = client.run(function, *arguments, workers=workers, on_error="return") if workers else {}
+    said = (
+        client.run(function, *arguments, workers=workers, on_error="return", callback_timeout=seconds)
+        if workers
+        else {}
+    )
     return [(name, answer) for name, answer in sorted(said.items()) if not isinstance(answer, OSError)]
 
 

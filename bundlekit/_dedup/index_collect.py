@@ -275,7 +275,11 @@ class IndexPasses:
     ) -> Iterator[Collected]:
         """Of the `wanted` parts of the corpora, whose sources have `numbers` in the catalog."""
         # Kept results must not depend on what the index holds already, so they follow the plan of the whole.
-        plan = (shard for corpus in (whole if self._execution.work_dir else wanted) for shard in shards_of(corpus))
+        plan = (
+            shard
+            for corpus in (whole if self._execution.work_dir else wanted)
+            for shard in shards_of(corpus, self._runner.cut)
+        )
         numbers = {source: numbers[source] for corpus in wanted for source in corpus.sources}
         shards = [shard for shard in plan if any(source in numbers for source in shard.sources)]
         if self._execution.is_plain:
@@ -296,7 +300,10 @@ class IndexPasses:
         """Do this array task's shards, for a later merge. Returns their number, and that of all shards."""
         for _ in self._hashing(corpora):
             pass
-        shards, share = [shard for corpus in corpora for shard in shards_of(corpus)], self._execution.share
+        shards, share = (
+            [shard for corpus in corpora for shard in shards_of(corpus, self._runner.cut)],
+            self._execution.share,
+        )
         for _ in self._collecting(shards):
             pass
         self._runner.end()

@@ -6,17 +6,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import msgspec
 
-from bundlekit._corpus.model import Advance, MissingResult, Shard
-from bundlekit._corpus.shards import Corpus
+from bundlekit._corpus.model import Advance, CorpusFile, MissingResult, Shard
+from bundlekit._corpus.shards import Corpus, cut_here, parts_of
 from bundlekit._dedup.work_dir import (
     ArrayShare,
     JobArray,
@@ -32,7 +33,13 @@ from bundlekit._util.arguments import StrPath, as_path
 from bundlekit._util.progress import Meter
 from bundlekit._util.workers import cached_property, job_count, parallel_map
 
+if TYPE_CHECKING:
+    from bundlekit._dedup.executors import WorkerPool
+
 R = TypeVar("R")
+_Span = tuple[int, int, int, int | None]
+"""A part of a file: its size, start, stop and first row."""
+_MANY_FOOTERS = 128
 
 _SHARE = re.compile(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*")
 _MOST_SHARES = 100_000
@@ -145,6 +152,38 @@ class ShardRunner(ExitStack):
         )
         return self.enter_context(closing(results))  # type: ignore[type-var]
 
+    def cut(self, shard_size: int, address: str, files: Iterable[CorpusFile]) -> Iterator[list[Shard]]:
+        """A `Cutter` that has the workers read the footers, ahead of the scan, if there are many."""
+        files = iter(files)
+        first = list(islice(files, _MANY_FOOTERS))
+        if self.execution.is_local or len(first) < _MANY_FOOTERS:
+            yield from cut_here(shard_size, address, chain(first, files))
+            return
+        from bundlekit._dedup.dispatcher import Dispatcher, PendingShard
+
+        def receive(pending: PendingShard[list[_Span]], content: bytes) -> list[_Span]:
+            return cast(list[_Span], decode_result(content, pending.shard))
+
+        due = (PendingShard[list[_Span]](Shard((source,), 0, address=address)) for source in chain(first, files))
+        pool = self.enter_context(self.pool(partial(_spans, shard_size)))
+        for shard, spans in self.enter_context(closing(Dispatcher(pool, receive).results(due))):
+            # A file whose footer no worker read is left whole, for the scan to read or report.
+            spans = [] if isinstance(spans, MissingResult) else spans
+            yield [Shard(shard.sources, size, range(a, b), row, address=address) for size, a, b, row in spans]
+
+    @contextmanager
+    def pool(self, work: Callable[[Shard, Advance], object]) -> Iterator["WorkerPool"]:
+        from bundlekit._dedup.dask_cluster import DaskPool
+        from bundlekit._dedup.executors import WorkerPool, shared_in_process
+
+        with ExitStack() as stack:
+            if self.execution.executor is not None:
+                pool = WorkerPool(self.execution.executor, work, self.execution.jobs)
+                stack.enter_context(shared_in_process(pool.run, work))
+            else:
+                stack.callback((pool := DaskPool(self.client, work)).release)
+            yield pool
+
     def end(self) -> None:
         """Record that this array task has finished its share."""
         if self.array:
@@ -155,6 +194,11 @@ class ShardRunner(ExitStack):
         from bundlekit._dedup.dask_cluster import connected
 
         return self.enter_context(connected(self.execution.scheduler or ""))
+
+
+def _spans(shard_size: int, shard: Shard, _advance: Advance) -> list[_Span]:
+    parts = parts_of(shard_size, shard.address, shard.sources[0])
+    return [(each.size, each.part.start, each.part.stop, each.first_row) for each in parts if each.part is not None]
 
 
 class _Abandoned(Exception):
@@ -200,8 +244,7 @@ class _StageRun(Generic[R]):
         return fresh, 0 if tells else _metered_size(shard)
 
     def run_on_workers(self, shards: Iterable[Shard]) -> Iterator[tuple[Shard, R | MissingResult]]:
-        from bundlekit._dedup.dask_cluster import DaskPool
-        from bundlekit._dedup.executors import Dispatcher, PendingShard, WorkerPool, shared_in_process
+        from bundlekit._dedup.dispatcher import Dispatcher, PendingShard
 
         def shards_due() -> Iterator[PendingShard[R]]:
             for place, shard in enumerate(shards):
@@ -214,13 +257,7 @@ class _StageRun(Generic[R]):
                 self._runner.kept.put(pending.key, content)
             return result
 
-        execution, work = self._runner.execution, self._stage.work
-        with ExitStack() as stack:
-            if execution.executor is not None:
-                pool = WorkerPool(execution.executor, work, execution.jobs)
-                stack.enter_context(shared_in_process(pool.run, work))
-            else:
-                stack.callback((pool := DaskPool(self._runner.client, work)).release)
+        with self._runner.pool(self._stage.work) as pool:
             for shard, result in Dispatcher(pool, receive).results(shards_due()):
                 yield shard, result
                 self._meter.advance(_metered_size(shard))

@@ -191,22 +191,22 @@ def scan_all(
 ) -> ScanTotals:
     size = sum(source.size for corpus in corpora for source in corpus.sources)
     files, jobs = sum(len(corpus.sources) for corpus in corpora), execution.jobs
-    # The plan is made as it is needed, so that it is never held whole.
-    shards = chain.from_iterable(shards_of(corpus, finely=not execution.is_plain) for corpus in corpora)
-    if not any(corpus.stream for corpus in corpora):
-        first = list(islice(shards, jobs))
-        jobs, shards = max(1, len(first)), chain(first, shards)
-    elif not files:
-        jobs = min(jobs, _STREAM_THREADS)
-    # Threads start sooner and report progress more finely. But they queue for the GIL, above all to open small
-    # files, and the decoders of many would add up in one process's memory.
-    has_many_files = files > _MANY_FILES and size < files * _SMALL_FILE
-    processes = bool(files) and (jobs > _FEW_THREADS or has_many_files or size > _WORTH_FORKING)
     # A result that is sent or kept must depend on its shard alone.
     floors = _shared_zeros(len(query.postings.needed)) if execution.is_plain else None
     stage = Stage("scan", partial(_scan_shard, query, reading, floors), _is_done)
     merged = ScanTotals(defaultdict(ReadLedger), Sightings(), floors=floors)
     with ShardRunner(execution, corpora, (query, reading)) as runner:
+        # The plan is made as it is needed, so that it is never held whole.
+        shards = chain.from_iterable(shards_of(each, runner.cut, finely=not execution.is_plain) for each in corpora)
+        if not any(corpus.stream for corpus in corpora):
+            first = list(islice(shards, jobs))
+            jobs, shards = max(1, len(first)), chain(first, shards)
+        elif not files:
+            jobs = min(jobs, _STREAM_THREADS)
+        # Threads start sooner and report progress more finely. But they queue for the GIL, above all to open small
+        # files, and the decoders of many would add up in one process's memory.
+        has_many_files = files > _MANY_FILES and size < files * _SMALL_FILE
+        processes = bool(files) and (jobs > _FEW_THREADS or has_many_files or size > _WORTH_FORKING)
         for shard, result in runner.results(
             stage, shards, Meter(progress, "Scanning", size), jobs, processes=processes
         ):

@@ -14,7 +14,7 @@ import pytest
 
 import bundlekit
 from bundlekit._corpus import shards
-from bundlekit._dedup import dask_cluster
+from bundlekit._dedup import dask_cluster, dispatcher, runner
 from tests.dedup.samples import code, write
 from tests.interop.support import run
 from tests.support.execution import SHARD_SIZE, Inline, Site
@@ -23,7 +23,7 @@ dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distribute
 
 # Every worker runs this. It logs each payload and shard, and dies on a file named in `poison` or `once`.
 PRELOAD = """
-import os, signal, sys
+import os, signal, sys, time
 from pathlib import Path
 from bundlekit._dedup import executors as worker
 
@@ -41,13 +41,18 @@ def holding(payload):
 
 def checking(job):
     check(job)
-    if sys._getframe(1).f_code.co_name != "run_submission":
+    if sys._getframe(1).f_code.co_name != "_result_of":
         return
     note("shard")
     name = job.shard.sources[0].name.replace("/", "-")
     if (DESK / f"poison-{{name}}").exists() or [path.unlink() for path in DESK.glob(f"once-{{name}}")]:
         note("death")
         os.kill(os.getpid(), signal.SIGKILL)
+    if [path.unlink() for path in DESK.glob(f"freeze-{{name}}")]:
+        note("frozen")
+        os.kill(os.getpid(), signal.SIGSTOP)
+    if (DESK / f"hang-{{name}}").exists():
+        time.sleep(600)
 
 worker.load_payload, worker.require_same_files = holding, checking
 """
@@ -139,6 +144,12 @@ def test_two_workers_give_the_local_index(site, client):
     assert site.stored("spread") == site.stored("local")
 
 
+def test_workers_that_read_the_footers_too_give_the_local_report(site, client, monkeypatch):
+    monkeypatch.setattr(runner, "_MANY_FOOTERS", 1)
+    monkeypatch.setattr(dispatcher, "_ROUNDS_BEFORE_BATCHES", 1)
+    assert site.scan(scheduler=client.scheduler.address).to_json() == site.scan().to_json()
+
+
 def test_dasks_own_executor_gives_the_local_report(site, client, desk):
     assert site.scan(executor=client.get_executor()).to_json() == site.scan().to_json()
     assert len(logged(desk, "payload")) < len(logged(desk, "shard")) / 3
@@ -222,6 +233,18 @@ def test_a_shard_that_kills_every_worker_is_unread_and_no_other(site, cluster, c
     finally:
         poison.unlink()
     assert (report.verdict, report.corpus.unread) == ("incomplete", ["c.tar"])
+
+
+@pytest.mark.parametrize(("mishap", "unread"), [("freeze-c.tar", []), ("hang-plain-5.txt", ["plain/5.txt"])])
+def test_a_worker_that_hangs_is_timed_out(site, tmp_path, monkeypatch, mishap, unread):
+    monkeypatch.setattr(dispatcher, "SILENCE_SECONDS", 4 if "freeze" in mishap else 0.5)
+    monkeypatch.setattr(dask_cluster, "HEARTBEAT_SECONDS", 2)
+    write(desk := tmp_path / "desk" / mishap, "")
+    with closing(Cluster(desk.parent)) as doomed:
+        doomed.staff(2)
+        report = site.make_clean().scan(scheduler=doomed.address)
+    assert (report.verdict, report.corpus.unread) == ("incomplete" if unread else "pass", unread)
+    assert len(logged(desk.parent, "frozen")) == (not unread)
 
 
 def test_a_scheduler_that_is_silent_or_has_no_workers_is_named(site, tmp_path, monkeypatch):

@@ -76,4 +76,4 @@ class Inline(Executor):
 
 
 def names(order):
-    return [source.name for source in order.job.shard.sources]
+    return [source.name for job in (order.job, *order.more) for source in job.shard.sources]

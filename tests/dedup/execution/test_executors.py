@@ -1,6 +1,8 @@
 import os
 import pickle
 import sys
+import threading
+import time
 from collections import Counter
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -8,8 +10,9 @@ from contextlib import nullcontext
 import pytest
 
 import bundlekit
+from bundlekit._corpus import shards
 from bundlekit._corpus.model import CorpusFile, Shard
-from bundlekit._dedup import executors
+from bundlekit._dedup import dispatcher, executors, runner
 from bundlekit._dedup.executors import WorkerPool
 from bundlekit._findings.errors import UsageError
 from tests.dedup.samples import code, write
@@ -99,7 +102,7 @@ def test_a_passing_fault_is_retried(site):
 
     def flaky(order):
         tries[order.job.shard] += 1
-        if tries[order.job.shard] < executors.ATTEMPTS:
+        if tries[order.job.shard] < dispatcher.ATTEMPTS:
             raise OSError("not now")
 
     assert site.scan(executor=Inline(flaky)).to_json() == site.scan().to_json()
@@ -160,12 +163,12 @@ def test_an_answer_that_is_not_the_shards_own_gives_no_pass(site, answer):
 
 def test_an_order_that_is_lost_is_sent_again(site, monkeypatch):
     for name, value in {"SILENCE_SECONDS": 0, "_PAUSE": 0.001}.items():
-        monkeypatch.setattr(executors, name, value)
+        monkeypatch.setattr(dispatcher, name, value)
     lost = []
 
     class Forgetful(Inline):
         def submit(self, function, order):
-            if "c.tar" in names(order) and len(lost) < executors.ATTEMPTS - 1:
+            if "c.tar" in names(order) and len(lost) < dispatcher.ATTEMPTS - 1:
                 lost.append(Future())
                 return lost[-1]
             return super().submit(function, order)
@@ -174,23 +177,102 @@ def test_an_order_that_is_lost_is_sent_again(site, monkeypatch):
     assert [future.cancelled() for future in lost] == [True, True]
 
 
-def test_few_shards_are_begun_while_the_first_is_out():
+def test_few_shards_are_begun_while_the_first_is_out_and_later_ones_go_in_batches():
     source, taken, first = CorpusFile("s3://c", "a", "s3://c/a", 1), [], Future()
+    sizes = []
 
     class Straggler(WorkerPool):
         def submit(self, order):
-            return first if order.number == 1 else Inline().submit(self.reply, order.number)
+            return first if order.number == 1 else Inline().submit(self.reply, order)
 
-        def reply(self, number):
-            return executors.Reply((self.run, number), "p", 0, b"x")
+        def reply(self, order):
+            sizes.append(1 + len(order.more))
+            return executors.Reply((self.run, order.number), "p", 0, b"x", (b"x",) * len(order.more))
 
-        def breakdown(self):
-            assert len(taken) == executors.AHEAD * 2
-            first.set_result(self.reply(1))
+        def outage_reason(self):
+            assert len(taken) == dispatcher.AHEAD * 2
+            first.set_result(executors.Reply((self.run, 1), "p", 0, b"x"))
 
-    tickets = (taken.append(size) or executors.PendingShard(Shard((source,), size)) for size in range(1000))
-    results = executors.Dispatcher(Straggler(None, None, 2), lambda _, content: content).results(tickets)
+    tickets = (taken.append(size) or dispatcher.PendingShard(Shard((source,), size)) for size in range(1000))
+    results = dispatcher.Dispatcher(Straggler(None, None, 2), lambda _, content: content).results(tickets)
     assert [shard.size for shard, _ in results] == list(range(1000))
+    assert sizes[:50] == [1] * 50 and len(sizes) < 250
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    for name, value in {"SILENCE_SECONDS": 0.01, "_PAUSE": 0.001, "_ROUNDS_BEFORE_BATCHES": 1}.items():
+        monkeypatch.setattr(dispatcher, name, value)
+
+
+class Hanging(Inline):
+    """An order for which `hangs` holds is taken by a worker, and never answered."""
+
+    def __init__(self, hangs):
+        super().__init__()
+        self.hangs, self.batches = hangs, 0
+
+    def submit(self, function, order):
+        self.batches += bool(order.more)
+        if not self.hangs(order):
+            return super().submit(function, order)
+        (future := Future()).set_running_or_notify_cancel()
+        return future
+
+
+def test_a_shard_whose_worker_hangs_once_is_done_by_another(site, impatient):
+    once = iter([True])
+    pool = Hanging(lambda order: "c.tar" in names(order) and next(once, False))
+    assert site.scan(executor=pool).to_json() == site.scan().to_json()
+    assert pool.batches and next(once, None) is None
+
+
+def test_a_shard_that_hangs_every_worker_is_named_and_the_rest_of_its_batch_is_read(site, impatient):
+    report = site.make_clean().scan(executor=Hanging(lambda order: "c.tar" in names(order)))
+    assert (report.verdict, report.corpus.unread) == ("incomplete", ["c.tar"])
+    assert "no worker finished it in time" in report.findings[0].message
+
+
+def test_a_scan_ends_when_every_worker_hangs(site, impatient):
+    report = site.make_clean().scan(executor=Hanging(lambda order: True))
+    assert report.verdict == "incomplete" and len(report.corpus.unread) == 9
+
+
+def test_orders_that_only_wait_in_a_queue_are_waited_for(site, impatient):
+    with ThreadPoolExecutor(1) as busy:
+        busy.submit(time.sleep, 1)
+        assert site.scan(executor=busy).corpus.unread == []
+
+
+def test_a_failure_in_a_batch_costs_only_its_own_shard(site, impatient, monkeypatch):
+    monkeypatch.setattr(dispatcher, "SILENCE_SECONDS", 60)
+    report = site.make_clean().scan(executor=failing_on("plain/3.txt"))
+    assert (report.verdict, report.corpus.unread) == ("incomplete", ["plain/3.txt"])
+
+
+def test_workers_read_the_footers_of_many_files(site, monkeypatch):
+    monkeypatch.setattr(runner, "_MANY_FOOTERS", 32)
+    for number in range(40):
+        os.link(site.corpus / "b.parquet", site.corpus / f"b{number}.parquet")
+    local, index = site.scan().to_json(), site.index("local")
+    readers, parts_of = set(), shards.parts_of
+    noting = lambda *given: readers.add(threading.get_ident()) or parts_of(*given)  # noqa: E731
+    monkeypatch.setattr(shards, "parts_of", noting)
+    monkeypatch.setattr(runner, "parts_of", noting)
+    with ThreadPoolExecutor(2) as pool:
+        assert site.scan(executor=pool).to_json() == local
+        assert site.index("spread", executor=pool).corpus == index.corpus
+    assert readers and threading.get_ident() not in readers and site.stored("spread") == site.stored("local")
+
+
+def test_the_shards_of_a_vast_corpus_grow_with_it():
+    def sizes(count):
+        files = [CorpusFile("c", f"{number}.gz", f"c/{number}.gz", shards.SHARD_SIZE) for number in range(count)]
+        return {
+            shard.size // shards.SHARD_SIZE for shard in shards.shards_of(shards.Corpus("c", True, files), finely=True)
+        }
+
+    assert sizes(100_000) == {1} and max(sizes(300_000)) == 4
 
 
 @pytest.mark.parametrize(
