@@ -15,7 +15,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BUILD_INPUTS := pyproject.toml $(wildcard setup.py) $(shell find bundlekit -name '*.[ch]')
 
-.PHONY: help demo test test-interop test-versions lint generate bench
+.PHONY: help demo test test-interop test-versions lint generate bench wheel
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -54,7 +54,10 @@ lint: $(VENV)/.has-dev ## Check style, types and the layering of imports
 generate: $(VENV)/.has-dev ## Rewrite the generated schemas and reference pages
 	$(BIN)/python -m tools.generate $(ARGS)
 
-bench: $(VENV)/.has-peers ## Measure bundlekit beside its peers (docs/benchmarks.md)
+wheel: $(VENV)/.has-wheel-tools ## Build dist/*.whl, which needs no compiler on Linux with any Python from 3.11
+	PATH="$(abspath $(BIN)):$$PATH" tools/wheel dist
+
+bench: $(VENV)/.has-peers $(VENV)/.has-decon ## Measure bundlekit beside its peers (docs/benchmarks.md)
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
@@ -80,6 +83,16 @@ $(VENV)/.has-harbor $(VENV)/.has-verifiers: $(VENV)/.has-%: tests/interop/requir
 	$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(ORACLE_PYTHON) $(VENV)/$*
 	$(BIN)/uv pip install --quiet --python $(VENV)/$*/bin/python --requirement $<
 	@touch $@
+
+$(VENV)/.has-wheel-tools: | $(BIN)/pip
+	$(INSTALL) auditwheel build patchelf 'setuptools>=77'
+	@touch $@
+
+# decon needs Python 3.12. Without that, the benchmarks leave it out.
+$(VENV)/.has-decon: | $(VENV)/.has-uv
+	if command -v $(ORACLE_PYTHON) >/dev/null; then \
+	    $(BIN)/uv venv --quiet --clear --no-python-downloads --python $(ORACLE_PYTHON) $(VENV)/decon && \
+	    $(BIN)/uv pip install --quiet --python $(VENV)/decon/bin/python decontaminate==0.3.0.post4 && touch $@; fi
 
 $(VENV)/.has-peers: benchmarks/requirements.txt | $(VENV)/.has-bundlekit
 	$(INSTALL) --requirement $<

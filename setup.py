@@ -1,5 +1,6 @@
 """The C extensions. They are optional: without a compiler, slower Python code gives the same results."""
 
+import os
 import sys
 from glob import glob
 
@@ -14,7 +15,7 @@ def extension(name: str, source: str, headers: list[str]) -> Extension:
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=[] if sys.platform == "win32" else ["-O3"],
         py_limited_api=True,
-        optional=True,
+        optional="BUNDLEKIT_NEEDS_C" not in os.environ,
     )
 
 

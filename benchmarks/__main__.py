@@ -27,6 +27,7 @@ from benchmarks.suites import (
     pack,
     packs,
     recall,
+    searchers,
     startup,
     verify,
 )
@@ -36,16 +37,20 @@ SUITES: dict[str, Callable[[Settings], Section | list[Section]]] = {
     "recall": recall.measure,
     "dedup": dedup.parquet,
     "dedup-jsonl": dedup.jsonl,
+    "dedup-peers": searchers.measure,
+    "dedup-compressed": dedup.one_compressed,
     "dedup-cores": dedup_scale.one_file,
     "dedup-scale": dedup_scale.growth,
     "cluster": cluster.client_cost,
     "index": index.measure,
     "verify": verify.measure,
     "verify-full": audit.measure,
+    "verify-binary": audit.with_a_binary,
     "long-trials": long_trials.measure,
     "lint-scale": lint_scale.measure,
     "pack": pack.measure,
     "pack-size": packs.size,
+    "pack-speed": packs.speed,
     "pack-scale": packs.scale,
     "gates": gates.beside_harbor,
     "gates-pack": gates.pack_on_cores,
@@ -63,7 +68,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="smaller inputs and one round: a rough look")
     parser.add_argument("--rounds", type=int, help="runs of each command (default: 5, or 1 with --quick)")
     parser.add_argument("--update-docs", action="store_true", help="put these suites' figures into docs/benchmarks.md")
-    parser.add_argument("--clones", type=Path, metavar="FOLDER", help="for `apps`: each application as OWNER/NAME")
+    parser.add_argument("--clones", type=Path, metavar="FOLDER", help="real applications, each as OWNER/NAME")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite named {', '.join(sorted(unknown))}; choose from {', '.join(SUITES)}")

@@ -45,7 +45,7 @@ class Contender:
     exit_code: int = 0
     cwd: Path | None = None
     output: Path | None = None
-    warm: Path | None = None
+    warm: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _measure(contender: Contender) -> Cost:
     if contender.output:
         contender.output.mkdir()
     if contender.warm:
-        run(shell('find "$1" -type f -exec cat {} + > /dev/null', contender.warm))
+        run(shell('find "$@" -type f -exec cat {} + > /dev/null', *contender.warm))
     with tempfile.NamedTemporaryFile("r") as result:
         timed: Command = [sys.executable, "-I", "-S", STOPWATCH, result.name, *contender.command]
         printed = run(timed, cwd=contender.cwd, exit_code=contender.exit_code).stdout

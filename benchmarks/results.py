@@ -13,7 +13,7 @@ MB = 1_000_000
 class Result:
     measure: str
     value: str
-    peer: str = ""
+    peers: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,12 @@ class Section:
     inputs: str
     results: Sequence[Result]
     figures: Sequence[Figures] = ()
-    peer: str | None = None
-    """The heading of a column for each result's `peer`."""
+    peers: Sequence[str] = ()
+    """The headings of the columns for each result's `peers`."""
 
     def markdown(self) -> str:
-        rows = [("Measure", "Result", self.peer or "")]
-        rows += [(each.measure, each.value, each.peer) for each in self.results]
-        header, *body = (row if self.peer else row[:-1] for row in rows)
+        header = ("Measure", "Result", *self.peers)
+        body = ([each.measure, each.value, *(each.peers or [""] * len(self.peers))] for each in self.results)
         parts = [f"### {self.title}", self.inputs, _table(header, body)]
         if self.figures:
             columns = ("Command", "Input MB", "Wall s", "Wall range", "CPU s", "MB per CPU s", "Peak MB")

@@ -105,7 +105,7 @@ class Trial:
 
 def plant_copies(folder: Path, code: Sequence[Sequence[Source]], kinds: Sequence[Kind]) -> None:
     for kind in kinds:
-        chance = _chance(kind.name)
+        chance = chance_for(kind.name)
         groups = list(map(copies.prose_of, code)) if kind.name == "prose" else code
         eligible = (source for source in in_turn(groups, chance.rng) if source.words in kind.words)
         _write_copies(Trial(folder / kind.name), ((each, kind.copy(each, chance)) for each in eligible))
@@ -122,7 +122,7 @@ def plant_builds(folder: Path, packages: Sequence[Package]) -> None:
 
 
 def plant_instructions(folder: Path, code: Sequence[Sequence[Source]]) -> None:
-    chance, trial = _chance("reworded"), Trial(folder / "reworded")
+    chance, trial = chance_for("reworded"), Trial(folder / "reworded")
     pages = in_turn(list(map(copies.prose_of, code)), chance.rng)
     chosen = list(islice((page for page in pages if page.words in INSTRUCTION_SIZE), COPIES))
     names = [page.path.replace("/", "--") for page in chosen]
@@ -131,7 +131,7 @@ def plant_instructions(folder: Path, code: Sequence[Sequence[Source]]) -> None:
         _write_task(trial.query / name, [], page.text, INSTRUCTION)
 
 
-def _chance(name: str) -> Chance:
+def chance_for(name: str) -> Chance:
     return Chance(random.Random(name), *_unrelated_text())
 
 

@@ -28,6 +28,9 @@ class Text:
     documents: int
     size: int
 
+    def times(self, count: int) -> "Text":
+        return Text(count * self.documents, count * self.size)
+
 
 def parquet(settings: Settings) -> Section:
     corpus = SMALL if settings.quick else LARGE
@@ -49,10 +52,9 @@ def parquet(settings: Settings) -> Section:
     results = [
         slowdown(ours, decode, "cpu"),
         slowdown(plain, decode, "cpu"),
-        # The peers look for no renamed copies.
-        speedup(plain, datasketch.scaled_to(text.size, idle), "cpu"),
-        speedup(plain, tuned.scaled_to(text.size, idle), "cpu"),
-        speedup(plain, rensa, "cpu"),
+        speedup(ours, datasketch.scaled_to(text.size, idle), "cpu"),
+        speedup(ours, tuned.scaled_to(text.size, idle), "cpu"),
+        speedup(ours, rensa, "cpu"),
         peak_memory(ours),
     ]
     inputs = (
@@ -73,6 +75,20 @@ def jsonl(settings: Settings) -> Section:
     )
     results = [slowdown(ours, decode, "cpu"), peak_memory(ours)]
     return Section("Dedup on `.jsonl.zst`", _describe(query, corpus, text), results, figures)
+
+
+def one_compressed(settings: Settings) -> Section:
+    corpus = SMALL if settings.quick else LARGE
+    text, query = text_in(files_under(corpus.parquet())).times(corpus.REPEATS), planted_repo(settings.scratch)
+    contenders = []
+    for suffix in ("zst", "gz"):
+        folder = corpus.one_compressed(suffix)
+        decoder = _peer(f"decoding `.{suffix}` alone", ["decode.py"], files_under(folder), text)
+        contenders += [scan(f"`dedup` of `.jsonl.{suffix}`", query, folder, text), decoder]
+    figures = race(contenders, settings.rounds)
+    results = [slowdown(ours, decode, "wall") for ours, decode in zip(figures[::2], figures[1::2], strict=True)]
+    inputs = f"The corpus {corpus.REPEATS} times over, {text.size / MB:,.0f} MB of text."
+    return Section("Dedup on one compressed file", inputs, results, figures)
 
 
 def planted_repo(scratch: Path) -> Path:
@@ -97,7 +113,7 @@ def scan(name: str, query: Path, corpus: Path, text: Text, *options: str, cores:
         [*pinned, BUNDLEKIT, "dedup", query, "--against", corpus, "--json", *options],
         text.size,
         found_the_copy_and_read_everything,
-        warm=corpus,
+        warm=[corpus],
     )
 
 
@@ -110,7 +126,7 @@ def _peer(name: str, script: Sequence[str], shards: Sequence[Path], text: Text) 
         text.size,
         lambda printed: int(printed) == text.documents,
         cwd=PEERS,
-        warm=shards[0].parent if shards else None,
+        warm=shards,
     )
 
 

@@ -2,15 +2,13 @@
 
 import json
 import os
-import sys
 from pathlib import Path
-from statistics import median
 
-from benchmarks.data.cache import PROJECT, files_under
+from benchmarks.data.cache import files_under
 from benchmarks.data.corpus import LARGE, SMALL
 from benchmarks.data.many_tasks import FILES_PER_TASK, different_tasks
-from benchmarks.race import Command, Contender, Settings, race
-from benchmarks.results import MB, Result, Section, peak_memory, speedup, times
+from benchmarks.race import BUNDLEKIT, Contender, Settings, race
+from benchmarks.results import MB, Section, peak_memory, speedup, times
 from benchmarks.suites.dedup import Text, planted_repo, scan, text_in
 
 TIMES = 10
@@ -20,32 +18,29 @@ def growth(settings: Settings) -> Section:
     corpus, tasks = (SMALL, 100) if settings.quick else (LARGE, 1000)
     once, repo = corpus.parquet(), planted_repo(settings.scratch)
     tenfold, text = _repeated(once, settings.scratch), text_in(files_under(once))
-    more = Text(TIMES * text.documents, TIMES * text.size)
-    many, for_one, for_many = different_tasks(tasks), list[float](), list[float]()
-    figures = small, large, _, _ = race(
+    more = text.times(TIMES)
+    many = different_tasks(tasks)
+    figures = small, large, one, all_tasks = race(
         [
             # With more cores, the larger corpus alone would be spread over processes, each smaller than the one.
             scan("the repo", repo, once, text, cores=1),
             scan("the repo, ten times the corpus", repo, tenfold, more, cores=1),
-            _scan_pack("1 task, ten times the corpus", different_tasks(1), tenfold, more, for_one),
-            _scan_pack(f"{tasks:,} tasks, ten times the corpus", many, tenfold, more, for_many),
+            _scan_pack("1 task, ten times the corpus", different_tasks(1), tenfold, more),
+            _scan_pack(f"{tasks:,} tasks, ten times the corpus", many, tenfold, more),
         ],
         settings.rounds,
     )
-    rate = median(for_one) / median(for_many)
-    rates = f"{rate:.2f}× ({median(for_many):.1f} s against {median(for_one):.1f} s)"
     results = [
         times("Wall time at ten times the corpus", large.wall / small.wall),
         times("Memory at ten times the corpus", large.memory / small.memory),
         peak_memory(large),
-        Result(f"Rate of scanning for {tasks:,} tasks over that for one", rates),
+        times(f"Wall time for {tasks:,} tasks over that for one", all_tasks.wall / one.wall),
     ]
     size = sum(path.stat().st_size for path in files_under(many))
     inputs = (
         f"{text.size / MB:.0f} MB of text in Parquet, and the same shards ten times over. The repo is "
         f"scanned on one core, so that one process holds all the memory. The {tasks:,} tasks have "
-        f"{FILES_PER_TASK} source files each, {size / MB:.0f} MB in all. A rate of scanning is timed from the first "
-        "shard to the report, so it leaves out reading the tasks, which the table of commands includes."
+        f"{FILES_PER_TASK} source files each, {size / MB:.0f} MB in all."
     )
     return Section("Dedup as the corpus and the query grow", inputs, results, figures)
 
@@ -53,7 +48,7 @@ def growth(settings: Settings) -> Section:
 def one_file(settings: Settings) -> Section:
     corpus = SMALL if settings.quick else LARGE
     repo, text = planted_repo(settings.scratch), text_in(files_under(corpus.parquet()))
-    more = Text(corpus.REPEATS * text.documents, corpus.REPEATS * text.size)
+    more = text.times(corpus.REPEATS)
     inputs = {
         "shards": (_repeated(corpus.parquet(), settings.scratch, corpus.REPEATS), more),
         "one Parquet file": (corpus.one_parquet(), more),
@@ -79,13 +74,9 @@ def _repeated(shards: Path, scratch: Path, times: int = TIMES) -> Path:
     return folder
 
 
-def _scan_pack(name: str, pack: Path, corpus: Path, text: Text, seconds: list[float]) -> Contender:
-    """Each run adds the time of its scan to `seconds`."""
+def _scan_pack(name: str, pack: Path, corpus: Path, text: Text) -> Contender:
+    def read_everything(printed: str) -> bool:
+        return bool(json.loads(printed)["corpus"]["documents"] == text.documents)
 
-    def passed_and_read_everything(printed: str) -> bool:
-        said = json.loads(printed)
-        seconds.append(said["seconds"])
-        return bool(said["documents"] == text.documents)
-
-    command: Command = [sys.executable, "-m", "benchmarks.timed_scan", pack, corpus]
-    return Contender(name, command, text.size, passed_and_read_everything, cwd=PROJECT, warm=corpus)
+    command = [str(BUNDLEKIT), "dedup", str(pack), "--against", str(corpus), "--json"]
+    return Contender(name, command, text.size, read_everything, warm=[corpus, pack])

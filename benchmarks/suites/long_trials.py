@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from benchmarks.data.reference import write_long_job
 from benchmarks.data.small_tasks import write_task
 from benchmarks.delivery import deliver
-from benchmarks.race import BUNDLEKIT, Contender, Settings, race, run
+from benchmarks.race import BUNDLEKIT, Command, Contender, Settings, race, run
 from benchmarks.results import MB, Result, Section, slowdown, times
 from benchmarks.suites.audit import REPOS
 
@@ -36,7 +36,7 @@ def _commands(turns: int, settings: Settings) -> list[Contender]:
     task, output = write_task(scratch, 1, "long"), scratch / "exported"
     run([BUNDLEKIT, "import", write_long_job(scratch / "job", task, REPOS[0], turns), "--into", task])
     delivery = deliver(task, scratch / "delivery")
-    given = [delivery.archive, "--trust", delivery.public_key, "--json"]
+    given: Command = [delivery.archive, "--trust", delivery.public_key, "--json"]
 
     def counted_every_turn(printed: str) -> bool:
         return delivery.passed(printed) and json.loads(printed)["derived"]["trace_rows"] == 2 * turns
@@ -44,7 +44,7 @@ def _commands(turns: int, settings: Settings) -> list[Contender]:
     def wrote_every_turn(_printed: str) -> bool:
         return bool(sum(pq.read_metadata(shard).num_rows for shard in output.rglob("*.parquet")) == 2 * turns)
 
-    export = [BUNDLEKIT, "export", *given, "--to", "traces", "-o", output]
+    export: Command = [BUNDLEKIT, "export", *given, "--to", "traces", "-o", output]
     return [
         Contender(f"`verify`, {turns:,} turns", [BUNDLEKIT, "verify", *given], delivery.size, counted_every_turn),
         Contender(f"`export`, {turns:,} turns", export, delivery.size, wrote_every_turn, output=output),

@@ -1,14 +1,17 @@
 """Packs: what tasks that share a repo cost, and how time and memory grow with the number of tasks."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks.data.cache import PROJECT, cached
 from benchmarks.data.packages import Wheel
 from benchmarks.data.small_tasks import TASKS_PER_REPO, small_pack, versions_pack
 from benchmarks.race import BUNDLEKIT, Command, Contender, Figures, Settings, race, require, run, shell
-from benchmarks.results import MB, Result, Section, peak_memory
+from benchmarks.results import MB, Result, Section, peak_memory, times
 
+FIRST_RELEASE = "fa081f1"
 _EXTRACTS_THE_SAME = 'mkdir "$3"; tar --zstd -xf "$1" -C "$3" --strip-components=1; diff -r "$2" "$3"'
 
 
@@ -36,6 +39,34 @@ def size(settings: Settings) -> Section:
     return Section("The size of a pack", inputs, results)
 
 
+def speed(settings: Settings) -> Section:
+    count, key = 960 if settings.quick else 9_600, _key(settings.scratch)
+    first: Command = ["env", f"PYTHONPATH={_first_release()}", sys.executable, "-P", "-m", "bundlekit"]
+    programs: dict[str, Command] = {"": [BUNDLEKIT], f" at `{FIRST_RELEASE}`": first}
+    runs: dict[str, list[list[Figures]]] = {label: [] for label in programs}
+    for number in range(settings.rounds):
+        for label in reversed(programs) if number % 2 else programs:
+            runs[label].append(race(_steps(count, key, settings.scratch, programs[label], label), rounds=1))
+    ours, theirs = map(_by_step, runs.values())
+    total = sum(step.wall for step in ours) / sum(step.wall for step in theirs)
+    results = [times(f"Wall time of all three over that at `{FIRST_RELEASE}`", total)]
+    inputs = f"`split`, `pack --key` and a full `verify` of {count:,} generated tasks of 11 small files."
+    return Section("Packs beside the first release", inputs, results, [*ours, *theirs])
+
+
+def _first_release() -> Path:
+    def fill(folder: Path) -> None:
+        run(shell('git -C "$1" archive "$2" | tar -x', PROJECT, FIRST_RELEASE), cwd=folder)
+        run([sys.executable, "setup.py", "build_ext", "--inplace"], cwd=folder)
+        run([sys.executable, "-m", "compileall", "-q", "bundlekit"], cwd=folder)
+
+    return cached(f"releases/{FIRST_RELEASE}", fill)
+
+
+def _by_step(runs: list[list[Figures]]) -> list[Figures]:
+    return [Figures(step[0].name, 0, [cost for each in step for cost in each.runs]) for step in zip(*runs, strict=True)]
+
+
 def scale(settings: Settings) -> Section:
     few, many = (96, 960) if settings.quick else (9_600, 96_000)
     key, large, small_runs = _key(settings.scratch), list[Figures](), []
@@ -44,10 +75,7 @@ def scale(settings: Settings) -> Section:
         small_runs.append(race(_steps(few, key, settings.scratch), rounds=1))
         large += race([step], rounds=1)
     small_runs.append(race(_steps(few, key, settings.scratch), rounds=1))
-    small = [
-        Figures(step[0].name, 0, [cost for each in step for cost in each.runs])
-        for step in zip(*small_runs, strict=True)
-    ]
+    small = _by_step(small_runs)
     results = [
         _growth(
             f"{label} time",
@@ -64,7 +92,7 @@ def scale(settings: Settings) -> Section:
     return Section("Packs at scale", inputs, results, [*small, *large])
 
 
-def _steps(count: int, key: Path, scratch: Path) -> list[Contender]:
+def _steps(count: int, key: Path, scratch: Path, program: Command = (BUNDLEKIT,), label: str = "") -> list[Contender]:
     folder, archive = small_pack(count), scratch / f"{count}.tar.zst"
 
     def all_accepted(printed: str) -> bool:
@@ -78,10 +106,11 @@ def _steps(count: int, key: Path, scratch: Path) -> list[Contender]:
     }
     return [
         Contender(
-            f"`{step}`, {count:,} tasks",
-            [BUNDLEKIT, step, *rest, "--json"],
+            f"`{step}`, {count:,} tasks{label}",
+            [*program, step, *rest, "--json"],
             0,
             None if step == "split" else all_accepted,
+            warm=[folder] if step == "split" and count < 10_000 else [],
         )
         for step, rest in steps.items()
     ]

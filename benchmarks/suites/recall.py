@@ -49,7 +49,7 @@ def _applications(clones: Path) -> Section:
     results = [run.copies(kind.name, kind.title) for kind in DISGUISES]
     run.write_log("applications")
     inputs = f"Hand-written files of {len(names)} applications in {', '.join(OTHER_STACKS)}."
-    return Section("Recall in other languages", inputs, results, peer="MinHash-LSH")
+    return Section("Recall in other languages", inputs, results, peers=["MinHash-LSH"])
 
 
 def _section(packages: PackageSet, settings: Settings) -> Section:
@@ -66,7 +66,7 @@ def _section(packages: PackageSet, settings: Settings) -> Section:
     ]
     run.write_log(packages.name)
     names = ", ".join(f"`{package.name}`" for package in packages.packages)
-    return Section(f"Recall on the {packages.name} packages", f"{names}.", results, peer="MinHash-LSH")
+    return Section(f"Recall on the {packages.name} packages", f"{names}.", results, peers=["MinHash-LSH"])
 
 
 @dataclass
@@ -104,7 +104,7 @@ class _Run:
         self._note("unpatched file", wrong)
         peer = sum(self._peer_recall(trial, "unpatched", _patches_of(trial)) for trial in trials)
         count, total = len(wrong), sum(len(trial.items()) for trial in trials)
-        return Result("Unpatched file reported as the solution", f"{count} of {total}", str(peer))
+        return Result("Unpatched file reported as the solution", f"{count} of {total}", [str(peer)])
 
     def unpatched_releases(self) -> Result:
         trial = Trial(self.folder / "releases")
@@ -126,7 +126,7 @@ class _Run:
             return f"{count / total:.2%} ({count} of {total:,})"
 
         title = "Unrelated files with an exact or near match"
-        yield Result(title, share(len(whole)), f"{peer / total:.2%}")
+        yield Result(title, share(len(whole)), [f"{peer / total:.2%}"])
         yield Result("Of which only as renamed", str(sum(bool(match.get("renamed")) for match in whole.values())))
         partial = {match["path"] for match in matches} - set(whole)
         yield Result("Unrelated files with only a partial match", share(len(partial)))
@@ -140,7 +140,7 @@ class _Run:
         return Result(
             title,
             f"{len(found) / total:.1%} ({len(found)} of {total})",
-            f"{self._peer_recall(trial, corpus, files) / total:.1%}",
+            [f"{self._peer_recall(trial, corpus, files) / total:.1%}"],
         )
 
     def _peer_recall(self, trial: Trial, corpus: str, files: Sequence[str]) -> int:

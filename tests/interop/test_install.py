@@ -1,7 +1,9 @@
 """Installed outside the checkout, with and without a compiler, the demo runs and the backend is named."""
 
+import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -63,3 +65,15 @@ def test_installed_copy_runs_the_demo(repository, scripts, tmp_path, source, com
     marker = "import importlib.resources as r; print(r.files('bundlekit') / 'py.typed')"
     installed = run(scripts / "python", "-c", marker, cwd=tmp_path).stdout.strip()
     assert installed in map(str, scripts.parent.glob("lib/*/site-packages/bundlekit/py.typed"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It builds a manylinux wheel.")
+def test_the_manylinux_wheel_needs_no_compiler(repository, scripts, tmp_path):
+    need("cc")
+    pytest.importorskip("auditwheel")
+    run(repository / "tools/wheel", "dist", cwd=tmp_path, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    [wheel] = tmp_path.glob("dist/*")
+    assert "-cp311-abi3-manylinux" in wheel.name
+    run(scripts / "pip", "install", "--no-compile", wheel, cwd=tmp_path, **COMPILERS["no-compiler"])
+    assert "(dedup backend: c)" in run(scripts / "bundlekit", "--version", cwd=tmp_path).stdout
+    run(scripts / "bundlekit", "demo", cwd=tmp_path)
