@@ -19,7 +19,7 @@ from bundlekit._accept.notice import notice_of
 from bundlekit._accept.overrides import read_overrides
 from bundlekit._accept.stages import Delivery, RunStages, add_scan, run_open_cases, stage_forced_cases, verify_all
 from bundlekit._accept.staging import Stager
-from bundlekit._bundle.opening import Request
+from bundlekit._bundle.request import Request
 from bundlekit._corpus.model import Document
 from bundlekit._dedup.dedup import dedup
 from bundlekit._dedup.deliveries import corpus_place

@@ -9,8 +9,9 @@ from msgspec import structs
 from bundlekit._accept.cases import Case, Stage
 from bundlekit._accept.staging import Staged, Stager
 from bundlekit._accept.store import Sender
-from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import listed_tasks
+from bundlekit._bundle.request import Request
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED, TRIALS_MISSING, TRIALS_NO_SPREAD
 from bundlekit._findings.delivery_codes import ATTESTED_FAILURE, PACK_VOLUME_MISSING

@@ -47,13 +47,9 @@ def not_audited(reason: str) -> Audit:
     return Audit([Check("content", "skipped", reason)], [], [NOTHING_AUDITED])
 
 
-def imports_of_audit(declared_format: str, paths: Iterable[str]) -> list[str]:
-    """The slow modules that the audit will import, which another thread can load early. pyarrow needs NumPy."""
-    if declared_format != TASK_FORMAT:
-        return []
-    if any(path.endswith(".parquet") for path in paths):
-        return ["bundlekit._audit.registry", "numpy"]
-    return ["bundlekit._audit.registry"]
+def imports_of_audit(declared_format: str) -> list[str]:
+    """The slow modules that the audit will import, which another thread can load early."""
+    return ["bundlekit._audit.registry"] if declared_format == TASK_FORMAT else []
 
 
 def audit(snapshot: Snapshot, manifest: Manifest, fields: dict[str, Any], limits: Limits, jobs: int = 1) -> Audit:

@@ -56,8 +56,8 @@ class ContentCheck:
     """Whether `function` can check the public files when a part that it needs is absent. If not, it is not called."""
     is_due_to_absence: Callable[[Task, Finding], bool] = lambda task, finding: False
     """Picks out the findings that arise only because a part is absent, which are dropped."""
-    in_fork: bool = False
-    """Whether, on a large task, it runs in the second process. That one reads the tables, and imports pyarrow."""
+    fork: str | None = None
+    """On a large task, the checks that give one name here run together, in a process of their own."""
 
     def run(self, task: Task) -> CheckResult:
         if not task.snapshot.absent:

@@ -92,5 +92,5 @@ CHECK = ContentCheck(
     needs=[_absent_for_claims],
     quotes=True,
     runs_without_parts=True,
-    in_fork=True,
+    fork="traces",
 )

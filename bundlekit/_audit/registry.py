@@ -1,5 +1,6 @@
 """The list of a task's content checks, and the function that runs them."""
 
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 
@@ -44,14 +45,18 @@ CONTENT_CHECKS = [_register(name) for name in _CHECK_MODULES]
 
 
 def run_checks(task: Task, jobs: int = 1) -> dict[str, CheckResult]:
-    """Return each check's result, by name. With several jobs, a large task's checks are shared with a fork."""
+    """Return each check's result, by name. With several jobs, a large task's checks are shared with forks."""
     if jobs == 1 or totals(task.snapshot.entries)[1] < _WORTH_A_FORK:
-        return _run(task, CONTENT_CHECKS)
+        return {check.name: check.run(task) for check in CONTENT_CHECKS}
     task.snapshot.prepare_for_fork()
-    with run_in_fork(partial(_run, task, [check for check in CONTENT_CHECKS if check.in_fork])) as from_fork:
-        results = _run(task, [check for check in CONTENT_CHECKS if not check.in_fork]) | from_fork()
+    with ExitStack() as stack:
+        names = dict.fromkeys(check.fork for check in CONTENT_CHECKS if check.fork)
+        forks = [stack.enter_context(run_in_fork(partial(_run_share, task, name))) for name in names]
+        results = _run_share(task, None)
+        for from_fork in forks:
+            results |= from_fork()
     return {check.name: results[check.name] for check in CONTENT_CHECKS}
 
 
-def _run(task: Task, checks: list[ContentCheck]) -> dict[str, CheckResult]:
-    return {check.name: check.run(task) for check in checks}
+def _run_share(task: Task, fork: str | None) -> dict[str, CheckResult]:
+    return {check.name: check.run(task) for check in CONTENT_CHECKS if check.fork == fork}

@@ -108,5 +108,5 @@ CHECK = ContentCheck(
     needs=[lambda task: task.snapshot.absent],
     quotes=False,
     runs_without_parts=True,
-    in_fork=True,
+    fork="secrets",
 )

@@ -422,5 +422,5 @@ CHECK = ContentCheck(
     needs=[absent_trials],
     quotes=True,
     runs_without_parts=True,
-    in_fork=True,
+    fork="traces",
 )

@@ -23,7 +23,7 @@ from bundlekit._audit.leaks import (
     repository_of,
 )
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import Request
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.searching import windows
 from bundlekit._bundle.withholding import Split, withhold
 from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from bundlekit._bundle.opening import Pack, Request, Source, manifest_if_any, open_source
+from bundlekit._bundle.folders import manifest_if_any
+from bundlekit._bundle.opening import Pack, open_source
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.seal import statement_mismatches
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.delivery_codes import ARCHIVE_UNSAFE_PATH, TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding, encodable, has_error

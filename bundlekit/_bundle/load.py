@@ -11,9 +11,11 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, open_source, receive
+from bundlekit._bundle.opening import Pack, one_bundle, open_source, receive
 from bundlekit._bundle.packs import NO_TASKS, PackSource, TaskSource, in_task, listed_tasks
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.seal import is_signed, with_tasks
+from bundlekit._bundle.spool import Source
 from bundlekit._bundle.withholding import Split, declared_parts, parts_for_task, salts_for, signable, split, stray_parts
 from bundlekit._findings.delivery_codes import (
     PACK_TASK_MISSING,

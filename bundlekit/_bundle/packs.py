@@ -16,7 +16,9 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from bundlekit._bundle.opening import IN_TASK, Item, Pack, Source, Spool, SpooledMembers, task_folders
+from bundlekit._bundle.folders import task_folders
+from bundlekit._bundle.opening import IN_TASK, Pack
+from bundlekit._bundle.spool import Item, Source, Spool, SpooledMembers
 from bundlekit._findings.content_codes import LAYOUT_MISSING
 from bundlekit._findings.delivery_codes import TREE_FILE_UNEXPECTED
 from bundlekit._findings.errors import Refusal, UsageError

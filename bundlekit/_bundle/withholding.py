@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import dirname
 
-from bundlekit._bundle.opening import Request, manifest_if_any
+from bundlekit._bundle.folders import manifest_if_any
+from bundlekit._bundle.request import Request
 from bundlekit._findings.content_codes import LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._findings.findings import Finding, encodable, has_error

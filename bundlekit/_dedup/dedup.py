@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import get_args
 
-from bundlekit._bundle import opening
+from bundlekit._bundle.request import Request
 from bundlekit._corpus.addresses import is_address, shown
 from bundlekit._corpus.formats import is_index
 from bundlekit._corpus.model import Document
@@ -128,7 +128,7 @@ def dedup(
         limits=limits,
         progress=progress,
     )
-    reading = opening.Request(limits=limits, jobs=execution.jobs, progress=progress)
+    reading = Request(limits=limits, jobs=execution.jobs, progress=progress)
     wanted = Wanted(has_corpus, kinds.has_history, renamed, limits, public=bool(signer and not parts))
     with ExitStack() as stack:
         subjects = gather(given, wanted, replace(reading, parts=parts), stack)

@@ -12,8 +12,10 @@ import msgspec
 
 from bundlekit._audit.families import redeliveries
 from bundlekit._audit.traits import Traits, traits_of
+from bundlekit._bundle.folders import read_documents
 from bundlekit._bundle.load import Loaded, PackRead, Read, grouped, read_bundle, read_pack
-from bundlekit._bundle.opening import Pack, Request, read_documents
+from bundlekit._bundle.opening import Pack
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.seal import noted_split
 from bundlekit._bundle.searching import packed_as
 from bundlekit._corpus.addresses import is_address, local_path

@@ -15,7 +15,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from bundlekit._bundle.load import Loaded, read_one
-from bundlekit._bundle.opening import Request
+from bundlekit._bundle.request import Request
 from bundlekit._dedup.query import SKETCH, Apart, Digests, Folder, Probe, Sketch
 from bundlekit._findings.content_codes import DEDUP_NOT_SCANNED
 from bundlekit._findings.delivery_codes import (

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from bundlekit._bundle.opening import Request
+from bundlekit._bundle.request import Request
 from bundlekit._corpus.addresses import is_address, shown
 from bundlekit._corpus.formats import describes_others, is_index
 from bundlekit._corpus.model import CorpusFile, MissingResult, ReadLedger, ReadOptions

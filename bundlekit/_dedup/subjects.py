@@ -22,7 +22,8 @@ from bundlekit._bundle.load import (
     read_pack,
     with_changes,
 )
-from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.opening import Pack
+from bundlekit._bundle.request import Request
 from bundlekit._dedup.deliveries import NewTask, splits_in
 from bundlekit._dedup.fingerprint import is_fingerprint_file, read_fingerprint_file
 from bundlekit._dedup.query import Probe, Sketch, task_label

@@ -7,9 +7,12 @@ from typing import Literal
 
 import msgspec
 
+from bundlekit._bundle.folders import unwrapped
 from bundlekit._bundle.load import load
-from bundlekit._bundle.opening import Pack, Request, Source, pack_in, unwrapped
+from bundlekit._bundle.opening import Pack, pack_in
 from bundlekit._bundle.packs import PackSource
+from bundlekit._bundle.request import Request
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import encodable
 from bundlekit._gates.probing import MUTANTS, Probing

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import PackSource, TaskSource, codes_of, in_task, listed_tasks
+from bundlekit._bundle.request import Request
 from bundlekit._findings.content_codes import EVIDENCE_ABSENT, REPLAY_NOT_RUN
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError

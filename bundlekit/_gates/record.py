@@ -14,8 +14,10 @@ from bundlekit._audit.binding import check_binding
 from bundlekit._audit.gates import check_gates
 from bundlekit._audit.rewards import FULL_MARKS, check_rewards
 from bundlekit._audit.trials import check_trials
+from bundlekit._bundle.folders import unwrapped
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.opening import Source, pack_in, unwrapped
+from bundlekit._bundle.opening import pack_in
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.content_codes import GATE_FAILED, IMAGE_BUILD_FAILED, LAYOUT_MISSING, REPLAY_SETUP_FAILED
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, explaining_os_errors
 from bundlekit._findings.findings import Finding, encodable

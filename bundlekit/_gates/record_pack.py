@@ -5,8 +5,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from bundlekit._bundle.opening import Pack, Source
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import PackSource
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.errors import Refusal, UsageError
 from bundlekit._gates.side_by_side import side_by_side
 from bundlekit._gates.task_pool import TaskPool

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from bundlekit._bundle.opening import Request
+from bundlekit._bundle.request import Request
 from bundlekit._findings.errors import UsageError, explaining_os_errors
 from bundlekit._gates.received import run_received
 from bundlekit._gates.rerun import Rerun

@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import listed_tasks
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.writer import NothingToKeep, check_destination
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import EXPORT_EMPTY, PACK_SPLIT_MOVED, PACK_VOLUME_MISSING

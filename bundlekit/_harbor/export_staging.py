@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from bundlekit._bundle.opening import Pack, read_documents
+from bundlekit._bundle.folders import read_documents
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import in_task
 from bundlekit._bundle.seal import noted_split
 from bundlekit._findings.delivery_codes import EXPORT_DIFFERS

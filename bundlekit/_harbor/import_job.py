@@ -11,8 +11,10 @@ from bundlekit._audit.binding import check_binding
 from bundlekit._audit.gates import check_gates
 from bundlekit._audit.rewards import check_rewards
 from bundlekit._audit.trials import check_trials
+from bundlekit._bundle.folders import unwrapped
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.opening import Pack, Source, pack_in, unwrapped
+from bundlekit._bundle.opening import Pack, pack_in
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.content_codes import EVIDENCE_STALE, EVIDENCE_UNBOUND, TRIALS_CONTRADICTION, TRIALS_MISSING
 from bundlekit._findings.delivery_codes import TREE_WITHHELD
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors

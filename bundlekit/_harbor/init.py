@@ -14,8 +14,8 @@ from typing import Any
 import msgspec
 
 from bundlekit._audit.layout import check_layout
+from bundlekit._bundle.folders import manifest_if_any
 from bundlekit._bundle.load import Loaded, load
-from bundlekit._bundle.opening import manifest_if_any
 from bundlekit._bundle.writer import write_tree
 from bundlekit._findings.content_codes import LAYOUT_INFERRED, LAYOUT_INVALID, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from bundlekit._bundle.folders import unwrapped
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import Pack, Request, pack_in, receive, receive_folder, unwrapped
+from bundlekit._bundle.opening import Pack, pack_in, receive, receive_folder
 from bundlekit._bundle.packs import PackSource, TaskSource, in_task
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.seal import with_tasks
 from bundlekit._bundle.withholding import declared_parts, parts_for_task
 from bundlekit._findings.content_codes import LAYOUT_INVALID

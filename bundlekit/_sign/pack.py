@@ -12,7 +12,9 @@ from typing import IO, TYPE_CHECKING
 
 import msgspec
 
-from bundlekit._bundle.opening import Pack, Request, manifest_if_any, pack_in, unwrapped
+from bundlekit._bundle.folders import manifest_if_any, unwrapped
+from bundlekit._bundle.opening import Pack, pack_in
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.writer import (
     FRAME_CUT,
     ArchiveContents,

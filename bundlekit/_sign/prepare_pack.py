@@ -11,9 +11,11 @@ from typing import Any, Self
 from bundlekit._audit.traits import Traits
 from bundlekit._audit.withheld_in_pack import PackSecrets, TaskSecrets, secrets_of
 from bundlekit._audit.withheld_leaks import also_withheld
+from bundlekit._bundle.folders import manifest_if_any
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.opening import Pack, Request, manifest_if_any
+from bundlekit._bundle.opening import Pack
 from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.withholding import parts_for_task
 from bundlekit._bundle.writer import ArchiveContents
 from bundlekit._findings.content_codes import LAYOUT_INVALID

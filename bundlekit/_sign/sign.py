@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bundlekit._audit import audit, not_audited
+from bundlekit._bundle.folders import manifest_in
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import Request, manifest_in, pack_in, receive_folder
+from bundlekit._bundle.opening import pack_in, receive_folder
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.seal import encode_dsse, seal, signing_findings, with_tasks
 from bundlekit._bundle.writer import ArchiveContents, archive_contents
 from bundlekit._findings.delivery_codes import SIGNATURE_UNCHECKED, TREE_LITTER

@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from bundlekit._bundle.opening import Request, signing_exclusions
+from bundlekit._bundle.folders import signing_exclusions
+from bundlekit._bundle.request import Request
 from bundlekit._findings.delivery_codes import TREE_FILE_MISSING, TREE_FILE_MODIFIED, TREE_FILE_UNEXPECTED
 from bundlekit._findings.findings import Finding, encodable
 from bundlekit._integrity.listing import TASKS

@@ -13,8 +13,10 @@ from typing import IO
 import msgspec
 from msgspec import structs
 
-from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, receive
+from bundlekit._bundle.opening import Pack, one_bundle, receive
 from bundlekit._bundle.packs import PackSource, TaskSource, in_task
+from bundlekit._bundle.request import Request
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.delivery_codes import (
     PACK_CHAIN_BROKEN,
     PACK_SPLIT_MOVED,

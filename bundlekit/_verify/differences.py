@@ -11,7 +11,9 @@ from typing import Any, Literal, get_args
 
 from bundlekit._audit.binding import check_binding
 from bundlekit._bundle.load import Loaded, loaded_from
-from bundlekit._bundle.opening import Pack, Request, Source, one_bundle, open_source, receive
+from bundlekit._bundle.opening import Pack, one_bundle, open_source, receive
+from bundlekit._bundle.request import Request
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.content_codes import CLAIM_MISMATCH, EVIDENCE_STALE
 from bundlekit._findings.delivery_codes import (
     CLAIM_SUPERSEDES_MISSING,

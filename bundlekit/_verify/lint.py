@@ -5,7 +5,8 @@ from typing import Any
 
 from bundlekit._audit import audit, not_audited
 from bundlekit._bundle.load import Loaded, load_or_find_pack
-from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.opening import Pack
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.seal import signing_findings
 from bundlekit._findings.errors import Refusal, explaining_os_errors
 from bundlekit._findings.findings import has_error

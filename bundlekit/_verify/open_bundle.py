@@ -16,7 +16,8 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.opening import Pack
+from bundlekit._bundle.request import Request
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.errors import BundlekitError, Refusal, UsageError, VerificationError, explaining_os_errors
 from bundlekit._findings.findings import printable

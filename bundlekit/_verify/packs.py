@@ -8,8 +8,10 @@ from typing import Any
 
 from bundlekit._audit.traits import Traits, traits_of
 from bundlekit._bundle.load import Loaded, load, loaded_from
-from bundlekit._bundle.opening import Pack, Request, Source, receive
+from bundlekit._bundle.opening import Pack, receive
 from bundlekit._bundle.packs import PackSource, TaskSource, listed_tasks
+from bundlekit._bundle.request import Request
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.delivery_codes import PACK_TASK_MISSING, PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError

@@ -10,7 +10,8 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
-from bundlekit._bundle.opening import Pack, Request
+from bundlekit._bundle.opening import Pack
+from bundlekit._bundle.request import Request
 from bundlekit._bundle.seal import with_split
 from bundlekit._bundle.writer import NothingToKeep, check_destination, write_tree
 from bundlekit._findings.codes import CODES

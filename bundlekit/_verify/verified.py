@@ -14,7 +14,9 @@ from msgspec import structs
 from bundlekit._audit import Audit, audit, imports_of_audit, not_audited
 from bundlekit._bundle.delivery import Contents, Delivery, check_delivery
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.opening import Pack, Request, Source, one_bundle
+from bundlekit._bundle.opening import Pack, one_bundle
+from bundlekit._bundle.request import Request
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.codes import CODES
 from bundlekit._findings.delivery_codes import POLICY_NOT_JUDGED, POLICY_VIOLATED, POLICY_WITHHELD
 from bundlekit._findings.findings import Finding, has_error
@@ -206,7 +208,7 @@ def _delivered(path: Source, trust: Trust, request: Request, auditing: bool) -> 
             path,
             trust,
             request,
-            lambda signed: start(imports_of_audit(signed.statement.predicate.format, signed.listing)),
+            lambda signed: start(imports_of_audit(signed.statement.predicate.format)),
         )
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bundlekit._bundle.load import Loaded
-from bundlekit._bundle.opening import Pack, Request, Source
+from bundlekit._bundle.opening import Pack
+from bundlekit._bundle.request import Request
+from bundlekit._bundle.spool import Source
 from bundlekit._findings.content_codes import DEDUP_UNCONFIRMED
 from bundlekit._findings.delivery_codes import PROVENANCE_MISMATCH
 from bundlekit._findings.errors import Refusal, UsageError, explaining_os_errors
