@@ -106,6 +106,14 @@ def test_token_is_found_in_any_file(task, content):
     assert task.write("logs/x", content).sealed().verify().errors == {"secret.found"}
 
 
+@pytest.mark.parametrize(
+    ("start", "place"), [(b"text\n" * 500_000, " on line 500,001,"), (b"\0\1\n" * 99, "token,")], ids=["text", "binary"]
+)
+def test_a_line_is_named_only_in_text(task, start, place):
+    [finding] = task.write("logs/x", start + TOKEN.encode()).sealed().verify().report.findings
+    assert place in finding.message
+
+
 def test_token_in_parquet_alone_is_found(task):
     task.traces("logs", [{"chat": [{"text": "word " * 99 + TOKEN}, {"text": "next"}]}]).remove("logs/traces.jsonl")
     assert task.sealed().verify().paths("secret.found") == {"logs/traces.parquet"}

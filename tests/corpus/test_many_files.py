@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bundlekit._corpus import formats, model, parquet, reader, shards
+from bundlekit._corpus import jsonl as jsonl_reader
 from bundlekit._corpus.model import CorpusFile, PackedFiles, ReadOptions, Shard
 from bundlekit._util.limits import Limits
 from tests.dedup import samples
@@ -88,12 +89,18 @@ def test_a_file_that_shrinks_between_its_parts_is_unread(monkeypatch, tmp_path):
     assert [gap.reason for gap in read(last)[1].unread] == ["It changed during the scan."]
 
 
-@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.parquet"])
-def test_a_file_that_cannot_be_cut_is_decoded_by_a_second_thread(scan, monkeypatch, name):
-    texts = [*(code(row) * 10 for row in range(100)), SECRET]
+@pytest.mark.parametrize(
+    ("name", "module", "limit"),
+    [
+        ("a.jsonl.gz", reader, "OVERLAPPED_SIZE"),
+        ("a.jsonl.gz", jsonl_reader, "OVERLAPPED_TEXT"),
+        ("a.parquet", parquet, "OVERLAPPED_GROUP"),
+    ],
+)
+def test_a_file_that_cannot_be_cut_is_decoded_by_a_second_thread(scan, monkeypatch, name, module, limit):
+    texts = [*(code(row) * 20 for row in range(100)), SECRET]
     content = samples.parquet({"text": texts}) if name == "a.parquet" else gzip.compress(jsonl(rows_of(*texts)), 1)
     expected, threads = scan({name: content}, jobs=1).to_json(), set()
-    module, limit = (parquet, "OVERLAPPED_GROUP") if name == "a.parquet" else (reader, "OVERLAPPED_SIZE")
     read_ahead = module.read_ahead
     noting = lambda items: read_ahead(item for item in items if not threads.add(threading.get_ident()))  # noqa: E731
     monkeypatch.setattr(module, limit, 1000)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fuzz.targets.kernel import corpus, fingerprint
+from fuzz.targets.kernel import corpus, fingerprint, literals
 
 WORDS = [*fingerprint.WORDS, *corpus.WORDS]
-_CHECKS = {**fingerprint.CHECKS, **corpus.CHECKS}
+_CHECKS = {**fingerprint.CHECKS, **corpus.CHECKS, **literals.CHECKS}
 _ORDER = list(_CHECKS)
 
 
