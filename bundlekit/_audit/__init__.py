@@ -1,7 +1,7 @@
 """Run the content checks that a bundle's format calls for. `registry` lists those of a task."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
