@@ -68,7 +68,7 @@ def _section(name: str, sought: Sequence[Sequence[Source]], others: list[str], s
             said = set(places(printed))
             found[label] = {number for number in numbers.values() if (number, _COPIES, number) in said}
             strays[label] = str(len({number for number, shard, _ in said if shard != _COPIES}))
-            return bool(found[label])
+            return len(found[label].intersection(range(_EACH))) > _EACH / 2  # The exact copies come first.
 
         return Contender(label, command, size, finds_copies, exit_code=int(label == "`dedup`"), warm=[corpus])
 

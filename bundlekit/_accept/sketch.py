@@ -16,7 +16,7 @@ from bundlekit._bundle.load import Loaded
 from bundlekit._fingerprint.scheme import is_binary
 from bundlekit._integrity.listing import REPO
 from bundlekit._integrity.snapshot import Snapshot
-from bundlekit._task.sources import stock_graders
+from bundlekit._task.sources import STOCK_DIGESTS
 from bundlekit._task.task import ENV, role_of
 
 _WIDTH = 6
@@ -77,7 +77,7 @@ def sketch_of(loaded: Loaded) -> Sketch:
 
 def _texts(snapshot: Snapshot, role: str) -> list[bytes]:
     """Without what the repo has too, as do the tests that a grader only restores."""
-    known = stock_graders() | {entry.sha256 for entry in snapshot.under(REPO)}
+    known = STOCK_DIGESTS | {entry.sha256 for entry in snapshot.under(REPO)}
     entries = (each for each in snapshot.files(ENV) if role_of(each.path) == role and each.sha256 not in known)
     texts, room = [], 2 * _MOST_READ
     # By size, since names may have changed.

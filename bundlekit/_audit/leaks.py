@@ -1,6 +1,5 @@
 """The `leaks` check: the agent cannot see the solution, the hidden tests, version history or a link to the fix."""
 
-import binascii
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from posixpath import basename, splitext
 
+from bundlekit._audit.base64_runs import WINDOW, decoded_runs, windows_with_base64
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
 from bundlekit._audit.documents import FileText, Unpacker
 from bundlekit._audit.image import has_upstream, image_leaks, is_about_history
@@ -24,7 +24,6 @@ from bundlekit._audit.leak_patterns import (
     within,
 )
 from bundlekit._audit.leak_search import LeakMatch, LeakSearch
-from bundlekit._bundle.searching import windows
 from bundlekit._findings.content_codes import (
     LEAK_GIT_HISTORY,
     LEAK_REFERENCE,
@@ -38,12 +37,8 @@ from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry
 from bundlekit._task.image import Reach
 from bundlekit._task.solution import is_already_solved, solution_patch
 from bundlekit._task.task import ENV, ENVIRONMENT, Task
-from bundlekit._util.limits import MIB
 from bundlekit._util.secrets import redacted
 
-_WINDOW = 4 * MIB
-_BASE64_FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,}+\r?\n){2}|[A-Za-z0-9+/]{120}")
-_BASE64_RUN = re.compile(rb"[A-Za-z0-9+/]{60,}+(?:\r?\n[A-Za-z0-9+/]{60,}+)*+(?:\r?\n[A-Za-z0-9+/]++(?==|\s|$))?")
 _ELSEWHERE = " It may be gone before the agent starts, so make sure that the image does not keep it."
 
 
@@ -162,7 +157,7 @@ def leaking_build_files(task: Task) -> set[str]:
 
 def _search_written_texts(view: AgentView, unpacker: Unpacker, search: LeakSearch, held: dict[str, _FileLeaks]) -> None:
     for (path, member), text in view.reach.texts.items():
-        for data in (text, *map(_bytes_of, _BASE64_RUN.findall(text))):
+        for data in (text, *decoded_runs(text)):
             _search(
                 path, unpacker.documents_in(path, member, data), unpacker, search, held.setdefault(path, _FileLeaks())
             )
@@ -196,25 +191,11 @@ def _search(
     for member, chunks, _ in documents:
         if member and (root := history_by_name(member)):
             found.history[member] = "version history", root
-        for window in windows(chunks, _WINDOW, _WINDOW // 8):
+        for window, decoded in windows_with_base64(chunks):
             if not window.start and (history := history_by_content(window.data)):
                 found.history.setdefault(member, (history, _object_store_of(member)))
-            for data in (window.data, *unpacker.unpacked(path, from_base64(window.data))):
+            for data in (window.data, *unpacker.unpacked(path, decoded)):
                 found.matches += [(member, match) for match in search.matches(member or path, data)]
-
-
-def from_base64(data: bytes) -> Iterator[bytes]:
-    """What a file holds in base64, as in an inline source map or a script that pipes to `base64 -d`."""
-    is_named = b"base64" in data
-    if _BASE64_FILE.match(data) or (is_named and re.search(rb"base64(?: +-|\.b64decode)", data)):
-        yield from map(_bytes_of, _BASE64_RUN.findall(data))
-    elif is_named:
-        yield from map(_bytes_of, re.findall(rb"base64,([A-Za-z0-9+/]{60,}+)", data))
-
-
-def _bytes_of(run: bytes) -> bytes:
-    run = run.translate(None, b"\r\n")
-    return binascii.a2b_base64(run[: len(run) - (len(run) % 4 == 1)] + b"==")
 
 
 def _no_history(view: AgentView, held: dict[str, _FileLeaks]) -> Iterator[Finding]:
@@ -334,7 +315,7 @@ def _instruction_names_no_commit(path: str, text: str, view: AgentView) -> Itera
 
     @cache
     def in_solution() -> set[str]:
-        files = (entry for folder in view.solutions for _, entry in view.files(folder) if entry.size <= _WINDOW)
+        files = (entry for folder in view.solutions for _, entry in view.files(folder) if entry.size <= WINDOW)
         pattern = rb"(?:^From|^commit|\bgit [^\n]{0,80}?) ([0-9a-f]{7})[0-9a-f]{0,33}\b"
         return {each.decode() for e in files for each in re.findall(pattern, task.snapshot.read(e.path), re.MULTILINE)}
 

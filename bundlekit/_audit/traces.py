@@ -226,16 +226,18 @@ class _RowAudit:
             yield "episode", f"`episode` is {_shown(episode)}, not episode-0, episode-1 and so on"
             return
         folder, source, own, count = self._run.trials[name], _source(row), int(numbered[1]), turns_covered(row)
-        if count != 1 and not (source == _MAIN and self._run.can_cover(folder, own, count)):
-            yield (
-                "covered",
-                f"`{COVERED}` is {_shown(row[COVERED])}, but so many turns in a row do not end at {episode}",
-            )
+        if outline(self._task, folder).fault:  # That is reported, and leaves nothing to hold the count against.
+            self.rows, count = self.rows + min(max(count - 1, 0), own), 1
+        elif count != 1 and not (source == _MAIN and self._run.can_cover(folder, own, count)):
+            stated = _shown(row[COVERED])
+            yield "covered", f"`{COVERED}` is {stated}, but so many turns in a row do not end at {episode}"
             count = 1
-        seen, covered = self._seen[name, source], range(own + 1 - count, own + 1)
-        if not seen.isdisjoint(covered):
-            yield "twice", f"it is a second row for episode-{min(seen.intersection(covered))} of {name}"
-        seen.update(covered)
+        seen = self._seen[name, source]
+        for turn in range(own + 1 - count, own + 1):
+            if turn in seen:
+                yield "twice", f"it is a second row for episode-{turn} of {name}"
+                break
+            seen.add(turn)
         self.rows += count - 1
         # The rows of a trial come together and have the same labels, which are slow to compare.
         labels = [folder, source, *(repr(row.get(column)) for column in ("reward", "result", "model"))]

@@ -25,7 +25,7 @@ from bundlekit._integrity.listing import CONTENT_KINDS, MANIFEST, REPO, Entry, l
 from bundlekit._integrity.parts import part_holding
 from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot
 from bundlekit._task.solution import CANONICAL, PATCH_SUFFIXES
-from bundlekit._task.sources import stock_graders
+from bundlekit._task.sources import STOCK_DIGESTS
 from bundlekit._task.task import ENV, ENVIRONMENT
 
 _SolvedBy = Literal["patch", "files", "withheld", "nothing"]
@@ -240,7 +240,7 @@ def traits_of(loaded: Loaded) -> Traits:
         sample = _texts(snapshot, solution, TEXT_SAMPLE)
         solved_by = "files" if sample else "nothing"
     # The scripts that start the tests are much the same everywhere.
-    scripts = {entry.path for entry in tests if entry.path.endswith(".sh") or entry.sha256 in stock_graders()}
+    scripts = {entry.path for entry in tests if entry.path.endswith(".sh") or entry.sha256 in STOCK_DIGESTS}
     cases = [entry for entry in tests if entry.path not in scripts] or tests
     graded_by = _texts(snapshot, cases, TESTS_SAMPLE, winnowed=True)
     sealed_tests, sealed_solution = (_sealed(loaded, steps, name) for name in ("tests", "solution"))
@@ -262,7 +262,7 @@ def traits_of(loaded: Loaded) -> Traits:
         solution_files=_digest(solution + sealed_solution),
         inputs=_data(snapshot, _named_in(said, snapshot.files(ENVIRONMENT))),
         answers=_data(snapshot, tests),
-        expected=_expected(snapshot, [entry for entry in tests if entry.sha256 not in stock_graders()]),
+        expected=_expected(snapshot, [entry for entry in tests if entry.sha256 not in STOCK_DIGESTS]),
     )
 
 

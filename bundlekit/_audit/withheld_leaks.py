@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
+from bundlekit._audit.base64_runs import WINDOW, windows_with_base64
 from bundlekit._audit.documents import Unpacker
 from bundlekit._audit.leak_patterns import AgentView, LeakPattern, LeakPatterns, joined_words, plain, words
 from bundlekit._audit.leak_search import LeakMatch, LeakSearch
 from bundlekit._audit.leaks import (
     check_leaks,
-    from_base64,
     history_by_content,
     history_by_name,
     is_among_tests,
@@ -24,7 +24,6 @@ from bundlekit._audit.leaks import (
 )
 from bundlekit._bundle.load import Loaded, loaded_from
 from bundlekit._bundle.request import Request
-from bundlekit._bundle.searching import windows
 from bundlekit._bundle.withholding import Split, withhold
 from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS, LEAK_UNSCANNED, LEAK_WITHHELD
 from bundlekit._findings.errors import Refusal
@@ -36,7 +35,7 @@ from bundlekit._integrity.snapshot import Escape, LinkResolver, Snapshot, Store
 from bundlekit._report.report import Check
 from bundlekit._task.manifest import PACK_FORMAT, TASK_FORMAT, Manifest, TaskManifest
 from bundlekit._task.task import ENV, EVIDENCE, TRAJECTORIES, Task, is_beyond_view
-from bundlekit._util.limits import MIB, Limits
+from bundlekit._util.limits import Limits
 from bundlekit._util.secrets import redacted
 from bundlekit._util.units import counted
 
@@ -46,7 +45,6 @@ QUOTE_BYTES = 32
 HISTORY = "is version history, from which a withheld part may be read"
 HISTORY_HINT = "Move it out of the bundle, or name it in the manifest's `exclude`."
 
-_WINDOW = 4 * MIB
 # Shorter files, such as rewards, are equal by chance.
 _DISTINCTIVE_BYTES = 16
 _SHORTEST_NAME = 8
@@ -151,10 +149,8 @@ def texts_in(entry: Entry, unpacker: Unpacker) -> Iterator[tuple[str, bytes]]:
     """Each member's name, first by itself and then with each window of its text."""
     for member, chunks, _ in unpacker.documents(entry):
         yield member, b""
-        for window in windows(chunks, _WINDOW, _WINDOW // 4):
-            yield from (
-                (member, data) for data in (window.data, *unpacker.unpacked(entry.path, from_base64(window.data)))
-            )
+        for window, decoded in windows_with_base64(chunks):
+            yield from ((member, data) for data in (window.data, *unpacker.unpacked(entry.path, decoded)))
 
 
 def is_history(member: str, data: bytes) -> bool:
@@ -258,7 +254,7 @@ class Secrets:
             is_runs_copy = is_shared and part_holding(original, RUN_FOLDERS)
             if is_runs_copy or (is_agents and part_holding(original, graders)):
                 del self.files[entry.sha256]
-            if is_agents and entry.size <= _WINDOW:
+            if is_agents and entry.size <= WINDOW:
                 self._forget(entry.path, snapshot.read(entry.path))
         copied = {entry.sha256 for entry in self.public}
         self._digests = {

@@ -13,7 +13,14 @@ from bundlekit._cli import options
 @options.trust_option
 @click.option("--against", multiple=True, metavar="CORPUS", help="Your training data, or an index of it. May repeat.")
 @click.option("--ledger", required=True, type=options.PATH, metavar="FILE", help="Your ledger. It is made if absent.")
-@click.option("--output", "-o", required=True, type=options.PATH, metavar="DIR", help="A new or empty folder.")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=options.PATH,
+    metavar="DIR",
+    help="A new or empty folder, or that of this delivery's last decision.",
+)
 @options.policy_option
 @options.attestation_option
 @options.with_option

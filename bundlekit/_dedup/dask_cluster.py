@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -95,9 +95,13 @@ class DaskPool(WorkerPool):
 
         return isinstance(error, KilledWorker)
 
-    def has_begun(self, future: Future[Reply]) -> bool:
-        """Dask's futures never say that they are running."""
-        return True
+    def has_begun(self, futures: Iterable[Future[Reply]]) -> bool:
+        """Dask's futures never say that they are running, so the workers are asked."""
+        try:
+            said = _on(self._client, list(self._responsive()), executors.is_running, self.run, seconds=ANSWER_SECONDS)
+        except Exception:
+            return True
+        return not said or any(answer for _, answer in said)
 
     def _responsive(self) -> dict[str, int]:
         """The threads of each worker that is not frozen. Until Dask drops one that is, submissions avoid it."""

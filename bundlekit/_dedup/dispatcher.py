@@ -22,7 +22,7 @@ IN_FLIGHT = 2
 AHEAD = 8
 """Submissions for each worker thread that may be begun while an earlier one is still in flight."""
 SILENCE_SECONDS = 20.0
-"""After this without any reply, and a second for each MiB in flight, submissions are lost or their workers hang."""
+"""After this without any reply, and two seconds for each MiB of the largest, submissions are lost or hung."""
 _MORE_PATIENCE = 4
 _BATCH_SHARDS, _BATCH_BYTES = 64, 256 * MIB
 _ROUNDS_BEFORE_BATCHES = 32
@@ -39,7 +39,7 @@ class PendingShard(Generic[R]):
     shard: Shard
     result: R | MissingResult | None = None
     key: str | None = None
-    size: int = 0
+    reply_size: int = 0
     job: Job | None = None
     failures: int = 0
     repeats: int = 0
@@ -69,7 +69,7 @@ class Dispatcher(Generic[R]):
         self._taken = self._submitted = self._waiting_bytes = 0
         self._broken: MissingResult | None = None
         self._last_reply = time.monotonic()
-        self._has_hung = self._is_stuck = False
+        self._has_begun = self._has_hung = self._is_stuck = False
 
     def results(self, shards_due: Iterator[PendingShard[R]]) -> Generator[tuple[Shard, R | MissingResult], None, None]:
         try:
@@ -83,7 +83,7 @@ class Dispatcher(Generic[R]):
                 if (first := self._queue[0]).result is None:
                     self._wait()
                 else:
-                    self._waiting_bytes -= self._queue.popleft().size
+                    self._waiting_bytes -= self._queue.popleft().reply_size
                     yield first.shard, first.result
                     for rider in first.riders:
                         # It has none only if the workers stopped.
@@ -166,7 +166,7 @@ class Dispatcher(Generic[R]):
             self._unpark()
             return
         if pending := self._in_flight.pop(future, None):
-            self._last_reply, self._is_stuck = time.monotonic(), False
+            self._last_reply, self._has_begun, self._is_stuck = time.monotonic(), False, False
             if pending.repeats:
                 self._cancel(pending)
             self._take(pending, future)
@@ -174,13 +174,18 @@ class Dispatcher(Generic[R]):
     def _time_out(self) -> None:
         """Resubmit after a long silence, and at last give up. The first reply to any attempt counts."""
         waiting = list(dict.fromkeys(self._in_flight.values()))
-        size = sum(each.shard.size for pending in waiting for each in (pending, *pending.riding()))
-        repeats = min((pending.repeats for pending in waiting), default=0)
-        if repeats == ATTEMPTS - 1 and not (self._has_hung or any(map(self._pool.has_begun, self._in_flight))):
-            self._last_reply = time.monotonic()  # They only wait their turn, so their time has not started.
-        patience = (SILENCE_SECONDS + size / MIB) * _MORE_PATIENCE**repeats
-        if not waiting or time.monotonic() - self._last_reply <= patience:
+        if not waiting:
             return
+        size = IN_FLIGHT * max(sum(each.shard.size for each in (pending, *pending.riding())) for pending in waiting)
+        repeats, now = min(pending.repeats for pending in waiting), time.monotonic()
+        if now - self._last_reply <= (SILENCE_SECONDS + size / MIB) * _MORE_PATIENCE**repeats:
+            return
+        if repeats and not self._has_hung:
+            # Shards that only wait their turn are not hung. Once one has begun, it gets a whole wait.
+            had_begun, self._has_begun = self._has_begun, self._pool.has_begun(self._in_flight)
+            if repeats == ATTEMPTS - 1 and not (had_begun and self._has_begun):
+                self._last_reply = now
+                return
         if repeats < ATTEMPTS - 1 and not self._broken:
             for pending in (each for each in waiting if each.repeats < ATTEMPTS - 1):
                 if pending.riders:
@@ -214,8 +219,8 @@ class Dispatcher(Generic[R]):
             return
         for each, content in zip((pending, *pending.riding()), (reply.result, *reply.more), strict=True):
             each.result, each.job = self._receive(each, content), None
-            pending.size += len(content)
-        self._waiting_bytes += pending.size
+            pending.reply_size += len(content)
+        self._waiting_bytes += pending.reply_size
         if pending.carries_for:
             self._supplied[reply.process] = self._submitted
             self._unpark()

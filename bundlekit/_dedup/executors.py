@@ -7,7 +7,7 @@ import os
 import pickle
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from functools import partial
@@ -28,6 +28,7 @@ _MOST_LOADED = 4
 _PROCESS = os.urandom(8).hex()
 _SHARED: dict[str, Work] = {}
 _LOADED: dict[str, Work] = {}
+_RUNNING: list[str] = []
 _LOCK = threading.Lock()
 
 _MOST_THREADS = 1024
@@ -97,7 +98,11 @@ def run_submission(submission: WorkerRequest) -> Reply:
     )
     if work is None:
         return reply(None)
-    return reply(_result_of(work, submission.job), tuple(_result_of(work, job) for job in submission.more))
+    _RUNNING.append(submission.run)
+    try:
+        return reply(_result_of(work, submission.job), tuple(_result_of(work, job) for job in submission.more))
+    finally:
+        _RUNNING.remove(submission.run)
 
 
 def _result_of(work: Work, job: Job) -> bytes:
@@ -122,6 +127,10 @@ def load_payload(payload: Payload) -> Work:
 
 def has_payload(run: str) -> bool:
     return run in _LOADED or run in _SHARED
+
+
+def is_running(run: str) -> bool:
+    return run in _RUNNING
 
 
 def drop_payload(run: str) -> None:
@@ -183,9 +192,9 @@ class WorkerPool:
         """Whether the executor abandoned a submission because workers died while running it."""
         return False
 
-    def has_begun(self, future: Future[Reply]) -> bool:
-        """Whether a worker has taken the submission. One that waits in a queue, as on a busy cluster, is not hung."""
-        return future.running()
+    def has_begun(self, futures: Iterable[Future[Reply]]) -> bool:
+        """Whether a worker has taken any of them. Those that wait in a queue, as on a busy cluster, are not hung."""
+        return any(future.running() for future in futures)
 
     def outage_reason(self) -> str | None:
         """Return why no reply will ever come, if that is known. Called after each pause without a reply."""

@@ -88,7 +88,7 @@ def execution_of(
         raise UsageError("Give an executor or a scheduler, not both.")
     if executor is not None and not isinstance(executor, Executor):
         kind = type(executor).__name__
-        raise UsageError(f"A {kind} is no concurrent.futures.Executor. For a Dask client, give client.get_executor().")
+        raise UsageError(f"A {kind} is no concurrent.futures.Executor. For Dask, give its address as scheduler.")
     if scheduler is not None:
         require_dask(scheduler)
     if shard is not None and work_dir is None:

@@ -36,7 +36,7 @@ from bundlekit._task.manifest import FORMATS
 from bundlekit._task.patch_apply import Tree
 from bundlekit._task.run_record import RUN_FORMAT
 from bundlekit._task.solution import PATCH_SUFFIXES
-from bundlekit._task.sources import stock_graders
+from bundlekit._task.sources import STOCK_DIGESTS
 from bundlekit._task.task import Task
 from bundlekit._task.traces import jsonl_rows
 from bundlekit._task.trial_files import parse_trajectory
@@ -206,7 +206,7 @@ def sketch_plain_file(source: BundleFile, text: bytes, opener: ArchiveOpener, *,
         return FileSketch(source)
     if _is_tiny(text):
         return FileSketch(source, apart="tiny")
-    if source.entry.sha256 in stock_graders():
+    if source.entry.sha256 in STOCK_DIGESTS:
         return FileSketch(source, apart="scaffolding")
     blind = renamed and source.role in ("repo", "solution", "tests")
     prints, apart = own_prints(text, blind=blind, shingled=source.role != "repo")

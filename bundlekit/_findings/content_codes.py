@@ -465,7 +465,7 @@ DEDUP_SLOW_BACKEND = _stage_code(
     "dedup.slow-backend",
     "note",
     "The C kernel is not built, so the scan ran in NumPy. The results are the same, many times more slowly.",
-    "Install a C compiler and Python's headers, then install bundlekit again.",
+    "Install bundlekit again: from a wheel that `make wheel` built, or with a C compiler and Python's headers.",
 )
 DEDUP_REDELIVERY = _stage_code(
     "dedup.redelivery",

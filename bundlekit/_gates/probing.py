@@ -36,7 +36,7 @@ from bundlekit._report.sections import Probe
 from bundlekit._task.harbor_env import read_document
 from bundlekit._task.patch_apply import Blob
 from bundlekit._task.patch_parser import EXECUTABLE, FILE
-from bundlekit._task.sources import stock_graders, unstated_names
+from bundlekit._task.sources import STOCK_DIGESTS, unstated_names
 from bundlekit._task.task import ENV, ENVIRONMENT, SOLUTION, TESTS, Task, role_of
 from bundlekit._util.progress import Progress
 from bundlekit._util.units import counted, first_few
@@ -160,7 +160,7 @@ class _Trials:
         task, solved, findings = self.task, self.oracle.output.changes, []
         texts: dict[str, list[bytes]] = {"instruction": [], "tests": []}
         for entry in task.snapshot.files(ENV):
-            if role_of(entry.path) in texts and entry.sha256 not in stock_graders():
+            if role_of(entry.path) in texts and entry.sha256 not in STOCK_DIGESTS:
                 texts[role_of(entry.path)].append(read_document(task, entry.path) or b"")
         asked = b"\n".join(texts["instruction"])
         if edits := without_tests(before, solved, self.prepared.repo):

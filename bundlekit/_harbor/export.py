@@ -68,7 +68,8 @@ def export(
         attestation: Attestations to check, as in `verify`.
         task: Export only this task of a pack, or these, even if another fails.
         split: Export only this split of a pack.
-        image_name: For Harbor, a template for each task's `docker_image`, with `{task}` for its id.
+        image_name: For Harbor, a template for each task's `docker_image`, with `{task}` for its id, and `{image}`
+            for the id of the saved image that it was replayed on.
         min_reward: For traces, keep only the trials that scored at least this.
         whole_conversations: For traces, keep only the last turn of each conversation, not a row for every turn.
         jobs: The number of workers. The default is one for each core.

@@ -127,7 +127,7 @@ def pack(
         passphrase: The key's passphrase or PIN, or a function that returns it.
         timestamp: The address of an RFC 3161 authority, to stamp each signature.
         lint: Whether to run the content checks first.
-        volume_size: Cut a pack into volumes of about this many bytes: x.vol-001.tar.zst and so on.
+        volume_size: Cut a pack into volumes of at most this many bytes: x.vol-001.tar.zst and so on.
         jobs: The number of workers. The default is one for each core.
         limits: Bounds on what is read. The default is `Limits()`.
         progress: Called with the stage, the amount done and the total.

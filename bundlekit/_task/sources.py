@@ -1,15 +1,18 @@
 """Tell source files from tests, find the names that code declares, and know bundlekit's own grader."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
 from pathlib import Path
-
-from bundlekit._task.harbor_steps import TEST_SHIM
 
 STOCK_GRADER = Path(__file__).parents[1] / "_cli/data/example/env/tests/grade.py"
 """The example's grader is the one that `init --from-repo` writes."""
+STOCK_DIGESTS = frozenset(
+    {
+        "d28a9805aeb1f8c0e5c63ab9811f5229d799a22dc394cec80c552e59ed2a91d6",
+        "c3f775e2a5320fc0303b2089d30637f2776d70319f9290da1ff7f9feb70d3005",
+    }
+)
+"""Of each grader and `test.sh` that bundlekit has written. Stored sketches depend on them, so none may be removed."""
 CHEATS = Path(__file__).parents[1] / "_gates/data/cheats"
 GRADER_SETTINGS = "env/tests/grader.json"
 RUNNERS = {
@@ -64,9 +67,3 @@ def unstated_names(solved: Mapping[str, bytes], tests: Iterable[bytes], known: I
     for text in known:
         names = {name for name in names if name not in text or not re.search(rb"\b%s\b" % name, text)}
     return sorted(name.decode() for name in names)
-
-
-@cache
-def stock_graders() -> frozenset[str]:
-    """The SHA-256 of each file that bundlekit writes into many tasks, and that so says nothing about one."""
-    return frozenset(hashlib.sha256(each).hexdigest() for each in (STOCK_GRADER.read_bytes(), TEST_SHIM.encode()))

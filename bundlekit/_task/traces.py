@@ -88,7 +88,7 @@ def unfolded(row: Row) -> Iterator[Row]:
             column: [end for end, message in enumerate(row[column], 1) if message[key] == agent]
             for column, key, agent in ((CONVERSATION, "role", "assistant"), (SHAREGPT, "from", "gpt"))
         }
-        for back in reversed(range(1, count)):
+        for back in reversed(range(1, min(count, *map(len, ends.values())))):
             earlier = {column: row[column][: places[-1 - back]] for column, places in ends.items()}
             yield own | earlier | {"episode": f"episode-{last - back}"}
     yield own

@@ -199,6 +199,8 @@ class Bundle:
         The columns are those that `export` writes. `min_reward` keeps the trials that scored at least that, and none
         that has no reward. If trajectories are withheld and were not given, it raises a `UsageError`.
 
+        Each row holds the conversation so far, so the table grows with the square of the turns. `export` streams them.
+
         A trial that was shown the solution gives no row, and one whose reward Harbor does not count has a null reward.
 
         Gold or a run that has no traces file gives no row, and `report` has a `layout.missing` warning for that. If no

@@ -70,6 +70,12 @@ def test_good_task_has_no_leak(task):
     assert leaks(task) == set()
 
 
+def test_solution_is_found_at_the_end_of_a_source_map_of_megabytes(task):
+    filler = b"var q = 1;\n" * 330_000
+    task.write(f"{REPO}/app.js", filler + b"//# data:;base64," + base64.b64encode(filler * 2 + PATCH.encode()))
+    assert "leak.solution" in str(leaks(task))
+
+
 @pytest.mark.parametrize("disguise", DISGUISES)
 def test_solution_and_tests_are_found_under_any_name(task, disguise):
     for name, text in {"a": PATCH, "b": SOLVED_CART, "c": ADDED, "d": HIDDEN_TESTS}.items():

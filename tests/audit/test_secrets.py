@@ -107,11 +107,14 @@ def test_token_is_found_in_any_file(task, content):
 
 
 @pytest.mark.parametrize(
-    ("start", "place"), [(b"text\n" * 500_000, " on line 500,001,"), (b"\0\1\n" * 99, "token,")], ids=["text", "binary"]
+    ("start", "place"),
+    [(b"text\n" * 500_000, " on line 500,001,"), (b"\0\1\n" * 500_000, "token,")],
+    ids=["text", "binary"],
 )
 def test_a_line_is_named_only_in_text(task, start, place):
     findings = task.write("logs/x", start + TOKEN.encode()).sealed().verify().report.findings
-    assert [place in each.message for each in findings if each.code == "secret.found"] == [True]
+    [message] = (each.message for each in findings if each.code == "secret.found")
+    assert place in message
 
 
 def test_token_in_parquet_alone_is_found(task):

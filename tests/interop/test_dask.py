@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
@@ -158,6 +159,7 @@ def test_dasks_own_executor_gives_the_local_report(site, client, desk):
 def test_the_command_connects_to_the_scheduler_and_nothing_else(site, client):
     watched = """
 import sys
+import time
 from bundlekit._cli.main import main
 
 def watch(event, given):
@@ -245,6 +247,17 @@ def test_a_worker_that_hangs_is_timed_out(site, tmp_path, monkeypatch, mishap, u
         report = site.make_clean().scan(scheduler=doomed.address)
     assert (report.verdict, report.corpus.unread) == ("incomplete" if unread else "pass", unread)
     assert len(logged(desk.parent, "frozen")) == (not unread)
+
+
+def test_a_cluster_that_is_busy_with_other_work_is_waited_for(site, tmp_path, monkeypatch):
+    for name, value in {"SILENCE_SECONDS": 0.03, "_PAUSE": 0.002}.items():
+        monkeypatch.setattr(dispatcher, name, value)
+    with closing(Cluster(tmp_path)) as busy:
+        busy.staff(1)
+        with dask_cluster.connected(busy.address) as other:
+            naps = [other.submit(time.sleep, 5, pure=False) for _ in range(sum(other.nthreads().values()))]
+            report = site.make_clean().scan(scheduler=busy.address)
+            assert report.verdict == "pass" and all(nap.done() for nap in naps)
 
 
 def test_a_scheduler_that_is_silent_or_has_no_workers_is_named(site, tmp_path, monkeypatch):

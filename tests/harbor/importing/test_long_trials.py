@@ -73,3 +73,10 @@ def test_a_row_cannot_misstate_the_turns_that_it_covers(bare, job, take, count):
     bare.remove(f"{RUN}/traces.parquet")
     bare.write(f"{RUN}/traces.jsonl", f"{json.dumps(first | {'turns_covered': count})}\n{json.dumps(second)}\n")
     assert "traces.mismatch" in Outcome(bundlekit.lint(bare.path)).errors
+
+
+def test_a_broken_trajectory_is_not_blamed_on_its_traces(bare, job, take):
+    take(job.trial(bare, "a", 0.5, turns=60).trial(bare, "b", 0.5, turns=60))
+    min((bare.path / RUN).rglob("trajectory.json")).write_text("{")
+    errors = Outcome(bundlekit.lint(bare.path)).errors
+    assert errors and errors.isdisjoint({"traces.mismatch", "claim.mismatch"})
