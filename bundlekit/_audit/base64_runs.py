@@ -13,6 +13,7 @@ _MARGIN = WINDOW // 4
 
 _FILE = re.compile(rb"(?:[A-Za-z0-9+/]{60,}+\r?\n){2}|[A-Za-z0-9+/]{120}")
 _RUN = re.compile(rb"[A-Za-z0-9+/]{60,}+(?:\r?\n[A-Za-z0-9+/]{60,}+)*+(?:\r?\n[A-Za-z0-9+/]++(?==|\s|$))?")
+_DATA_URL = re.compile(rb"base64,([A-Za-z0-9+/]{60,}+)")
 _REST_OF_RUN = re.compile(rb"[A-Za-z0-9+/\r\n]*+")
 _IN_RUN = f"{string.ascii_letters}{string.digits}+/\r\n".encode()
 
@@ -24,11 +25,13 @@ def windows_with_base64(chunks: Iterable[bytes]) -> Iterator[tuple[Window, list[
     """
     carried: tuple[int, int] | None = None  # Where a run goes on, and how far into a group of four.
     for window in windows(chunks, WINDOW, _MARGIN):
-        data, runs = window.data, _marked_runs(window.data)
+        data = window.data
         if carried and (rest := _REST_OF_RUN.match(data, carried[0])):
             # The window's own reading of this run would start at the wrong place in a group.
             runs = [b"A" * carried[1] + rest[0], *_marked_runs(data, rest.end())]
             carried = _carried(window, *carried) if rest.end() == len(data) else None
+        else:
+            runs = _marked_runs(data)
         if not carried and (start := _start_of_open_run(window)) is not None:
             runs.append(data[start:])
             carried = _carried(window, start, 0)
@@ -44,7 +47,7 @@ def _marked_runs(data: bytes, start: int = 0) -> list[bytes]:
     is_named = b"base64" in data
     if _FILE.match(data) or (is_named and re.search(rb"base64(?: +-|\.b64decode)", data)):
         return _RUN.findall(data, start)
-    return re.compile(rb"base64,([A-Za-z0-9+/]{60,}+)").findall(data, start) if is_named else []
+    return _DATA_URL.findall(data, start) if is_named else []
 
 
 def _start_of_open_run(window: Window) -> int | None:

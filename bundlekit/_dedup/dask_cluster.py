@@ -72,13 +72,7 @@ class DaskPool(WorkerPool):
             workers = self._responsive()
             self.width = max(1, sum(workers.values()))
             require_version(self._client, list(workers), ANSWER_SECONDS)
-            lacking = [
-                name
-                for name, has in _on(
-                    self._client, list(workers), executors.has_payload, self.run, seconds=ANSWER_SECONDS
-                )
-                if has is not True
-            ]
+            lacking = [name for name, has in self._ask(workers, executors.has_payload) if has is not True]
             for name, fault in _on(self._client, lacking, prepare, self.payload, sample, seconds=_SENDING_SECONDS):
                 # What nobody can read is the scan's to report.
                 if fault and not _remote_fault(sample.shard):
@@ -98,10 +92,13 @@ class DaskPool(WorkerPool):
     def has_begun(self, futures: Iterable[Future[Reply]]) -> bool:
         """Dask's futures never say that they are running, so the workers are asked."""
         try:
-            said = _on(self._client, list(self._responsive()), executors.is_running, self.run, seconds=ANSWER_SECONDS)
+            said = self._ask(self._responsive(), executors.is_running)
         except Exception:
             return True
         return not said or any(answer for _, answer in said)
+
+    def _ask(self, workers: Iterable[str], about_run: Callable[[str], object]) -> list[tuple[str, object]]:
+        return _on(self._client, list(workers), about_run, self.run, seconds=ANSWER_SECONDS)
 
     def _responsive(self) -> dict[str, int]:
         """The threads of each worker that is not frozen. Until Dask drops one that is, submissions avoid it."""
@@ -138,7 +135,7 @@ class DaskPool(WorkerPool):
     def release(self) -> None:
         if self._client.status == "running":
             with suppress(Exception):
-                _on(self._client, list(self._responsive()), executors.drop_payload, self.run, seconds=ANSWER_SECONDS)
+                self._ask(self._responsive(), executors.drop_payload)
 
 
 def require_version(client: Any, workers: list[str], seconds: float = RETURN_SECONDS) -> None:

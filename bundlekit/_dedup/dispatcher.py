@@ -50,8 +50,9 @@ class PendingShard(Generic[R]):
     riders: "list[PendingShard[R]]" = field(default_factory=list)
     """The shards after it that go in the same submission. At any trouble, each goes alone."""
 
-    def riding(self) -> "list[PendingShard[R]]":
-        return [rider for rider in self.riders if rider.job]
+    def batch(self) -> "list[PendingShard[R]]":
+        """This shard, and its riders that still need a worker."""
+        return [self, *(rider for rider in self.riders if rider.job)]
 
 
 class Dispatcher(Generic[R]):
@@ -102,11 +103,8 @@ class Dispatcher(Generic[R]):
         if not (self._submitted or self._broken):
             self._send_payload(pending.job)
         # Batches start small, so that a small corpus still feeds every worker, and none is left long with the last.
-        most, size = (
-            min(_BATCH_SHARDS - 1, self._taken // (_ROUNDS_BEFORE_BATCHES * self._pool.width)),
-            pending.shard.size,
-        )
-        last = pending
+        most = min(_BATCH_SHARDS - 1, self._taken // (_ROUNDS_BEFORE_BATCHES * self._pool.width))
+        last, size = pending, pending.shard.size
         while len(pending.riders) < most and size < _BATCH_BYTES and not last.shard.documents:
             if not (rider := next(shards_due, None)):
                 break
@@ -119,10 +117,10 @@ class Dispatcher(Generic[R]):
     def _split(self, pending: PendingShard[R]) -> None:
         """Send each shard of a batch alone, so that only the one at fault is tried again or named."""
         self._cancel(pending)
-        riders, pending.riders, place = pending.riders, [], self._queue.index(pending) + 1
-        for rider in reversed(riders):
-            self._queue.insert(place, rider)
-        for each in (pending, *(rider for rider in riders if rider.job)):
+        batch, place = pending.batch(), self._queue.index(pending) + 1
+        while pending.riders:
+            self._queue.insert(place, pending.riders.pop())
+        for each in batch:
             self._send(each)
 
     def _cancel(self, pending: PendingShard[R]) -> None:
@@ -176,7 +174,7 @@ class Dispatcher(Generic[R]):
         waiting = list(dict.fromkeys(self._in_flight.values()))
         if not waiting:
             return
-        size = IN_FLIGHT * max(sum(each.shard.size for each in (pending, *pending.riding())) for pending in waiting)
+        size = IN_FLIGHT * max(sum(each.shard.size for each in pending.batch()) for pending in waiting)
         repeats, now = min(pending.repeats for pending in waiting), time.monotonic()
         if now - self._last_reply <= (SILENCE_SECONDS + size / MIB) * _MORE_PATIENCE**repeats:
             return
@@ -217,7 +215,7 @@ class Dispatcher(Generic[R]):
         if reply.result is None:
             self._missed(pending, reply.process)
             return
-        for each, content in zip((pending, *pending.riding()), (reply.result, *reply.more), strict=True):
+        for each, content in zip(pending.batch(), (reply.result, *reply.more), strict=True):
             each.result, each.job = self._receive(each, content), None
             pending.reply_size += len(content)
         self._waiting_bytes += pending.reply_size

@@ -300,10 +300,8 @@ class IndexPasses:
         """Do this array task's shards, for a later merge. Returns their number, and that of all shards."""
         for _ in self._hashing(corpora):
             pass
-        shards, share = (
-            [shard for corpus in corpora for shard in shards_of(corpus, self._runner.cut)],
-            self._execution.share,
-        )
+        shards = [shard for corpus in corpora for shard in shards_of(corpus, self._runner.cut)]
+        share = self._execution.share
         for _ in self._collecting(shards):
             pass
         self._runner.end()
