@@ -14,7 +14,7 @@ from bundlekit._gates.container import PROCESSES, cores_of, memory_limit
 from bundlekit._gates.engine import BUILD_LABEL, RACE, Engine
 from bundlekit._gates.processes import CappedLog
 from bundlekit._gates.runner import NO_NETWORK, CannotRun, last_lines, line_with
-from bundlekit._task.dockerfile import Dockerfile, parse_dockerfile
+from bundlekit._task.dockerfile import Dockerfile, ended, parse_dockerfile
 from bundlekit._task.harbor_env import read_document
 from bundlekit._task.task import Task
 from bundlekit._task.task_toml import Environment
@@ -60,7 +60,7 @@ def present(engine: Engine, image: str, *, may_download: bool) -> str:
 def build(
     engine: Engine, task: Task, context: str, tag: str, settings: Environment, enforced: frozenset[str], mode: str
 ) -> None:
-    """Raises a Refusal if the Dockerfile is at fault, and else CannotRun. It leaves nothing but `tag`.
+    """Raises a Refusal if the Dockerfile is at fault, and else CannotRun. `remove_image(tag)` clears what it leaves.
 
     `mode` is the value of --network.
     """
@@ -79,19 +79,14 @@ def build(
         options += ["--pull=never", "--layers=false", "--format=docker"]
     else:
         text = _labelled(text, parsed, name)
-        options += [f"--label={BUILD_LABEL}=", *["--no-cache"] * engine.is_docker_on_podman]
-    status = None
-    try:
-        with tempfile.TemporaryDirectory(prefix="bundlekit-") as scratch:
-            folder = _write_context(task, context, text, Path(scratch, "context"))
-            for _ in range(3):
-                log = CappedLog()
-                status = engine.stream(["build", *options, str(folder)], log.write, seconds, proxies=network)
-                if not (status and re.search(RACE, log.content())):
-                    break
-    finally:
-        if not engine.is_podman_client and (status != 0 or len(parsed.stages) > 1):
-            engine.remove_build(name)
+        options += ["--no-cache"] * engine.is_docker_on_podman
+    with tempfile.TemporaryDirectory(prefix="bundlekit-") as scratch:
+        folder = _write_context(task, context, text, Path(scratch, "context"))
+        for _ in range(3):
+            log = CappedLog()
+            status = engine.stream(["build", *options, str(folder)], log.write, seconds, proxies=network)
+            if not (status and re.search(RACE, log.content())):
+                break
     if status is None:
         remedy = "Try an idle machine, or raise [environment].build_timeout_sec in task.toml."
         raise CannotRun(f"The build of {path} did not end within {seconds:g} s.", remedy)
@@ -157,10 +152,11 @@ def _with_alarms(text: bytes, parsed: Dockerfile, alarm: bytes) -> bytes:
 
 def _labelled(text: bytes, parsed: Dockerfile, name: str) -> bytes:
     """docker keeps an image for each step. With a label of their own they can be removed, and no build shares them."""
-    lines = text.split(b"\n")
+    lines = ended(text).split(b"\n")
     for stage in (each for each in reversed(parsed.stages) if each.instructions):
         lines.insert(stage.instructions[0].line - 1, f"LABEL {BUILD_LABEL}={name}".encode())
-    return b"\n".join(lines)
+    # A saved image must not look like a dead run's. Podman 4 would apply `--label` to every step.
+    return b"\n".join([*lines, f'LABEL {BUILD_LABEL}=""\n'.encode()])
 
 
 def _write_context(task: Task, context: str, dockerfile: bytes, folder: Path) -> Path:

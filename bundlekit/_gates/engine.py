@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -26,6 +26,7 @@ PROXY_VARIABLES = [form(f"{name}_proxy") for name in ("http", "https", "ftp", "n
 RACE = rb"(?:reading|locating) image .* not known|layer not known"
 """What Podman says when another process removes an image while it looks through them all."""
 
+_BUSY = re.compile(RACE + rb"|prune operation is already running")
 _ANSWER_SECONDS = 30
 _CALL_SECONDS = 1800
 _LARGEST_ANSWER = 256 << 20
@@ -72,7 +73,12 @@ class Engine:
                     process.wait(2)
                 kill_process_tree(process.pid)
 
-        return run_limited([self.program, *arguments], write, timeout, env=env, stop=stop, stdin=stdin, stderr=stderr)
+        with ExitStack() as cleanup:
+            if arguments[0] == "cp" and self.is_podman_client and _state_is_outside_tmpdir():
+                # podman leaves a copy of what it uploads, such as the hidden tests, in its temporary folder.
+                env["TMPDIR"] = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=PREFIX))
+            command = [self.program, *arguments]
+            return run_limited(command, write, timeout, env=env, stop=stop, stdin=stdin, stderr=stderr)
 
     def pipe(
         self, arguments: Sequence[str], write: Callable[[bytes], object], stdin: IO[bytes] | int = subprocess.DEVNULL
@@ -111,22 +117,22 @@ class Engine:
         _quietly(self.removal(name))
 
     def remove_image(self, tag: str) -> None:
+        """And the steps of its build. `rmi` leaves those of a failed build, of earlier stages, and some if it races."""
         _quietly([self.program, "rmi", tag])
-
-    def remove_build(self, name: str) -> None:
-        """Remove the steps of a build that left no image, or of its earlier stages."""
+        name = tag.removeprefix("localhost/")
         _quietly([self.program, "image", "prune", "--force", "--filter", f"label={BUILD_LABEL}={name}"])
 
     def clear_dead_runs(self) -> None:
         """A name says which process of which machine made it, so a live run's, or another machine's, is kept."""
         for name in _of_dead_runs(_quietly([self.program, "ps", "--all", "--format", "{{.Names}}"])):
             self.remove_container(name)
-        for tag in _of_dead_runs(_quietly([self.program, "images", "--format", "{{.Repository}}"])):
-            self.remove_image(tag)
+        names = _quietly([self.program, "images", "--format", "{{.Repository}}"])
         if steps := _quietly([self.program, "images", "--quiet", "--filter", f"label={BUILD_LABEL}"]).split():
             labels = f'{{{{index .Config.Labels "{BUILD_LABEL}"}}}}'
-            for name in _of_dead_runs(_quietly([self.program, "image", "inspect", "--format", labels, *steps])):
-                self.remove_build(name)
+            # A live run may remove one of them meanwhile. The others are still printed.
+            names += _quietly([self.program, "image", "inspect", "--format", labels, *steps], even_if_failed=True)
+        for name in _of_dead_runs(names):
+            self.remove_image(name)
 
 
 def find_engine() -> Engine | None:
@@ -149,6 +155,11 @@ def _version_of(program: str) -> str:
         is_podman = "Podman" in str(server) or os.path.basename(program) == "podman"
         return f"{'Podman' if is_podman else 'Docker'} {server['Version']}"
     return os.path.basename(program)
+
+
+def _state_is_outside_tmpdir() -> bool:
+    """A local, rootless podman that has no runtime folder makes one under TMPDIR."""
+    return bool({"CONTAINER_HOST", "XDG_RUNTIME_DIR"} & os.environ.keys()) or os.getuid() == 0
 
 
 def new_name() -> str:
@@ -175,13 +186,14 @@ def _is_alive(process: int) -> bool:
     return True
 
 
-def _quietly(command: Sequence[str], timeout: float = 120) -> str:
+def _quietly(command: Sequence[str], timeout: float = 120, *, even_if_failed: bool = False) -> str:
     """What it prints if it succeeds. It is not interrupted, so it can clean up after Ctrl-C."""
     with suppress(OSError, subprocess.SubprocessError):
-        for _ in range(5):
+        for attempt in range(8):
+            time.sleep(attempt / 10)
             done = subprocess.run(
                 command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, start_new_session=True
             )
-            if not re.search(RACE, done.stderr):
-                return "" if done.returncode else done.stdout.decode(errors="replace")
+            if not _BUSY.search(done.stderr):
+                return "" if done.returncode and not even_if_failed else done.stdout.decode(errors="replace")
     return ""

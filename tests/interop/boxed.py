@@ -1,6 +1,7 @@
 """A small Harbor task for the container runner, and a look at what the engine holds."""
 
 import os
+import time
 
 import bundlekit
 from tests.gates.graded import Graded
@@ -37,15 +38,29 @@ class Boxed(Graded):
 
 def left_by(client, process=None):
     """The containers and images that a process made, and the steps of its builds."""
-    labels = '{{index .Config.Labels "bundlekit.build"}}'
-    names = _listed(client, "ps", "--all", "--format", "{{.Names}}") + _listed(
-        client, "images", "--format", "{{.Repository}}"
-    )
-    for image in _listed(client, "images", "--all", "--quiet", "--filter", "label=bundlekit.build"):
-        names += run(client, "image", "inspect", "--format", labels, image, check=False).stdout.split()
+    # A step is known by its history, so that a label which the engine has lost cannot hide it.
+    steps = [
+        run(client, "history", "--no-trunc", "--format", "{{.CreatedBy}}", image, check=False).stdout
+        for image in _listed(client, "images", "--quiet", "--filter", "dangling=true")
+    ]
+    return in_use_by(client, process) + _of(process, steps)
+
+
+def in_use_by(client, process=None):
+    """The containers and the finished images of a process."""
+    containers = _listed(client, "ps", "--all", "--format", "{{.Names}}")
+    return _of(process, containers + _listed(client, "images", "--format", "{{.Repository}}"))
+
+
+def _of(process, names):
     return [name for name in names if f"-{process or os.getpid()}-" in name]
 
 
 def _listed(*command):
     """Podman fails to list while another test removes an image."""
-    return next(done for _ in range(20) if (done := run(*command, check=False)).returncode == 0).stdout.split()
+    for attempt in range(30):
+        if (done := run(*command, check=False)).returncode == 0:
+            break
+        time.sleep(attempt / 10)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()

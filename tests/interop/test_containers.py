@@ -14,7 +14,7 @@ import pytest
 
 import bundlekit
 from tests.gates.graded import BROKEN, SOLVED
-from tests.interop.boxed import TEST, Boxed, left_by
+from tests.interop.boxed import TEST, Boxed, in_use_by, left_by
 from tests.interop.harbor_tasks import PYTHON, write_task
 from tests.interop.support import BUNDLEKIT, run, shell
 from tests.interop.support import bundlekit as bundlekit_command
@@ -113,6 +113,20 @@ def test_what_the_agent_cannot_read_or_the_build_removed_is_no_leak(boxed):
     assert boxed.write("env/task.toml", "").record(gate="nop").errors == {"leak.solution"}
 
 
+@pytest.mark.parametrize(
+    "last", ["RUN true \\\n\n# end", "FROM {0} AS spare\nRUN true\nFROM {0}\nCOPY repo /app\nWORKDIR /app"]
+)
+def test_build_of_any_shape_leaves_no_steps(boxed, last):
+    boxed.building(last.format(PYTHON)).recorded(gate="nop")
+
+
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_no_copy_of_the_hidden_tests_is_left(boxed, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    bundlekit_command("record", boxed.path, "--gate=nop", TMPDIR=str(scratch))
+    assert not list(scratch.iterdir())
+
+
 def test_image_without_gnu_find_is_searched_too(boxed):
     outcome = (
         boxed.write("env/environment/fix.patch", PATCH)
@@ -183,9 +197,9 @@ def test_limits_are_reported_as_they_are(boxed):
 def test_nothing_is_left_and_a_live_run_is_left_alone(boxed, engine, how, tmp_path, key):
     boxed.grading("sleep 300")
     with subprocess.Popen(["env", "--default-signal", BUNDLEKIT, "record", boxed.path, "--gate=nop"]) as process:
-        wait_for(lambda: len(left_by(engine, process.pid)) > 1)
+        wait_for(lambda: len(in_use_by(engine, process.pid)) > 1)
         other = Boxed.example(tmp_path / "other", key).recorded(gate="nop")
-        assert process.poll() is None and len(left_by(engine, process.pid)) > 1
+        assert process.poll() is None and len(in_use_by(engine, process.pid)) > 1
         process.send_signal(how)
     if how == signal.SIGKILL:
         other.recorded(gate="nop")
@@ -237,7 +251,7 @@ def test_two_dask_workers_give_the_local_result(engine, key, tmp_path, kills):
         command = [BUNDLEKIT, "record", pack.path, "--scheduler", cluster.scheduler_address, "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             if kills:
-                wait_for(lambda: left_by(engine, cluster.workers[0].pid))
+                wait_for(lambda: in_use_by(engine, cluster.workers[0].pid))
                 os.kill(cluster.workers[0].pid, signal.SIGKILL)
             tasks = json.load(process.stdout)["tasks"]
     assert [each["verdict"] for each in tasks] == [each.verdict for each in local.tasks] == ["pass", "pass", "fail"]
