@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 
@@ -39,7 +40,20 @@ def desk(signed_once, tmp_path):
 
 
 @pytest.fixture
-def engine(request, monkeypatch):
+def engine_lock(tmp_path_factory):
+    with (tmp_path_factory.getbasetemp().parent / "engine.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield file
+
+
+@pytest.fixture
+def engine_alone(engine, engine_lock):
+    """Podman can fail a build that uses its cache while any image is removed. Other programs do not try again."""
+    fcntl.flock(engine_lock, fcntl.LOCK_EX)
+
+
+@pytest.fixture
+def engine(request, monkeypatch, engine_lock):
     """The client that reaches the tests' engine: docker, unless the test's parameter is podman."""
     client = getattr(request, "param", "docker")
     need(client)

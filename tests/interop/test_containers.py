@@ -230,7 +230,7 @@ def test_saved_image_replays_offline_and_pins_the_export(boxed, key, tmp_path):
     assert "other bytes" in boxed.replay(image=saved).said("replay.not-run")
 
 
-def test_by_hand_recipe_works_as_printed(boxed):
+def test_by_hand_recipe_works_as_printed(boxed, engine_alone):
     boxed.write("env/tests/test.sh", f"{TEST}cd /app\n").recorded()
     recipe = re.findall(r"```sh\n(.*?)```", boxed.read("reproduction-kit.md").decode(), re.DOTALL)[1]
     try:

@@ -30,10 +30,10 @@ def test_rewards_show_harbors_order(engine, tmp_path, name):
 
 
 @pytest.mark.parametrize("agent", ["oracle", "nop"])
-def test_harbor_gives_the_same(engine, tmp_path, shared_folder, agent):
+def test_harbor_gives_the_same(engine_alone, tmp_path, shared_folder, agent):
     need("docker-compose")
     for name in TASKS:
         offline_copy(write_task(name, tmp_path / name), shared_folder / "tasks" / name)
-    run(*harbor_run(shared_folder / "tasks", agent, shared_folder / "jobs", tmp_path))
+    run(*harbor_run(shared_folder / "tasks", agent, shared_folder / "jobs", tmp_path), "--n-concurrent=1")
     expected = {name: {"reward": 1 if agent == "oracle" else NOP_REWARDS[name]} for name in TASKS}
     assert dict(harbor_rewards(shared_folder / "jobs")) == expected
