@@ -23,7 +23,7 @@ PREFIX = "bundlekit-"
 BUILD_LABEL = "bundlekit.build"
 PROXY_VARIABLES = [form(f"{name}_proxy") for name in ("http", "https", "ftp", "no", "all") for form in (str, str.upper)]
 
-RACE = rb"(?:reading|locating) image .* not known|layer not known"
+RACE = rb"(?:reading|locating) (?:image|data blob) .* not known|layer not known|locating item named .* does not exist"
 """What Podman says when another process removes an image while it looks through them all."""
 
 _BUSY = re.compile(RACE + rb"|prune operation is already running")
