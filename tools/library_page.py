@@ -62,6 +62,10 @@ def _definition(function: Any) -> ast.FunctionDef:
 def _signature(function: Any) -> str:
     """As the source has it, where a long union has a short name."""
     node = _definition(function)
+    constants = vars(sys.modules[function.__module__])
+    node.args.kw_defaults = [
+        ast.Constant(constants[each.id]) if isinstance(each, ast.Name) else each for each in node.args.kw_defaults
+    ]
     arguments = re.sub(r"(?<=\S)=(?=\S)", " = ", ast.unparse(node.args)).removeprefix("self").removeprefix(", ")
     returns = ast.unparse(node.returns or ast.Constant(None)).strip("'")
     # Lines break only between arguments.

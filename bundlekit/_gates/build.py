@@ -14,7 +14,7 @@ from bundlekit._gates.container import PROCESSES, cores_of, memory_limit
 from bundlekit._gates.engine import BUILD_LABEL, RACE, Engine
 from bundlekit._gates.processes import CappedLog
 from bundlekit._gates.runner import NO_NETWORK, CannotRun, last_lines, line_with
-from bundlekit._task.dockerfile import Dockerfile, ended, parse_dockerfile
+from bundlekit._task.dockerfile import Dockerfile, parse_dockerfile
 from bundlekit._task.harbor_env import read_document
 from bundlekit._task.task import Task
 from bundlekit._task.task_toml import Environment
@@ -79,6 +79,11 @@ def build(
         options += ["--pull=never", "--layers=false", "--format=docker"]
     else:
         text = _labelled(text, parsed, name)
+        # A saved image must not look like a dead run's. Podman 4 gives `--label` to every step, which hides them.
+        if _may_continue(text):
+            options.append(f"--label={BUILD_LABEL}=")
+        else:
+            text += f'\nLABEL {BUILD_LABEL}=""\n'.encode()
         options += ["--no-cache"] * engine.is_docker_on_podman
     with tempfile.TemporaryDirectory(prefix="bundlekit-") as scratch:
         folder = _write_context(task, context, text, Path(scratch, "context"))
@@ -152,11 +157,16 @@ def _with_alarms(text: bytes, parsed: Dockerfile, alarm: bytes) -> bytes:
 
 def _labelled(text: bytes, parsed: Dockerfile, name: str) -> bytes:
     """docker keeps an image for each step. With a label of their own they can be removed, and no build shares them."""
-    lines = ended(text).split(b"\n")
+    lines = text.split(b"\n")
     for stage in (each for each in reversed(parsed.stages) if each.instructions):
         lines.insert(stage.instructions[0].line - 1, f"LABEL {BUILD_LABEL}={name}".encode())
-    # A saved image must not look like a dead run's. Podman 4 would apply `--label` to every step.
-    return b"\n".join([*lines, f'LABEL {BUILD_LABEL}=""\n'.encode()])
+    return b"\n".join(lines)
+
+
+def _may_continue(text: bytes) -> bool:
+    """Whether some engine would join a further line to the last one."""
+    lines = [line for line in map(bytes.strip, text.split(b"\n")) if line and not line.startswith(b"#")]
+    return b"".join(lines[-1:]).endswith((b"\\", b"`"))
 
 
 def _write_context(task: Task, context: str, dockerfile: bytes, folder: Path) -> Path:

@@ -117,7 +117,7 @@ class Engine:
         _quietly(self.removal(name))
 
     def remove_image(self, tag: str) -> None:
-        """And the steps of its build. `rmi` leaves those of a failed build, of earlier stages, and some if it races."""
+        """Remove the image and its build's steps, which `rmi` can leave behind."""
         _quietly([self.program, "rmi", tag])
         name = tag.removeprefix("localhost/")
         _quietly([self.program, "image", "prune", "--force", "--filter", f"label={BUILD_LABEL}={name}"])

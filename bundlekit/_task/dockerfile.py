@@ -137,16 +137,6 @@ def parse_dockerfile(data: bytes) -> Dockerfile:
     return parsed
 
 
-def ended(data: bytes) -> bytes:
-    """Without an escape on its last line, which would swallow an instruction added after it."""
-    text = data.decode("utf-8-sig", "surrogateescape")
-    lines = text.split("\n")
-    last = max((number for number, line in enumerate(lines) if not _is_blank(line)), default=0)
-    if not _continues(line := lines[last].rstrip(), _escape(text)):
-        return data
-    return "\n".join([*lines[:last], line[:-1]]).encode(errors="surrogateescape")
-
-
 def absolute(folder: str, path: str) -> str:
     return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
 
@@ -185,13 +175,13 @@ def _fault(instruction: Instruction, *, has_stage: bool) -> str | None:
 
 
 def _instructions(text: str, faults: list[tuple[int, str]]) -> Iterator[Instruction]:
-    escape = _escape(text)
+    escape = "`" if _BACKTICK.match(text) else "\\"
     lines = enumerate((line.rstrip("\r") for line in text.split("\n")), 1)
     for first, line in lines:
         if _is_blank(line):
             continue
         parts = [line.rstrip()]
-        while _continues(parts[-1], escape):
+        while parts[-1].endswith(escape) and not parts[-1].endswith(2 * escape):
             parts[-1] = parts[-1][:-1]
             parts.append(next((more.rstrip() for _, more in lines if not _is_blank(more)), ""))
         keyword, rest, *_ = (*"".join(parts).split(None, 1), "", "")
@@ -213,14 +203,6 @@ def _instructions(text: str, faults: list[tuple[int, str]]) -> Iterator[Instruct
                         faults.append((first, "its here-document never ends"))
                 heredocs.append((marker, "".join(body)))
         yield Instruction(first, keyword, flags, rest[end:].strip(), heredocs)
-
-
-def _escape(text: str) -> str:
-    return "`" if _BACKTICK.match(text) else "\\"
-
-
-def _continues(line: str, escape: str) -> bool:
-    return line.endswith(escape) and not line.endswith(2 * escape)
 
 
 def _is_blank(line: str) -> bool:

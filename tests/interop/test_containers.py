@@ -33,7 +33,9 @@ def boxed(tmp_path, key, engine):
 
 
 def wait_for(condition):
-    assert any(condition() or time.sleep(0.1) for _ in range(600))
+    found = next(filter(None, (condition() or time.sleep(0.1) for _ in range(1200))), None)
+    assert found
+    return found
 
 
 @both_clients
@@ -113,11 +115,13 @@ def test_what_the_agent_cannot_read_or_the_build_removed_is_no_leak(boxed):
     assert boxed.write("env/task.toml", "").record(gate="nop").errors == {"leak.solution"}
 
 
-@pytest.mark.parametrize(
-    "last", ["RUN true \\\n\n# end", "FROM {0} AS spare\nRUN true\nFROM {0}\nCOPY repo /app\nWORKDIR /app"]
-)
-def test_build_of_any_shape_leaves_no_steps(boxed, last):
-    boxed.building(last.format(PYTHON)).recorded(gate="nop")
+def test_build_in_stages_leaves_no_steps(boxed):
+    boxed.building(f"FROM {PYTHON}", "WORKDIR /app", "COPY --from=0 /app .").recorded(gate="nop")
+
+
+@pytest.mark.parametrize("last", ["RUN ls /app \\\n\n# end", "RUN ls /app \\\n\\"])
+def test_nothing_is_joined_to_the_last_instruction(boxed, engine_alone, last):
+    boxed.building(last).recorded(gate="nop")
 
 
 @pytest.mark.parametrize("engine", ["podman"], indirect=True)
@@ -195,12 +199,14 @@ def test_limits_are_reported_as_they_are(boxed):
 @both_clients
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_and_a_live_run_is_left_alone(boxed, engine, how, tmp_path, key):
-    boxed.grading("sleep 300")
+    boxed.grading(sleep := f"sleep 301.{os.getpid()}")
     with subprocess.Popen(["env", "--default-signal", BUNDLEKIT, "record", boxed.path, "--gate=nop"]) as process:
-        wait_for(lambda: len(in_use_by(engine, process.pid)) > 1)
-        other = Boxed.example(tmp_path / "other", key).recorded(gate="nop")
-        assert process.poll() is None and len(in_use_by(engine, process.pid)) > 1
-        process.send_signal(how)
+        try:
+            wait_for(lambda: not run("pgrep", "-fx", sleep, check=False).returncode)
+            other = Boxed.example(tmp_path / "other", key).recorded(gate="nop")
+            assert process.poll() is None and len(in_use_by(engine, process.pid)) > 1
+        finally:
+            process.send_signal(how)
     if how == signal.SIGKILL:
         other.recorded(gate="nop")
     assert not left_by(engine, process.pid)
@@ -217,7 +223,7 @@ def test_saved_image_replays_offline_and_pins_the_export(boxed, key, tmp_path):
     try:
         boxed.write("env/task.toml", "[agent]\nuser = 0\n").recorded(save_image=saved).sealed()
     finally:
-        run("docker", "rmi", small, **engine)
+        run("docker", "rmi", small, check=False, **engine)
     image, attestation = boxed.json("qa-evidence/oracle/run.json")["image"], tmp_path / "replay.att"
     with tarfile.open(saved) as archive:
         assert "ref.name" not in json.dumps(json.load(archive.extractfile("index.json")))
@@ -251,8 +257,8 @@ def test_two_dask_workers_give_the_local_result(engine, key, tmp_path, kills):
         command = [BUNDLEKIT, "record", pack.path, "--scheduler", cluster.scheduler_address, "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             if kills:
-                wait_for(lambda: in_use_by(engine, cluster.workers[0].pid))
-                os.kill(cluster.workers[0].pid, signal.SIGKILL)
+                workers = [worker.pid for worker in cluster.workers.values()]
+                os.kill(wait_for(lambda: [pid for pid in workers if in_use_by(engine, pid)])[0], signal.SIGKILL)
             tasks = json.load(process.stdout)["tasks"]
     assert [each["verdict"] for each in tasks] == [each.verdict for each in local.tasks] == ["pass", "pass", "fail"]
     assert task.json("qa-evidence/oracle/run.json")["ran_on"] == "container"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bundlekit._task.dockerfile import ended, is_pinned, parse_dockerfile
+from bundlekit._task.dockerfile import is_pinned, parse_dockerfile
 
 
 @pytest.mark.parametrize(
@@ -53,19 +53,3 @@ def test_values_that_double_stay_small():
 @given(st.lists(st.sampled_from(["FROM", "ARG", "WORKDIR", "RUN", " ", "\n", "\\", "${", "}", "a", "=", "<<a", "AS"])))
 def test_any_text_is_read(words):
     assert len(parse_dockerfile("".join(words).encode()).stages) <= words.count("FROM")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "FROM a\nRUN b",
-        "FROM a\r\nRUN b \\ \r\n\r\n# c \\\r\n",
-        "FROM a\nRUN `b`\n",
-        "# escape=`\nFROM a\nRUN b `",
-        "FROM a\nRUN b \\\\",
-    ],
-)
-def test_an_instruction_can_follow_any_last_line(text):
-    [before], [after] = (parse_dockerfile(each).stages for each in (text.encode(), ended(text.encode()) + b"\nUSER c"))
-    assert after.instructions[:-1] == before.instructions
-    assert after.instructions[-1].keyword == "USER"
