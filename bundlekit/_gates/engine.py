@@ -23,7 +23,7 @@ PREFIX = "bundlekit-"
 BUILD_LABEL = "bundlekit.build"
 PROXY_VARIABLES = [form(f"{name}_proxy") for name in ("http", "https", "ftp", "no", "all") for form in (str, str.upper)]
 
-RACE = rb"(?:reading|locating) (?:image|data blob) .* not known|layer not known|locating item named .* does not exist"
+RACE = rb"(?:reading|locating) (?:image|data blob|item named) .{0,300} (?:not known|does not exist)|layer not known"
 """What Podman says when another process removes an image while it looks through them all."""
 
 _BUSY = re.compile(RACE + rb"|prune operation is already running")
