@@ -10,17 +10,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from posixpath import basename, splitext
 
-from bundlekit._audit.leak_patterns import (
-    COMMON_FROM,
-    PROSE,
-    TEST_PATH,
-    LeakPattern,
-    LeakPatterns,
-    code_runs,
-    joined_words,
-    plain,
-    words,
-)
+from bundlekit._audit.leak_patterns import COMMON_FROM, PROSE, TEST_PATH, LeakPattern, LeakPatterns
+from bundlekit._audit.leak_text import code_runs, joined_words, plain, words
 from bundlekit._audit.rewards import read_results
 from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._task.sources import CASE

@@ -1,11 +1,7 @@
-"""Work out what the agent can see, and which text of the solution and hidden tests to search it for.
-
-Texts are normalised first, so that layout, quoting and escapes do not hide a copy.
-"""
+"""Work out what the agent can see, and which text of the solution and hidden tests to search it for."""
 
 import re
-from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -13,9 +9,18 @@ from itertools import groupby
 from posixpath import basename, splitext
 from typing import Literal, NamedTuple
 
+from bundlekit._audit.leak_text import (
+    Shingle,
+    code_runs,
+    compact,
+    fingerprints,
+    fingerprints_among,
+    joined_words,
+    shingles,
+    words,
+)
 from bundlekit._findings.content_codes import LEAK_SOLUTION, LEAK_TESTS
 from bundlekit._findings.findings import Code, Finding, Severity
-from bundlekit._fingerprint.backend import WORDS, backend_name, sieve_of
 from bundlekit._fingerprint.scheme import as_utf8, is_binary
 from bundlekit._integrity.listing import FILE_KINDS, REPO, Entry
 from bundlekit._integrity.snapshot import Escape
@@ -44,15 +49,7 @@ _HEREDOC = re.compile(rb"<<-?[ \t]*+[\"']?(\w++)[\"']?[^\n]*+\n")
 _COPIES = re.compile(r"""\b(?:cp|mv|install) [^\n;&|]{0,60}?(?:solution|[)}]|DIR)"?/([\w./-]+)"? +"?([^\s"';]+\.\w+)""")
 _WRITES = re.compile(rb"\bcat\b[^|;&]*?>(?!>)[ \t]*+[\"']?([^\s\"'<>;]+)|\btee [\"']?([^-\s\"'<>;][^\s\"'<>;]*)")
 
-Shingle = tuple[bytes, ...]
 
-_ESCAPED_LINE = re.compile(rb"\\++n")
-_ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|[rt]|)")
-_LINE_NUMBER = re.compile(rb"^[ \t]*+\d++(?:[\t:| ]|\xe2\x86\x92)", re.MULTILINE)
-# A table for `translate`: ASCII letters become lower case, and ASCII that is no part of a word becomes a space.
-_WORDS = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)).lower())
-_LAYOUT = b" \t\r\n\f\"'`(),;"
-_COMMENT = re.compile(rb"(?:^[ \t]*+(?:#(?![a-z\[])|//|/\*|\*[ /]|-- |<!--)|[ \t](?:#|//) ).*", re.MULTILINE)
 _DECLARED = re.compile(
     rb"^[ \t]*+(?:(?:export|default|async|pub|public|private|static|abstract|final) )*+"
     rb"(?:def|class|function|func|fn|fun|interface|struct|enum|trait) (?:\([^)\n]*\) )?(\w{3,})"
@@ -431,73 +428,11 @@ def _heredocs(script: bytes) -> Iterator[tuple[bytes, str]]:
         position = closing.end()
 
 
-def fingerprints(text: bytes) -> Collection[int]:
-    """The fingerprints that dedup would compute, perhaps with repeats."""
-    return memoryview(packed_fingerprints(text)).cast("Q")
-
-
-def fingerprints_among(wanted: Collection[int]) -> Callable[[bytes], set[int]]:
-    """A function that gives those of a text's fingerprints that are `wanted`. No other becomes a Python object."""
-    if not wanted:
-        return lambda _: set()
-    if backend_name() != "c":
-        known = set(wanted)
-        return lambda text: known.intersection(fingerprints(text))
-    sieve = sieve_of(memoryview(array("Q", sorted(wanted))))
-    return lambda text: set(memoryview(sieve(text, WORDS)).cast("Q"))
-
-
-def packed_fingerprints(text: bytes) -> bytes:
-    if backend_name() == "c":
-        from bundlekit._fingerprint._kernel import fingerprint
-
-        return fingerprint(text)[0]
-    from bundlekit._fingerprint import reference
-
-    return reference.fingerprint(text)[0].tobytes()
-
-
-def plain(text: bytes) -> bytes:
-    """Without a BOM, escapes or line numbers."""
-    text = text.removeprefix(b"\xef\xbb\xbf")
-    if b"\\" in text:
-        text = _ESCAPE.sub(_unescaped, _ESCAPED_LINE.sub(b"\n", text))
-    return _LINE_NUMBER.sub(b"", text)
-
-
-def _unescaped(match: re.Match[bytes]) -> bytes:
-    return chr(int(match[1], 16)).encode(errors="ignore") if match[1] else b" "
-
-
-def words(text: bytes) -> list[bytes]:
-    return plain(text).translate(_WORDS).split()
-
-
-def shingles(of: list[bytes]) -> Iterator[Shingle]:
-    """Every run of four words. Unlike a fingerprint's, they keep numbers: a changed number is a changed test."""
-    return zip(of, of[1:], of[2:], of[3:], strict=False)
-
-
-def code_runs(text: bytes) -> list[bytes]:
-    """The stretches between comments, which a copy may have lost."""
-    return _COMMENT.split(text)
-
-
 def _code_shingles(texts: Iterable[bytes]) -> set[Shingle]:
     return {shingle for text in texts for run in code_runs(text) for shingle in shingles(words(run))}
-
-
-def compact(text: bytes) -> bytes:
-    """Drop what a formatter changes. Keep operators, since a small fix may change nothing else."""
-    return plain(text).translate(None, _LAYOUT)
 
 
 def _declared_names(text: bytes) -> set[bytes]:
     """The functions, types and test cases that `text` declares, each as its words between spaces."""
     names = (words(b"".join(groups)) for groups in _DECLARED.findall(text))
     return {b" %s " % b" ".join(name) for name in names if name}
-
-
-def joined_words(of: list[bytes]) -> bytes:
-    """Join words with spaces, in the form that `declared_names` uses."""
-    return b" %s " % b" ".join(of)

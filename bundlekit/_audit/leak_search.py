@@ -9,13 +9,8 @@ from posixpath import basename, splitext
 from typing import NamedTuple
 
 from bundlekit._audit.leak_cases import HiddenCases
-from bundlekit._audit.leak_patterns import (
-    COMMON_FROM,
-    FEWEST_SHINGLES,
-    TEST_PATH,
-    Change,
-    LeakPattern,
-    LeakPatterns,
+from bundlekit._audit.leak_patterns import COMMON_FROM, FEWEST_SHINGLES, TEST_PATH, Change, LeakPattern, LeakPatterns
+from bundlekit._audit.leak_text import (
     Shingle,
     code_runs,
     compact,

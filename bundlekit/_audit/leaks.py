@@ -12,18 +12,9 @@ from bundlekit._audit.base64_runs import WINDOW, decoded_runs, windows_with_base
 from bundlekit._audit.check import Caveat, CheckResult, ContentCheck, absent_link_targets, absent_touching
 from bundlekit._audit.documents import FileText, Unpacker
 from bundlekit._audit.image import has_upstream, image_leaks, is_about_history
-from bundlekit._audit.leak_patterns import (
-    PROSE,
-    TEST_PATH,
-    AgentView,
-    Change,
-    LeakPattern,
-    LeakPatterns,
-    code_runs,
-    compact,
-    within,
-)
+from bundlekit._audit.leak_patterns import PROSE, TEST_PATH, AgentView, Change, LeakPattern, LeakPatterns, within
 from bundlekit._audit.leak_search import LeakMatch, LeakSearch
+from bundlekit._audit.leak_text import code_runs, compact
 from bundlekit._findings.content_codes import (
     LEAK_GIT_HISTORY,
     LEAK_REFERENCE,

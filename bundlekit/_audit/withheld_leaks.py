@@ -13,8 +13,9 @@ from msgspec.structs import asdict
 
 from bundlekit._audit.base64_runs import WINDOW, windows_with_base64
 from bundlekit._audit.documents import Unpacker
-from bundlekit._audit.leak_patterns import AgentView, LeakPattern, LeakPatterns, joined_words, plain, words
+from bundlekit._audit.leak_patterns import AgentView, LeakPattern, LeakPatterns
 from bundlekit._audit.leak_search import LeakMatch, LeakSearch
+from bundlekit._audit.leak_text import joined_words, plain, words
 from bundlekit._audit.leaks import (
     check_leaks,
     history_by_content,

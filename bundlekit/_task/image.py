@@ -11,7 +11,8 @@ from bundlekit._integrity.listing import REPO
 from bundlekit._task.dockerfile import Dockerfile, Instruction, absolute, assignments
 from bundlekit._task.globs import docker_excluder
 from bundlekit._task.harbor_env import DOCKERFILE, dockerfile, file_at, harbor_config, read_document
-from bundlekit._task.image_files import Budget, Content, Files, Shell, Source, TooIntricate, member_names, unpack
+from bundlekit._task.image_files import Budget, Content, Files, Source, TooIntricate, member_names, unpack
+from bundlekit._task.image_shell import Shell
 from bundlekit._task.task import ENVIRONMENT, Task, once_per_task
 
 COMPOSE = f"{ENVIRONMENT}/docker-compose.yaml"

@@ -10,8 +10,7 @@ import zlib
 import pytest
 
 import bundlekit
-from bundlekit._audit import documents
-from bundlekit._audit import leak_patterns as leak_text
+from bundlekit._audit import documents, leak_text
 from tests.support.tasks import CART, HIDDEN_TESTS, INSTRUCTION, REPO, SOLVED_CART, diff
 
 PATCH = diff("shop/cart.py", CART, SOLVED_CART)
