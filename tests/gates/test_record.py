@@ -244,7 +244,7 @@ def test_broken_machine_keeps_the_evidence(graded, tmp_path, broken, cause):
     check = f"if [ -e {tmp_path}/broken ]; then {broken}; fi"
     before = (graded.grading(after=check) if "sleep" in broken else graded.grading(check)).recorded().contents()
     (tmp_path / "broken").touch()
-    report = graded.record(timeout=0.5).report
+    report = graded.record(timeout=0.5 if "sleep" in broken else 60).report
     assert (report.verdict, cause in report.findings[0].message, graded.contents()) == ("incomplete", True, before)
 
 

@@ -267,6 +267,11 @@ def test_buyers_own_files_have_limits_too(bundle, key, tmp_path, option, size):
     in_child(both, capped())
 
 
-def test_the_cap_is_real():
+@pytest.mark.parametrize("freed", [0, 400 * MIB])
+def test_the_cap_is_real_whatever_ran_before(freed):
+    # The last block stays, so the heap cannot give the others back to the system.
+    blocks = [bytes(50_000) for _ in range(freed // 50_000)]
+    del blocks[:-1]
+    assert in_child(lambda: len(bytes(200 * MIB)), capped()) == 200 * MIB
     with pytest.raises(AssertionError, match="MemoryError"):
-        in_child(lambda: len(bytes(1) * 300 * MIB), capped())
+        in_child(lambda: len(bytes(300 * MIB)), capped())

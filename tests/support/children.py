@@ -1,6 +1,7 @@
 """Running a function in a fork of this warm process, where it can be capped, starved, stripped of rights or killed."""
 
 import ctypes
+import gc
 import os
 import pickle
 import pkgutil
@@ -77,8 +78,15 @@ def capped(memory=256 << 20, seconds=20):
     """At most this much more memory, and this much CPU time."""
 
     def prepare():
+        # What earlier tests freed, or left as garbage, counts as held but could be used again. Put it out of reach.
+        gc.freeze()
+        malloc, block = ctypes.CDLL(None).malloc, 64 << 10
         held = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_DATA, (held + memory,) * 2)
+        no_growth, cap = (held, held + memory), (held + memory,) * 2
+        resource.setrlimit(resource.RLIMIT_DATA, no_growth)
+        for _ in range(held // block):
+            malloc(block)
+        resource.setrlimit(resource.RLIMIT_DATA, cap)
         resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + 1))
 
     return prepare
