@@ -4,21 +4,28 @@
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from posixpath import normpath
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.errors import Refusal
 from bundlekit._integrity.listing import MANIFEST
+
+if TYPE_CHECKING:
+    from pathspec import PathSpec
+
+Spec = TypeVar("Spec", bound="PathSpec[Any]")
 
 _TOKEN = re.compile(
     r"(?P<folders>(?<![^/])\*{2,}/)|(?P<rest>(?<![^/])\*{2,}\Z)|(?P<star>\*+)|(?P<one>\?)"
     r"|\[(?P<negated>[!^]?+)(?P<set>\]?+(?:\[:\w+:\]|\\.|[^\]\\])*+)\]|\\(?P<escaped>.)|.",
     re.DOTALL,
 )
-_WILDCARDS = {"folders": "(?:.*/)?", "rest": ".+", "star": "[^/]*", "one": "[^/]"}
+_FOLDERS, _STAR = "(?:.*/)?", "[^/]*"
+_WILDCARDS = {"folders": _FOLDERS, "rest": ".+", "star": _STAR, "one": "[^/]"}
 _IN_SET = re.compile(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _CLASSES = {
     "alnum": "0-9A-Za-z",
@@ -69,9 +76,9 @@ def _rule(pattern: str) -> tuple[re.Pattern[str], bool, bool]:
     if glob != (trimmed := glob.rstrip(" ")):
         glob = trimmed + " " * ((len(trimmed) - len(trimmed.rstrip("\\"))) % 2)
     body = glob.removesuffix("/")
-    anywhere = "" if "/" in body else _WILDCARDS["folders"]
+    anywhere = "" if "/" in body else _FOLDERS
     try:
-        regex = re.compile(anywhere + _TOKEN.sub(_translated, body.removeprefix("/")), re.DOTALL)
+        regex = _compiled(anywhere + _TOKEN.sub(_translated, body.removeprefix("/")))
     except (KeyError, re.error):
         regex = None
     if not (regex and glob):
@@ -93,12 +100,38 @@ def _set_item(item: re.Match[str]) -> str:
     return _CLASSES[item[1]] if item[1] else "-".join(re.escape(end) for end in item.group(2, 3) if end)
 
 
+def _compiled(regex: str) -> re.Pattern[str]:
+    """A glob's regex, in which a wildcard keeps its first fit where a later one can take up the rest.
+
+    Otherwise `*a*a*a*a*a*a*a*a*b` would try every way to cut up a long name, which takes years.
+    """
+
+    def first_fits(text: str, wildcard: str, lazy: str, free: int) -> str:
+        start, *rest = text.split(wildcard)
+        return start + "".join(f"(?>{lazy}{each})" for each in rest[:-free]) + wildcard.join(["", *rest[-free:]])
+
+    # In pathspec `[!a]` matches a slash, so a later fit can matter. Two free stars keep `*[!a]*b` as Harbor has it.
+    chunks = (first_fits(chunk, _STAR, f"{_STAR}?", free=2) for chunk in regex.split(_FOLDERS))
+    return re.compile(first_fits(_FOLDERS.join(chunks), _FOLDERS, "(?:.*?/)??", free=1), re.DOTALL)
+
+
+def spec_of(kind: type[Spec], patterns: Iterable[str]) -> Spec:
+    """The patterns as pathspec, and so Harbor, reads them. Raises a ValueError or re.error for a bad one."""
+    # Left to choose, it takes Hyperscan or RE2 if installed. They compile slowly, and have errors of their own.
+    spec = kind.from_lines("gitignore", patterns, backend="simple")
+    for each in spec.patterns:
+        if each.regex:
+            regex = each.regex.pattern.replace("(?:.+/)?", _FOLDERS).replace("(?:/.+)?/", f"/{_FOLDERS}")
+            each.regex = _compiled(regex)
+    return cast(Spec, spec)
+
+
 def matcher(patterns: list[str], field: str) -> Callable[[str], bool]:
     """Whether a path, with a final slash if it is a folder, matches. Raises a Refusal for a bad pattern."""
     from pathspec import GitIgnoreSpec
 
     try:
-        return GitIgnoreSpec.from_lines(patterns).match_file
+        return spec_of(GitIgnoreSpec, patterns).match_file
     except (ValueError, re.error) as error:
         raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"A pattern in `{field}` is invalid: {error}")) from None
 
@@ -111,6 +144,6 @@ def docker_excluder(patterns: list[str]) -> Callable[[str], bool]:
         glob = normpath(pattern.removeprefix("!").strip()).lstrip("/")
         glob = re.sub(r"(?:\*\*/)+", "**/", re.sub(r"(?<![^/])\*\*(?=[^/*])", "**/*", glob))
         with suppress(KeyError, re.error):
-            regex = re.compile(_TOKEN.sub(_translated, glob) + "(?:/|$)", re.DOTALL)
+            regex = _compiled(_TOKEN.sub(_translated, glob) + "(?:/|$)")
             rules.append((regex, not pattern.startswith("!")))
     return lambda path: next((excludes for regex, excludes in rules if regex.match(path)), False)

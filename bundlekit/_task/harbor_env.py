@@ -10,6 +10,7 @@ from bundlekit._findings.content_codes import LAYOUT_INVALID
 from bundlekit._findings.findings import Finding
 from bundlekit._integrity.snapshot import Escape
 from bundlekit._task.dockerfile import Dockerfile, parse_dockerfile
+from bundlekit._task.globs import spec_of
 from bundlekit._task.task import ENV, ENVIRONMENT, SOLUTION, TESTS, Task, once_per_task
 from bundlekit._task.task_toml import Network, TaskToml, parse_task_toml
 from bundlekit._util.limits import past
@@ -110,7 +111,7 @@ def harbor_digest(task: Task) -> str | None:
     digest = hashlib.sha256()
     try:
         patterns = _patterns(task, f"{ENV}/.gitignore")
-        ignored = PathSpec.from_lines("gitignore", _WITHOUT_GITIGNORE if patterns is None else patterns)
+        ignored = spec_of(PathSpec, _WITHOUT_GITIGNORE if patterns is None else patterns)
         for path, content in sorted(_files(task)):
             if not ignored.match_file(name := path.removeprefix(f"{ENV}/")):
                 digest.update(f"{name}\0{task.snapshot.entries[content].sha256}\n".encode())
@@ -153,7 +154,7 @@ def _harborignore(task: Task, folder: str) -> "GitIgnoreSpec | None":
     from pathspec import GitIgnoreSpec
 
     patterns = _patterns(task, f"{folder}/{_HARBORIGNORE}") if _HONOURS_HARBORIGNORE.match(folder) else None
-    return GitIgnoreSpec.from_lines(patterns) if patterns else None
+    return spec_of(GitIgnoreSpec, patterns) if patterns else None
 
 
 def _patterns(task: Task, path: str) -> list[str] | None:
