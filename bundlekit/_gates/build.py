@@ -25,7 +25,10 @@ _LONGEST_BUILD = 4 * 3600
 _REFERENCE = re.compile(r"\w[\w.:/@-]*", re.ASCII)
 # podman reads these as places on the host.
 _TRANSPORT = re.compile(r"(?:dir|oci|oci-archive|docker-archive|docker-daemon|containers-storage|sif|tarball|ostree):")
-_FRONT_END = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*(?:#|//)[ \t]*syntax[ \t]*=[ \t]*(.*)\n")
+# BuildKit allows a BOM, and any amount of any kind of space, around a directive.
+_SPACE = rb"[^\n!-~]*+"
+_OPENING_COMMENTS = re.compile(rb"(?:%b(?:(?:#|//).*+)?\n)*+" % _SPACE)
+_FRONT_END = re.compile(rb"(?im)^%b(?:#|//)%bsyntax%b=%b(.*)\n" % ((_SPACE,) * 4))
 _STOCK_FRONT_END = re.compile(rb"(?:docker\.io/)?docker/dockerfile(?:[:@]\S+)?\s*")
 _DOWNLOADS = re.compile(
     rb"\b(?:curl|wget|apt-get|apt|apk|dnf|yum|conda|mamba|npm|npx|pnpm|yarn|corepack|uv|poetry|gem|bundle|composer|mvn"
@@ -128,10 +131,12 @@ def no_network_option(engine: Engine, base: str | None) -> str | None:
 
 def _without_downloads(path: str, text: bytes) -> bytes:
     """Some instructions reach the network or the host whatever the build is given. Raises CannotRun for those."""
-    if any(not _STOCK_FRONT_END.fullmatch(name) for name in _FRONT_END.findall(text[:4096])):
+    rest = _OPENING_COMMENTS.sub(b"", text, count=1)
+    opening = text.removesuffix(rest)
+    if any(not _STOCK_FRONT_END.fullmatch(name) for name in _FRONT_END.findall(opening)):
         raise CannotRun(f"{path} needs a front end (`# syntax=`) that would be downloaded and run.", ALLOW_DOWNLOADS)
     # The engine's own front end serves in place of the stock one.
-    text = _FRONT_END.sub(b"", text[:4096]) + text[4096:]
+    text = _FRONT_END.sub(b"", opening) + rest
     for stage in parse_dockerfile(text).stages:
         for each in stage.instructions:
             flags = {name: value.strip("\"'") for name, value in each.flags}
