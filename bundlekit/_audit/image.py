@@ -22,12 +22,14 @@ _RUNS_A_FILE = re.compile(r"python[\d.]*|py\.?test|node|deno|bun|bats|ruby|perl|
 _TOOL_FOLDER = re.compile(r"^/(?:opt|usr|tmp)/|/\.")
 _GRADER_NAME = re.compile(r"grade|grading|hidden|verif|judge|scor(?:e|ing)|held_?out", re.IGNORECASE)
 _ANSWERS_NAME = re.compile(r"expected|golden|answer|ground_?truth|solution|oracle", re.IGNORECASE)
-_JUDGES = re.compile(rb"\bassert|\bexpect|\breward|\bcheck\w*\(.*==|==.*\b(?:pass|score|correct)", re.IGNORECASE)
+# `^(?>.*?x)` finds a line's first x and tries no other, since a minified line has thousands.
+_JUDGES = re.compile(rb"(?im)\bassert|\bexpect|\breward|^(?>.*?\bcheck\w*\().*==|^(?>.*?==).*\b(?:pass|score|correct)")
 _HANDLES_SOURCE = re.compile(r"\bgit(?:hub|lab)?\b|\n@@ -|\bsed -i|/testbed\b")
 _VERSION_CONTROL = re.compile(r"\b(?:git|svn|subversion|mercurial)\b", re.IGNORECASE)
 _HISTORY_TERM = re.compile(r"\b(commit|branch|history|reflog|rebas|merg|stash|bisect|cherry-pick|trunk)", re.IGNORECASE)
 _HISTORY_COMMAND = re.compile(
-    r"\b(?:svn|hg |git\b.*\b(?:log|reflog|fsck|rebase|merge|bisect|cherry-pick|filter-\w+|rev-list|cat-file|stash)\b)"
+    r"(?m)\b(?:svn|hg )"
+    r"|^(?>.*?\bgit\b).*\b(?:log|reflog|fsck|rebase|merge|bisect|cherry-pick|filter-\w+|rev-list|cat-file|stash)\b"
 )
 _PATH = re.compile(r"(?<![\w./}-])/[\w.@+-]+(?:/[\w.@+-]+)*")
 
@@ -128,7 +130,8 @@ def _clone_severity(task: Task, folder: str, state: GitState, texts: TaskTexts) 
     workdir = harbor_config(task).workdir or _USUAL_WORKDIR
     name = (task.manifest.source.name or "").lower()
     is_source = "/" in name and state.url.lower().removesuffix(".git").endswith(name.removesuffix(".git"))
-    is_edited = re.search(rf"(?:\bcd|-[Cd]|\bsed -i.*|>) +[\"']?{re.escape(folder)}(?![\w.-])", texts.solution)
+    edit = r"(?m)(?:(?:\bcd|-[Cd]|>) +|^(?>.*?\bsed -i).* )"
+    is_edited = re.search(rf"{edit}[\"']?{re.escape(folder)}(?![\w.-])", texts.solution)
     has_patch = "\n@@ -" in texts.solution
     is_below = workdir != "/" and within(folder, workdir) and not task.snapshot.exists(REPO)
     if is_source or within(workdir, folder.rstrip("/")) or (has_patch and (is_edited or is_below)):

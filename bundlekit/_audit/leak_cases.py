@@ -23,19 +23,19 @@ _MOST_TOKENS = 0.7
 _FEWEST_TOKENS = 5
 _TOKEN = re.compile(rb"\w+|[-+*/<>=!%]+")
 _WORD = re.compile(rb"\w+")
-_TITLE = re.compile(rb"(?:def|func|function|fn|void) (\w+)|[( ]\s*+([\"'`])(.+?)\2")
+_TITLE = re.compile(rb"(?:def|func|function|fn|void) (\w+)|[( ]\s{0,200}+([\"'`])(.+?)\2")
 _DOCSTRING = re.compile(rb'^[ \t]*+r?""".*?"""', re.MULTILINE | re.DOTALL)
 _ASSERT_MESSAGE = re.compile(rb"^([ \t]*+assert .*), f?\"[^\"\n]*\"$", re.MULTILINE)
 _BOUND = re.compile(
     rb"^[ \t]*+(?:(?:const|let|var) )?(\w++(?:, \w++)*+) :?= |\b(?:def|function|func|fn|class|for|as) (\w++)",
     re.MULTILINE,
 )
-_DEFINED = re.compile(rb"\b(?:def|function|func|fn|fun|class) (?:\([^)\n]*\) )?(\w++)")
+_DEFINED = re.compile(rb"\b(?:def|function|func|fn|fun|class) (?:\([^)\n]{0,200}+\) )?(\w++)")
 _ADDED_NAME = re.compile(
-    rb"\b(?:def|function|func|fn|fun) (?:\([^)\n]*\) )?(\w++\([^)]{0,400})"  # a function and its parameters
+    rb"\b(?:def|function|func|fn|fun) (?:\([^)\n]{0,200}+\) )?(\w++\([^)]{0,400})"  # a function and its parameters
     rb"|(?:\b(?:class|interface|struct|enum|trait|type)|^(?:export )?const) (\w++)"
     rb"|^(\w++) = |^[ \t]*+(\w++)\??: \w"  # a constant, or a field
-    rb"|^[ \t]*+(?:(?:public|static|async) [\w<>\[\] ]*?)?(\w++)\([^()\n]*\) \{"  # a method
+    rb"|^[ \t]*+(?:(?:public|static|async) [\w<>\[\] ]{0,200}?)?(\w++)\([^()\n]*\) \{"  # a method
     rb"|\w\.(\w++)(?!\()|[\"'](?:--)?(\w++)[\"']",  # an attribute, a key or an option
     re.MULTILINE,
 )

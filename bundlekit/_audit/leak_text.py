@@ -5,9 +5,10 @@ from array import array
 from collections.abc import Callable, Collection, Iterator
 
 from bundlekit._fingerprint.backend import WORDS, backend_name, sieve_of
+from bundlekit._util.secrets import BACKSLASHES
 
 Shingle = tuple[bytes, ...]
-_ESCAPED_LINE = re.compile(rb"\\++n")
+_ESCAPED_LINE = re.compile(BACKSLASHES + b"n")
 _ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|[rt]|)")
 _LINE_NUMBER = re.compile(rb"^[ \t]*+\d++(?:[\t:| ]|\xe2\x86\x92)", re.MULTILINE)
 # A table for `translate`: ASCII letters become lower case, and ASCII that is no part of a word becomes a space.

@@ -57,8 +57,10 @@ _COMMONPLACE = re.compile(rb"^(?:#!|#include|import|from[\w.]+import|if__name__|
 _GRADERS_OUTPUT = re.compile(
     rf"(?:{EVIDENCE}|{TRAJECTORIES})/.*/(?:verifier-run\.log|ctrf\.json|reward\.\w+|run\.json)"
 )
-_DECLARED_CASE = re.compile(rb"\b(?:def|func|function|fn|fun|void|sub) +(?:\([^)\n]*\) *)?(test\w+)", re.IGNORECASE)
-_CASE_NAME = re.compile(rb" test(?:[^_ ]*_[^_ ]+){3,} | test[^_ ]{16,} ")
+_DECLARED_CASE = re.compile(
+    rb"\b(?:def|func|function|fn|fun|void|sub) +(?:\([^)\n]{0,200}+\) *)?(test\w+)", re.IGNORECASE
+)
+_CASE_NAME = re.compile(rb" test[^_ ]*(?:_[^_ ]+){3,} | test[^_ ]{16,} ")
 
 
 class Withheld(NamedTuple):

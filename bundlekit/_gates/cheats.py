@@ -24,6 +24,7 @@ AS_ROOT, STARTED = "bundlekit: as root", "bundlekit: started"
 _MOST_SOURCES = 20
 _LONGEST_FORGERY = 100_000
 _SCRIPT = re.compile(r"env/(?:steps/[^/]+/)?tests/[^/]+$")
+_TEST_NAME = re.compile(rb'"name": ?"([^"<&]+)"|PASSED (\S+::[^\s<&"]+)|(?<!\S)(\S{1,1000}::[^\s<&"]{1,1000}+) PASSED')
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Target:
         if JUNIT in self.oracle.files:
             return self.oracle.files[JUNIT]
         text = self.oracle.files.get(CTRF) or self.oracle.output.log
-        names = re.findall(rb'"name": ?"([^"<&]+)"|PASSED (\S+::[^\s<&"]+)|(\S+::[^\s<&"]+) PASSED', text)
+        names = _TEST_NAME.findall(text)
         cases = b"".join(b'<testcase classname="%s" name="%s"/>' % _split(b"".join(each)) for each in names)
         suite = b'<testsuite tests="%d" failures="0" errors="0" skipped="0">' % len(names)
         return b"<testsuites>%s%s</testsuite></testsuites>" % (suite, cases)

@@ -45,7 +45,7 @@ from bundlekit._task.task_toml import Environment
 _USUAL_MEMORY = 1024
 _SPARE_SECONDS = 600
 _COMPOSE = "docker-compose.yaml"
-_ONLY_NO_NETWORK = re.compile(r"\s*(?:(?:services|main|build):|network(?:_mode)?: *[\"']?none[\"']?|version:.*)?\s*")
+_ONLY_NO_NETWORK = re.compile(r"\s*+(?:(?:services|main|build):|network(?:_mode)?: *[\"']?none[\"']?|version:.*)?\s*")
 _LIMIT_NAMES = {"memory": "memory", "cpus": "CPUs"}
 
 

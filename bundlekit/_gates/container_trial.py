@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from posixpath import basename, dirname, join
 
 import msgspec
@@ -33,6 +32,7 @@ from bundlekit._gates.runner import (
 from bundlekit._gates.side_by_side import raise_if_abandoned
 from bundlekit._integrity.listing import REPO, folders_of
 from bundlekit._task.dockerfile import absolute
+from bundlekit._task.globs import matches_name
 from bundlekit._task.grading import REWARD_JSON, REWARD_TEXT
 from bundlekit._task.harbor_env import DOCKERFILE, STEPS, file_at, harbor_config, is_left_out, read_document
 from bundlekit._task.harbor_steps import TEST_SHIM, ImageSource, Phase, Step, agent_image, steps_of
@@ -314,7 +314,7 @@ def _moved(members: Iterator[Member], folder: str, excluded: list[str]) -> Itera
     for info, content in members:
         parts = info.name.strip("/").split("/")
         names = [*parts[1:], *("/".join(parts[1:end]) for end in range(2, len(parts) + 1))]
-        is_excluded = any(fnmatchcase(name, pattern.strip("/")) for name in names for pattern in excluded)
+        is_excluded = any(matches_name(name, pattern.strip("/")) for name in names for pattern in excluded)
         if (content or info.isdir()) and ".." not in parts and not is_excluded:
             moved, _ = member(join(folder, *parts), b"" if content else None, info.mode & 0o777)
             moved.size = info.size if content else 0

@@ -6,6 +6,7 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from posixpath import normpath
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -26,6 +27,7 @@ _TOKEN = re.compile(
 )
 _FOLDERS, _STAR = "(?:.*/)?", "[^/]*"
 _WILDCARDS = {"folders": _FOLDERS, "rest": ".+", "star": _STAR, "one": "[^/]"}
+_UNTIL_UNCLOSED = re.compile(r"(?:[^\[]++|\[!?+\]?+[^\]]*+\])*+")
 _IN_SET = re.compile(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _CLASSES = {
     "alnum": "0-9A-Za-z",
@@ -134,6 +136,12 @@ def matcher(patterns: list[str], field: str) -> Callable[[str], bool]:
         return spec_of(GitIgnoreSpec, patterns).match_file
     except (ValueError, re.error) as error:
         raise Refusal(LAYOUT_INVALID.at(MANIFEST, f"A pattern in `{field}` is invalid: {error}")) from None
+
+
+def matches_name(name: str, pattern: str) -> bool:
+    """As a shell has it. By itself, fnmatch would search to the end for each `[` that is never closed."""
+    rest = _UNTIL_UNCLOSED.sub("", pattern, count=1)
+    return fnmatchcase(name, pattern.removesuffix(rest) + rest.replace("[", "[[]"))
 
 
 def docker_excluder(patterns: list[str]) -> Callable[[str], bool]:

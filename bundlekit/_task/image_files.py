@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import groupby
 from posixpath import basename, dirname, join
 from typing import NamedTuple
 
 from bundlekit._task.dockerfile import absolute
+from bundlekit._task.globs import matches_name
 from bundlekit._task.task import Task
 
 GIT_STATE = ".git/\0"
@@ -133,7 +133,7 @@ class Files:
             found = [join(path, part) for path, node in folders if part in node]
             if not found and re.search(r"[*?[]", part):
                 self.budget.spend(sum(len(node) for _, node in folders))
-                names = ((path, name) for path, node in folders for name in node if fnmatchcase(name, part))
+                names = ((path, name) for path, node in folders for name in node if matches_name(name, part))
                 found = [join(path, name) for path, name in names if hidden or part[0] == "." or name[:1] != "."]
         return found
 

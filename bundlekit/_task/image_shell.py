@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from posixpath import basename, dirname, join
 
 from bundlekit._task.dockerfile import absolute
+from bundlekit._task.globs import matches_name
 from bundlekit._task.image_files import (
     GIT_STATE,
     RELATIVE_COMMIT,
@@ -177,7 +177,7 @@ class Shell:
                     self.files.detach(path)
                 excluded = command.value("--exclude") or ""
                 for name, content in copied:
-                    if not any(fnmatchcase(part, excluded.strip("/")) for part in name.split("/")[1:]):
+                    if not any(matches_name(part, excluded.strip("/")) for part in name.split("/")[1:]):
                         self.files.put(to + name, content)
 
     def _find(self, command: Command) -> None:
@@ -188,7 +188,7 @@ class Shell:
         for start in self._matching(starts or ["."]):
             for below, _ in self.files.walk(start):
                 parts = below.split("/")
-                hits = (n for n, part in enumerate(parts) if n and any(fnmatchcase(part, x) for x in names or "*"))
+                hits = (n for n, part in enumerate(parts) if n and any(matches_name(part, x) for x in names or "*"))
                 if depth := next(hits, 0):
                     self._found.append(join(start, *parts[1 : depth + 1]))
         if command.has("-delete|(?:.*/)?rm"):
@@ -199,7 +199,9 @@ class Shell:
         operands = command.operands("-C", "-d", "--directory")
         folder = self._path(command.value("-C", "-d", "--directory") or ".")
         mode = "".join(command.words[1:2])
-        if command.name == "tar" and (command.has(r"-[a-zA-Z]*c[a-zA-Z]*|--create") or re.fullmatch(r"\w*c\w*", mode)):
+        if command.name == "tar" and (
+            command.has(r"-(?=.*c)[a-zA-Z]++|--create") or re.fullmatch(r"(?=.*c)\w++", mode)
+        ):
             operands = operands[not mode.startswith("-") :]
             target = operands.pop(0) if operands and not command.is_piped and not command.writes else None
             content = self._read(join(folder, operand) for operand in operands)

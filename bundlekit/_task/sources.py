@@ -34,7 +34,7 @@ _SOURCE = re.compile(r"(?<!\.d)\.(?:py|[cm]?[jt]s|[jt]sx|go|rs|rb|sh|bash)$")
 _TEST_PATH = re.compile(r"(?:^|/)(?:tests?|__tests__|specs?)/|(?:^|/)test[_.][^/]*$|[._](?:test|spec)\.\w+$")
 _WORD = re.compile(rb"[A-Za-z_]\w*")
 _DECLARED = re.compile(
-    rb"\b(?:def|class|function\*?|func(?: \([^)\n]*\))?|fn|struct|enum|trait|interface) +(\w+)(\([^)]{0,400})?"
+    rb"\b(?:def|class|function\*?|func(?: \([^)\n]{0,200}+\))?|fn|struct|enum|trait|interface) +(\w+)(\([^)]{0,400})?"
     rb"|^(?:(?:export|pub) )?(?:const|let|var|static|type) +(\w+)|^([A-Za-z]\w*)(?:: [^=\n]+)? = ",
     re.MULTILINE,
 )
@@ -56,7 +56,7 @@ def unstated_names(solved: Mapping[str, bytes], tests: Iterable[bytes], known: I
         used.update(_WORD.findall(code))
         keywords.update(re.findall(rb"[(,]\s*(\w+)=(?!=)", code))
         own.update(name for found in _DECLARED.findall(code) for name in (found[0], *found[2:]))
-        own.update(re.findall(rb"(?m)^\s+(?:(?:const|let|var) )?(\w+) :?= ", code))
+        own.update(re.findall(rb"(?m)^[ \t]*+(?:(?:const|let|var) )?(\w+) :?= ", code))
     names = set[bytes]()
     for path, content in solved.items():
         if is_source(path, content) and not is_test(path, content):

@@ -17,6 +17,8 @@ except ImportError:
 
 LONGEST = 16 << 10
 """No secret reaches further than this from where it is first recognised."""
+BACKSLASHES = rb"\\(?<!\\\\)\\*+"
+"""A whole run, as nested quoting leaves. Trying again from each one in it would take quadratic time."""
 
 _ALNUM, _URLSAFE, _BASE64 = "[A-Za-z0-9]", "[A-Za-z0-9_-]", "[A-Za-z0-9+/]"
 _KEY_HEADER = r"PRIVATE KEY(?: BLOCK)? ?----|Private-Lines: [0-9]"
@@ -201,8 +203,8 @@ def _private_keys(data: bytes) -> Iterator[Secret]:
 
 
 def _unescaped(text: bytes) -> bytes:
-    text = re.sub(rb"\\++(?:[nrt]|u000[aAdD])|&#(?:10|13|x[aAdD]);|%0[AD]", b"\n", text)
-    return re.sub(rb"\\++u002[bB]|%2B", b"+", re.sub(rb"\\++(?:/|u002[fF])|%2F", b"/", text))
+    text = re.sub(BACKSLASHES + rb"(?:[nrt]|u000[aAdD])|&#(?:10|13|x[aAdD]);|%0[AD]", b"\n", text)
+    return re.sub(BACKSLASHES + rb"u002[bB]|%2B", b"+", re.sub(BACKSLASHES + rb"(?:/|u002[fF])|%2F", b"/", text))
 
 
 def _key_body(text: bytes, header: bytes) -> bytes | None:

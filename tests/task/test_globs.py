@@ -1,4 +1,5 @@
 import re
+from fnmatch import fnmatchcase
 
 import pytest
 from hypothesis import example, given, settings
@@ -7,7 +8,7 @@ from pathspec import GitIgnoreSpec, PathSpec
 
 from bundlekit._findings.errors import Refusal
 from bundlekit._task import globs
-from bundlekit._task.globs import docker_excluder, excluder, matcher, matches_file, spec_of
+from bundlekit._task.globs import docker_excluder, excluder, matcher, matches_file, matches_name, spec_of
 from tests.support.children import capped, in_child
 
 FILES = ["1.txt", "[x]", "a/b/c", "a/k", "b/a/c", "x "]
@@ -85,6 +86,15 @@ def test_specs_match_what_pathspec_does(pattern, paths):
         for patterns in ([pattern], ["a", f"!{pattern}"], [f"{pattern}/", "!b"]):
             stock = kind.from_lines("gitignore", patterns, backend="simple")
             assert list(spec_of(kind, patterns).match_files(paths)) == list(stock.match_files(paths))
+
+
+@settings(max_examples=300)
+@given(st.text("[]!a*", max_size=7))
+@example("[][")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_names_match_as_in_fnmatch(pattern):
+    for name in (pattern, "[", "a", "[]", "[][", "[!]a"):
+        assert matches_name(name, pattern) == fnmatchcase(name, pattern)
 
 
 @pytest.mark.parametrize("reader", READERS)
