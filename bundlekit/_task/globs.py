@@ -102,19 +102,20 @@ def _set_item(item: re.Match[str]) -> str:
     return _CLASSES[item[1]] if item[1] else "-".join(re.escape(end) for end in item.group(2, 3) if end)
 
 
-def _compiled(regex: str) -> re.Pattern[str]:
-    """A glob's regex, in which a wildcard keeps its first fit where a later one can take up the rest.
+def _compiled(regex: str, retried_stars: int = 1) -> re.Pattern[str]:
+    """A glob's regex, in which a wildcard keeps its first fit, since a later one can take up the rest.
 
     Otherwise `*a*a*a*a*a*a*a*a*b` would try every way to cut up a long name, which takes years.
+    Only the last `**` and the last `retried_stars` between two of those try other fits.
     """
 
-    def first_fits(text: str, wildcard: str, lazy: str, free: int) -> str:
+    def first_fits(text: str, wildcard: str, lazy: str, retried: int) -> str:
         start, *rest = text.split(wildcard)
-        return start + "".join(f"(?>{lazy}{each})" for each in rest[:-free]) + wildcard.join(["", *rest[-free:]])
+        fixed = "".join(f"(?>{lazy}{each})" for each in rest[:-retried])
+        return start + fixed + wildcard.join(["", *rest[-retried:]])
 
-    # In pathspec `[!a]` matches a slash, so a later fit can matter. Two free stars keep `*[!a]*b` as Harbor has it.
-    chunks = (first_fits(chunk, _STAR, f"{_STAR}?", free=2) for chunk in regex.split(_FOLDERS))
-    return re.compile(first_fits(_FOLDERS.join(chunks), _FOLDERS, "(?:.*?/)??", free=1), re.DOTALL)
+    chunks = (first_fits(chunk, _STAR, f"{_STAR}?", retried_stars) for chunk in regex.split(_FOLDERS))
+    return re.compile(first_fits(_FOLDERS.join(chunks), _FOLDERS, "(?:.*?/)??", 1), re.DOTALL)
 
 
 def spec_of(kind: type[Spec], patterns: Iterable[str]) -> Spec:
@@ -124,7 +125,8 @@ def spec_of(kind: type[Spec], patterns: Iterable[str]) -> Spec:
     for each in spec.patterns:
         if each.regex:
             regex = each.regex.pattern.replace("(?:.+/)?", _FOLDERS).replace("(?:/.+)?/", f"/{_FOLDERS}")
-            each.regex = _compiled(regex)
+            # In pathspec `[!a]` matches a slash, so a later fit can matter. With over three stars, it is missed.
+            each.regex = _compiled(regex, 3 if re.search(r"\[\^(?!/)", regex) else 1)
     return cast(Spec, spec)
 
 
@@ -139,7 +141,7 @@ def matcher(patterns: list[str], field: str) -> Callable[[str], bool]:
 
 
 def matches_name(name: str, pattern: str) -> bool:
-    """As a shell has it. By itself, fnmatch would search to the end for each `[` that is never closed."""
+    """As `fnmatchcase`, which by itself would search to the end for each `[` that is never closed."""
     rest = _UNTIL_UNCLOSED.sub("", pattern, count=1)
     return fnmatchcase(name, pattern.removesuffix(rest) + rest.replace("[", "[[]"))
 

@@ -201,14 +201,21 @@ class _Builder:
         target, heredocs = absolute(instruction.workdir, words[-1]), iter(instruction.heredocs)
         is_folder = words[-1].endswith(("/", "/.")) or words[-1] == "." or len(words) > 2
         is_folder = is_folder or isinstance(files.get(target), dict) or target in ("/tmp", "/opt", "/root")
-        excluded = docker_excluder([f"**/{pattern}" for pattern in instruction.flag("exclude")])
+        is_excluded = docker_excluder([f"**/{pattern}" for pattern in instruction.flag("exclude")])
+        keeps_parents = instruction.flag("parents")
+
+        def excluded(name: str) -> bool:
+            self._budget.spend(len(instruction.flags))
+            return is_excluded(name)
+
+        self._budget.spend(len(words) * len(instruction.flags))
         for word in words[:-1]:
             if word.startswith("<<"):
                 marker, body = next(heredocs, ("", ""))
                 files.put(join(target, marker) if is_folder else target, (self._text(instruction, body),))
             elif not _REMOTE.match(word):
                 for path in self._matching(instruction, origin, word):
-                    to = target + path if instruction.flag("parents") else target
+                    to = target + path if keeps_parents else target
                     for name, content in self._taken(origin, path, excluded):
                         if not name and self._is_tar(instruction, content):
                             unpack(self._task, files, content[0], target)

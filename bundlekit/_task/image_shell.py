@@ -48,7 +48,7 @@ class Shell:
     _found: list[str] = field(default_factory=list)
 
     def run(self, script: str) -> None:
-        self.files.budget.spend(len(script) // 64)
+        self.files.budget.spend(len(script) // 64 + len(self.variables) // 16)
         piped: Content = ()
         groups: list[tuple[str, list[Source]]] = []
         for command in commands(script, self.variables):
@@ -169,6 +169,7 @@ class Shell:
         for operand in operands:
             spills = operand.endswith("/.") or operand == "." or (command.name == "rsync" and operand.endswith("/"))
             paths = self._matching([operand])
+            self.files.budget.spend(len(paths) * len(command.words) // 4)
             for path in paths:
                 enters = (is_folder or len(operands) > 1 or "*" in operand) and not (spills or command.has(r"-\w*T"))
                 to = join(target, basename(path)) if enters else target
@@ -188,6 +189,7 @@ class Shell:
         for start in self._matching(starts or ["."]):
             for below, _ in self.files.walk(start):
                 parts = below.split("/")
+                self.files.budget.spend(len(parts) * len(names) // 2)
                 hits = (n for n, part in enumerate(parts) if n and any(matches_name(part, x) for x in names or "*"))
                 if depth := next(hits, 0):
                     self._found.append(join(start, *parts[1 : depth + 1]))

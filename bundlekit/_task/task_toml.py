@@ -18,6 +18,8 @@ from bundlekit._util.caching import remembered_if_small
 Network = Literal["public", "no-network", "allowlist"]
 Service = Annotated[str, Meta(pattern=r"^\s*[a-zA-Z0-9][a-zA-Z0-9_.-]*\s*$")]
 
+# tomllib's time and memory grow with the square of a key's parts.
+_DEEP_KEY = re.compile(rb"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _YES = ("true", "t", "yes", "y", "on", "1")
 _NO = ("false", "f", "no", "n", "off", "0")
@@ -227,6 +229,8 @@ def parse_task_toml(data: bytes) -> TaskToml:
     """Raises ValueError, with a reason for people."""
     if data.startswith(codecs.BOM_UTF8):
         raise ValueError("It starts with a byte-order mark (BOM), as after saving in Notepad; save it without one")
+    if _DEEP_KEY.search(data):
+        raise ValueError("A key has more than 32 dotted parts")
     try:
         # Harbor reads it as text, which makes every kind of line ending a newline.
         return msgspec.convert(tomllib.loads(re.sub("\r\n?", "\n", data.decode())), TaskToml, strict=False)

@@ -21,12 +21,28 @@ DOCKERFILE = "env/environment/Dockerfile"
         ("env/tests/test_more.py", "%s", "\\"),
         (DOCKERFILE, "RUN tar %s!", "c"),
         (DOCKERFILE, "COPY %.60000s /srv", "["),
+        (DOCKERFILE, "RUN echo a >/d/%s\nFROM scratch\nCOPY --from=0 --exclude=*a*b /d /x", "a"),
+        ("env/task.toml", "[zz]\nx%s=1", ".a"),
     ],
 )
 def test_lint(task, name, line, piece):
     before = task.read(name) if (task / name).exists() else b""
     task.write(name, before + (line % (piece * SIZE)).encode() + b"\n")
     assert in_child(lambda: task.lint().verdict, capped(seconds=10)) in ("pass", "fail")
+
+
+@pytest.mark.parametrize(
+    ("start", "first", "middle", "second"),
+    [
+        ("COPY ", "--exclude=a{} ", "", "* "),
+        ("RUN ", "echo a >/d/f{};", "find /d ", "-name x{} -o "),
+        ("RUN ", "a{}=b;", "", "sh -c x;"),
+    ],
+)
+def test_a_build_of_many_things_times_many_is_not_followed(task, start, first, middle, second):
+    firsts, seconds = ("".join(map(each.format, range(8000))) for each in (first, second))
+    task.write(DOCKERFILE, f"FROM scratch\n{start}{firsts}{middle}{seconds}/x\n")
+    assert "leak.unscanned" in in_child(lambda: task.lint().warnings, capped(seconds=60))
 
 
 @pytest.mark.parametrize(
@@ -52,4 +68,4 @@ def test_lint(task, name, line, piece):
 )
 def test_search(search, start, piece):
     text = start + piece * (SIZE // len(piece)) + (b"!" if isinstance(piece, bytes) else "!")
-    assert in_child(lambda: not search(text), capped(seconds=10))
+    assert in_child(lambda: not search(text), capped(seconds=10)) is True

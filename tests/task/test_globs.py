@@ -81,6 +81,7 @@ def test_first_fits_match_what_backtracking_does(pattern, paths):
 @settings(max_examples=150)
 @given(GLOBS, PATHS)
 @example("*[!0-9]*.log", ["logs/1.log", "1.log"])
+@example("*[!_]*test*.py", ["src/test_a.py", "test_a.py"])
 def test_specs_match_what_pathspec_does(pattern, paths):
     for kind in (PathSpec, GitIgnoreSpec):
         for patterns in ([pattern], ["a", f"!{pattern}"], [f"{pattern}/", "!b"]):
