@@ -12,6 +12,7 @@ from bundlekit._findings.content_codes import IMAGE_BUILD_FAILED
 from bundlekit._findings.errors import Refusal
 from bundlekit._gates.container import PROCESSES, cores_of, memory_limit
 from bundlekit._gates.engine import BUILD_LABEL, RACE, Engine
+from bundlekit._gates.offline_build import ALLOW_DOWNLOADS, without_downloads
 from bundlekit._gates.processes import CappedLog
 from bundlekit._gates.runner import NO_NETWORK, CannotRun, last_lines, line_with
 from bundlekit._task.dockerfile import Dockerfile, parse_dockerfile
@@ -19,17 +20,10 @@ from bundlekit._task.harbor_env import read_document
 from bundlekit._task.task import Task
 from bundlekit._task.task_toml import Environment
 
-ALLOW_DOWNLOADS = "Give --build-network if you accept that, or use the vendor's saved image with --image."
-
 _LONGEST_BUILD = 4 * 3600
 _REFERENCE = re.compile(r"\w[\w.:/@-]*", re.ASCII)
 # podman reads these as places on the host.
 _TRANSPORT = re.compile(r"(?:dir|oci|oci-archive|docker-archive|docker-daemon|containers-storage|sif|tarball|ostree):")
-# BuildKit allows a BOM, and any amount of any kind of space, around a directive.
-_SPACE = rb"[^\n!-~]*+"
-_OPENING_COMMENTS = re.compile(rb"(?:%b(?:(?:#|//).*+)?\n)*+" % _SPACE)
-_FRONT_END = re.compile(rb"(?im)^%b(?:#|//)%bsyntax%b=%b(.*)\n" % ((_SPACE,) * 4))
-_STOCK_FRONT_END = re.compile(rb"(?:docker\.io/)?docker/dockerfile(?:[:@]\S+)?\s*")
 _DOWNLOADS = re.compile(
     rb"\b(?:curl|wget|apt-get|apt|apk|dnf|yum|conda|mamba|npm|npx|pnpm|yarn|corepack|uv|poetry|gem|bundle|composer|mvn"
     rb"|gradlew?|rustup|pip3? install|git (?:clone|fetch|submodule)|go (?:get|mod|install)|cargo (?:fetch|install))\b"
@@ -70,7 +64,7 @@ def build(
     path, network = f"{context}/Dockerfile", mode == "host"
     text = read_document(task, path) or b""
     if not network:
-        text = _without_downloads(path, text)
+        text = without_downloads(path, text)
     parsed, name = parse_dockerfile(text), tag.rpartition("/")[2]
     seconds = min(settings.build_timeout_sec if settings.build_timeout_sec > 0 else 600, _LONGEST_BUILD)
     options = [f"--tag={tag}", "--force-rm", f"--network={mode}"]
@@ -90,6 +84,7 @@ def build(
         options += ["--no-cache"] * engine.is_docker_on_podman
     with tempfile.TemporaryDirectory(prefix="bundlekit-") as scratch:
         folder = _write_context(task, context, text, Path(scratch, "context"))
+        options.append(f"--file={folder}/Dockerfile")  # Else Podman would take a Containerfile.
         for _ in range(3):
             log = CappedLog()
             status = engine.stream(["build", *options, str(folder)], log.write, seconds, proxies=network)
@@ -129,27 +124,6 @@ def no_network_option(engine: Engine, base: str | None) -> str | None:
     return None
 
 
-def _without_downloads(path: str, text: bytes) -> bytes:
-    """Some instructions reach the network or the host whatever the build is given. Raises CannotRun for those."""
-    rest = _OPENING_COMMENTS.sub(b"", text, count=1)
-    opening = text.removesuffix(rest)
-    if any(not _STOCK_FRONT_END.fullmatch(name) for name in _FRONT_END.findall(opening)):
-        raise CannotRun(f"{path} needs a front end (`# syntax=`) that would be downloaded and run.", ALLOW_DOWNLOADS)
-    # The engine's own front end serves in place of the stock one.
-    text = _FRONT_END.sub(b"", opening) + rest
-    for stage in parse_dockerfile(text).stages:
-        for each in stage.instructions:
-            flags = {name: value.strip("\"'") for name, value in each.flags}
-            sources = re.sub(r"[\"'\\]", "", " ".join((each.exec_form() or each.arguments.split())[:-1]))
-            is_remote = each.keyword in ("ADD", "COPY") and re.search(r"://|git@|\.git#", sources)
-            is_unknown = each.keyword == "ADD" and "$" in sources
-            is_trigger = each.keyword == "ONBUILD" and re.search(r"(?i)--|\bADD\b", each.arguments)
-            escapes = any(name == "network" and value not in ("none", "default") for name, value in each.flags)
-            if is_remote or is_unknown or is_trigger or escapes or flags.keys() & {"security", "device"}:
-                raise CannotRun(f"An instruction of {path}, {each.keyword}, may reach the network.", ALLOW_DOWNLOADS)
-    return text
-
-
 def _with_alarms(text: bytes, parsed: Dockerfile, alarm: bytes) -> bytes:
     """Podman's server lets a step run on once its client has gone, so each shell step gets a time limit of its own."""
     lines, steps = text.split(b"\n"), [each for stage in parsed.stages for each in stage.instructions]
@@ -179,6 +153,8 @@ def _write_context(task: Task, context: str, dockerfile: bytes, folder: Path) ->
     entries = (msgspec.structs.replace(each, path=each.path[len(top) + 1 :]) for each in task.snapshot.under(top))
     # The client follows these two on the host, so they are written as files.
     own = {"Dockerfile": dockerfile, ".dockerignore": read_document(task, f"{context}/.dockerignore")}
+    # Podman would prefer these, which neither Harbor nor any check reads.
+    own |= dict.fromkeys([".containerignore", "Dockerfile.containerignore"])
     folder.mkdir()
     write_tree(task.snapshot.holding([each for each in entries if each.path not in own], []), folder, None)
     for name, content in own.items():

@@ -15,11 +15,12 @@ from bundlekit._findings.content_codes import IMAGE_BUILD_FAILED, LAYOUT_MISSING
 from bundlekit._findings.errors import Refusal
 from bundlekit._findings.findings import Finding
 from bundlekit._gates import saved_images
-from bundlekit._gates.build import ALLOW_DOWNLOADS, build, no_network_option, present
+from bundlekit._gates.build import build, no_network_option, present
 from bundlekit._gates.container import Container, cores_of, enforced_limits, started
 from bundlekit._gates.container_trial import Trial, agent_user, repo_folders
 from bundlekit._gates.engine import Engine, new_name
 from bundlekit._gates.image_search import StockFiles, read_image
+from bundlekit._gates.offline_build import ALLOW_DOWNLOADS
 from bundlekit._gates.runner import (
     NO_NETWORK,
     RUN,

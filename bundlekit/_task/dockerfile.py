@@ -13,7 +13,7 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^${}]*))?\})")
 _ASSIGNMENT = re.compile(r"""(?<!\S)(\w+)=("[^"]*"|'[^']*'|\S*)""")
 _WORD = re.compile(r"""(?:\d*+<<-?\s*+)?(?:"(?:\\.|[^"\\])*+"?|'[^']*+'?|\\.|[^\s"'])++""")
 _HEREDOC = re.compile(r"\d*<<(-?)\s*+([^<]+)")
-_BACKTICK = re.compile(r"(?:#[ \t]*(?:syntax|check)[ \t]*=.*\n){0,2}#[ \t]*escape[ \t]*=[ \t]*`", re.IGNORECASE)
+_BACKTICK = re.compile(r"(?i)(?: # (?:syntax|check) =.*\n){0,2} # escape = `".replace(" ", r"[^\S\n]*+"))
 # A full version, a distribution's dated release, a date, a Windows build or a commit.
 _FIXED_TAG = re.compile(
     r"v?\d+\.\d+\.\d|\d\d\.(?:04|10)\b|.*(?:20\d\d-?[01]\d-?[0-3]\d|\b(?=[a-f]*\d)[0-9a-f]{7,64}\b)"
@@ -21,7 +21,7 @@ _FIXED_TAG = re.compile(
 # Values that quote each other can double on every line.
 _LONGEST_VALUE = 1024
 _MOST_VARIABLES = 256
-_FLAG = re.compile(r"""--([\w-]++)=?((?:"[^"]*+"|\S)*+)\s*+""")
+_FLAG = re.compile(r"""--([\w-]++)=?((?:"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|\\.|\S)*+)\s*+""", re.ASCII)
 # Another front end has instructions of its own.
 _OTHER_SYNTAX = re.compile(r"(?:#.*\n){0,2}#[ \t]*syntax[ \t]*=(?!.*docker/dockerfile)", re.IGNORECASE)
 _FLAGS = {
@@ -61,8 +61,9 @@ class Instruction:
         return [expanded(word, self.variables) for word in words]
 
     def mounts(self) -> list[dict[str, str]]:
-        options = ([option.partition("=") for option in mount.split(",")] for mount in self.flag("mount"))
-        return [{key.lower(): value.strip("\"'") for key, _, value in mount} for mount in options]
+        unquoted = (re.sub(r"[\"'\\]", "", mount) for mount in self.flag("mount"))
+        options = ([option.partition("=") for option in mount.split(",")] for mount in unquoted)
+        return [{key.lower(): value for key, _, value in mount} for mount in options]
 
     def origins(self) -> list[str]:
         """The stages and images that it takes files from."""
@@ -111,12 +112,13 @@ def parse_dockerfile(data: bytes) -> Dockerfile:
         if fault := _fault(instruction, has_stage=bool(parsed.stages)):
             parsed.faults.append((instruction.line, fault))
         if keyword == "FROM" and (words := rest.split()):
-            images.append(image := expanded(words[0], preamble.variables))
+            image = expanded(words[0], preamble.variables)
             parent = parsed.names.get(image.lower())
             stage = Stage(None, image)
             if parent is not None:
                 stage = replace(parsed.stages[parent], parent=parent, instructions=[])
-                images.pop()
+            elif _names_a_base(words):
+                images.append(image)
             parsed.names |= dict.fromkeys([str(len(parsed.stages)), *map(str.lower, words[2:3])], len(parsed.stages))
             parsed.stages.append(stage)
             continue
@@ -155,6 +157,10 @@ def assignments(instruction: Instruction) -> list[tuple[str, str]]:
     return [(older[1], older[2])] if older else _ASSIGNMENT.findall(instruction.arguments)
 
 
+def _names_a_base(words: list[str]) -> bool:
+    return len(words) == 1 or (len(words) == 3 and words[1].upper() == "AS")
+
+
 def _fault(instruction: Instruction, *, has_stage: bool) -> str | None:
     keyword, words = instruction.keyword, instruction.arguments.split()
     if keyword not in _KEYWORDS:
@@ -163,7 +169,7 @@ def _fault(instruction: Instruction, *, has_stage: bool) -> str | None:
         return f"{keyword} comes before the first FROM"
     if keyword in _FLAGS and any(name not in _FLAGS[keyword] for name, _ in instruction.flags):
         return f"{keyword} has a flag that Docker does not know"
-    if keyword == "FROM" and not (len(words) == 1 or (len(words) == 3 and words[1].upper() == "AS")):
+    if keyword == "FROM" and not _names_a_base(words):
         return "FROM takes an image, and then only AS and a name"
     if keyword in ("COPY", "ADD") and len(instruction.exec_form() or words) < 2:
         return f"{keyword} needs a source and a destination"
@@ -176,14 +182,15 @@ def _fault(instruction: Instruction, *, has_stage: bool) -> str | None:
 
 def _instructions(text: str, faults: list[tuple[int, str]]) -> Iterator[Instruction]:
     escape = "`" if _BACKTICK.match(text) else "\\"
-    lines = enumerate((line.rstrip("\r") for line in text.split("\n")), 1)
+    every = [line.rstrip("\r") for line in text.split("\n")]
+    lines, last_places = enumerate(every, 1), {line.lstrip("\t"): place for place, line in enumerate(every, 1)}
     for first, line in lines:
         if _is_blank(line):
             continue
-        parts = [line.rstrip()]
+        parts = [line.rstrip(" \t")]
         while parts[-1].endswith(escape) and not parts[-1].endswith(2 * escape):
             parts[-1] = parts[-1][:-1]
-            parts.append(next((more.rstrip() for _, more in lines if not _is_blank(more)), ""))
+            parts.append(next((more.rstrip(" \t") for _, more in lines if not _is_blank(more)), ""))
         keyword, rest, *_ = (*"".join(parts).split(None, 1), "", "")
         keyword, flags, end = keyword.upper(), [], 0
         while flag := _FLAG.match(rest, end):
@@ -194,13 +201,14 @@ def _instructions(text: str, faults: list[tuple[int, str]]) -> Iterator[Instruct
             # A `<<` inside quotes starts none.
             for opening in filter(None, map(_HEREDOC.fullmatch, _WORD.findall(rest))):
                 marker, body = re.sub(r"""["'\\]""", "", opening[2]), []
+                if not marker.isidentifier() and last_places.get(marker, 0) <= first:
+                    continue  # A shift, as in $((1 << 4)).
                 for _, content in lines:
                     if content.lstrip("\t" * len(opening[1])) == marker:
                         break
                     body.append(f"{content}\n")
                 else:
-                    if marker.isidentifier():  # Not a shift, as in $((1 << 4)).
-                        faults.append((first, "its here-document never ends"))
+                    faults.append((first, "its here-document never ends"))
                 heredocs.append((marker, "".join(body)))
         yield Instruction(first, keyword, flags, rest[end:].strip(), heredocs)
 

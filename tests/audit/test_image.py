@@ -40,6 +40,7 @@ def only(code, severity):
         ("", None),
         ("COPY fix.patch /tmp/", "error"),
         ("COPY . /srv", "error"),
+        ("RUN echo $((1 << 4))\nCOPY fix.patch /tmp/", "error"),
         ('COPY ["*.patch", "/srv/"]', "error"),
         ("ARG NAME=fix\nADD ${NAME}.patch notes", "error"),
         ("COPY --exclude=*.patch . /srv", None),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -171,6 +172,32 @@ def test_received_build_has_no_network_unless_allowed(boxed):
 )
 def test_instruction_that_would_get_round_that_is_not_built(boxed, line):
     assert "may reach the network" in boxed.building(line).record(build_network=False).said("replay.not-run")
+
+
+DISGUISES = {
+    "an indented escape": " # escape=`\nFROM {base}\nRUN echo \\\nADD {address} /a",
+    "a form feed after the escape": "FROM {base}\nRUN echo \\\f\nADD {address} /a",
+    "a here-document": "FROM {base}\nRUN true <<CMD\nADD {address} /a\nCMD",
+}
+
+
+@both_clients
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_download_is_found_however_an_engine_cuts_the_lines(boxed, disguise):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"http://127.0.0.1:{server.getsockname()[1]}/a"
+        boxed.write("env/environment/Dockerfile", DISGUISES[disguise].format(base=PYTHON, address=address))
+        boxed.write("env/task.toml", "[environment]\nbuild_timeout_sec = 5\n")
+        outcome = boxed.record(build_network=False)
+        assert not select.select([server], [], [], 0)[0], "the engine connected"
+    assert "may reach the network" in outcome.said("replay.not-run")
+
+
+@both_clients
+def test_podmans_own_files_do_not_replace_dockers(boxed):
+    boxed.write("env/environment/Containerfile", f"FROM {PYTHON}\nRUN false\n")
+    boxed.write("env/environment/.containerignore", "repo\n").building("COPY Containerfile /")
+    assert boxed.record(build_network=False).verdict == "pass"
 
 
 @both_clients

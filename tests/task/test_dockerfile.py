@@ -23,6 +23,10 @@ from bundlekit._task.dockerfile import is_pinned, parse_dockerfile
         ("FROM a AS s\nENV H=/x\nFROM s\nENV H=/y\nFROM s\nWORKDIR $H\n", ["a"], "/x"),
         ("FROM a\nFROM b\nCOPY --from=0 /x /x\nCOPY --from=nginx /y /y\n", ["a", "b", "nginx"], None),
         ("# escape=`\nFROM `\n a\nRUN dir C:\\\nFROM b\n", ["a", "b"], None),
+        (" #\fescape = `\nFROM a\nRUN dir C:\\\nFROM b\n", ["a", "b"], None),
+        ("FROM a\nRUN echo \\\f\nFROM b\n", ["a", "b"], None),
+        ("FROM a\nRUN --mount=type=bind,\"from=b\" --mount='target=/x y',fr\\om=c true\n", ["a", "b", "c"], None),
+        ("FROM a\nRUN echo $((1 << 4))\nFROM b\n", ["a", "b"], None),
         ("FROM a\nCOPY --from=example.org/uv:latest /uv /bin/\nWORKDIR $HOME\n", ["a", "example.org/uv:latest"], None),
     ],
 )
