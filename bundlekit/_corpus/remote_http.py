@@ -53,7 +53,7 @@ _BARE_LISTING = re.compile(
 )
 _FRONT_PAGES = ("index.html", "index.htm")
 _WHOLE_PAGE = re.compile(rb"</(html|body|pre|table|ul)>\s*$", re.IGNORECASE)
-_HREF = re.compile(r"""<a\s[^<>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.IGNORECASE)
+_HREF = re.compile(r"""<a\s(?:(?!<a\s)[^>])*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.IGNORECASE)
 _RANGE = re.compile(r"bytes \d+-\d+/(\d+)")
 _AS_TYPED = "%/:=&?~+!$,;'@()*[]"
 # What comes with a 202 is a note that the file is not ready.

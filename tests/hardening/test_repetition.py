@@ -69,3 +69,8 @@ def test_a_build_of_many_things_times_many_is_not_followed(task, start, first, m
 def test_search(search, start, piece):
     text = start + piece * (SIZE // len(piece)) + (b"!" if isinstance(piece, bytes) else "!")
     assert in_child(lambda: not search(text), capped(seconds=10)) is True
+
+
+def test_a_link_is_found_past_a_bracket_in_another_attribute():
+    page = '<a title="a<b" href="a.jsonl">a</a> <a title="<a b" href="b.jsonl">b</a>'
+    assert remote_http._HREF.findall(page) == [("a.jsonl", ""), ("b.jsonl", "")]
